@@ -1,0 +1,97 @@
+//! Reads Python arguments, with errors that name them.
+
+use ndpool::{Bins, Padding, Reduction};
+use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes, PyDict, PyInt, PyString, PyTuple};
+
+pub type Object<'py> = Bound<'py, PyAny>;
+
+fn wrong_type(name: &str, expected: &str, value: &Object<'_>) -> PyErr {
+    PyTypeError::new_err(format!("{name} must be {expected}, not {value:?}"))
+}
+
+/// A Python or NumPy integer. A bool is refused: it is more likely an argument in the wrong place than a size.
+pub fn integer(name: &str, value: &Object<'_>) -> PyResult<i64> {
+    match value.extract::<i64>() {
+        Ok(integer) if !value.is_instance_of::<PyBool>() => Ok(integer),
+        Err(error) if error.is_instance_of::<PyOverflowError>(value.py()) => {
+            Err(PyValueError::new_err(format!("{name} is {value}, which does not fit in 64 bits")))
+        }
+        _ => Err(wrong_type(name, "an integer", value)),
+    }
+}
+
+pub fn size(name: &str, value: &Object<'_>) -> PyResult<usize> {
+    let size = integer(name, value)?;
+    size.try_into().map_err(|_| PyValueError::new_err(format!("{name} is {size}, but cannot be negative")))
+}
+
+/// A bool, or the 0 or 1 that configuration files often have in its place.
+pub fn flag(name: &str, value: &Object<'_>) -> PyResult<bool> {
+    value.extract().or_else(|_| match value.extract::<i64>() {
+        Ok(number @ (0 | 1)) => Ok(number == 1),
+        _ => Err(wrong_type(name, "True or False", value)),
+    })
+}
+
+fn is_sequence(value: &Object<'_>) -> bool {
+    let scalar = value.is_instance_of::<PyInt>() || value.is_none();
+    let lookalike =
+        || value.is_instance_of::<PyString>() || value.is_instance_of::<PyBytes>() || value.is_instance_of::<PyDict>();
+    // A set has a length but no order, and a 0-d array has items but no length.
+    !scalar && !lookalike() && value.len().is_ok() && value.hasattr("__getitem__").unwrap_or(false)
+}
+
+/// The entries of a sequence, or a lone value as the only one.
+pub fn entries<'py, T>(value: &Object<'py>, read: impl Fn(&Object<'py>) -> PyResult<T>) -> PyResult<Vec<T>> {
+    if let Ok(tuple) = value.cast::<PyTuple>() {
+        tuple.iter().map(|entry| read(&entry)).collect()
+    } else if is_sequence(value) {
+        value.try_iter()?.map(|entry| read(&entry?)).collect()
+    } else {
+        Ok(vec![read(value)?])
+    }
+}
+
+pub fn sizes(name: &str, value: &Object<'_>) -> PyResult<Vec<usize>> {
+    entries(value, |entry| size(name, entry))
+}
+
+pub fn output_size(value: &Object<'_>) -> PyResult<Vec<Option<usize>>> {
+    entries(value, |entry| if entry.is_none() { Ok(None) } else { size("output_size", entry).map(Some) })
+}
+
+fn choice<T: Clone>(name: &str, value: &Object<'_>, choices: &[(&str, T)]) -> PyResult<T> {
+    let text = value.cast::<PyString>().map_err(|_| wrong_type(name, "a string", value))?.to_str()?;
+    choices.iter().find(|(word, _)| *word == text).map(|(_, choice)| choice.clone()).ok_or_else(|| {
+        let words: Vec<&str> = choices.iter().map(|(word, _)| *word).collect();
+        PyValueError::new_err(format!("{name} is {text:?}, but must be one of {words:?}"))
+    })
+}
+
+pub fn reduction(value: &Object<'_>) -> PyResult<Reduction> {
+    use Reduction::*;
+    choice("op", value, &[("max", Max), ("min", Min), ("sum", Sum), ("mean", Mean)])
+}
+
+pub fn bins(value: &Object<'_>) -> PyResult<Bins> {
+    choice("bins", value, &[("cover", Bins::Cover), ("partition", Bins::Partition), ("block", Bins::Block)])
+}
+
+pub fn padding(value: &Object<'_>) -> PyResult<Padding> {
+    if value.is_instance_of::<PyString>() {
+        let rules = [("valid", Padding::Valid), ("same", Padding::Same), ("same_lower", Padding::SameLower)];
+        return choice("padding", value, &rules);
+    }
+    let pair = |entry: &Object<'_>| {
+        if !is_sequence(entry) {
+            return size("padding", entry).map(|each| (each, each));
+        }
+        match sizes("padding", entry)?[..] {
+            [before, after] => Ok((before, after)),
+            _ => Err(PyValueError::new_err(format!("padding has {entry:?} where a (before, after) pair belongs"))),
+        }
+    };
+    entries(value, pair).map(Padding::Explicit)
+}

@@ -1,0 +1,164 @@
+//! NumPy arrays as the core takes them: a type, a layout and a pointer.
+
+use crate::arguments::Object;
+use ndpool::Layout;
+use ndpool::raw::DType;
+use numpy::npyffi::{self, NPY_ARRAY_ALIGNED, NPY_ARRAY_WRITEABLE, PY_ARRAY_API, npy_intp};
+use numpy::prelude::*;
+use numpy::{PyArrayDescr, PyUntypedArray};
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use std::ops::Range;
+use std::ptr::null_mut;
+
+pub type Descr<'py> = Bound<'py, PyArrayDescr>;
+
+/// The element type that a NumPy dtype stands for, in either byte order.
+pub fn element_type(name: &str, descr: &Descr<'_>) -> PyResult<DType> {
+    Ok(match (descr.kind(), descr.itemsize()) {
+        (b'f', 4) => DType::F32,
+        (b'f', 8) => DType::F64,
+        (b'f', 2) => DType::F16,
+        (b'b', 1) => DType::Bool,
+        (b'u', 1) => DType::U8,
+        (b'u', 2) => DType::U16,
+        (b'u', 4) => DType::U32,
+        (b'u', 8) => DType::U64,
+        (b'i', 1) => DType::I8,
+        (b'i', 2) => DType::I16,
+        (b'i', 4) => DType::I32,
+        (b'i', 8) => DType::I64,
+        (_, 2) if descr.typeobj().name()? == "bfloat16" => DType::BF16,
+        _ => {
+            return Err(PyTypeError::new_err(format!(
+                "{name} is {descr}, but must be bool, an integer type, float16, bfloat16, float32 or float64"
+            )));
+        }
+    })
+}
+
+fn is_swapped(descr: &Descr<'_>) -> bool {
+    descr.is_native_byteorder() == Some(false)
+}
+
+/// The same dtype in this machine's byte order.
+pub fn native<'py>(descr: Descr<'py>) -> PyResult<Descr<'py>> {
+    if is_swapped(&descr) { Ok(descr.call_method1("newbyteorder", ("=",))?.cast_into()?) } else { Ok(descr) }
+}
+
+/// An array whose cells the core can address: aligned, and in this machine's byte order.
+#[derive(Clone)]
+pub struct Array<'py> {
+    pub object: Bound<'py, PyUntypedArray>,
+    pub dtype: DType,
+}
+
+impl<'py> Array<'py> {
+    /// The array itself, or a copy if it cannot be addressed.
+    pub fn readable(name: &str, object: &Bound<'py, PyUntypedArray>) -> PyResult<Self> {
+        let array = Self { object: object.clone(), dtype: element_type(name, &object.dtype())? };
+        if array.is_addressable() {
+            return Ok(array);
+        }
+        Ok(Self { object: object.call_method1("astype", (native(object.dtype())?,))?.cast_into()?, ..array })
+    }
+
+    /// A new array whose cells are not yet set. `strides` are dense, and count cells.
+    pub fn empty(descr: Descr<'py>, dtype: DType, shape: &[usize], strides: &[isize]) -> PyResult<Self> {
+        let py = descr.py();
+        let mut bytes: [npy_intp; 64] = [0; 64];
+        bytes.iter_mut().zip(strides).for_each(|(bytes, stride)| *bytes = stride * dtype.size() as isize);
+        // SAFETY: both lists have `shape.len()` entries and are only read, dense strides stay inside what NumPy
+        // allocates for that shape, and the call takes over the reference to the dtype.
+        let object = unsafe {
+            let (rank, shape) = (shape.len() as _, shape.as_ptr().cast_mut().cast());
+            let class = npyffi::get_type_object(py, npyffi::NpyTypes::PyArray_Type);
+            let descr = descr.into_dtype_ptr();
+            let array = PY_ARRAY_API.PyArray_NewFromDescr(
+                py,
+                class,
+                descr,
+                rank,
+                shape,
+                bytes.as_mut_ptr(),
+                null_mut(),
+                0,
+                null_mut(),
+            );
+            Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked()
+        };
+        Ok(Self { object, dtype })
+    }
+
+    /// Checks that the user's `out` can take a result.
+    pub fn out(object: &Object<'py>, dtype: DType, shape: &[usize]) -> PyResult<Self> {
+        let Ok(object) = object.cast::<PyUntypedArray>() else {
+            return Err(PyTypeError::new_err(format!("out must be a NumPy array, not {}", object.get_type().name()?)));
+        };
+        let out = Self { object: object.clone(), dtype };
+        if element_type("out's dtype", &object.dtype())? != dtype {
+            Err(PyTypeError::new_err(format!("out has dtype {}, but the result has {dtype}", object.dtype())))
+        } else if object.shape() != shape {
+            Err(PyValueError::new_err(format!("out has shape {:?}, but the result has {shape:?}", object.shape())))
+        } else if out.flags() & NPY_ARRAY_WRITEABLE == 0 {
+            Err(PyValueError::new_err("out is read-only"))
+        } else {
+            Ok(out)
+        }
+    }
+
+    fn flags(&self) -> i32 {
+        // SAFETY: the object is an array, and alive.
+        unsafe { (*self.object.as_array_ptr()).fields.flags }
+    }
+
+    /// The cell whose indices are all 0.
+    pub fn start(&self) -> *mut u8 {
+        // SAFETY: the object is an array, and alive.
+        unsafe { (*self.object.as_array_ptr()).fields.data.cast() }
+    }
+
+    fn is_addressable(&self) -> bool {
+        let whole_cells =
+            |(&len, &stride): (&usize, &isize)| len <= 1 || stride & (self.dtype.size() as isize - 1) == 0;
+        self.flags() & NPY_ARRAY_ALIGNED != 0
+            && !is_swapped(&self.object.dtype())
+            && self.shape().iter().zip(self.object.strides()).all(whole_cells)
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        self.object.shape()
+    }
+
+    /// In cells.
+    pub fn strides(&self) -> impl Iterator<Item = isize> {
+        self.object.strides().iter().map(|stride| stride >> self.dtype.size().ilog2())
+    }
+
+    pub fn layout(&self) -> Layout {
+        Layout::new(self.shape(), &self.strides().collect::<Vec<_>>(), 0)
+    }
+
+    /// Whether the core can treat this array, whose shape is known to be right, as having these strides.
+    pub fn has_strides(&self, strides: &[isize]) -> bool {
+        let own = self.shape().iter().zip(self.strides());
+        self.is_addressable() && own.zip(strides).all(|((&len, own), &stride)| len <= 1 || own == stride)
+    }
+
+    fn addresses(&self) -> Range<usize> {
+        let moves = self.shape().iter().zip(self.object.strides()).map(|(&len, stride)| (len as isize - 1) * stride);
+        let start = self.start().addr();
+        moves.fold(start..start + self.dtype.size(), |reach, by| {
+            reach.start.wrapping_add_signed(by.min(0))..reach.end.wrapping_add_signed(by.max(0))
+        })
+    }
+
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        let (a, b) = (self.addresses(), other.addresses());
+        a.start < b.end && b.start < a.end
+    }
+
+    pub fn assign(&self, from: &Bound<'py, PyUntypedArray>) -> PyResult<()> {
+        self.object.set_item(self.object.py().Ellipsis(), from)
+    }
+}

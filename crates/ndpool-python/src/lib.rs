@@ -1,0 +1,48 @@
+//! The extension module `ndpool._native`. It translates arguments and arrays, and calls the core.
+
+mod arguments;
+mod array;
+mod plans;
+mod pool;
+
+use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+
+/// The exception for a refusal of the core's.
+fn raise(error: ndpool::Error) -> PyErr {
+    match error {
+        ndpool::Error::Mismatch(message) => PyTypeError::new_err(message),
+        ndpool::Error::OutOfMemory(_) => PyMemoryError::new_err(error.to_string()),
+        _ => PyValueError::new_err(error.to_string()),
+    }
+}
+
+#[pymodule]
+mod _native {
+    use super::{arguments, raise};
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use super::pool::Pool;
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Set how many threads a call may use, the caller's included. Results do not depend on it.
+    #[pyfunction]
+    fn set_num_threads(n: &Bound<'_, PyAny>) -> PyResult<()> {
+        ndpool::set_num_threads(arguments::size("the number of threads", n)?).map_err(raise)
+    }
+
+    /// How many threads a call may use: as set, or else `NDPOOL_NUM_THREADS`, or else one for each available core.
+    #[pyfunction]
+    fn get_num_threads() -> PyResult<usize> {
+        ndpool::num_threads().map_err(raise)
+    }
+
+    /// The instruction set in use: "avx512", "avx2", "neon" or "baseline". `NDPOOL_SIMD` can choose a narrower one.
+    #[pyfunction]
+    fn simd_level() -> PyResult<String> {
+        ndpool::simd_level().map(|level| level.to_string()).map_err(raise)
+    }
+}

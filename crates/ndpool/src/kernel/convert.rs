@@ -1,0 +1,209 @@
+//! The maps of sums and means: into an accumulator, division, and back out with one rounding.
+
+use super::map::cellwise;
+use crate::simd::Lane;
+use half::{bf16, f16};
+use std::ops::{Add, Div, Mul, Sub};
+
+/// A bool as foreign arrays store it: any byte but 0 is true.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Truth(pub u8);
+
+/// `f32` or `f64`.
+pub(crate) trait Real:
+    Lane + Cell + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
+{
+    fn of<T: Cell>(cell: T) -> Self;
+    /// The nearest integer, halves to even, of a value well inside the range where this type has every integer.
+    fn nearest(self) -> i64;
+}
+
+// Adding 1.5 times the power of two at which floats step by 1 leaves the rounded value in the low bits. Unlike a cast,
+// that is a vector operation on every instruction set.
+impl Real for f32 {
+    #[inline(always)]
+    fn of<T: Cell>(cell: T) -> Self {
+        cell.to_f32()
+    }
+
+    #[inline(always)]
+    fn nearest(self) -> i64 {
+        const SHIFT: f32 = (3 << 22) as f32;
+        ((self + SHIFT).to_bits().wrapping_sub(SHIFT.to_bits()) as i32).into()
+    }
+}
+
+impl Real for f64 {
+    #[inline(always)]
+    fn of<T: Cell>(cell: T) -> Self {
+        cell.to_f64()
+    }
+
+    #[inline(always)]
+    fn nearest(self) -> i64 {
+        const SHIFT: f64 = (3i64 << 51) as f64;
+        (self + SHIFT).to_bits().wrapping_sub(SHIFT.to_bits()) as i64
+    }
+}
+
+/// An element as it is stored.
+pub(crate) trait Cell: Copy + 'static {
+    fn to_f32(self) -> f32;
+    #[inline(always)]
+    fn to_f64(self) -> f64 {
+        self.to_f32().into()
+    }
+    /// Rounds to nearest. An integer saturates, and `real` must suit [`Real::nearest`].
+    fn from_real<R: Real>(real: R) -> Self;
+}
+
+/// An integer or a bool.
+pub(crate) trait Whole: Cell {
+    fn to_i128(self) -> i128;
+    fn saturate(value: i128) -> Self;
+}
+
+macro_rules! integers {
+    ($($type:ident),*) => {$(
+        impl Cell for $type {
+            #[inline(always)]
+            fn to_f32(self) -> f32 { self as f32 }
+            #[inline(always)]
+            fn to_f64(self) -> f64 { self as f64 }
+            #[inline(always)]
+            fn from_real<R: Real>(real: R) -> Self {
+                let (least, most) = (R::of(Self::MIN), R::of(Self::MAX));
+                let real = if real > least { real } else { least };
+                if real < most { real } else { most }.nearest() as Self
+            }
+        }
+
+        impl Whole for $type {
+            #[inline(always)]
+            fn to_i128(self) -> i128 { self.into() }
+            #[inline(always)]
+            fn saturate(value: i128) -> Self { value.clamp(Self::MIN.into(), Self::MAX.into()) as Self }
+        }
+    )*};
+}
+
+integers!(u8, u16, u32, u64, i8, i16, i32, i64);
+
+impl Cell for Truth {
+    #[inline(always)]
+    fn to_f32(self) -> f32 {
+        self.0.min(1).into()
+    }
+
+    #[inline(always)]
+    fn from_real<R: Real>(real: R) -> Self {
+        Self((real > R::of(0.5f32)).into())
+    }
+}
+
+impl Whole for Truth {
+    #[inline(always)]
+    fn to_i128(self) -> i128 {
+        self.0.min(1).into()
+    }
+
+    #[inline(always)]
+    fn saturate(value: i128) -> Self {
+        Self((value > 0).into())
+    }
+}
+
+impl Cell for f32 {
+    #[inline(always)]
+    fn to_f32(self) -> f32 {
+        self
+    }
+
+    #[inline(always)]
+    fn from_real<R: Real>(real: R) -> Self {
+        real.to_f32()
+    }
+}
+
+impl Cell for f64 {
+    #[inline(always)]
+    fn to_f32(self) -> f32 {
+        self as f32
+    }
+
+    #[inline(always)]
+    fn to_f64(self) -> f64 {
+        self
+    }
+
+    #[inline(always)]
+    fn from_real<R: Real>(real: R) -> Self {
+        real.to_f64()
+    }
+}
+
+// `half`'s own conversions branch or call, which would keep a map from being vectorised.
+impl Cell for bf16 {
+    #[inline(always)]
+    fn to_f32(self) -> f32 {
+        f32::from_bits(u32::from(self.to_bits()) << 16)
+    }
+
+    #[inline(always)]
+    fn from_real<R: Real>(real: R) -> Self {
+        let (value, bits) = (real.to_f32(), real.to_f32().to_bits());
+        let rounded = bits.wrapping_add(0x7FFF + (bits >> 16 & 1)) >> 16;
+        Self::from_bits(if value.is_nan() { 0x7FC0 } else { rounded } as u16)
+    }
+}
+
+/// What moves an `f16`'s exponent to an `f32`'s bias.
+const REBIAS: u32 = (127 - 15) << 23;
+
+impl Cell for f16 {
+    #[inline(always)]
+    fn to_f32(self) -> f32 {
+        let bits = u32::from(self.to_bits());
+        let magnitude = bits & 0x7FFF;
+        let normal = (magnitude << 13) + if magnitude >= 0x7C00 { 2 * REBIAS } else { REBIAS };
+        let subnormal = (magnitude as i32 as f32 * Self::MIN_POSITIVE_SUBNORMAL.to_f32_const()).to_bits();
+        f32::from_bits(if magnitude < 0x400 { subnormal } else { normal } | (bits & 0x8000) << 16)
+    }
+
+    #[inline(always)]
+    fn from_real<R: Real>(real: R) -> Self {
+        let value = real.to_f32();
+        let magnitude = value.abs().to_bits();
+        let normal = (magnitude.wrapping_sub(REBIAS).wrapping_add(0xFFF + (magnitude >> 13 & 1)) >> 13).min(0x7C00);
+        // Floats just above a half step by an `f16`'s smallest subnormal, so this addition does the rounding.
+        let subnormal = (value.abs() + 0.5).to_bits().wrapping_sub(0.5f32.to_bits());
+        let finite = if value.abs() < Self::MIN_POSITIVE.to_f32_const() { subnormal } else { normal };
+        Self::from_bits((if value.is_nan() { 0x7E00 } else { finite } | value.to_bits() >> 16 & 0x8000) as u16)
+    }
+}
+
+/// `sum / divisor` to the nearest integer, halves to even.
+#[inline(always)]
+fn rounded_quotient(sum: i128, divisor: i128) -> i128 {
+    let (sum, divisor) = if divisor < 0 { (-sum, -divisor) } else { (sum, divisor) };
+    let (floor, rest) = (sum.div_euclid(divisor), sum.rem_euclid(divisor));
+    floor + i128::from(rest + (floor & 1) > divisor - rest)
+}
+
+cellwise! {
+    Widen<T: Cell, R: Real>(cell: T, _: (), _) -> R { R::of(cell) }
+    Narrow<R: Real, T: Cell>(cell: R, _: (), _) -> T { T::from_real(cell) }
+
+    /// Multiplies by the real constant.
+    Scale<R: Real>(cell: R, _: (), constants) -> R { cell * R::of(constants.real) }
+    /// Divides by the real constant. Multiplying by its reciprocal would miss exact answers, such as the mean of ones.
+    Divide<R: Real>(cell: R, _: (), constants) -> R { cell / R::of(constants.real) }
+    DivideEach<R: Real>(cell: R, divisor: R, _) -> R { cell / divisor }
+
+    WidenWrapping<T: Whole>(cell: T, _: (), _) -> i64 { cell.to_i128() as i64 }
+    WidenExactly<T: Whole>(cell: T, _: (), _) -> i128 { cell.to_i128() }
+    /// Divides by the integer constant.
+    DivideExactly<T: Whole>(cell: i128, _: (), constants) -> T { T::saturate(rounded_quotient(cell, constants.integer)) }
+    DivideEachExactly<T: Whole>(cell: i128, divisor: i128, _) -> T { T::saturate(rounded_quotient(cell, divisor)) }
+}

@@ -1,0 +1,66 @@
+//! The reductions that can be done in any grouping, and so one axis at a time.
+
+use super::scan::{Scan, ScanArgs};
+use super::stencil::{Fold, Stencil, StencilArgs};
+use crate::simd::{Isa, Lane, Vector, Widths};
+use std::marker::PhantomData;
+
+pub(crate) trait Monoid {
+    type Lane: Lane;
+    const IDENTITY: Self::Lane;
+    /// Whether combining loses digits, so that long chains need care.
+    const ROUNDS: bool = false;
+
+    fn combine<V: Vector<Lane = Self::Lane>>(so_far: V, next: V) -> V;
+}
+
+pub(crate) struct Max<T>(PhantomData<T>);
+pub(crate) struct Min<T>(PhantomData<T>);
+pub(crate) struct Sum<T>(PhantomData<T>);
+
+impl<T: Lane> Monoid for Max<T> {
+    type Lane = T;
+    const IDENTITY: T = T::LOWEST;
+
+    #[inline(always)]
+    fn combine<V: Vector<Lane = T>>(so_far: V, next: V) -> V {
+        so_far.max(next)
+    }
+}
+
+impl<T: Lane> Monoid for Min<T> {
+    type Lane = T;
+    const IDENTITY: T = T::HIGHEST;
+
+    #[inline(always)]
+    fn combine<V: Vector<Lane = T>>(so_far: V, next: V) -> V {
+        so_far.min(next)
+    }
+}
+
+impl<T: Lane> Monoid for Sum<T> {
+    type Lane = T;
+    const IDENTITY: T = T::ZERO;
+    const ROUNDS: bool = T::IS_FLOAT;
+
+    #[inline(always)]
+    fn combine<V: Vector<Lane = T>>(so_far: V, next: V) -> V {
+        so_far.add(next)
+    }
+}
+
+/// A monoid's loops, compiled.
+#[derive(Clone)]
+pub(crate) struct Reducer {
+    /// The bytes of one lane.
+    pub size: usize,
+    pub stencil: Widths<StencilArgs>,
+    pub scan: Widths<ScanArgs>,
+}
+
+impl Reducer {
+    pub fn new<M: Monoid>(isa: Isa) -> Self {
+        let (stencil, scan) = (Widths::new::<Stencil<Fold<M>>>(isa), Widths::new::<Scan<M>>(isa));
+        Self { size: size_of::<M::Lane>(), stencil, scan }
+    }
+}

@@ -1,0 +1,161 @@
+//! Reduces a short list of taps, the same for every output.
+//!
+//! ```text
+//! for each plane, for each row, for x in 0..run.len:
+//!     to[x] = reduce(from[x * step + tap] for tap in taps)        where step is 1 or 2
+//! ```
+//!
+//! The taps may come from several axes, so a small window goes from input to output in registers. Edges are not this
+//! loop's concern: they are further calls, with fewer taps.
+
+use super::monoid::Monoid;
+use super::{Cursor, Loop};
+use crate::simd::{Kernel, Lane, Vector, prefetch};
+use std::marker::PhantomData;
+
+/// Valid if every cell that the loop above names is, `taps` is not empty, and the run fills a vector.
+pub(crate) struct StencilArgs {
+    pub at: Cursor,
+    pub planes: Loop,
+    pub rows: Loop,
+    /// Its outputs are contiguous, and its inputs are one or two lanes apart.
+    pub run: Loop,
+    /// Byte offsets from `at.from`.
+    pub taps: *const [isize],
+    /// How far ahead of the input to prefetch, in bytes.
+    pub ahead: isize,
+}
+
+/// What a stencil makes of its taps.
+pub(crate) trait TapReducer {
+    type Lane: Lane;
+
+    /// Computes and stores `U` vectors of outputs that lie side by side.
+    ///
+    /// # Safety
+    /// As for [`Kernel::run`], with the vectors inside the run.
+    unsafe fn reduce<V: Vector<Lane = Self::Lane>, const U: usize, const STEP: usize>(at: Cursor, taps: &[isize]);
+}
+
+/// Loads vector `index` of a run whose cells are `STEP` apart. With a step of 2, the lanes come out [woven], which
+/// makes no difference to arithmetic lane by lane and so needs undoing only once, in [`store`].
+///
+/// [woven]: Vector::weave
+///
+/// # Safety
+/// The vector lies inside the run.
+#[inline(always)]
+pub(super) unsafe fn load<V: Vector, const STEP: usize>(run: *const u8, index: usize) -> V {
+    // SAFETY: the second load ends on the vector's last cell, since it starts one lane early.
+    unsafe {
+        let first = run.add(index * STEP * V::BYTES);
+        if STEP == 1 {
+            V::load(first)
+        } else {
+            V::load(first).weave(V::load(first.add(V::BYTES - size_of::<V::Lane>())))
+        }
+    }
+}
+
+/// Stores what was computed from [`load`]s as vector `index` of a contiguous run.
+///
+/// # Safety
+/// The vector lies inside the run.
+#[inline(always)]
+pub(super) unsafe fn store<V: Vector, const STEP: usize>(vector: V, run: *mut u8, index: usize) {
+    // SAFETY: passed on.
+    unsafe { if STEP == 1 { vector } else { vector.unweave() }.store(run.add(index * V::BYTES)) }
+}
+
+/// Combines the taps in order.
+pub(crate) struct Fold<M>(PhantomData<M>);
+
+impl<M: Monoid> TapReducer for Fold<M> {
+    type Lane = M::Lane;
+
+    #[inline(always)]
+    unsafe fn reduce<V: Vector<Lane = M::Lane>, const U: usize, const STEP: usize>(at: Cursor, taps: &[isize]) {
+        // SAFETY: the caller vouches for `U` vectors at each tap and at the output.
+        unsafe {
+            let mut results = [V::splat(M::IDENTITY); U];
+            for (index, result) in results.iter_mut().enumerate() {
+                *result = load::<V, STEP>(at.from.offset(taps[0]), index);
+            }
+            for &tap in &taps[1..] {
+                for (index, result) in results.iter_mut().enumerate() {
+                    *result = M::combine(*result, load::<V, STEP>(at.from.offset(tap), index));
+                }
+            }
+            for (index, result) in results.into_iter().enumerate() {
+                store::<V, STEP>(result, at.to, index);
+            }
+        }
+    }
+}
+
+pub(crate) struct Stencil<R>(PhantomData<R>);
+
+impl<R: TapReducer> Kernel for Stencil<R> {
+    type Lane = R::Lane;
+    type Args = StencilArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector<Lane = R::Lane>>(args: &StencilArgs) {
+        // SAFETY: passed on.
+        unsafe {
+            if V::LANES > 1 && args.run.from != size_of::<R::Lane>() as isize {
+                by_taps::<R, V, 2>(args);
+            } else {
+                by_taps::<R, V, 1>(args);
+            }
+        }
+    }
+}
+
+/// Few taps stay in registers. More are read from their list, once for four vectors.
+#[inline(always)]
+unsafe fn by_taps<R: TapReducer, V: Vector<Lane = R::Lane>, const STEP: usize>(args: &StencilArgs) {
+    // SAFETY: passed on.
+    unsafe {
+        match *args.taps {
+            [a, b] => walk::<R, V, 1, STEP>(args, &[a, b]),
+            [a, b, c] => walk::<R, V, 1, STEP>(args, &[a, b, c]),
+            [a, b, c, d] => walk::<R, V, 1, STEP>(args, &[a, b, c, d]),
+            ref taps if V::LANES == 1 => walk::<R, V, 1, STEP>(args, taps),
+            ref taps => walk::<R, V, 4, STEP>(args, taps),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn walk<R: TapReducer, V: Vector<Lane = R::Lane>, const U: usize, const STEP: usize>(
+    args: &StencilArgs,
+    taps: &[isize],
+) {
+    let StencilArgs { at, planes, rows, mut run, ahead, .. } = *args;
+    if V::LANES > 1 {
+        // The same strides, as constants.
+        run.to = size_of::<R::Lane>() as isize;
+        run.from = run.to * STEP as isize;
+    }
+    let last = run.len - V::LANES;
+    let _ = (ahead, prefetch);
+    for plane in 0..planes.len {
+        let mut row = at.advanced(&planes, plane);
+        for _ in 0..rows.len {
+            let mut x = 0;
+            // SAFETY: each call's vectors end at or before `run.len`, by its loop's condition.
+            unsafe {
+                while U > 1 && x + U * V::LANES <= run.len {
+                    R::reduce::<V, U, STEP>(row.advanced(&run, x), taps);
+                    x += U * V::LANES;
+                }
+                while x < run.len {
+                    R::reduce::<V, 1, STEP>(row.advanced(&run, x.min(last)), taps);
+                    x += V::LANES;
+                }
+            }
+            row = row.advanced(&rows, 1);
+        }
+    }
+}

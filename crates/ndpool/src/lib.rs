@@ -1,0 +1,46 @@
+//! Pooling over any axes of any array, at the speed of memory.
+//!
+//! A [`Pool`] is [`Window`]s times a [`Reduction`]. It pools an `ndarray` in one call, or makes a reusable [`Plan`]
+//! for plain slices.
+//!
+//! ```
+//! use ndarray::Array4;
+//! use ndpool::{Pool, Window};
+//!
+//! let images = Array4::<f32>::ones((8, 64, 112, 112));
+//! let pool = Pool::max(Window::sliding([3, 3]).stride([2, 2]).padding([1, 1])).axes([2, 3]);
+//! assert_eq!(pool.forward(&images)?.dim(), (8, 64, 56, 56));
+//! # Ok::<(), ndpool::Error>(())
+//! ```
+
+mod arrays;
+mod element;
+mod error;
+mod geometry;
+mod kernel;
+mod layout;
+mod plan;
+mod pool;
+mod reduction;
+mod simd;
+mod threads;
+mod window;
+
+pub use arrays::Input;
+pub use element::Element;
+pub use error::{Error, Result};
+pub use half::{bf16, f16};
+pub use layout::Layout;
+pub use plan::{Args, Plan, Scratch};
+pub use pool::Pool;
+pub use reduction::Reduction;
+pub use simd::{SimdLevel, simd_level};
+pub use threads::{num_threads, set_num_threads};
+pub use window::{Bins, Padding, Window};
+
+/// What the project's own front ends need of the inside. It may change in any release.
+#[doc(hidden)]
+pub mod raw {
+    pub use crate::element::DType;
+    pub use crate::plan::{RawArgs, RawPlan};
+}

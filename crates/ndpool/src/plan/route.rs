@@ -1,0 +1,146 @@
+//! Chooses the loop for each axis, and whether to turn the tile first, from estimates of their cycles.
+
+use crate::geometry::Axis;
+use crate::kernel::monoid::Reducer;
+use crate::kernel::transpose::Copier;
+use crate::layout::PerAxis;
+
+/// The most taps of a stencil. It also bounds a float sum's error, since a stencil adds them in one chain.
+const MAX_TAPS: usize = 9;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Method {
+    Stencil,
+    Scan(ScanMethod),
+}
+
+/// How a scan fills its vectors.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum ScanMethod {
+    /// With the dims inside the pooled one.
+    Across,
+    /// With neighbouring cells of one long window.
+    Wrapped,
+    /// With stretches of one long line.
+    Stacked,
+}
+
+/// The pooling of one dim, or of several at once.
+#[derive(Debug)]
+pub(super) struct Pass {
+    pub dims: PerAxis<usize>,
+    pub method: Method,
+    pub turned: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Route {
+    /// The outermost dim that is pooled in a turned tile, or 0.
+    pub turn: usize,
+    pub passes: Vec<Pass>,
+    pub cycles: f32,
+}
+
+pub(super) struct Router<'a> {
+    pub axes: &'a [Axis],
+    pub reducer: &'a Reducer,
+    pub copier: &'a Copier,
+}
+
+impl Router<'_> {
+    pub fn best(&self) -> Route {
+        let inner = |dim: usize| product(self.axes[dim + 1..].iter().map(|axis| axis.len.min(axis.count)));
+        let narrow = |&dim: &usize| !self.axes[dim].is_identity() && inner(dim) < self.reducer.scan.lanes();
+        let turned = (1..self.axes.len()).filter(narrow).map(|turn| self.route(turn));
+        turned.fold(self.route(0), |best, next| if next.cycles < best.cycles { next } else { best })
+    }
+
+    fn route(&self, turn: usize) -> Route {
+        let axes = self.axes;
+        // Outer dims fill vectors best, so they are pooled when the tile is at its largest.
+        let pooled = || (0..axes.len()).filter(|&dim| !axes[dim].is_identity());
+        let grows = |&dim: &usize| axes[dim].count > axes[dim].len;
+        let sequence = pooled().filter(|dim| !grows(dim)).chain(pooled().filter(grows).rev());
+
+        let mut route = Route { turn, passes: Vec::new(), cycles: 0.0 };
+        let mut shape: PerAxis<usize> = axes.iter().map(|axis| axis.len).collect();
+        let cells = |shape: &[usize]| product(shape.iter().copied());
+        let turning = |shape: &[usize], back: bool| {
+            let (lanes, rest) = (cells(&shape[..turn]), cells(&shape[turn..]));
+            let (read, write) = if back { (lanes, rest) } else { (rest, lanes) };
+            if rest == 1 { 0.0 } else { self.copier.estimate(read, write).0 }
+        };
+        let mut was_turned = false;
+        for dim in sequence {
+            let turned = turn > 0 && dim >= turn;
+            if turned != was_turned {
+                route.cycles += turning(&shape, was_turned);
+            }
+            let split = if turned { turn } else { 0 };
+            let inner = cells(&shape[dim + 1..]).saturating_mul(cells(&shape[..split]));
+            let (method, cycles) = self.best_method(&axes[dim], inner);
+            route.cycles += cycles * cells(&shape[split..dim]) as f32;
+            match route.passes.last_mut() {
+                Some(last) if (last.method, last.turned) == (method, turned) && self.fuses(last, dim, inner) => {
+                    last.dims.push(dim);
+                }
+                _ => route.passes.push(Pass { dims: [dim].into_iter().collect(), method, turned }),
+            }
+            (shape[dim], was_turned) = (axes[dim].count, turned);
+        }
+        if was_turned {
+            route.cycles += turning(&shape, true);
+        }
+        route
+    }
+
+    /// Whether one stencil should pool `dim` together with the dims of `pass`.
+    fn fuses(&self, pass: &Pass, dim: usize, inner: usize) -> bool {
+        let taps =
+            || product(pass.dims.iter().chain([&dim]).filter_map(|&dim| self.axes[dim].sliding()).map(|s| s.kernel));
+        // Along a line, loads straddle cache lines and each edge is a scalar loop, so taps that repeat are dear.
+        let repeats = |axis: &Axis| axis.interior().len() < axis.count || axis.max_reach(2) < 2 * axis.max_cells();
+        pass.method == Method::Stencil
+            && taps() <= MAX_TAPS
+            && (inner >= self.reducer.scan.lanes() || !repeats(&self.axes[dim]))
+    }
+
+    /// The fastest way to pool one line of an axis, which has `inner` contiguous cells at each position.
+    fn best_method(&self, axis: &Axis, inner: usize) -> (Method, f32) {
+        let lanes = self.reducer.scan.lanes();
+        let vectors = |cells: usize| self.reducer.scan.vectors(cells) as f32;
+        let (len, count, taps) = (axis.len as f32, axis.count as f32, axis.max_cells() as f32);
+        let interior = axis.interior().len();
+        let scan = |inner: usize| {
+            let reads = (count * taps).min(2.0 * len + count);
+            1.5 * (reads + count) * vectors(inner).max(2.0) + 5.0 * count * (vectors(inner) / 4.0).ceil()
+        };
+
+        let mut best = (Method::Scan(ScanMethod::Across), scan(inner));
+        let mut offer = |method, cycles| best = if cycles < best.1 { (method, cycles) } else { best };
+        if let Some(sliding) = axis.sliding().filter(|sliding| sliding.kernel <= MAX_TAPS) {
+            let inside = match (sliding.stride, inner) {
+                (1, _) => vectors(interior.saturating_mul(inner)),
+                (2, 1) => 1.5 * vectors(interior),
+                _ => interior as f32 * vectors(inner),
+            };
+            let edges = (axis.count - interior) as f32 * vectors(inner);
+            offer(Method::Stencil, (inside + edges) * (1.25 * taps + 1.0) + 4.0);
+        }
+        if inner < lanes && axis.step() == 1 {
+            let per_vector = inner as f32 / lanes as f32;
+            if taps * per_vector >= 4.0 {
+                offer(Method::Scan(ScanMethod::Wrapped), count * (1.5 * taps * per_vector + 60.0));
+            }
+            if interior >= 16 * axis.max_cells() {
+                let whole = 1.5 * (3.0 * (len + count) + scan(4 * lanes) / 4.0) * per_vector;
+                offer(Method::Scan(ScanMethod::Stacked), whole + 10.0 * taps + 1000.0);
+            }
+        }
+        best
+    }
+}
+
+pub(super) fn product(factors: impl Iterator<Item = usize>) -> usize {
+    factors.fold(1, usize::saturating_mul)
+}

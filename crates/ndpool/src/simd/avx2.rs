@@ -1,0 +1,110 @@
+//! 256-bit vectors.
+
+use super::vector::{Kind, Lane, Vector, bits, float, methods, repeated};
+use std::arch::x86_64::*;
+use std::marker::PhantomData;
+
+#[derive(Clone, Copy)]
+pub(super) struct Ymm<T>(__m256i, PhantomData<T>);
+
+bits!(__m256i: __m256, __m256d);
+
+#[inline(always)]
+fn ymm<T>(bits: __m256i) -> Ymm<T> {
+    Ymm(bits, PhantomData)
+}
+
+/// The byte shuffle that puts a block's even lanes, of one or two bytes, before its odd ones.
+#[inline(always)]
+pub(super) fn unweave_block<T>() -> __m128i {
+    let bytes: [u8; 16] = match size_of::<T>() {
+        1 => [0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15],
+        _ => [0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15],
+    };
+    // SAFETY: any sixteen bytes are a register.
+    unsafe { std::mem::transmute(bytes) }
+}
+
+impl<T: Lane> Vector for Ymm<T> {
+    type Lane = T;
+    type Mask = __m256i;
+    const LANES: usize = 32 / size_of::<T>();
+
+    methods! {
+        unsafe [fn splat(lane: T) -> Self] {
+            ymm(match size_of::<T>() {
+                4 => _mm256_set1_epi32(repeated(lane) as i32),
+                _ => _mm256_set1_epi64x(repeated(lane)),
+            })
+        }
+        unsafe [fn load(from: *const u8) -> Self] { ymm(from.cast::<__m256i>().read_unaligned()) }
+        unsafe [fn store(self, to: *mut u8)] { to.cast::<__m256i>().write_unaligned(self.0) }
+        unsafe [fn load_blocks(from: *const u8, stride: isize) -> Self] {
+            ymm(_mm256_loadu2_m128i(from.offset(stride).cast(), from.cast()))
+        }
+        unsafe [fn store_blocks(self, to: *mut u8, stride: isize)] {
+            _mm256_storeu2_m128i(to.offset(stride).cast(), to.cast(), self.0)
+        }
+
+        [fn add(self, other: Self) -> Self] {
+            ymm(match T::KIND {
+                Kind::I64 => _mm256_add_epi64(self.0, other.0),
+                _ => float!(_mm256_add_ps, _mm256_add_pd; self.0, other.0),
+            })
+        }
+        [fn sub(self, other: Self) -> Self] { ymm(float!(_mm256_sub_ps, _mm256_sub_pd; self.0, other.0)) }
+        [fn mul(self, other: Self) -> Self] { ymm(float!(_mm256_mul_ps, _mm256_mul_pd; self.0, other.0)) }
+        // Given a NaN, the float instructions return their second operand. A mask of ones is a NaN for the first.
+        [fn max(self, other: Self) -> Self] {
+            ymm(match T::KIND {
+                Kind::U8 => _mm256_max_epu8(self.0, other.0),
+                Kind::I16 => _mm256_max_epi16(self.0, other.0),
+                Kind::I32 => _mm256_max_epi32(self.0, other.0),
+                Kind::I64 => self.select(_mm256_cmpgt_epi64(self.0, other.0), other).0,
+                _ => _mm256_or_si256(other.is_nan(), float!(_mm256_max_ps, _mm256_max_pd; other.0, self.0)),
+            })
+        }
+        [fn min(self, other: Self) -> Self] {
+            ymm(_mm256_or_si256(other.is_nan(), float!(_mm256_min_ps, _mm256_min_pd; other.0, self.0)))
+        }
+
+        [fn exceeds(self, other: Self) -> __m256i] {
+            float!(_mm256_cmp_ps::<_CMP_GT_OQ>, _mm256_cmp_pd::<_CMP_GT_OQ>; self.0, other.0)
+        }
+        [fn is_nan(self) -> __m256i] {
+            float!(_mm256_cmp_ps::<_CMP_UNORD_Q>, _mm256_cmp_pd::<_CMP_UNORD_Q>; self.0, self.0)
+        }
+        [fn select(self, mask: __m256i, other: Self) -> Self] {
+            ymm(match T::KIND {
+                Kind::I64 => _mm256_blendv_epi8(other.0, self.0, mask),
+                _ => float!(_mm256_blendv_ps, _mm256_blendv_pd; other.0, self.0, mask),
+            })
+        }
+
+        [fn weave(self, other: Self) -> Self] {
+            ymm(match size_of::<T>() {
+                1 => _mm256_blendv_epi8(other.0, self.0, _mm256_set1_epi16(0x00FF)),
+                2 => _mm256_blend_epi16::<0b1010_1010>(self.0, other.0),
+                4 => _mm256_blend_epi32::<0b1010_1010>(self.0, other.0),
+                _ => _mm256_blend_epi32::<0b1100_1100>(self.0, other.0),
+            })
+        }
+        [fn unweave(self) -> Self] {
+            let halves = match size_of::<T>() {
+                1 | 2 => _mm256_shuffle_epi8(self.0, _mm256_broadcastsi128_si256(unweave_block::<T>())),
+                4 => _mm256_shuffle_epi32::<0b11_01_10_00>(self.0),
+                _ => self.0,
+            };
+            ymm(_mm256_permute4x64_epi64::<0b11_01_10_00>(halves))
+        }
+        [fn zip(self, other: Self) -> [Self; 2]] {
+            let (a, b) = (self.0, other.0);
+            match size_of::<T>() {
+                1 => [ymm(_mm256_unpacklo_epi8(a, b)), ymm(_mm256_unpackhi_epi8(a, b))],
+                2 => [ymm(_mm256_unpacklo_epi16(a, b)), ymm(_mm256_unpackhi_epi16(a, b))],
+                4 => [ymm(_mm256_unpacklo_epi32(a, b)), ymm(_mm256_unpackhi_epi32(a, b))],
+                _ => [ymm(_mm256_unpacklo_epi64(a, b)), ymm(_mm256_unpackhi_epi64(a, b))],
+            }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! 512-bit vectors.
+
+use super::vector::{Kind, Lane, Vector, bits, float, methods, repeated};
+use std::arch::x86_64::*;
+use std::marker::PhantomData;
+
+#[derive(Clone, Copy)]
+pub(super) struct Zmm<T>(__m512i, PhantomData<T>);
+
+bits!(__m512i: __m512, __m512d);
+
+#[inline(always)]
+fn zmm<T>(bits: __m512i) -> Zmm<T> {
+    Zmm(bits, PhantomData)
+}
+
+macro_rules! compare {
+    ($predicate:ident, $a:expr, $b:expr) => {
+        match T::KIND {
+            Kind::F32 => _mm512_cmp_ps_mask::<$predicate>(Bits::from_bits($a.0), Bits::from_bits($b.0)),
+            _ => _mm512_cmp_pd_mask::<$predicate>(Bits::from_bits($a.0), Bits::from_bits($b.0)).into(),
+        }
+    };
+}
+
+impl<T: Lane> Vector for Zmm<T> {
+    type Lane = T;
+    type Mask = u16;
+    const LANES: usize = 64 / size_of::<T>();
+
+    methods! {
+        unsafe [fn splat(lane: T) -> Self] {
+            zmm(match size_of::<T>() {
+                4 => _mm512_set1_epi32(repeated(lane) as i32),
+                _ => _mm512_set1_epi64(repeated(lane)),
+            })
+        }
+        unsafe [fn load(from: *const u8) -> Self] { zmm(from.cast::<__m512i>().read_unaligned()) }
+        unsafe [fn store(self, to: *mut u8)] { to.cast::<__m512i>().write_unaligned(self.0) }
+        unsafe [fn load_blocks(from: *const u8, stride: isize) -> Self] {
+            let blocks = _mm512_castsi128_si512(_mm_loadu_si128(from.cast()));
+            let blocks = _mm512_inserti32x4::<1>(blocks, _mm_loadu_si128(from.offset(stride).cast()));
+            let blocks = _mm512_inserti32x4::<2>(blocks, _mm_loadu_si128(from.offset(2 * stride).cast()));
+            zmm(_mm512_inserti32x4::<3>(blocks, _mm_loadu_si128(from.offset(3 * stride).cast())))
+        }
+        unsafe [fn store_blocks(self, to: *mut u8, stride: isize)] {
+            _mm_storeu_si128(to.cast(), _mm512_castsi512_si128(self.0));
+            _mm_storeu_si128(to.offset(stride).cast(), _mm512_extracti32x4_epi32::<1>(self.0));
+            _mm_storeu_si128(to.offset(2 * stride).cast(), _mm512_extracti32x4_epi32::<2>(self.0));
+            _mm_storeu_si128(to.offset(3 * stride).cast(), _mm512_extracti32x4_epi32::<3>(self.0));
+        }
+
+        [fn add(self, other: Self) -> Self] {
+            zmm(match T::KIND {
+                Kind::I64 => _mm512_add_epi64(self.0, other.0),
+                _ => float!(_mm512_add_ps, _mm512_add_pd; self.0, other.0),
+            })
+        }
+        [fn sub(self, other: Self) -> Self] { zmm(float!(_mm512_sub_ps, _mm512_sub_pd; self.0, other.0)) }
+        [fn mul(self, other: Self) -> Self] { zmm(float!(_mm512_mul_ps, _mm512_mul_pd; self.0, other.0)) }
+        // Given a NaN, the float instructions return their second operand, so only the first needs looking at.
+        [fn max(self, other: Self) -> Self] {
+            match T::KIND {
+                Kind::U8 => zmm(_mm512_max_epu8(self.0, other.0)),
+                Kind::I16 => zmm(_mm512_max_epi16(self.0, other.0)),
+                Kind::I32 => zmm(_mm512_max_epi32(self.0, other.0)),
+                Kind::I64 => zmm(_mm512_max_epi64(self.0, other.0)),
+                _ => other.select(other.is_nan(), zmm(float!(_mm512_max_ps, _mm512_max_pd; other.0, self.0))),
+            }
+        }
+        [fn min(self, other: Self) -> Self] {
+            other.select(other.is_nan(), zmm(float!(_mm512_min_ps, _mm512_min_pd; other.0, self.0)))
+        }
+
+        [fn exceeds(self, other: Self) -> u16] { compare!(_CMP_GT_OQ, self, other) }
+        [fn is_nan(self) -> u16] { compare!(_CMP_UNORD_Q, self, self) }
+        [fn select(self, mask: u16, other: Self) -> Self] {
+            zmm(match T::KIND {
+                Kind::F32 => _mm512_mask_blend_ps(mask, Bits::from_bits(other.0), Bits::from_bits(self.0)).bits(),
+                _ => _mm512_mask_blend_pd(mask as u8, Bits::from_bits(other.0), Bits::from_bits(self.0)).bits(),
+            })
+        }
+
+        [fn weave(self, other: Self) -> Self] {
+            const ODD: u64 = 0xAAAA_AAAA_AAAA_AAAA;
+            zmm(match size_of::<T>() {
+                1 => _mm512_mask_blend_epi8(ODD, self.0, other.0),
+                2 => _mm512_mask_blend_epi16(ODD as u32, self.0, other.0),
+                4 => _mm512_mask_blend_epi32(ODD as u16, self.0, other.0),
+                _ => _mm512_mask_blend_epi64(ODD as u8, self.0, other.0),
+            })
+        }
+        [fn unweave(self) -> Self] {
+            let halves = match size_of::<T>() {
+                1 | 2 => _mm512_shuffle_epi8(self.0, _mm512_broadcast_i32x4(super::avx2::unweave_block::<T>())),
+                4 => _mm512_shuffle_epi32::<0b11_01_10_00>(self.0),
+                _ => self.0,
+            };
+            zmm(_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), halves))
+        }
+        [fn zip(self, other: Self) -> [Self; 2]] {
+            let (a, b) = (self.0, other.0);
+            match size_of::<T>() {
+                1 => [zmm(_mm512_unpacklo_epi8(a, b)), zmm(_mm512_unpackhi_epi8(a, b))],
+                2 => [zmm(_mm512_unpacklo_epi16(a, b)), zmm(_mm512_unpackhi_epi16(a, b))],
+                4 => [zmm(_mm512_unpacklo_epi32(a, b)), zmm(_mm512_unpackhi_epi32(a, b))],
+                _ => [zmm(_mm512_unpacklo_epi64(a, b)), zmm(_mm512_unpackhi_epi64(a, b))],
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Compiles a kernel for each instruction set, and picks among the copies.
+
+use super::vector::{Lane, One, Vector};
+use super::{Isa, SimdLevel};
+use arrayvec::ArrayVec;
+
+/// Declares a kernel's entry for one vector. As methods, entries are compiled with their kernel's file, and so in
+/// parallel, where free functions would all be compiled with this one.
+macro_rules! entry {
+    ($name:ident, $vector:ty $(, $features:literal)?) => {
+        $(#[target_feature(enable = $features)])?
+        unsafe fn $name(args: &Self::Args) {
+            // SAFETY: passed on from `Compiled::call`.
+            unsafe { Self::run::<$vector>(args) }
+        }
+    };
+}
+
+/// A loop that is written once for vectors of any width.
+pub(crate) trait Kernel {
+    type Lane: Lane;
+    type Args;
+
+    /// Must be `#[inline(always)]`, as must all that it calls, to be compiled with the entry's instructions.
+    ///
+    /// # Safety
+    /// The processor has `V`, and `args` meets the conditions that its type states.
+    unsafe fn run<V: Vector<Lane = Self::Lane>>(args: &Self::Args);
+
+    #[cfg(target_arch = "x86_64")]
+    entry!(avx512, super::avx512::Zmm<Self::Lane>, "avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c");
+    #[cfg(target_arch = "x86_64")]
+    entry!(avx2, super::avx2::Ymm<Self::Lane>, "avx2,fma,f16c");
+    #[cfg(target_arch = "x86_64")]
+    entry!(sse2, super::sse2::Xmm<Self::Lane>);
+    #[cfg(target_arch = "aarch64")]
+    entry!(neon, super::neon::Quad<Self::Lane>);
+    entry!(one_lane, One<Self::Lane>);
+}
+
+/// A kernel at one vector width.
+pub(crate) struct Compiled<A> {
+    lanes: usize,
+    entry: unsafe fn(&A),
+}
+
+impl<A> Clone for Compiled<A> {
+    fn clone(&self) -> Self {
+        Self { lanes: self.lanes, entry: self.entry }
+    }
+}
+
+impl<A> Compiled<A> {
+    /// `entry` is `K`'s, for vectors of `bytes`.
+    fn new<K: Kernel>(entry: unsafe fn(&A), bytes: usize) -> Self {
+        Self { lanes: (bytes / size_of::<K::Lane>()).max(1), entry }
+    }
+
+    /// The kernel at the full width of `isa`.
+    pub fn widest<K: Kernel<Args = A>>(isa: Isa) -> Self {
+        match isa.level() {
+            #[cfg(target_arch = "x86_64")]
+            SimdLevel::Avx512 => Self::new::<K>(K::avx512, 64),
+            #[cfg(target_arch = "x86_64")]
+            SimdLevel::Avx2 => Self::new::<K>(K::avx2, 32),
+            #[cfg(target_arch = "aarch64")]
+            SimdLevel::Neon => Self::new::<K>(K::neon, 16),
+            #[cfg(target_arch = "x86_64")]
+            _ => Self::new::<K>(K::sse2, 16),
+            #[cfg(not(target_arch = "x86_64"))]
+            _ => Self::new::<K>(K::one_lane, 0),
+        }
+    }
+
+    /// # Safety
+    /// `args` meets the conditions that its type states.
+    pub unsafe fn call(&self, args: &A) {
+        // SAFETY: an entry is only ever made for an `Isa`, which the processor has.
+        unsafe { (self.entry)(args) }
+    }
+}
+
+/// A kernel at every vector width that an instruction set offers, down to one lane.
+///
+/// A run of cells goes to the widest vector that fits in it, and its last vector overlaps the one before. So no
+/// kernel has a masked or scalar tail, or touches a byte outside the run.
+pub(crate) struct Widths<A>(ArrayVec<Compiled<A>, 4>);
+
+impl<A> Clone for Widths<A> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<A> Widths<A> {
+    pub fn new<K: Kernel<Args = A>>(isa: Isa) -> Self {
+        let mut widths = ArrayVec::new();
+        if const { K::Lane::HAS_VECTORS } {
+            widths.push(Compiled::widest::<K>(isa));
+            #[cfg(target_arch = "x86_64")]
+            match isa.level() {
+                SimdLevel::Avx512 => widths.extend([Compiled::new::<K>(K::avx2, 32), Compiled::new::<K>(K::sse2, 16)]),
+                SimdLevel::Avx2 => widths.push(Compiled::new::<K>(K::sse2, 16)),
+                _ => {}
+            }
+        }
+        widths.push(Compiled::new::<K>(K::one_lane, 0));
+        Self(widths)
+    }
+
+    /// The widest kernel whose vectors fit in `len` cells.
+    pub fn fitting(&self, len: usize) -> &Compiled<A> {
+        self.0.iter().find(|width| width.lanes <= len).unwrap_or(&self.0[self.0.len() - 1])
+    }
+
+    /// The lanes of the widest vector.
+    pub fn lanes(&self) -> usize {
+        self.0[0].lanes
+    }
+
+    /// How many vectors it takes to cover `len` cells.
+    pub fn vectors(&self, len: usize) -> usize {
+        len.div_ceil(self.fitting(len).lanes)
+    }
+}

@@ -1,0 +1,37 @@
+//! Instruction sets: which one to use, and how a kernel that is written once is compiled for each.
+//!
+//! All intrinsics are in this folder. It is our own because portable SIMD crates reserve AVX-512 for Ice Lake and
+//! later, or lack the block loads that make transposition cheap.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod dispatch;
+mod level;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+#[cfg(target_arch = "x86_64")]
+mod sse2;
+mod vector;
+
+pub(crate) use dispatch::{Compiled, Kernel, Widths};
+pub(crate) use level::Isa;
+pub use level::{SimdLevel, simd_level};
+pub(crate) use vector::{Lane, Vector};
+
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch(address: *const u8) {
+    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    // SAFETY: a prefetch never faults, and changes no register or memory.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}

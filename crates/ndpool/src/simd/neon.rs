@@ -1,0 +1,87 @@
+//! Arm's 128-bit vectors.
+
+use super::vector::{Kind, Lane, Vector, bits, float, methods, repeated};
+use std::arch::aarch64::*;
+use std::marker::PhantomData;
+
+#[derive(Clone, Copy)]
+pub(super) struct Quad<T>(uint8x16_t, PhantomData<T>);
+
+bits!(uint8x16_t: int16x8_t, int32x4_t, int64x2_t, uint32x4_t, uint64x2_t, float32x4_t, float64x2_t);
+
+#[inline(always)]
+fn quad<T>(bits: uint8x16_t) -> Quad<T> {
+    Quad(bits, PhantomData)
+}
+
+/// Applies an integer intrinsic to two vectors.
+macro_rules! integer {
+    ($intrinsic:ident, $a:expr, $b:expr) => {
+        $intrinsic(Bits::from_bits($a.0), Bits::from_bits($b.0)).bits()
+    };
+}
+
+/// Applies the one of four shuffles that suits the size of the lanes.
+macro_rules! shuffle {
+    ($bytes:ident, $halves:ident, $words:ident, $doubles:ident; $a:expr, $b:expr) => {
+        quad::<T>(match size_of::<T>() {
+            1 => $bytes($a.0, $b.0),
+            2 => integer!($halves, $a, $b),
+            4 => integer!($words, $a, $b),
+            _ => integer!($doubles, $a, $b),
+        })
+    };
+}
+
+impl<T: Lane> Vector for Quad<T> {
+    type Lane = T;
+    type Mask = uint8x16_t;
+    const LANES: usize = 16 / size_of::<T>();
+
+    methods! {
+        unsafe [fn splat(lane: T) -> Self] { quad(vdupq_n_s64(repeated(lane)).bits()) }
+        unsafe [fn load(from: *const u8) -> Self] { quad(vld1q_u8(from)) }
+        unsafe [fn store(self, to: *mut u8)] { vst1q_u8(to, self.0) }
+        unsafe [fn load_blocks(from: *const u8, _: isize) -> Self] { Self::load(from) }
+        unsafe [fn store_blocks(self, to: *mut u8, _: isize)] { self.store(to) }
+
+        [fn add(self, other: Self) -> Self] {
+            quad(match T::KIND {
+                Kind::I64 => integer!(vaddq_s64, self, other),
+                _ => float!(vaddq_f32, vaddq_f64; self.0, other.0),
+            })
+        }
+        [fn sub(self, other: Self) -> Self] { quad(float!(vsubq_f32, vsubq_f64; self.0, other.0)) }
+        [fn mul(self, other: Self) -> Self] { quad(float!(vmulq_f32, vmulq_f64; self.0, other.0)) }
+        [fn max(self, other: Self) -> Self] {
+            quad(match T::KIND {
+                Kind::U8 => vmaxq_u8(self.0, other.0),
+                Kind::I16 => integer!(vmaxq_s16, self, other),
+                Kind::I32 => integer!(vmaxq_s32, self, other),
+                Kind::I64 => self.select(integer!(vcgtq_s64, self, other), other).0,
+                _ => float!(vmaxq_f32, vmaxq_f64; self.0, other.0),
+            })
+        }
+        [fn min(self, other: Self) -> Self] { quad(float!(vminq_f32, vminq_f64; self.0, other.0)) }
+
+        [fn exceeds(self, other: Self) -> uint8x16_t] { float!(vcgtq_f32, vcgtq_f64; self.0, other.0) }
+        [fn is_nan(self) -> uint8x16_t] { vmvnq_u8(float!(vceqq_f32, vceqq_f64; self.0, self.0)) }
+        [fn select(self, mask: uint8x16_t, other: Self) -> Self] { quad(vbslq_u8(mask, self.0, other.0)) }
+
+        [fn weave(self, other: Self) -> Self] {
+            let (ones, zeros) = (quad::<T>(vdupq_n_u8(0xFF)), quad::<T>(vdupq_n_u8(0)));
+            self.select(ones.zip(zeros)[0].0, other)
+        }
+        [fn unweave(self) -> Self] {
+            let even = shuffle!(vuzp1q_u8, vuzp1q_s16, vuzp1q_s32, vuzp1q_s64; self, self);
+            let odd = shuffle!(vuzp2q_u8, vuzp2q_s16, vuzp2q_s32, vuzp2q_s64; self, self);
+            quad(vcombine_u8(vget_low_u8(even.0), vget_low_u8(odd.0)))
+        }
+        [fn zip(self, other: Self) -> [Self; 2]] {
+            [
+                shuffle!(vzip1q_u8, vzip1q_s16, vzip1q_s32, vzip1q_s64; self, other),
+                shuffle!(vzip2q_u8, vzip2q_s16, vzip2q_s32, vzip2q_s64; self, other),
+            ]
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! 128-bit vectors, with only the instructions that every x86-64 processor has.
+
+use super::vector::{Kind, Lane, Vector, bits, float, methods, repeated};
+use std::arch::x86_64::*;
+use std::marker::PhantomData;
+
+#[derive(Clone, Copy)]
+pub(super) struct Xmm<T>(__m128i, PhantomData<T>);
+
+bits!(__m128i: __m128, __m128d);
+
+#[inline(always)]
+fn xmm<T>(bits: __m128i) -> Xmm<T> {
+    Xmm(bits, PhantomData)
+}
+
+impl<T: Lane> Vector for Xmm<T> {
+    type Lane = T;
+    type Mask = __m128i;
+    const LANES: usize = 16 / size_of::<T>();
+
+    methods! {
+        unsafe [fn splat(lane: T) -> Self] { xmm(_mm_set1_epi64x(repeated(lane))) }
+        unsafe [fn load(from: *const u8) -> Self] { xmm(from.cast::<__m128i>().read_unaligned()) }
+        unsafe [fn store(self, to: *mut u8)] { to.cast::<__m128i>().write_unaligned(self.0) }
+        unsafe [fn load_blocks(from: *const u8, _: isize) -> Self] { Self::load(from) }
+        unsafe [fn store_blocks(self, to: *mut u8, _: isize)] { self.store(to) }
+
+        [fn add(self, other: Self) -> Self] {
+            xmm(match T::KIND {
+                Kind::I64 => _mm_add_epi64(self.0, other.0),
+                _ => float!(_mm_add_ps, _mm_add_pd; self.0, other.0),
+            })
+        }
+        [fn sub(self, other: Self) -> Self] { xmm(float!(_mm_sub_ps, _mm_sub_pd; self.0, other.0)) }
+        [fn mul(self, other: Self) -> Self] { xmm(float!(_mm_mul_ps, _mm_mul_pd; self.0, other.0)) }
+        // Given a NaN, the float instructions return their second operand. A mask of ones is a NaN for the first.
+        [fn max(self, other: Self) -> Self] {
+            let (a, b) = (self.0, other.0);
+            match T::KIND {
+                Kind::U8 => xmm(_mm_max_epu8(a, b)),
+                Kind::I16 => xmm(_mm_max_epi16(a, b)),
+                Kind::I32 => self.select(_mm_cmpgt_epi32(a, b), other),
+                Kind::I64 => {
+                    // The high halves decide. Where they are equal, the borrow of `b - a` from the low halves does.
+                    let borrow = _mm_and_si128(_mm_cmpeq_epi32(a, b), _mm_sub_epi64(b, a));
+                    self.select(_mm_shuffle_epi32::<0b11_11_01_01>(_mm_or_si128(_mm_cmpgt_epi32(a, b), borrow)), other)
+                }
+                _ => xmm(_mm_or_si128(other.is_nan(), float!(_mm_max_ps, _mm_max_pd; b, a))),
+            }
+        }
+        [fn min(self, other: Self) -> Self] {
+            xmm(_mm_or_si128(other.is_nan(), float!(_mm_min_ps, _mm_min_pd; other.0, self.0)))
+        }
+
+        [fn exceeds(self, other: Self) -> __m128i] { float!(_mm_cmpgt_ps, _mm_cmpgt_pd; self.0, other.0) }
+        [fn is_nan(self) -> __m128i] { float!(_mm_cmpunord_ps, _mm_cmpunord_pd; self.0, self.0) }
+        [fn select(self, mask: __m128i, other: Self) -> Self] {
+            xmm(_mm_or_si128(_mm_and_si128(mask, self.0), _mm_andnot_si128(mask, other.0)))
+        }
+
+        [fn weave(self, other: Self) -> Self] {
+            let even = match size_of::<T>() {
+                1 => _mm_set1_epi16(0xFF),
+                2 => _mm_set1_epi32(0xFFFF),
+                4 => _mm_set1_epi64x(0xFFFF_FFFF),
+                _ => _mm_set_epi64x(0, -1),
+            };
+            self.select(even, other)
+        }
+        [fn unweave(self) -> Self] {
+            const EVENS_FIRST: i32 = 0b11_01_10_00;
+            xmm(match size_of::<T>() {
+                1 => _mm_packus_epi16(_mm_and_si128(self.0, _mm_set1_epi16(0xFF)), _mm_srli_epi16::<8>(self.0)),
+                2 => {
+                    let halves = _mm_shufflehi_epi16::<EVENS_FIRST>(_mm_shufflelo_epi16::<EVENS_FIRST>(self.0));
+                    _mm_shuffle_epi32::<EVENS_FIRST>(halves)
+                }
+                4 => _mm_shuffle_epi32::<EVENS_FIRST>(self.0),
+                _ => self.0,
+            })
+        }
+        [fn zip(self, other: Self) -> [Self; 2]] {
+            let (a, b) = (self.0, other.0);
+            match size_of::<T>() {
+                1 => [xmm(_mm_unpacklo_epi8(a, b)), xmm(_mm_unpackhi_epi8(a, b))],
+                2 => [xmm(_mm_unpacklo_epi16(a, b)), xmm(_mm_unpackhi_epi16(a, b))],
+                4 => [xmm(_mm_unpacklo_epi32(a, b)), xmm(_mm_unpackhi_epi32(a, b))],
+                _ => [xmm(_mm_unpacklo_epi64(a, b)), xmm(_mm_unpackhi_epi64(a, b))],
+            }
+        }
+    }
+}

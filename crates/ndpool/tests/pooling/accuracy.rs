@@ -1,0 +1,63 @@
+//! The contract's promises about numbers.
+
+use ndarray::{Array, Array1, ArrayD, array};
+use ndpool::{Pool, SimdLevel, Window, bf16, f16};
+
+#[test]
+fn a_long_sum_keeps_its_small_terms() {
+    for (why, shape, window) in [
+        ("one long line", vec![3_000_000, 1], Window::global()),
+        ("rows of channels", vec![40_000, 64], Window::global()),
+        ("rolling across channels", vec![3000, 64], Window::sliding([1500]).stride([1])),
+        ("rolling along a line", vec![60_000, 1], Window::sliding([1500]).stride([1])),
+    ] {
+        // Each small term is lost if it is added to the large one alone.
+        let small = f32::EPSILON * 0.49;
+        let x = ArrayD::from_shape_fn(shape, |at| if at[0] % 1500 == 0 { 1.0 } else { small });
+        for level in SimdLevel::supported() {
+            let pool = Pool::sum(window.clone()).axes([0]).simd_level(level);
+            for (&got, want) in pool.forward(&x).unwrap().iter().zip(pool.forward(&x.mapv(f64::from)).unwrap()) {
+                let error = (f64::from(got) - want).abs() / want / f64::from(f32::EPSILON);
+                assert!(error <= 32.0, "{why} at {level}: {error} eps");
+            }
+        }
+    }
+}
+
+#[test]
+fn the_mean_of_ones_is_one() {
+    for len in 1..200 {
+        assert_eq!(Pool::mean(Window::global()).forward(&Array1::<f32>::ones(len)).unwrap()[0], 1.0, "{len} cells");
+    }
+}
+
+#[test]
+fn integer_means_are_exact_at_the_extremes() {
+    let pairs = Pool::mean(Window::sliding([2]));
+    assert_eq!(pairs.forward(&array![u64::MAX, u64::MAX - 1, 1, 2, 2, 3]).unwrap(), array![u64::MAX - 1, 2, 2]);
+    assert_eq!(pairs.forward(&array![i64::MIN, i64::MIN + 1, -1, -2]).unwrap(), array![i64::MIN, -2]);
+    assert_eq!(pairs.divisor_override(-1).forward(&array![-128i8, -1, 100, 100]).unwrap(), array![127, -128]);
+    let bright = Array::from_elem(20_000_000, 255u8);
+    assert_eq!(Pool::sum(Window::global()).forward_as::<u64, _>(&bright).unwrap()[0], 5_100_000_000);
+}
+
+#[test]
+fn half_floats_convert_like_the_half_crate() {
+    let rng = &mut fastrand::Rng::with_seed(0);
+    let halves: Array1<f16> = (0..=u16::MAX).map(f16::from_bits).collect();
+    let ties = halves.iter().map(|half| f32::from_bits(half.to_f32().to_bits() | 0x1000));
+    let singles: Array1<f32> = ties.chain((0..500_000).map(|_| f32::from_bits(rng.u32(..)))).collect();
+    let same = |a: f32, b: f32| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
+    for level in SimdLevel::supported() {
+        let copy = Pool::sum(Window::sliding([1])).simd_level(level);
+        for (got, half) in copy.forward_as::<f32, _>(&halves).unwrap().into_iter().zip(&halves) {
+            assert!(same(got, half.to_f32()), "{half} widens to {got}");
+        }
+        for (got, &single) in copy.forward_as::<f16, _>(&singles).unwrap().into_iter().zip(&singles) {
+            assert!(same(got.to_f32(), f16::from_f32(single).to_f32()), "{single} narrows to {got}");
+        }
+        for (got, &single) in copy.forward_as::<bf16, _>(&singles).unwrap().into_iter().zip(&singles) {
+            assert!(same(got.to_f32(), bf16::from_f32(single).to_f32()), "{single} narrows to {got}");
+        }
+    }
+}

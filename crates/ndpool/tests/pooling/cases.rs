@@ -1,0 +1,251 @@
+//! Seeded random shapes, windows, layouts and cells.
+
+use crate::oracle::{self, Rule};
+use fastrand::Rng;
+use ndarray::{ArrayD, Axis, Slice};
+use ndpool::{Bins, Element, Padding, Pool, Reduction, Window, bf16, f16};
+use std::fmt::Debug;
+
+/// An element type, as the tests need to know it.
+pub trait Number: Element + PartialOrd + Debug {
+    /// The type of its sums.
+    type Sum: Number;
+    /// The spacing of floats at 1, and 0 for integers.
+    const EPSILON: f64 = 0.0;
+
+    fn real(self) -> f64;
+    fn whole(self) -> i128;
+    /// Rounds a float, and saturates an integer.
+    fn of(value: f64) -> Self;
+    fn saturate(value: i128) -> Self;
+    fn random(rng: &mut Rng) -> Self;
+}
+
+macro_rules! integers {
+    ($($type:ident $sum:ident),*) => {$(
+        impl Number for $type {
+            type Sum = $sum;
+            fn real(self) -> f64 { self as f64 }
+            fn whole(self) -> i128 { self.into() }
+            fn of(value: f64) -> Self { value as Self }
+            fn saturate(value: i128) -> Self { value.clamp(Self::MIN.into(), Self::MAX.into()) as Self }
+            fn random(rng: &mut Rng) -> Self { rng.$type(..) }
+        }
+    )*};
+}
+
+integers!(u8 u64, u16 u64, u32 u64, u64 u64, i8 i64, i16 i64, i32 i64, i64 i64);
+
+macro_rules! floats {
+    ($($type:ident $epsilon:expr, $of:expr;)*) => {$(
+        impl Number for $type {
+            type Sum = Self;
+            const EPSILON: f64 = $epsilon;
+            fn real(self) -> f64 { self.into() }
+            fn whole(self) -> i128 { unreachable!() }
+            fn of(value: f64) -> Self { $of(value) }
+            fn saturate(_: i128) -> Self { unreachable!() }
+            fn random(rng: &mut Rng) -> Self { Self::of(rng.f64() * 4.0 - 2.0) }
+        }
+    )*};
+}
+
+floats! {
+    f16 f16::EPSILON.to_f64_const(), f16::from_f64;
+    bf16 bf16::EPSILON.to_f64_const(), bf16::from_f64;
+    f32 f32::EPSILON as f64, |value| value as f32;
+    f64 f64::EPSILON, |value| value;
+}
+
+impl Number for bool {
+    type Sum = i64;
+
+    fn real(self) -> f64 {
+        u8::from(self).into()
+    }
+
+    fn whole(self) -> i128 {
+        self.into()
+    }
+
+    fn of(value: f64) -> Self {
+        value > 0.0
+    }
+
+    fn saturate(value: i128) -> Self {
+        value > 0
+    }
+
+    fn random(rng: &mut Rng) -> Self {
+        rng.bool()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub shape: Vec<usize>,
+    pub rules: Vec<Rule>,
+    /// The axes from outermost to innermost in memory.
+    pub order: Vec<usize>,
+    /// For each axis, the distance between its cells in the array that is sliced to make the input.
+    pub steps: Vec<isize>,
+}
+
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+/// Lengths just under, at and over the lane counts and the tiles' powers of two.
+fn length(rng: &mut Rng, most: usize) -> usize {
+    let near = 1usize << rng.u32(0..=most.ilog2());
+    if rng.u8(..4) == 0 { rng.usize(1..=most) } else { (near + rng.usize(..4)).saturating_sub(1).clamp(1, most) }
+}
+
+fn sliding(rng: &mut Rng, n: i64, ceil: bool) -> Rule {
+    let (small, medium, any) = (rng.i64(1..=4), rng.i64(5..=20), rng.i64(1..=n));
+    let k = pick(rng, &[2, 3, small, small, medium, any]);
+    let s = pick(rng, &[1, 1, 2, 2, k, small + 1, any]);
+    let d = pick(rng, &[1, 1, 1, 1, 1, 2, 3, medium]);
+    let reach = d * (k - 1);
+    let uneven = (rng.i64(0..=reach), rng.i64(0..=reach));
+    let (before, after) = pick(rng, &[(0, 0), (reach / 2, reach / 2), uneven]);
+    Rule::Sliding { k, s, d, before, after, ceil }
+}
+
+impl Case {
+    /// A case that the contract accepts, with at most `cells` cells, and not too slow for the oracle.
+    pub fn random(rng: &mut Rng, cells: usize) -> Self {
+        loop {
+            let rank = pick(rng, &[1, 2, 2, 3, 3, 4, 4, 5]);
+            let mut shape = vec![];
+            for left in (0..rank).rev() {
+                let room = cells / shape.iter().product::<usize>();
+                shape.push(length(rng, if left == 0 { room } else { room.isqrt() * 2 }.min(room)));
+            }
+            rng.shuffle(&mut shape);
+
+            let (kind, ceil, bins) = (rng.u8(..6), rng.bool(), pick(rng, &[Bins::Cover, Bins::Partition, Bins::Block]));
+            let rule = |&n: &usize| match kind {
+                _ if rng.u8(..5) < 2 => Rule::Keep,
+                0 => Rule::Adaptive(1, bins),
+                1 => Rule::Adaptive(length(rng, n + n / 2 + 2) as i64, bins),
+                _ => sliding(rng, n as i64, ceil),
+            };
+            let rules: Vec<Rule> = shape.iter().map(rule).collect();
+
+            let mut order: Vec<usize> = (0..rank).collect();
+            if rng.bool() {
+                rng.shuffle(&mut order);
+            }
+            let sliced = rng.u8(..4) == 0;
+            let steps = (0..rank).map(|_| if sliced { pick(rng, &[1, 1, -1, 2, -2]) } else { 1 }).collect();
+            let case = Self { shape, rules, order, steps };
+            if !case.axes().is_empty() && case.work(12 * cells).is_some() {
+                return case;
+            }
+        }
+    }
+
+    /// The cells of all windows together, if the windows are valid and there are at most `limit`.
+    fn work(&self, limit: usize) -> Option<usize> {
+        self.rules.iter().zip(&self.shape).try_fold(1, |work, (&rule, &n)| {
+            if matches!(rule, Rule::Sliding { k, s, .. } if (n as i64 + 2 * k) / s * k > limit as i64) {
+                return None;
+            }
+            let cells: usize = oracle::lines(rule, n)?.iter().map(|line| line.cells.len()).sum();
+            Some(work * cells).filter(|&work| work <= limit)
+        })
+    }
+
+    pub fn dense(shape: &[usize], rules: &[Rule]) -> Self {
+        Self {
+            shape: shape.into(),
+            rules: rules.into(),
+            order: (0..shape.len()).collect(),
+            steps: vec![1; shape.len()],
+        }
+    }
+
+    pub fn axes(&self) -> Vec<usize> {
+        (0..self.shape.len()).filter(|&axis| !matches!(self.rules[axis], Rule::Keep)).collect()
+    }
+
+    pub fn window(&self) -> Window {
+        let (mut sizes, mut strides, mut dilations, mut pads) = (vec![], vec![], vec![], vec![]);
+        let (mut ceil_mode, mut adaptive) = (false, None);
+        for rule in &self.rules {
+            match *rule {
+                Rule::Keep => {}
+                Rule::Sliding { k, s, d, before, after, ceil } => {
+                    sizes.push(k as usize);
+                    strides.push(s as usize);
+                    dilations.push(d as usize);
+                    pads.push((before as usize, after as usize));
+                    ceil_mode = ceil;
+                }
+                Rule::Adaptive(m, bins) => {
+                    sizes.push(m as usize);
+                    adaptive = Some(bins);
+                }
+            }
+        }
+        match adaptive {
+            Some(bins) => Window::adaptive(sizes).bins(bins),
+            None => Window::sliding(sizes)
+                .stride(strides)
+                .dilation(dilations)
+                .padding(Padding::Explicit(pads))
+                .ceil_mode(ceil_mode),
+        }
+    }
+
+    pub fn pool(&self, reduction: Reduction) -> Pool {
+        Pool::new(reduction, self.window()).axes(self.axes().into_iter().map(|axis| axis as isize))
+    }
+
+    /// Cells in row-major order: all different, or full of ties, or with NaNs, infinities and zeros of both signs.
+    pub fn cells<T: Number>(&self, rng: &mut Rng) -> Vec<T> {
+        let (flavour, rarity) = (rng.u8(..3), pick(rng, &[3, 40, 2000]));
+        let cell = |_| match flavour {
+            0 => T::of(pick(rng, &[-1.0, -0.0, 0.0, 1.0, 2.0])),
+            1 if rng.u32(..rarity) == 0 => T::of(pick(rng, &[f64::NAN, -f64::NAN, f64::INFINITY, f64::NEG_INFINITY])),
+            _ => T::random(rng),
+        };
+        (0..self.shape.iter().product()).map(cell).collect()
+    }
+
+    /// Row-major `cells` as an array in this case's layout. What lies in its gaps would spoil any result that read it.
+    pub fn array<T: Number>(&self, cells: &[T]) -> ArrayD<T> {
+        let stored: Vec<usize> =
+            self.order.iter().map(|&axis| self.shape[axis] * self.steps[axis].unsigned_abs()).collect();
+        let place = |axis| self.order.iter().position(|&other| other == axis).unwrap();
+        let places: Vec<usize> = (0..self.shape.len()).map(place).collect();
+        let mut array =
+            ArrayD::from_elem(stored, T::of(if T::EPSILON > 0.0 { f64::NAN } else { 1e30 })).permuted_axes(places);
+        for (axis, &step) in self.steps.iter().enumerate() {
+            array.slice_axis_inplace(Axis(axis), Slice::new(0, None, step));
+        }
+        array.assign(&ndarray::ArrayView::from_shape(self.shape.clone(), cells).unwrap());
+        array
+    }
+}
+
+/// Panics at the first cell that `agrees` rejects, and says where it is.
+#[track_caller]
+pub fn compare<A: Debug, B: Debug>(
+    got: &ArrayD<A>,
+    want: &ArrayD<B>,
+    context: &dyn Debug,
+    agrees: impl Fn(&A, &B) -> bool,
+) {
+    assert_eq!(got.shape(), want.shape(), "{context:?}");
+    if let Some(wrong) = got.iter().zip(want).position(|(got, want)| !agrees(got, want)) {
+        let (at, got) = got.indexed_iter().nth(wrong).unwrap();
+        panic!("at {at:?}: got {got:?}, want {:?}\n{context:?}", want[&at]);
+    }
+}
+
+/// Whether `got` is within `slack` of `want`, or just as infinite or NaN.
+pub fn close(got: f64, want: f64, slack: f64) -> bool {
+    got == want || (got.is_nan() && want.is_nan()) || (want.is_finite() && (got - want).abs() <= slack)
+}

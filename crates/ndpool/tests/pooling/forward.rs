@@ -1,0 +1,215 @@
+//! Maxima, minima, sums and means against the oracle, at every instruction set that this processor has.
+
+use crate::cases::{Case, Number, close, compare, pick};
+use crate::oracle::{self, Rule};
+use fastrand::Rng;
+use ndarray::ArrayD;
+use ndpool::{Bins, Layout, Pool, Reduction, SimdLevel, bf16, f16};
+
+fn check_extreme<T: Number>(case: &Case, cells: &[T], reduction: Reduction) {
+    let beats = if reduction == Reduction::Max { T::gt } else { T::lt };
+    let want = oracle::pool(&case.shape, &case.rules, |window, _| oracle::best(cells, window, beats)).unwrap();
+    let same = |got: &T, want: &oracle::Cell| {
+        *got == cells[want.flat] || (got.real().is_nan() && cells[want.flat].real().is_nan())
+    };
+    let x = case.array(cells);
+    for level in SimdLevel::supported() {
+        let (pool, context) = (case.pool(reduction).simd_level(level), (case, reduction, level, T::DTYPE));
+        compare(&pool.forward(&x).unwrap(), &want, &context, same);
+        let (values, indices) = pool.forward_with_indices(&x).unwrap();
+        compare(&values, &want, &context, same);
+        compare(&indices, &want, &context, |&got, want| got == want.index as i64);
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Divisor {
+    None,
+    Real,
+    Padded,
+    Fixed(i64),
+}
+
+impl Divisor {
+    pub fn pool(self, case: &Case) -> Pool {
+        match self {
+            Self::None => case.pool(Reduction::Sum),
+            Self::Real => case.pool(Reduction::Mean),
+            Self::Padded => case.pool(Reduction::Mean).count_include_pad(true),
+            Self::Fixed(divisor) => case.pool(Reduction::Mean).divisor_override(divisor),
+        }
+    }
+
+    pub fn of(self, real: usize, padded: usize) -> i64 {
+        match self {
+            Self::None => 1,
+            Self::Real => real as i64,
+            Self::Padded => padded as i64,
+            Self::Fixed(divisor) => divisor,
+        }
+    }
+}
+
+fn check_total<T: Number, U: Number>(case: &Case, cells: &[T], divisor: Divisor) {
+    let accumulator = if U::EPSILON == f64::EPSILON { f64::EPSILON } else { f32::EPSILON.into() };
+    // The right value, as an integer or as a float and its slack.
+    let want = oracle::pool(&case.shape, &case.rules, |window, padded| {
+        let (values, by) = (window.iter().map(|cell| cells[cell.flat]), divisor.of(window.len(), padded));
+        if U::EPSILON == 0.0 {
+            let sum: i128 = values.map(T::whole).sum();
+            let wrapped = if U::saturate(-1).whole() < 0 { i128::from(sum as i64) } else { i128::from(sum as u64) };
+            return Ok(U::saturate(if matches!(divisor, Divisor::None) {
+                wrapped
+            } else {
+                oracle::nearest(sum, by.into())
+            }));
+        }
+        let (sum, size) = values.map(T::real).fold((0.0, 0.0), |(sum, size), value| (sum + value, size + value.abs()));
+        let (value, size) = (sum / by as f64, size / by.abs() as f64);
+        let own_rounding = f64::EPSILON * window.len() as f64 / 2.0;
+        Err((value, (32.0 * accumulator + own_rounding) * size))
+    });
+    let (x, want) = (case.array(cells), want.unwrap());
+    for level in SimdLevel::supported() {
+        let got = divisor.pool(case).simd_level(level).forward_as::<U, _>(&x).unwrap();
+        compare(&got, &want, &(case, divisor, level, T::DTYPE, U::DTYPE), |got, want| match *want {
+            Ok(exact) => *got == exact,
+            Err((value, slack)) if value.is_finite() => (U::of(value - slack)..=U::of(value + slack)).contains(got),
+            Err((value, _)) => close(got.real(), value, 0.0),
+        });
+    }
+}
+
+fn check<T: Number>(case: &Case, rng: &mut Rng) {
+    let cells = case.cells::<T>(rng);
+    check_extreme(case, &cells, pick(rng, &[Reduction::Max, Reduction::Min]));
+    let fixed = Divisor::Fixed(pick(rng, &[1, 2, 3, -7]));
+    match (pick(rng, &[Divisor::None, Divisor::Real, Divisor::Real, Divisor::Padded, fixed]), rng.u8(..8)) {
+        (divisor, 0) => check_total::<T, f32>(case, &cells, divisor),
+        (divisor, 1) => check_total::<T, f64>(case, &cells, divisor),
+        (Divisor::None, _) => check_total::<T, T::Sum>(case, &cells, Divisor::None),
+        (divisor, _) => check_total::<T, T>(case, &cells, divisor),
+    }
+}
+
+/// Mostly small cases, and some of many tiles.
+pub fn cases(seed: u64, count: usize) -> impl Iterator<Item = (Case, Rng)> {
+    (0..count as u64).map(move |index| {
+        let mut rng = Rng::with_seed(seed << 32 | index);
+        let cells = if index % 25 == 0 { 150_000 } else { pick(&mut rng, &[200, 3000, 20_000]) };
+        (Case::random(&mut rng, cells), rng)
+    })
+}
+
+macro_rules! random_cases {
+    ($($name:ident $type:ident $seed:literal $count:literal,)*) => {$(
+        #[test]
+        fn $name() {
+            cases($seed, $count).for_each(|(case, mut rng)| check::<$type>(&case, &mut rng));
+        }
+    )*};
+}
+
+random_cases! {
+    random_f32 f32 1 1500,
+    random_f64 f64 2 500,
+    random_f16 f16 3 300,
+    random_bf16 bf16 4 300,
+    random_bool bool 5 200,
+    random_u8 u8 6 600,
+    random_i8 i8 7 200,
+    random_u16 u16 8 200,
+    random_i16 i16 9 200,
+    random_u32 u32 10 200,
+    random_i32 i32 11 200,
+    random_u64 u64 12 200,
+    random_i64 i64 13 200,
+}
+
+pub fn window(k: i64, s: i64, pad: i64) -> Rule {
+    Rule::Sliding { k, s, d: 1, before: pad, after: pad, ceil: false }
+}
+
+/// A case for each loop shape, with words that its plan must have.
+pub fn shapes() -> Vec<(&'static str, Case)> {
+    use Rule::{Adaptive, Keep};
+    let (all, bins) = (Adaptive(1, Bins::Cover), Adaptive(5, Bins::Cover));
+    vec![
+        ("Stencil[0, 1]", Case::dense(&[9, 9, 67], &[window(3, 2, 1), window(3, 2, 1), Keep])),
+        ("Stencil[0, 1]", Case::dense(&[6, 259], &[window(2, 2, 0), window(2, 2, 0)])),
+        ("Stencil[0]", Case::dense(&[261], &[window(3, 1, 1)])),
+        ("Across[0]", Case::dense(&[40, 131], &[window(13, 1, 6), Keep])),
+        ("Turn", Case::dense(&[67, 13, 13], &[Keep, bins, bins])),
+        ("Wrapped", Case::dense(&[2, 2500], &[Keep, all])),
+        ("Wrapped", Case::dense(&[9000, 3], &[bins, Keep])),
+        ("Stacked", Case::dense(&[9001], &[window(21, 1, 10)])),
+        ("\n", Case::dense(&[300, 301], &[all, all])),
+        ("\n", Case::dense(&[1200, 130], &[Adaptive(2, Bins::Partition), Keep])),
+    ]
+}
+
+#[test]
+fn every_loop_shape_is_reached_and_right() {
+    let rng = &mut Rng::with_seed(0);
+    for (words, case) in shapes() {
+        for level in
+            SimdLevel::supported().filter(|&level| cfg!(target_arch = "x86_64") || level != SimdLevel::Baseline)
+        {
+            let plan = case.pool(Reduction::Max).simd_level(level).raw_plan(
+                Layout::row_major(&case.shape),
+                ndpool::raw::DType::F32,
+                None,
+            );
+            let steps = plan.unwrap().explain(false);
+            assert!(steps.contains(words), "{case:?} at {level} runs {steps}, not {words:?}");
+        }
+        for _ in 0..4 {
+            check::<f32>(&case, rng);
+            check::<f64>(&case, rng);
+            check::<u8>(&case, rng);
+            check::<bf16>(&case, rng);
+        }
+    }
+}
+
+#[test]
+fn a_nan_or_a_tie_in_any_lane() {
+    for (_, case) in shapes().into_iter().filter(|(_, case)| case.shape.iter().product::<usize>() < 12_000) {
+        let len: usize = case.shape.iter().product();
+        for (at, value) in (0..34).chain(len - 34..len).flat_map(|at| [(at, f32::NAN), (at, 1.0)]) {
+            let mut cells = vec![0.0; len];
+            (cells[at], cells[(at + 1) % len]) = (value, value);
+            check_extreme(&case, &cells, Reduction::Max);
+        }
+    }
+}
+
+#[test]
+fn broadcast_input() {
+    let row = ArrayD::from_shape_fn(vec![1, 70], |at| (at[1] * 7 % 11) as f32);
+    for x in [row.broadcast(vec![50, 70]).unwrap(), row.t().broadcast(vec![70, 50]).unwrap()] {
+        let pool = Case::dense(x.shape(), &[window(3, 2, 1); 2]).pool(Reduction::Max);
+        assert_eq!(pool.forward_with_indices(&x), pool.forward_with_indices(&x.as_standard_layout()));
+    }
+}
+
+#[test]
+fn the_result_keeps_the_order_in_memory() {
+    let x = ndarray::Array4::<f32>::zeros((2, 8, 8, 3)).permuted_axes([0, 3, 1, 2]);
+    let y = Pool::mean(ndpool::Window::sliding([2])).axes([2, 3]).forward(&x).unwrap();
+    assert_eq!(y.strides(), [48, 1, 12, 3]);
+}
+
+#[test]
+fn sums_have_the_same_bits_on_any_number_of_threads() {
+    for seed in 0..40 {
+        let rng = &mut Rng::with_seed(seed);
+        let case = Case::random(rng, 600_000);
+        let x = case.array(&case.cells::<f32>(rng));
+        let [one, several] = [1, 5].map(|threads| {
+            ndpool::set_num_threads(threads).unwrap();
+            case.pool(Reduction::Mean).forward(&x).unwrap()
+        });
+        compare(&one, &several, &case, |a, b| a.to_bits() == b.to_bits());
+    }
+}

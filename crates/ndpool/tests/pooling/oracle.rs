@@ -1,0 +1,91 @@
+//! Pooling as the contract words it, with no thought of speed and no code from the library.
+
+use ndarray::{ArrayD, Dimension};
+use ndpool::Bins;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Rule {
+    Keep,
+    Sliding { k: i64, s: i64, d: i64, before: i64, after: i64, ceil: bool },
+    Adaptive(i64, Bins),
+}
+
+/// One window of one axis.
+#[derive(Clone, Debug)]
+pub struct Line {
+    pub cells: Vec<usize>,
+    /// Its real cells plus its cells of padding.
+    pub padded: usize,
+}
+
+/// The windows of an axis of `n` cells, or `None` if the contract refuses them.
+pub fn lines(rule: Rule, n: usize) -> Option<Vec<Line>> {
+    let n = n as i64;
+    let line = |taps: Vec<i64>, end: i64| Line {
+        cells: taps.iter().filter(|at| (0..n).contains(at)).map(|&at| at as usize).collect(),
+        padded: taps.iter().filter(|&&at| at < end).count(),
+    };
+    let lines: Vec<Line> = match rule {
+        Rule::Keep => (0..n).map(|i| line(vec![i], n)).collect(),
+        Rule::Sliding { k, s, d, before, after, ceil } => {
+            let steps = (n + before + after - (d * (k - 1) + 1)) as f64 / s as f64;
+            let mut count = if ceil { steps.ceil() } else { steps.floor() } as i64 + 1;
+            if ceil && (count - 1) * s - before >= n {
+                count -= 1;
+            }
+            (0..count).map(|i| line((0..k).map(|j| i * s - before + j * d).collect(), n + after)).collect()
+        }
+        Rule::Adaptive(m, bins) => {
+            let bin = |i: i64| match bins {
+                Bins::Cover => i * n / m..((i + 1) * n + m - 1) / m,
+                Bins::Partition => i * n / m..((i + 1) * n / m).max(i * n / m + 1),
+                _ => i * (n / m)..if i == m - 1 { n } else { (i + 1) * (n / m) },
+            };
+            (0..m).map(|i| line(bin(i).collect(), n)).collect()
+        }
+    };
+    (!lines.is_empty() && lines.iter().all(|line| !line.cells.is_empty())).then_some(lines)
+}
+
+/// A real cell of a window.
+#[derive(Clone, Copy, Debug)]
+pub struct Cell {
+    /// Row-major over all axes.
+    pub flat: usize,
+    /// Row-major over the pooled axes.
+    pub index: usize,
+}
+
+/// Calls `reduce` with each window's real cells, in row-major order, and its size with padding.
+pub fn pool<R>(shape: &[usize], rules: &[Rule], mut reduce: impl FnMut(&[Cell], usize) -> R) -> Option<ArrayD<R>> {
+    let axes: Vec<Vec<Line>> = rules.iter().zip(shape).map(|(&rule, &n)| lines(rule, n)).collect::<Option<_>>()?;
+    let (mut cells, mut longer) = (vec![], vec![]);
+    Some(ArrayD::from_shape_fn(axes.iter().map(Vec::len).collect::<Vec<_>>(), |output| {
+        let mut padded = 1;
+        cells.clear();
+        cells.push(Cell { flat: 0, index: 0 });
+        for (axis, &i) in output.slice().iter().enumerate() {
+            let (line, n) = (&axes[axis][i], shape[axis]);
+            for Cell { flat, index } in cells.drain(..) {
+                let index = |at| if matches!(rules[axis], Rule::Keep) { index } else { index * n + at };
+                longer.extend(line.cells.iter().map(|&at| Cell { flat: flat * n + at, index: index(at) }));
+            }
+            std::mem::swap(&mut cells, &mut longer);
+            padded *= line.padded;
+        }
+        reduce(&cells, padded)
+    }))
+}
+
+/// The first cell that no other `beats`, or the last NaN.
+pub fn best<T: PartialOrd>(x: &[T], cells: &[Cell], beats: fn(&T, &T) -> bool) -> Cell {
+    let is_nan = |value: &T| value.partial_cmp(value).is_none();
+    let wins = |cell: Cell, best: Cell| is_nan(&x[cell.flat]) || beats(&x[cell.flat], &x[best.flat]);
+    cells.iter().fold(cells[0], |best, &cell| if wins(cell, best) { cell } else { best })
+}
+
+/// The integer nearest to `sum / divisor`, and the even one of two.
+pub fn nearest(sum: i128, divisor: i128) -> i128 {
+    let around = sum / divisor - 1..=sum / divisor + 1;
+    around.min_by_key(|quotient| ((sum - quotient * divisor).abs(), quotient & 1)).unwrap()
+}
