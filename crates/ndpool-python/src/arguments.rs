@@ -22,9 +22,26 @@ pub fn integer(name: &str, value: &Object<'_>) -> PyResult<i64> {
     }
 }
 
+/// Whether this is exactly that Python `int`.
+pub fn is_int(value: &Object<'_>, int: i64) -> bool {
+    value.is_exact_instance_of::<PyInt>() && value.extract().is_ok_and(|value: i64| value == int)
+}
+
 pub fn size(name: &str, value: &Object<'_>) -> PyResult<usize> {
     let size = integer(name, value)?;
     size.try_into().map_err(|_| PyValueError::new_err(format!("{name} is {size}, but cannot be negative")))
+}
+
+pub fn real(name: &str, value: &Object<'_>) -> PyResult<f64> {
+    value
+        .extract()
+        .ok()
+        .filter(|_| !value.is_instance_of::<PyBool>())
+        .ok_or_else(|| wrong_type(name, "a number", value))
+}
+
+pub fn seed(value: &Object<'_>) -> PyResult<u64> {
+    value.extract().or_else(|_| size("seed", value).map(|seed| seed as u64))
 }
 
 /// A bool, or the 0 or 1 that configuration files often have in its place.
@@ -62,7 +79,7 @@ pub fn output_size(value: &Object<'_>) -> PyResult<Vec<Option<usize>>> {
     entries(value, |entry| if entry.is_none() { Ok(None) } else { size("output_size", entry).map(Some) })
 }
 
-fn choice<T: Clone>(name: &str, value: &Object<'_>, choices: &[(&str, T)]) -> PyResult<T> {
+pub fn choice<T: Clone>(name: &str, value: &Object<'_>, choices: &[(&str, T)]) -> PyResult<T> {
     let text = value.cast::<PyString>().map_err(|_| wrong_type(name, "a string", value))?.to_str()?;
     choices.iter().find(|(word, _)| *word == text).map(|(_, choice)| choice.clone()).ok_or_else(|| {
         let words: Vec<&str> = choices.iter().map(|(word, _)| *word).collect();
@@ -72,7 +89,20 @@ fn choice<T: Clone>(name: &str, value: &Object<'_>, choices: &[(&str, T)]) -> Py
 
 pub fn reduction(value: &Object<'_>) -> PyResult<Reduction> {
     use Reduction::*;
-    choice("op", value, &[("max", Max), ("min", Min), ("sum", Sum), ("mean", Mean)])
+    choice(
+        "op",
+        value,
+        &[
+            ("max", Max),
+            ("min", Min),
+            ("sum", Sum),
+            ("mean", Mean),
+            ("lp", Lp),
+            ("gem", Gem),
+            ("weighted", Weighted),
+            ("stochastic", Stochastic),
+        ],
+    )
 }
 
 pub fn bins(value: &Object<'_>) -> PyResult<Bins> {

@@ -31,7 +31,7 @@ pub fn element_type(name: &str, descr: &Descr<'_>) -> PyResult<DType> {
         (_, 2) if descr.typeobj().name()? == "bfloat16" => DType::BF16,
         _ => {
             return Err(PyTypeError::new_err(format!(
-                "{name} is {descr}, but must be bool, an integer type, float16, bfloat16, float32 or float64"
+                "{name} has dtype {descr}, but must be bool, an integer type, float16, bfloat16, float32 or float64"
             )));
         }
     })
@@ -90,13 +90,57 @@ impl<'py> Array<'py> {
         Ok(Self { object, dtype })
     }
 
+    /// The cells of `object` with another's type, shape and dense strides: itself if it has them, or else a copy.
+    pub fn conformed(
+        name: &str,
+        object: &Bound<'py, PyUntypedArray>,
+        descr: Descr<'py>,
+        whose: &str,
+        shape: &[usize],
+        strides: &[isize],
+    ) -> PyResult<Self> {
+        if object.shape() != shape {
+            return Err(PyValueError::new_err(format!(
+                "{name} has shape {:?}, but {whose} has {shape:?}",
+                object.shape()
+            )));
+        }
+        let (array, dtype) = (Self::readable(name, object)?, element_type(name, &descr)?);
+        if array.dtype == dtype && array.has_strides(strides) {
+            return Ok(array);
+        }
+        let copy = Self::empty(descr, dtype, shape, strides)?;
+        copy.assign(&array.object)?;
+        Ok(copy)
+    }
+
+    /// The cells of `object` in another type, and in C's order.
+    pub fn row_major(name: &str, object: &Bound<'py, PyUntypedArray>, descr: Descr<'py>) -> PyResult<Self> {
+        Self::conformed(name, object, descr, "", object.shape(), Layout::row_major(object.shape()).strides())
+    }
+
+    /// A copy whose axes have the same order in memory.
+    pub fn copy(&self) -> PyResult<Self> {
+        Ok(Self { object: self.object.call_method1("copy", ("K",))?.cast_into()?, dtype: self.dtype })
+    }
+
+    /// A view of the same cells to keep, whose shape and type do not change if the user changes this array's.
+    pub fn detached(self) -> PyResult<Py<PyUntypedArray>> {
+        Ok(self.object.call_method0("view")?.cast_into()?.unbind())
+    }
+
+    /// The start and the number of cells of an array that is dense.
+    pub fn parts(&self) -> (*const u8, usize) {
+        (self.start(), self.object.len())
+    }
+
     /// Checks that the user's `out` can take a result.
     pub fn out(object: &Object<'py>, dtype: DType, shape: &[usize]) -> PyResult<Self> {
         let Ok(object) = object.cast::<PyUntypedArray>() else {
             return Err(PyTypeError::new_err(format!("out must be a NumPy array, not {}", object.get_type().name()?)));
         };
         let out = Self { object: object.clone(), dtype };
-        if element_type("out's dtype", &object.dtype())? != dtype {
+        if element_type("out", &object.dtype())? != dtype {
             Err(PyTypeError::new_err(format!("out has dtype {}, but the result has {dtype}", object.dtype())))
         } else if object.shape() != shape {
             Err(PyValueError::new_err(format!("out has shape {:?}, but the result has {shape:?}", object.shape())))
@@ -131,12 +175,8 @@ impl<'py> Array<'py> {
     }
 
     /// In cells.
-    pub fn strides(&self) -> impl Iterator<Item = isize> {
+    pub fn strides(&self) -> impl Iterator<Item = isize> + Clone {
         self.object.strides().iter().map(|stride| stride >> self.dtype.size().ilog2())
-    }
-
-    pub fn layout(&self) -> Layout {
-        Layout::new(self.shape(), &self.strides().collect::<Vec<_>>(), 0)
     }
 
     /// Whether the core can treat this array, whose shape is known to be right, as having these strides.

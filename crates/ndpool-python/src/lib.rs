@@ -2,8 +2,9 @@
 
 mod arguments;
 mod array;
+mod call;
+mod operator;
 mod plans;
-mod pool;
 
 use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -23,7 +24,7 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use super::pool::Pool;
+    use super::{call::Saved, operator::Operator};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -67,6 +67,11 @@ impl Layout {
         Self { shape: shape.to_vec(), strides, offset: 0 }
     }
 
+    /// The dense layout with the same shape, and the same order in memory.
+    pub(crate) fn densified(&self) -> Self {
+        Self::dense(&self.shape, self.memory_order().into_iter())
+    }
+
     /// The axes from outermost to innermost in memory. One whose stride says nothing keeps its place.
     pub(crate) fn memory_order(&self) -> PerAxis<usize> {
         let telling = |&axis: &usize| self.shape[axis] > 1 && self.strides[axis] != 0;

@@ -13,34 +13,46 @@
 //! # Ok::<(), ndpool::Error>(())
 //! ```
 
-mod arrays;
+mod api;
 mod element;
 mod error;
 mod geometry;
 mod kernel;
 mod layout;
 mod plan;
-mod pool;
+mod random;
+mod recipe;
 mod reduction;
 mod simd;
 mod threads;
+mod tile;
 mod window;
 
-pub use arrays::Input;
+pub use api::arrays::Input;
+pub use api::calls::{Gradients, Operands, Saved};
+pub use api::plan::{Args, BackwardArgs, Picks, Plan};
+pub use api::pool::Pool;
+pub use api::unpool::Unpool;
 pub use element::Element;
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use layout::Layout;
-pub use plan::{Args, Plan, Scratch};
-pub use pool::Pool;
 pub use reduction::Reduction;
 pub use simd::{SimdLevel, simd_level};
 pub use threads::{num_threads, set_num_threads};
+pub use tile::Scratch;
 pub use window::{Bins, Padding, Window};
 
 /// What the project's own front ends need of the inside. It may change in any release.
 #[doc(hidden)]
 pub mod raw {
+    pub use crate::api::raw::{RawArgs, RawPicks, RawPlan};
+    pub use crate::api::{Extras, Samples};
     pub use crate::element::DType;
-    pub use crate::plan::{RawArgs, RawPlan};
+    pub use crate::recipe::Goal;
+}
+
+#[allow(missing_docs)]
+pub fn tune(name: &str, default: f32) -> f32 {
+    std::env::var(name).map_or(default, |v| v.parse().unwrap())
 }

@@ -2,6 +2,7 @@
 
 use crate::element::DType;
 use crate::error::{Result, mismatch, require};
+use crate::window::{Size, Window};
 use std::fmt;
 
 /// What is made of each window's real cells.
@@ -16,6 +17,27 @@ pub enum Reduction {
     Sum,
     /// The sum over a divisor, by default the number of real cells. Integers round to nearest, halves to even.
     Mean,
+    /// The norm `(sum of |x|^p)^(1/p)`, with [`p`](crate::Pool::p) 2 by default. For floats.
+    Lp,
+    /// The generalised mean `mean(max(x, eps)^p)^(1/p)`, with [`p`](crate::Pool::p) 3 and [`eps`](crate::Pool::eps)
+    /// 1e-6 by default. For floats.
+    Gem,
+    /// The sum of the cells of a sliding window, each times its [weight](crate::Operands::weights). For floats.
+    Weighted,
+    /// In [training](crate::Pool::training), a positive cell drawn with a chance in proportion to its value. Otherwise
+    /// the expectation of that. It is 0 where no cell is positive. For floats.
+    Stochastic,
+}
+
+impl Reduction {
+    pub(crate) fn is_extreme(self) -> bool {
+        matches!(self, Self::Max | Self::Min)
+    }
+
+    /// Whether it takes every element type, and no operand or option but a divisor.
+    fn is_basic(self) -> bool {
+        matches!(self, Self::Max | Self::Min | Self::Sum | Self::Mean)
+    }
 }
 
 impl fmt::Display for Reduction {
@@ -25,6 +47,10 @@ impl fmt::Display for Reduction {
             Self::Min => "min",
             Self::Sum => "sum",
             Self::Mean => "mean",
+            Self::Lp => "lp",
+            Self::Gem => "gem",
+            Self::Weighted => "weighted",
+            Self::Stochastic => "stochastic",
         })
     }
 }
@@ -35,29 +61,94 @@ pub(crate) struct Formula {
     pub reduction: Reduction,
     pub count_include_pad: Option<bool>,
     pub divisor_override: Option<i64>,
+    pub p: Option<f64>,
+    pub eps: Option<f64>,
+    pub training: Option<bool>,
 }
+
+/// Above this, a norm is its maximum to eleven digits, and powers would outgrow any accumulator.
+const MAX_P: f64 = 1e12;
 
 impl Formula {
     pub fn new(reduction: Reduction) -> Self {
-        Self { reduction, count_include_pad: None, divisor_override: None }
+        Self { reduction, count_include_pad: None, divisor_override: None, p: None, eps: None, training: None }
     }
 
-    pub fn check(&self) -> Result<()> {
-        for (option, given, owner) in [
-            ("count_include_pad", self.count_include_pad.is_some(), Reduction::Mean),
-            ("divisor_override", self.divisor_override.is_some(), Reduction::Mean),
+    pub fn p(&self) -> f64 {
+        self.p.unwrap_or(if self.reduction == Reduction::Gem { 3.0 } else { 2.0 })
+    }
+
+    /// The least that a cell counts as, or `None` if it counts as its magnitude.
+    pub fn floor(&self) -> Option<f64> {
+        match self.reduction {
+            Reduction::Gem => Some(self.eps.unwrap_or(1e-6)),
+            Reduction::Stochastic => Some(0.0),
+            _ => None,
+        }
+    }
+
+    pub fn is_max_norm(&self) -> bool {
+        self.reduction == Reduction::Lp && self.p() > MAX_P
+    }
+
+    pub fn draws(&self) -> bool {
+        self.training == Some(true)
+    }
+
+    /// Whether each result is one cell, which gets all its gradient.
+    pub fn picks(&self) -> bool {
+        self.reduction.is_extreme() || self.is_max_norm() || self.draws()
+    }
+
+    /// Whether some gradient depends on the input's cells.
+    pub fn needs_input(&self) -> bool {
+        !self.reduction.is_basic() && !self.draws()
+    }
+
+    pub fn check(&self, window: &Window) -> Result<()> {
+        use Reduction::*;
+        let reduction = self.reduction;
+        for (option, given, owners) in [
+            ("count_include_pad", self.count_include_pad.is_some(), &[Mean][..]),
+            ("divisor_override", self.divisor_override.is_some(), &[Mean]),
+            ("p", self.p.is_some(), &[Lp, Gem]),
+            ("eps", self.eps.is_some(), &[Gem]),
+            ("training", self.training.is_some(), &[Stochastic]),
         ] {
-            if given && self.reduction != owner {
-                return Err(mismatch!("{option} is an option of {owner}, not of {}", self.reduction));
+            if given && !owners.contains(&reduction) {
+                let owners: Vec<String> = owners.iter().map(ToString::to_string).collect();
+                return Err(mismatch!("{option} is an option of {}, not of {reduction}", owners.join(" and ")));
             }
         }
         require!(self.divisor_override != Some(0), "divisor_override is 0, but may be any other integer");
+        let (p, eps) = (self.p(), self.eps.unwrap_or(0.0));
+        require!(p > 0.0, "p (norm_type) is {p}, but must be above 0");
+        require!(p <= MAX_P || reduction == Lp, "p is {p}, but that of gem must be at most {MAX_P:e}");
+        require!(eps >= 0.0 && eps.is_finite(), "eps is {eps}, but must be finite and not negative");
+        match window.size {
+            Size::Kernel(_) => {}
+            Size::Output(_) => {
+                require!(
+                    reduction != Weighted,
+                    "weighted pooling needs sliding windows: give kernel_size, not output_size"
+                );
+            }
+            Size::Levels(_) => {
+                require!(reduction.is_basic(), "a spatial pyramid takes max, min, sum or mean, not {reduction}");
+            }
+            _ => {
+                require!(reduction.is_extreme(), "fractional windows take max or min, not {reduction}");
+            }
+        }
         Ok(())
     }
 
     /// The type of the result: `asked`, if that is allowed, or else the reduction's own.
     pub fn result_type(&self, input: DType, asked: Option<DType>) -> Result<DType> {
         let reduction = self.reduction;
+        if !input.is_float() && !reduction.is_basic() {
+            return Err(mismatch!("{reduction} pooling is for floats, but the input is {input}"));
+        }
         let own = match reduction {
             Reduction::Sum if input.is_unsigned() => DType::U64,
             Reduction::Sum if !input.is_float() => DType::I64,

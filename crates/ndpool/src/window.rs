@@ -25,6 +25,9 @@ pub struct Window {
 pub(crate) enum Size {
     Kernel(Vec<usize>),
     Output(Vec<Option<usize>>),
+    FractionalOutput(Vec<usize>, Vec<usize>),
+    FractionalRatio(Vec<usize>, Vec<f64>),
+    Levels(Vec<usize>),
 }
 
 impl Window {
@@ -41,6 +44,32 @@ impl Window {
     /// One window over the whole of each pooled axis.
     pub fn global() -> Self {
         Self::adaptive([1])
+    }
+
+    /// `output_size` windows of `kernel_size` cells, spread over each axis at random, for a maximum or a minimum.
+    ///
+    /// Each plane has its own, placed by a [seed](crate::Operands::seed) or by [samples](crate::Operands::samples).
+    pub fn fractional(
+        kernel_size: impl IntoIterator<Item = usize>,
+        output_size: impl IntoIterator<Item = usize>,
+    ) -> Self {
+        Self::new(Size::FractionalOutput(kernel_size.into_iter().collect(), output_size.into_iter().collect()))
+    }
+
+    /// Like [`fractional`](Self::fractional), with `max(1, floor(length * output_ratio))` windows.
+    pub fn fractional_ratio(
+        kernel_size: impl IntoIterator<Item = usize>,
+        output_ratio: impl IntoIterator<Item = f64>,
+    ) -> Self {
+        Self::new(Size::FractionalRatio(kernel_size.into_iter().collect(), output_ratio.into_iter().collect()))
+    }
+
+    /// Adaptive grids with each of `levels` bins along every pooled axis, for a maximum, minimum, sum or mean.
+    ///
+    /// The result has all the bins along its first pooled axis, level after level and row-major within a level. Its
+    /// other pooled axes have length 1: levels `[1, 2]` turn `(N, C, H, W)` into `(N, C, 5, 1)`.
+    pub fn spatial_pyramid(levels: impl IntoIterator<Item = usize>) -> Self {
+        Self::new(Size::Levels(levels.into_iter().collect()))
     }
 
     fn new(size: Size) -> Self {

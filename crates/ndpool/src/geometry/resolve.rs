@@ -1,26 +1,111 @@
 //! Turns a [`Window`] and a shape into an [`Axis`] for each pooled axis. Every check of a window is here.
 
-use super::{Axis, Rule, Sliding};
+use super::{Axis, Fractional, Pyramid, Rule, Sliding};
 use crate::error::{Result, invalid, require};
 use crate::window::{Bins, Padding, Size, Window};
 
 /// The largest kernel, stride, dilation or padding.
 const MAX_ARGUMENT: usize = i32::MAX as usize;
+/// The most bins of a pyramid's level along one axis.
+const MAX_LEVEL: usize = 1 << 16;
 
-/// Returns the pooled axes, in the order that they were given, each with its windows.
-pub(crate) fn resolve(window: &Window, axes: Option<&[isize]>, shape: &[usize]) -> Result<Vec<(usize, Axis)>> {
+/// The windows of an array. Its lists follow the order in which the axes were given.
+#[derive(Clone, Debug)]
+pub(crate) struct Geometry {
+    /// The pooled axes, each with the windows that are pooled straight from the input.
+    pub pooled: Vec<(usize, Axis)>,
+    pub placement: Placement,
+    pub output_shape: Vec<usize>,
+}
+
+/// How those windows become the output.
+#[derive(Clone, Debug)]
+pub(crate) enum Placement {
+    /// They are the output.
+    Direct,
+    /// They have stride 1, and each plane takes its own choice of them.
+    Fractional(Vec<Fractional>),
+    /// They are atoms.
+    Pyramid(Vec<Pyramid>),
+}
+
+pub(crate) fn resolve(window: &Window, axes: Option<&[isize]>, shape: &[usize]) -> Result<Geometry> {
+    let sites = sites(window, axes, shape)?;
+    let (mut pooled, mut output_shape) = (Vec::new(), shape.to_vec());
+    let (mut fractional, mut pyramid) = (Vec::new(), Vec::new());
+    for site in &sites {
+        let (axis, count) = match &window.size {
+            Size::Kernel(sizes) => (site.sliding(window, sizes)?, None),
+            Size::Output(sizes) => {
+                (site.adaptive(window.bins, site.entry("output_size", sizes)?.unwrap_or(site.len))?, None)
+            }
+            Size::FractionalOutput(kernel, _) | Size::FractionalRatio(kernel, _) => {
+                let axis = site.sliding(&Window::sliding([]).stride([1]), kernel)?;
+                let count = site.fractional_count(&window.size)?;
+                fractional.push(Fractional { last: axis.count - 1, count });
+                (axis, Some(count))
+            }
+            Size::Levels(levels) => {
+                pyramid.push(site.pyramid(window.bins, levels)?);
+                let bins =
+                    levels.iter().map(|level| level.saturating_pow(sites.len() as u32)).fold(0, usize::saturating_add);
+                let first = sites.iter().all(|other| site.axis <= other.axis);
+                (pyramid[site.place].atoms.clone(), Some(if first { bins } else { 1 }))
+            }
+        };
+        output_shape[site.axis] = count.unwrap_or(axis.count);
+        pooled.push((site.axis, axis));
+    }
+    let placement = match window.size {
+        Size::Kernel(_) | Size::Output(_) => Placement::Direct,
+        Size::FractionalOutput(..) | Size::FractionalRatio(..) => Placement::Fractional(fractional),
+        Size::Levels(_) => Placement::Pyramid(pyramid),
+    };
+    Ok(Geometry { pooled, placement, output_shape })
+}
+
+/// The geometry of unpooling an array that these windows made. `output_size` is for the pooled axes, or for all.
+pub(crate) fn resolve_unpooled(
+    window: &Window,
+    axes: Option<&[isize]>,
+    output_size: Option<&[usize]>,
+    shape: &[usize],
+) -> Result<Geometry> {
+    let sites = sites(window, axes, shape)?;
+    let whole_shape = output_size.filter(|sizes| sizes.len() == shape.len() && sizes.len() > sites.len());
+    let mut output_shape = shape.to_vec();
+    for site in &sites {
+        let default = match &window.size {
+            Size::Kernel(sizes) => Some(site.unpooled_len(window, sizes)?),
+            _ => None,
+        };
+        output_shape[site.axis] = match (whole_shape, output_size, default) {
+            (Some(sizes), ..) => sizes[site.axis],
+            (_, Some(sizes), _) => site.entry("output_size", sizes)?,
+            (.., Some(len)) => (len.try_into().ok().filter(|&len| len > 0)).ok_or_else(|| {
+                invalid!("kernel_size, stride and padding give axis {} a length of {len}: give output_size", site.axis)
+            })?,
+            _ => return Err(invalid!("only sliding windows can be unpooled without an output_size")),
+        };
+    }
+    if let Some(sizes) = whole_shape {
+        require!(
+            sizes == output_shape,
+            "output_size {sizes:?} differs from shape {shape:?} on an axis that is not pooled"
+        );
+    }
+    let pooled = sites.iter().map(|site| (site.axis, Axis::anywhere(site.len, output_shape[site.axis]))).collect();
+    Ok(Geometry { pooled, placement: Placement::Direct, output_shape })
+}
+
+fn sites(window: &Window, axes: Option<&[isize]>, shape: &[usize]) -> Result<Vec<Site>> {
     check_options(window)?;
     let axes = pooled_axes(window, axes, shape)?;
-    let resolve_one = |(place, &axis): (usize, &usize)| {
-        let site = Site { axis, len: shape[axis], place, places: axes.len() };
-        require!(site.len > 0, "axis {axis} is empty, so it cannot be pooled (the shape is {shape:?})");
-        let windows = match &window.size {
-            Size::Kernel(sizes) => site.sliding(window, sizes)?,
-            Size::Output(sizes) => site.adaptive(window.bins, sizes)?,
-        };
-        Ok((axis, windows))
+    let site = |(place, &axis): (usize, &usize)| {
+        require!(shape[axis] > 0, "axis {axis} is empty, so it cannot be pooled (the shape is {shape:?})");
+        Ok(Site { axis, len: shape[axis], place, places: axes.len() })
     };
-    axes.iter().enumerate().map(resolve_one).collect()
+    axes.iter().enumerate().map(site).collect()
 }
 
 fn check_options(window: &Window) -> Result<()> {
@@ -37,7 +122,7 @@ fn check_options(window: &Window) -> Result<()> {
     ] {
         require!(sliding || !given, "{option} is for sliding windows, which have a kernel_size and no output_size");
     }
-    let adaptive = matches!(window.size, Size::Output(_));
+    let adaptive = matches!(window.size, Size::Output(_) | Size::Levels(_));
     require!(adaptive || window.bins == Bins::Cover, "bins is for adaptive windows, which have no kernel_size");
     Ok(())
 }
@@ -46,7 +131,10 @@ fn pooled_axes(window: &Window, axes: Option<&[isize]>, shape: &[usize]) -> Resu
     let rank = shape.len();
     let Some(axes) = axes else {
         let (name, entries) = match &window.size {
-            Size::Kernel(sizes) => ("kernel_size", sizes.len()),
+            Size::Kernel(sizes) | Size::FractionalOutput(sizes, _) | Size::FractionalRatio(sizes, _) => {
+                ("kernel_size", sizes.len())
+            }
+            Size::Levels(_) => return Err(invalid!("axes must say which axes a spatial pyramid pools")),
             Size::Output(sizes) => ("output_size", sizes.len()),
         };
         require!(
@@ -94,9 +182,8 @@ impl Site {
         self.bounded(name, self.entry(name, entries)?, 1)
     }
 
-    fn adaptive(&self, bins: Bins, sizes: &[Option<usize>]) -> Result<Axis> {
+    fn adaptive(&self, bins: Bins, count: usize) -> Result<Axis> {
         let Self { axis, len, .. } = *self;
-        let count = self.entry("output_size", sizes)?.unwrap_or(len);
         require!(
             bins != Bins::Block || count <= len,
             "output_size {count} is more than the {len} cells of axis {axis}, which block bins cannot divide"
@@ -106,15 +193,41 @@ impl Site {
         Ok(if even { Axis::blocks(count, len / count) } else { Axis { len, count, rule: Rule::Adaptive(bins) } })
     }
 
-    fn sliding(&self, window: &Window, sizes: &[usize]) -> Result<Axis> {
+    fn pyramid(&self, bins: Bins, levels: &[usize]) -> Result<Pyramid> {
+        let fit = !levels.is_empty() && levels.iter().all(|level| (1..=MAX_LEVEL).contains(level));
+        require!(fit, "levels is {levels:?}, but must hold at least one level, each of 1 to {MAX_LEVEL} bins");
+        Ok(Pyramid::new(self.len, levels.iter().map(|&level| self.adaptive(bins, level)).collect::<Result<_>>()?))
+    }
+
+    fn fractional_count(&self, size: &Size) -> Result<usize> {
         let Self { axis, len, .. } = *self;
+        let count = match size {
+            Size::FractionalRatio(_, ratios) => {
+                let ratio = self.entry("output_ratio", ratios)?;
+                require!(
+                    ratio > 0.0 && ratio <= 1.0,
+                    "output_ratio is {ratio} on axis {axis}, but must be above 0 and at most 1"
+                );
+                ((len as f64 * ratio) as usize).max(1)
+            }
+            Size::FractionalOutput(_, sizes) => self.entry("output_size", sizes)?,
+            _ => unreachable!("the windows are fractional"),
+        };
+        require!(count <= len, "output_size {count} is more than the {len} cells of axis {axis}");
+        Ok(count)
+    }
+
+    /// The kernel, the stride, the dilation, and the cells that a window spans.
+    fn steps(&self, window: &Window, sizes: &[usize]) -> Result<(usize, usize, usize, i64)> {
         let kernel = self.positive("kernel_size", sizes)?;
         let stride = if window.stride.is_empty() { kernel } else { self.positive("stride", &window.stride)? };
         let dilation = if window.dilation.is_empty() { 1 } else { self.positive("dilation", &window.dilation)? };
-        let (n, s, extent) = (len as i64, stride as i64, dilation as i64 * (kernel as i64 - 1) + 1);
+        Ok((kernel, stride, dilation, dilation as i64 * (kernel as i64 - 1) + 1))
+    }
 
-        let same = ((n - 1) / s * s + extent - n).max(0);
-        let (before, after) = match &window.padding {
+    /// The cells before and after, given what "same" would have in all.
+    fn padding(&self, window: &Window, same: i64) -> Result<(i64, i64)> {
+        Ok(match &window.padding {
             Padding::Valid => (0, 0),
             Padding::Same => (same / 2, same - same / 2),
             Padding::SameLower => (same - same / 2, same / 2),
@@ -122,7 +235,20 @@ impl Site {
                 let (before, after) = self.entry("padding", pairs)?;
                 (self.bounded("padding", before, 0)? as i64, self.bounded("padding", after, 0)? as i64)
             }
-        };
+        })
+    }
+
+    fn unpooled_len(&self, window: &Window, sizes: &[usize]) -> Result<i128> {
+        let (_, stride, _, extent) = self.steps(window, sizes)?;
+        let (before, after) = self.padding(window, extent - stride as i64)?;
+        Ok((self.len as i128 - 1) * stride as i128 + i128::from(extent - before - after))
+    }
+
+    fn sliding(&self, window: &Window, sizes: &[usize]) -> Result<Axis> {
+        let Self { axis, len, .. } = *self;
+        let (kernel, stride, dilation, extent) = self.steps(window, sizes)?;
+        let (n, s) = (len as i64, stride as i64);
+        let (before, after) = self.padding(window, ((n - 1) / s * s + extent - n).max(0))?;
 
         let padded = n + before + after;
         let mut count = (padded - extent + if window.ceil_mode { s - 1 } else { 0 }).div_euclid(s) + 1;

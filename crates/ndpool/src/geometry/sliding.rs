@@ -13,13 +13,6 @@ pub(crate) struct Sliding {
     pub after: i64,
 }
 
-/// Windows in a row in which the same taps are real.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Segment {
-    pub windows: Range<usize>,
-    pub taps: Range<usize>,
-}
-
 impl Sliding {
     /// The distance from a window's first tap to just past its last.
     pub fn extent(&self) -> usize {
@@ -39,7 +32,7 @@ impl Sliding {
     }
 
     /// How many windows have `tap` before `position`.
-    fn windows_before(&self, tap: usize, position: i64) -> usize {
+    pub(super) fn windows_before(&self, tap: usize, position: i64) -> usize {
         let distance = (position - self.position(0, tap)).max(0) as u64;
         let windows = if self.stride == 1 { distance } else { distance.div_ceil(self.stride as u64) };
         windows.try_into().unwrap_or(usize::MAX)
@@ -69,18 +62,18 @@ impl Sliding {
         self.windows_before(0, 0).min(end)..end
     }
 
-    /// Divides `count` windows into at most `2 * kernel + 1` segments.
-    pub fn segments(&self, len: usize, count: usize) -> Vec<Segment> {
-        let mut segments = Vec::new();
+    /// Divides `count` windows into rows in which the same taps are real, as `(windows, taps)`.
+    pub(super) fn rows(&self, len: usize, count: usize) -> Vec<(Range<usize>, Range<usize>)> {
+        let mut rows = Vec::new();
         let mut start = 0;
         while start < count {
             let taps = self.real_taps(start, len);
             let one_enters = if taps.start > 0 { self.windows_before(taps.start - 1, 0) } else { count };
             let one_leaves = if taps.end > 0 { self.windows_before(taps.end - 1, len as i64) } else { count };
             let end = count.min(one_enters).min(one_leaves);
-            segments.push(Segment { windows: start..end, taps });
+            rows.push((start..end, taps));
             start = end;
         }
-        segments
+        rows
     }
 }

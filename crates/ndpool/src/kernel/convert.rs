@@ -1,51 +1,13 @@
 //! The maps of sums and means: into an accumulator, division, and back out with one rounding.
 
 use super::map::cellwise;
-use crate::simd::Lane;
+use super::real::{Accumulator, Real};
 use half::{bf16, f16};
-use std::ops::{Add, Div, Mul, Sub};
 
 /// A bool as foreign arrays store it: any byte but 0 is true.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(crate) struct Truth(pub u8);
-
-/// `f32` or `f64`.
-pub(crate) trait Real:
-    Lane + Cell + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
-{
-    fn of<T: Cell>(cell: T) -> Self;
-    /// The nearest integer, halves to even, of a value well inside the range where this type has every integer.
-    fn nearest(self) -> i64;
-}
-
-// Adding 1.5 times the power of two at which floats step by 1 leaves the rounded value in the low bits. Unlike a cast,
-// that is a vector operation on every instruction set.
-impl Real for f32 {
-    #[inline(always)]
-    fn of<T: Cell>(cell: T) -> Self {
-        cell.to_f32()
-    }
-
-    #[inline(always)]
-    fn nearest(self) -> i64 {
-        const SHIFT: f32 = (3 << 22) as f32;
-        ((self + SHIFT).to_bits().wrapping_sub(SHIFT.to_bits()) as i32).into()
-    }
-}
-
-impl Real for f64 {
-    #[inline(always)]
-    fn of<T: Cell>(cell: T) -> Self {
-        cell.to_f64()
-    }
-
-    #[inline(always)]
-    fn nearest(self) -> i64 {
-        const SHIFT: f64 = (3i64 << 51) as f64;
-        (self + SHIFT).to_bits().wrapping_sub(SHIFT.to_bits()) as i64
-    }
-}
 
 /// An element as it is stored.
 pub(crate) trait Cell: Copy + 'static {
@@ -195,11 +157,13 @@ cellwise! {
     Widen<T: Cell, R: Real>(cell: T, _: (), _) -> R { R::of(cell) }
     Narrow<R: Real, T: Cell>(cell: R, _: (), _) -> T { T::from_real(cell) }
 
+    Plus<R: Real>(cell: R, other: R, _) -> R { cell + other }
+
     /// Multiplies by the real constant.
-    Scale<R: Real>(cell: R, _: (), constants) -> R { cell * R::of(constants.real) }
+    Scale<A: Accumulator>(cell: A, _: (), constants) -> A { cell.times(A::lift(Real::of(constants.real))) }
     /// Divides by the real constant. Multiplying by its reciprocal would miss exact answers, such as the mean of ones.
-    Divide<R: Real>(cell: R, _: (), constants) -> R { cell / R::of(constants.real) }
-    DivideEach<R: Real>(cell: R, divisor: R, _) -> R { cell / divisor }
+    Divide<A: Accumulator>(cell: A, _: (), constants) -> A { cell.over(A::lift(Real::of(constants.real))) }
+    DivideEach<A: Accumulator>(cell: A, divisor: A::Real, _) -> A { cell.over(A::lift(divisor)) }
 
     WidenWrapping<T: Whole>(cell: T, _: (), _) -> i64 { cell.to_i128() as i64 }
     WidenExactly<T: Whole>(cell: T, _: (), _) -> i128 { cell.to_i128() }

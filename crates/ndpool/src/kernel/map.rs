@@ -10,6 +10,7 @@
 
 use super::Cursor;
 use crate::simd::{Compiled, Isa, Kernel, Vector};
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::slice;
@@ -19,8 +20,12 @@ use std::slice;
 pub(crate) struct Constants {
     /// What the second operand lacks, where one table serves many tiles.
     pub offset: i64,
+    pub seed: u64,
     pub integer: i128,
     pub real: f64,
+    /// What rounding takes from `1 / real`. A root of a very large or small number would show it.
+    pub reciprocal_residue: f64,
+    pub floor: Option<f64>,
 }
 
 /// A function of one cell.
@@ -31,6 +36,12 @@ pub(crate) trait Cellwise {
     type To: Copy;
 
     fn apply(cell: Self::From, with: Self::With, constants: &Constants) -> Self::To;
+
+    /// Whether the run should be done again in a type with more range.
+    #[inline(always)]
+    fn doubts(_: Self::From) -> bool {
+        false
+    }
 }
 
 /// Valid if each operand has `len` aligned cells, and the output overlaps no input.
@@ -38,6 +49,7 @@ pub(crate) struct MapArgs {
     at: Cursor,
     len: usize,
     constants: Constants,
+    doubted: Cell<bool>,
 }
 
 struct EachCell<F>(PhantomData<F>);
@@ -48,23 +60,31 @@ impl<F: Cellwise> Kernel for EachCell<F> {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(args: &MapArgs) {
-        let MapArgs { at, len, constants } = *args;
+        let MapArgs { at, len, constants, .. } = *args;
         let with = if size_of::<F::With>() == 0 { std::ptr::dangling() } else { at.with.cast() };
         // SAFETY: these are the conditions of `MapArgs`.
         let (from, with, to) = unsafe {
             let to = slice::from_raw_parts_mut(at.to.cast(), len);
             (slice::from_raw_parts(at.from.cast(), len), slice::from_raw_parts(with, len), to)
         };
-        each_cell::<F>(from, with, to, &constants);
+        args.doubted.set(each_cell::<F>(from, with, to, &constants));
     }
 }
 
 /// Apart from its caller, because arguments are how the compiler learns that the slices do not overlap.
 #[inline(always)]
-fn each_cell<F: Cellwise>(from: &[F::From], with: &[F::With], to: &mut [MaybeUninit<F::To>], constants: &Constants) {
+fn each_cell<F: Cellwise>(
+    from: &[F::From],
+    with: &[F::With],
+    to: &mut [MaybeUninit<F::To>],
+    constants: &Constants,
+) -> bool {
+    let mut doubts = 0u32;
     for index in 0..to.len().min(from.len()).min(with.len()) {
         to[index].write(F::apply(from[index], with[index], constants));
+        doubts |= u32::from(F::doubts(from[index]));
     }
+    doubts != 0
 }
 
 /// A [`Cellwise`] function, compiled.
@@ -96,14 +116,25 @@ impl Map {
 
     pub fn real(mut self, real: f64) -> Self {
         self.constants.real = real;
+        self.constants.reciprocal_residue = real.recip().mul_add(-real, 1.0) / real;
         self
     }
 
+    pub fn floor(mut self, floor: Option<f64>) -> Self {
+        self.constants.floor = floor;
+        self
+    }
+
+    /// Returns whether it [doubts](Cellwise::doubts) any cell.
+    ///
     /// # Safety
     /// The conditions of [`MapArgs`].
-    pub unsafe fn run(&self, at: Cursor, len: usize, offset: i64) {
+    pub unsafe fn run(&self, at: Cursor, len: usize, offset: i64, seed: u64) -> bool {
+        let args =
+            MapArgs { at, len, constants: Constants { offset, seed, ..self.constants }, doubted: Cell::new(false) };
         // SAFETY: passed on.
-        unsafe { self.kernel.call(&MapArgs { at, len, constants: Constants { offset, ..self.constants } }) }
+        unsafe { self.kernel.call(&args) };
+        args.doubted.get()
     }
 }
 

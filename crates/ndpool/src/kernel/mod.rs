@@ -6,39 +6,63 @@
 //! | [`scan`] | reduces any windows of one axis, in a time that does not depend on their size |
 //! | [`transpose`] | swaps two axes, so that the others can run on whole vectors |
 //! | [`map`] | converts cells on their way in and out |
+//! | [`correlate`] | sums each tap's products with a gradient, for the gradient of weights |
+//! | [`listed`] | moves cells to or from positions that the data names |
+//!
+//! The other files hold what these loops are generic over.
 
+pub(crate) mod ahead;
 pub(crate) mod convert;
+pub(crate) mod correlate;
+pub(crate) mod listed;
 pub(crate) mod map;
 pub(crate) mod monoid;
 pub(crate) mod order;
+pub(crate) mod picks;
+pub(crate) mod powers;
+pub(crate) mod real;
 pub(crate) mod scan;
 pub(crate) mod stencil;
+pub(crate) mod total;
 pub(crate) mod transpose;
+pub(crate) mod unbounded;
+pub(crate) mod weigh;
 
-/// One level of a loop nest. Strides are in bytes.
+/// One level of a loop nest: its length, and a stride in bytes for each pointer of a [`Cursor`].
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Loop {
     pub len: usize,
     pub from: isize,
     pub to: isize,
     pub with: isize,
+    pub also: isize,
 }
 
 impl Loop {
-    pub const ONCE: Self = Self { len: 1, from: 0, to: 0, with: 0 };
+    pub const ONCE: Self = Self::new(1, 0, 0);
+
+    pub const fn new(len: usize, from: isize, to: isize) -> Self {
+        Self { len, from, to, with: 0, also: 0 }
+    }
+
+    #[inline]
+    pub fn strides(&self) -> [isize; 4] {
+        [self.from, self.to, self.with, self.also]
+    }
 }
 
-/// Where a loop reads, where it writes, and where it reads a second operand if it has one.
+/// Where a loop reads and writes. Some loops also have a second operand, or a second result.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cursor {
     pub from: *const u8,
     pub to: *mut u8,
     pub with: *const u8,
+    pub also: *mut u8,
 }
 
 impl Cursor {
     pub fn new(from: *const u8, to: *mut u8) -> Self {
-        Self { from, to, with: std::ptr::null() }
+        Self { from, to, with: std::ptr::null(), also: std::ptr::null_mut() }
     }
 
     #[inline(always)]
@@ -48,6 +72,7 @@ impl Cursor {
             from: self.from.wrapping_offset(along.from.wrapping_mul(steps)),
             to: self.to.wrapping_offset(along.to.wrapping_mul(steps)),
             with: self.with.wrapping_offset(along.with.wrapping_mul(steps)),
+            also: self.also.wrapping_offset(along.also.wrapping_mul(steps)),
         }
     }
 }

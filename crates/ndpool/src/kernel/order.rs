@@ -158,6 +158,10 @@ cellwise! {
     }
     UnpackCell<K: Key, T: Ranked>(key: K, _: (), constants) -> T { key.cell(constants.integer as i64) }
     UnpackPosition<K: Key>(key: K, _: (), _) -> i64 { key.position() }
+    /// The position, less that at which the window starts.
+    UnpackByte<K: Key>(key: K, origin: i32, constants) -> u8 {
+        (key.position() as i32).wrapping_sub(origin).wrapping_sub(constants.offset as i32) as u8
+    }
 }
 
 pub(crate) trait HalfFloat {

@@ -10,7 +10,9 @@
 //! about twice however large the windows are, and nothing is ever subtracted. This is van Herk's method, freed from
 //! equal windows.
 
+use super::ahead::Ahead;
 use super::monoid::Monoid;
+use super::total::Total;
 use super::{Cursor, Loop};
 use crate::simd::{Kernel, Vector};
 use std::marker::PhantomData;
@@ -26,6 +28,7 @@ pub(crate) struct ScanArgs {
     /// The bytes from one window's result to the next.
     pub result_stride: isize,
     pub len: usize,
+    pub ahead: *mut Ahead,
 }
 
 pub(crate) struct Scan<M>(PhantomData<M>);
@@ -38,7 +41,9 @@ impl<M: Monoid> Kernel for Scan<M> {
     unsafe fn run<V: Vector<Lane = M::Lane>>(args: &ScanArgs) {
         let ScanArgs { at, planes, cell_stride, result_stride, len, .. } = *args;
         let size = size_of::<M::Lane>() as isize;
-        let across = Loop { len, from: size, to: size, with: 0 };
+        let across = Loop::new(len, size, size);
+        // SAFETY: the caller vouches for the pointer.
+        let mut ahead = unsafe { *args.ahead };
         for plane in 0..planes.len {
             let mut at = at.advanced(&planes, plane);
             // SAFETY: the caller vouches for the list.
@@ -51,21 +56,23 @@ impl<M: Monoid> Kernel for Scan<M> {
                 // SAFETY: each strip ends at or before `len`, by its loop's condition.
                 unsafe {
                     while x + 4 * V::LANES <= len {
-                        strip(x).reduce::<M, V, 4>();
+                        strip(x).reduce::<M, V, 4>(&mut ahead);
                         x += 4 * V::LANES;
                     }
                     while x + V::LANES < len && 2 * V::LANES <= len {
-                        strip(x.min(len - 2 * V::LANES)).reduce::<M, V, 2>();
+                        strip(x.min(len - 2 * V::LANES)).reduce::<M, V, 2>(&mut ahead);
                         x += 2 * V::LANES;
                     }
                     while x < len {
-                        strip(x.min(len - V::LANES)).reduce::<M, V, 1>();
+                        strip(x.min(len - V::LANES)).reduce::<M, V, 1>(&mut ahead);
                         x += V::LANES;
                     }
                 }
                 at.to = at.to.wrapping_offset(result_stride.wrapping_mul(group.len() as isize));
             }
         }
+        // SAFETY: as above.
+        unsafe { *args.ahead = ahead };
     }
 }
 
@@ -89,7 +96,8 @@ impl Strip<'_> {
     /// # Safety
     /// `U` vectors are valid at each cell of the group's windows, and at each of their results.
     #[inline(always)]
-    unsafe fn reduce<M: Monoid, V: Vector<Lane = M::Lane>, const U: usize>(&self) {
+    unsafe fn reduce<M: Monoid, V: Vector<Lane = M::Lane>, const U: usize>(&self, ahead: &mut Ahead) {
+        let ticks = if V::LANES > 1 { U.div_ceil(2) } else { 0 };
         let cell = |cell: usize| self.at.from.wrapping_offset(cell as isize * self.cell_stride);
         let result = |window: usize| self.at.to.wrapping_offset(window as isize * self.result_stride);
         // SAFETY: both walks stay between the pivot and an end of one of the windows, which all reach the pivot.
@@ -98,8 +106,10 @@ impl Strip<'_> {
                 // Forward, the way that memory streams best.
                 let mut total = Total::<M, V, U>::new();
                 for at in window.clone() {
+                    ahead.tick(ticks);
                     total.push(cell(at));
                 }
+                ahead.tick(ticks);
                 return total.store(result(0));
             }
             let pivot = self.group[0].end;
@@ -107,6 +117,7 @@ impl Strip<'_> {
             for (index, window) in self.group.iter().enumerate().rev() {
                 while at > window.start {
                     at -= 1;
+                    ahead.tick(ticks);
                     total.push(cell(at));
                 }
                 total.store(result(index));
@@ -118,77 +129,6 @@ impl Strip<'_> {
                     at += 1;
                 }
                 total.combine_into(result(index));
-            }
-        }
-    }
-}
-
-/// `U` vectors of running totals. A float sum settles every few terms and carries its rounding error forward, as in
-/// Kahan's method, so that its error does not grow with its length.
-struct Total<M, V, const U: usize> {
-    recent: [V; U],
-    settled: [V; U],
-    room: u32,
-    monoid: PhantomData<M>,
-}
-
-impl<M: Monoid, V: Vector<Lane = M::Lane>, const U: usize> Total<M, V, U> {
-    const TERMS: u32 = 8;
-
-    #[inline(always)]
-    unsafe fn new() -> Self {
-        // SAFETY: the caller's processor has `V`.
-        let identity = [unsafe { V::splat(M::IDENTITY) }; U];
-        Self { recent: identity, settled: identity, room: Self::TERMS, monoid: PhantomData }
-    }
-
-    #[inline(always)]
-    unsafe fn push(&mut self, from: *const u8) {
-        if M::ROUNDS {
-            if self.room == 0 {
-                self.settle();
-            }
-            self.room -= 1;
-        }
-        for (index, recent) in self.recent.iter_mut().enumerate() {
-            // SAFETY: the caller vouches for `U` vectors.
-            *recent = M::combine(*recent, unsafe { V::load(from.add(index * V::BYTES)) });
-        }
-    }
-
-    #[inline(always)]
-    fn settle(&mut self) {
-        for (recent, settled) in self.recent.iter_mut().zip(&mut self.settled) {
-            let total = settled.add(*recent);
-            let lost = recent.sub(total.sub(*settled));
-            // SAFETY: there is a vector already.
-            let zero = unsafe { V::splat(M::IDENTITY) };
-            // An infinite total has no error to carry, and its `lost` is not finite.
-            (*settled, *recent) = (total, zero.select(lost.sub(lost).is_nan(), lost));
-        }
-        self.room = Self::TERMS;
-    }
-
-    #[inline(always)]
-    fn value(&self, index: usize) -> V {
-        if M::ROUNDS { self.settled[index].add(self.recent[index]) } else { self.recent[index] }
-    }
-
-    #[inline(always)]
-    unsafe fn store(&self, to: *mut u8) {
-        for index in 0..U {
-            // SAFETY: the caller vouches for `U` vectors.
-            unsafe { self.value(index).store(to.add(index * V::BYTES)) };
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn combine_into(&self, to: *mut u8) {
-        for index in 0..U {
-            // SAFETY: the caller vouches for `U` vectors, which it has written.
-            unsafe {
-                let to = to.add(index * V::BYTES);
-                M::combine(V::load(to), self.value(index)).store(to);
             }
         }
     }

@@ -8,33 +8,44 @@
 //! The taps may come from several axes, so a small window goes from input to output in registers. Edges are not this
 //! loop's concern: they are further calls, with fewer taps.
 
+use super::ahead::Ahead;
 use super::monoid::Monoid;
 use super::{Cursor, Loop};
-use crate::simd::{Kernel, Lane, Vector, prefetch};
+use crate::simd::{Kernel, Lane, Vector};
 use std::marker::PhantomData;
 
-/// Valid if every cell that the loop above names is, `taps` is not empty, and the run fills a vector.
+#[derive(Clone, Copy)]
+pub(crate) struct Tap {
+    /// In bytes from the cursor's input.
+    pub offset: isize,
+    /// Says which tap of the window this is, in the way that the reducer wants.
+    pub tag: i64,
+}
+
+/// Valid if every cell that the loop above names is, and the run fills a vector.
 pub(crate) struct StencilArgs {
     pub at: Cursor,
     pub planes: Loop,
     pub rows: Loop,
-    /// Its outputs are contiguous, and its inputs are one or two lanes apart.
+    /// Unless vectors have one lane, its results are contiguous and its inputs are one or two lanes apart.
     pub run: Loop,
-    /// Byte offsets from `at.from`.
-    pub taps: *const [isize],
-    /// How far ahead of the input to prefetch, in bytes.
-    pub ahead: isize,
+    pub taps: *const [Tap],
+    pub ahead: *mut Ahead,
 }
 
 /// What a stencil makes of its taps.
 pub(crate) trait TapReducer {
     type Lane: Lane;
 
-    /// Computes and stores `U` vectors of outputs that lie side by side.
+    /// Computes and stores `U` vectors of outputs that lie side by side along `run`.
     ///
     /// # Safety
     /// As for [`Kernel::run`], with the vectors inside the run.
-    unsafe fn reduce<V: Vector<Lane = Self::Lane>, const U: usize, const STEP: usize>(at: Cursor, taps: &[isize]);
+    unsafe fn reduce<V: Vector<Lane = Self::Lane>, const U: usize, const STEP: usize>(
+        at: Cursor,
+        run: &Loop,
+        taps: &[Tap],
+    );
 }
 
 /// Loads vector `index` of a run whose cells are `STEP` apart. With a step of 2, the lanes come out [woven], which
@@ -57,6 +68,17 @@ pub(super) unsafe fn load<V: Vector, const STEP: usize>(run: *const u8, index: u
     }
 }
 
+/// Like [`load`], with the lanes in order, to meet a contiguous operand.
+///
+/// # Safety
+/// The vector lies inside the run.
+#[inline(always)]
+pub(super) unsafe fn load_in_order<V: Vector, const STEP: usize>(run: *const u8, index: usize) -> V {
+    // SAFETY: passed on.
+    let vector = unsafe { load::<V, STEP>(run, index) };
+    if STEP == 1 { vector } else { vector.unweave() }
+}
+
 /// Stores what was computed from [`load`]s as vector `index` of a contiguous run.
 ///
 /// # Safety
@@ -74,19 +96,21 @@ impl<M: Monoid> TapReducer for Fold<M> {
     type Lane = M::Lane;
 
     #[inline(always)]
-    unsafe fn reduce<V: Vector<Lane = M::Lane>, const U: usize, const STEP: usize>(at: Cursor, taps: &[isize]) {
+    unsafe fn reduce<V: Vector<Lane = M::Lane>, const U: usize, const STEP: usize>(at: Cursor, _: &Loop, taps: &[Tap]) {
         // SAFETY: the caller vouches for `U` vectors at each tap and at the output.
         unsafe {
             let mut results = [V::splat(M::IDENTITY); U];
-            for (index, result) in results.iter_mut().enumerate() {
-                *result = load::<V, STEP>(at.from.offset(taps[0]), index);
-            }
-            for &tap in &taps[1..] {
+            if let [first, rest @ ..] = taps {
                 for (index, result) in results.iter_mut().enumerate() {
-                    *result = M::combine(*result, load::<V, STEP>(at.from.offset(tap), index));
+                    *result = load::<V, STEP>(at.from.offset(first.offset), index);
+                }
+                for tap in rest {
+                    for (index, result) in results.iter_mut().enumerate() {
+                        *result = M::combine(*result, load::<V, STEP>(at.from.offset(tap.offset), index));
+                    }
                 }
             }
-            for (index, result) in results.into_iter().enumerate() {
+            for (index, &result) in results.iter().enumerate() {
                 store::<V, STEP>(result, at.to, index);
             }
         }
@@ -130,32 +154,36 @@ unsafe fn by_taps<R: TapReducer, V: Vector<Lane = R::Lane>, const STEP: usize>(a
 #[inline(always)]
 unsafe fn walk<R: TapReducer, V: Vector<Lane = R::Lane>, const U: usize, const STEP: usize>(
     args: &StencilArgs,
-    taps: &[isize],
+    taps: &[Tap],
 ) {
-    let StencilArgs { at, planes, rows, mut run, ahead, .. } = *args;
+    let StencilArgs { at, planes, rows, mut run, .. } = *args;
     if V::LANES > 1 {
         // The same strides, as constants.
         run.to = size_of::<R::Lane>() as isize;
-        run.from = run.to * STEP as isize;
+        (run.from, run.also) = (run.to * STEP as isize, run.to);
     }
     let last = run.len - V::LANES;
-    let _ = (ahead, prefetch);
-    for plane in 0..planes.len {
-        let mut row = at.advanced(&planes, plane);
-        for _ in 0..rows.len {
-            let mut x = 0;
-            // SAFETY: each call's vectors end at or before `run.len`, by its loop's condition.
-            unsafe {
+    let ticks = if V::LANES > 1 { (taps.len() * STEP / 4).clamp(1, 4) } else { 0 };
+    // SAFETY: each call's vectors end at or before `run.len`, by its loop's condition.
+    unsafe {
+        let mut ahead = *args.ahead;
+        for plane in 0..planes.len {
+            let mut row = at.advanced(&planes, plane);
+            for _ in 0..rows.len {
+                let mut x = 0;
                 while U > 1 && x + U * V::LANES <= run.len {
-                    R::reduce::<V, U, STEP>(row.advanced(&run, x), taps);
+                    R::reduce::<V, U, STEP>(row.advanced(&run, x), &run, taps);
+                    ahead.tick(U * ticks);
                     x += U * V::LANES;
                 }
                 while x < run.len {
-                    R::reduce::<V, 1, STEP>(row.advanced(&run, x.min(last)), taps);
+                    R::reduce::<V, 1, STEP>(row.advanced(&run, x.min(last)), &run, taps);
+                    ahead.tick(ticks);
                     x += V::LANES;
                 }
+                row = row.advanced(&rows, 1);
             }
-            row = row.advanced(&rows, 1);
         }
+        *args.ahead = ahead;
     }
 }

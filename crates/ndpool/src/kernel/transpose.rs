@@ -8,6 +8,7 @@
 //! Shuffles across a whole vector are slow or missing, so only 128-bit blocks are transposed in registers. The load or
 //! store unit does the rest, by taking each block of a vector from, or to, another row.
 
+use super::ahead::Ahead;
 use super::{Cursor, Loop};
 use crate::simd::{Isa, Kernel, Lane, Vector, Widths};
 use std::marker::PhantomData;
@@ -19,6 +20,7 @@ pub(crate) struct TransposeArgs {
     read: Loop,
     /// The loop along which the output is contiguous.
     write: Loop,
+    ahead: *mut Ahead,
 }
 
 /// With `GATHER`, `write` fills a vector and `read` a block. Without, the reverse.
@@ -30,7 +32,9 @@ impl<T: Lane, const GATHER: bool> Kernel for Transpose<T, GATHER> {
 
     #[inline(always)]
     unsafe fn run<V: Vector<Lane = T>>(args: &TransposeArgs) {
-        let TransposeArgs { at, read, write } = *args;
+        let TransposeArgs { at, read, write, .. } = *args;
+        // SAFETY: the caller vouches for the pointer.
+        let mut ahead = unsafe { *args.ahead };
         let (read_step, write_step) = if GATHER { (V::BLOCK, V::LANES) } else { (V::LANES, V::BLOCK) };
         // The side whose rows are further apart is the one outside the cache: walk along its rows.
         let ((outer, outer_step), (inner, inner_step)) = if write.from.abs() >= read.to.abs() {
@@ -45,10 +49,13 @@ impl<T: Lane, const GATHER: bool> Kernel for Transpose<T, GATHER> {
                 let corner = row.advanced(&inner, j.min(inner.len - inner_step));
                 // SAFETY: the patch is moved back from the ends of both loops until it fits.
                 unsafe { patch::<V, GATHER>(corner, write.from, read.to) };
+                ahead.tick(V::BLOCK / 2);
                 j += inner_step;
             }
             i += outer_step;
         }
+        // SAFETY: as above.
+        unsafe { *args.ahead = ahead };
     }
 }
 
@@ -116,7 +123,7 @@ impl Copier {
     ///
     /// # Safety
     /// Every cell of the loops is valid, and the two sides do not overlap.
-    pub unsafe fn copy(&self, at: Cursor, read: Loop, write: Loop) {
+    pub unsafe fn copy(&self, at: Cursor, read: Loop, write: Loop, ahead: &mut Ahead) {
         let size = self.size as isize;
         let kernel = if read.from != size || write.to != size || read.len.min(write.len) < 16 / self.size {
             self.gather.fitting(1)
@@ -126,6 +133,6 @@ impl Copier {
             self.scatter.fitting(read.len)
         };
         // SAFETY: the kernel was just chosen to fit the loops.
-        unsafe { kernel.call(&TransposeArgs { at, read, write }) }
+        unsafe { kernel.call(&TransposeArgs { at, read, write, ahead }) }
     }
 }

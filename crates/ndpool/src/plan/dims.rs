@@ -1,75 +1,86 @@
 //! Puts an array's axes in memory order, and merges those that can be walked as one.
 
 use crate::geometry::Axis;
-use crate::layout::{Layout, PerAxis};
+use crate::layout::Layout;
 
 /// One or more of an array's axes, merged.
 #[derive(Clone, Debug)]
-pub(super) struct Dim {
+pub(crate) struct Dim {
     pub axis: Axis,
     /// The input's stride, in cells.
     pub stride: isize,
-    /// What a step along it adds to a cell's index: 0 if it is not pooled.
+    /// What a step along it adds to the count of a [`Numbering`].
     pub place: isize,
+    pub serial: isize,
+    /// Its position in the list of pooled axes.
+    pub pooled: Option<usize>,
+}
+
+/// Two ways to count along an array's axes, with a weight for each axis, that merging must not disturb.
+#[derive(Default)]
+pub(crate) struct Numbering {
+    /// Gives a cell's index, or its pick.
+    pub places: Vec<isize>,
+    /// Gives whatever else a recipe needs: an output's position, its plane or its channel.
+    pub serials: Vec<isize>,
+    /// Gives every pooled axis a dim of its own.
+    pub apart: bool,
+}
+
+/// The weights that count row-major through the axes that have a length, and ignore the others.
+pub(crate) fn row_major(rank: usize, len: impl Fn(usize) -> Option<usize>) -> Vec<isize> {
+    let later =
+        |axis: usize| (axis + 1..rank).filter_map(&len).fold(1isize, |cells, len| cells.saturating_mul(len as isize));
+    (0..rank).map(|axis| if len(axis).is_some() { later(axis) } else { 0 }).collect()
 }
 
 /// The dims of a non-empty array, outermost first. There is at least one.
-///
-/// Indices are row-major in the array's own order, so `with_places` keeps apart axes that memory has in another.
-pub(super) fn dims(layout: &Layout, pooled: &[(usize, Axis)], with_places: bool) -> Vec<Dim> {
-    let shape = layout.shape();
-    let mut dims: Vec<Dim> = Vec::with_capacity(shape.len());
+pub(crate) fn dims(layout: &Layout, windows: &[(usize, Axis)], numbering: &Numbering) -> Vec<Dim> {
+    let mut dims: Vec<Dim> = Vec::with_capacity(layout.shape().len());
+    let stays = |dim: &Dim| numbering.apart && dim.pooled.is_some();
     for index in layout.memory_order() {
-        let later = pooled.iter().filter(|(other, _)| *other > index);
-        let (axis, place) = match pooled.iter().find(|(other, _)| *other == index) {
-            Some((_, axis)) => (axis.clone(), later.map(|(_, axis)| axis.len as isize).product()),
-            None => (Axis::identity(shape[index]), 0),
-        };
-        let dim = Dim { axis, stride: layout.strides()[index], place: if with_places { place } else { 0 } };
-        if dim.axis.len == 1 && dim.axis.is_whole() {
+        let pooled = windows.iter().position(|(other, _)| *other == index);
+        let axis = pooled.map_or_else(|| Axis::identity(layout.shape()[index]), |pooled| windows[pooled].1.clone());
+        let [place, serial] =
+            [&numbering.places, &numbering.serials].map(|weights| weights.get(index).map_or(0, |&weight| weight));
+        let dim = Dim { axis, stride: layout.strides()[index], place, serial, pooled };
+        if dim.axis.len == 1 && dim.axis.is_whole() && !stays(&dim) {
             continue;
         }
-        match dims.last().and_then(|outer| outer.merged(&dim)) {
-            Some(merged) => *dims.last_mut().expect("there is an outer dim") = merged,
-            None => dims.push(dim),
+        if !dims.last_mut().is_some_and(|outer| !stays(outer) && !stays(&dim) && outer.absorb(&dim)) {
+            dims.push(dim);
         }
     }
     if dims.is_empty() {
-        dims.push(Dim { axis: Axis::identity(1), stride: 1, place: 0 });
+        dims.push(Dim { axis: Axis::identity(1), stride: 1, place: 0, serial: 0, pooled: None });
     }
     dims
 }
 
 impl Dim {
-    fn merged(&self, inner: &Self) -> Option<Self> {
-        let len = inner.axis.len as isize;
-        if (self.stride, self.place) != (inner.stride.checked_mul(len)?, inner.place * len) {
-            return None;
-        }
+    fn absorb(&mut self, inner: &Self) -> bool {
+        let whole =
+            [inner.stride, inner.place, inner.serial].map(|weight| weight.saturating_mul(inner.axis.len as isize));
         let cells = self.axis.len * inner.axis.len;
         let axis = match (&self.axis, &inner.axis) {
+            _ if [self.stride, self.place, self.serial] != whole => return false,
             (outer, inner) if outer.is_identity() && inner.is_identity() => Axis::identity(cells),
             (outer, inner) if outer.is_whole() && inner.is_whole() => Axis::blocks(1, cells),
-            _ => return None,
+            _ => return false,
         };
-        Some(Self { axis, ..*inner })
+        *self = Self { axis, ..*inner };
+        true
     }
 }
 
-/// The strides of a dense block whose dims lie in order from `turn`, and then from 0. The last has stride `size`.
+/// The strides of a dense block, in cells.
+pub(crate) fn dense_strides(shape: &[usize]) -> Vec<isize> {
+    row_major(shape.len(), |dim| Some(shape[dim]))
+}
+
+/// The dims of a block, outermost first: from `turn` on, and then from 0.
 ///
 /// A *turn* of 0 is the natural order. Any other moves the outer dims inside, where they fill the vectors' lanes.
-pub(super) fn dense_strides(shape: &[usize], turn: usize, size: usize) -> PerAxis<isize> {
-    let mut strides: PerAxis<isize> = shape.iter().map(|_| 0).collect();
-    let mut stride = size;
-    for dim in order(shape.len(), turn).rev() {
-        strides[dim] = stride as isize;
-        stride *= shape[dim];
-    }
-    strides
-}
-
-/// The dims of a turned block, outermost first.
-pub(super) fn order(rank: usize, turn: usize) -> impl DoubleEndedIterator<Item = usize> {
+pub(crate) fn order(rank: usize, turn: usize) -> impl DoubleEndedIterator<Item = usize> {
     (0..rank).map(move |place| if place + turn < rank { place + turn } else { place + turn - rank })
 }

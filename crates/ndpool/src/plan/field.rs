@@ -1,31 +1,39 @@
 //! Tables that give a map one number for each cell of a tile. Tiles that look alike share them.
 
-use super::dims::Dim;
+use crate::geometry::Axis;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Field {
-    /// Each cell's index, less that of the tile's first.
-    Places,
-    /// The divisor of each window's mean.
-    Divisors { count_include_pad: bool },
+#[derive(Clone, Debug)]
+pub(crate) enum Field {
+    /// The sum over the dims of where a window starts, times a weight. In integers, which wrap.
+    Origins(Vec<(Axis, isize)>),
+    /// The divisor of each window's mean, with or without its padding. In floats, or in `i128`.
+    Divisors(Vec<Axis>, bool),
 }
 
 impl Field {
-    /// The range of a dim whose table is the same as that of `range`.
-    pub fn first_alike(self, dim: &Dim, range: &Range<usize>) -> Range<usize> {
+    /// The sum over the dims of a position, times a weight.
+    pub fn linear(weights: impl Iterator<Item = isize>) -> Self {
+        Self::Origins(weights.map(|weight| (Axis::identity(0), weight)).collect())
+    }
+
+    /// The range of a dim whose table is that of `range`, but for a [`shift`](Self::shift).
+    pub fn first_alike(&self, dim: usize, range: &Range<usize>) -> Range<usize> {
         match self {
-            Self::Places => 0..range.len(),
-            Self::Divisors { .. } => dim.axis.first_alike(range),
+            Self::Origins(dims) if dims[dim].0.sliding().is_some() => 0..range.len(),
+            Self::Origins(_) => range.clone(),
+            Self::Divisors(axes, _) => axes[dim].first_alike(range),
         }
     }
 
-    /// What to add to the table of [`first_alike`](Self::first_alike) to have that of `ranges`.
-    pub fn offset(self, dims: &[Dim], ranges: &[Range<usize>]) -> i64 {
+    /// What moving a range from one start to another adds to its table.
+    pub fn shift(&self, dim: usize, from: usize, to: usize) -> i64 {
         match self {
-            Self::Places => dims.iter().zip(ranges).map(|(dim, range)| range.start as i64 * dim.place as i64).sum(),
-            Self::Divisors { .. } => 0,
+            Self::Origins(dims) if from != to => {
+                (dims[dim].0.origin(to) - dims[dim].0.origin(from)).wrapping_mul(dims[dim].1 as i64)
+            }
+            _ => 0,
         }
     }
 
@@ -33,26 +41,25 @@ impl Field {
     ///
     /// # Safety
     /// `to` is aligned, and has room for it.
-    pub unsafe fn write(self, dims: &[Dim], ranges: &[Range<usize>], size: usize, to: *mut u8) {
+    pub unsafe fn write(&self, ranges: &[Range<usize>], size: usize, to: *mut u8) {
         let cells = ranges.iter().map(Range::len).product();
         macro_rules! table {
-            ($type:ty, $unit:expr, $join:expr, $factor:expr) => {
+            ($type:ty, $unit:expr, $join:expr, $factor:expr) => {{
                 // SAFETY: the caller vouches for this many cells.
-                outer(unsafe { std::slice::from_raw_parts_mut(to.cast(), cells) }, ranges, $unit, $join, |dim, at| {
-                    $factor(&dims[dim], at) as $type
-                })
-            };
+                let table = unsafe { std::slice::from_raw_parts_mut(to.cast(), cells) };
+                outer(table, ranges, $unit, $join, |dim, at| $factor(dim, at) as $type)
+            }};
         }
         match self {
-            Self::Places => {
-                let place = |dim: &Dim, cell: usize| cell as isize * dim.place;
+            Self::Origins(dims) => {
+                let origin = |dim: usize, window| dims[dim].0.origin(window).wrapping_mul(dims[dim].1 as i64);
                 match size {
-                    4 => table!(i32, 0, i32::wrapping_add, place),
-                    _ => table!(i64, 0, i64::wrapping_add, place),
+                    4 => table!(i32, 0, i32::wrapping_add, origin),
+                    _ => table!(i64, 0, i64::wrapping_add, origin),
                 }
             }
-            Self::Divisors { count_include_pad } => {
-                let divisor = |dim: &Dim, window| dim.axis.divisor(window, count_include_pad);
+            Self::Divisors(axes, count_include_pad) => {
+                let divisor = |dim: usize, window| axes[dim].divisor(window, *count_include_pad);
                 match size {
                     4 => table!(f32, 1.0, |a, b| a * b, divisor),
                     8 => table!(f64, 1.0, |a, b| a * b, divisor),

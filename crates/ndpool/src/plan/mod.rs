@@ -1,24 +1,13 @@
-//! Plans: from windows, a reduction and a layout to the kernels that run them.
+//! The planner: from windows and kernels to the sweeps that run them.
 //!
-//! [`dims`] orders the axes, and [`recipe`] says what is computed. [`route`] picks the loops and [`tiling`] the tiles,
-//! from which [`sweep`] writes the [`step`]s that [`tile`] runs.
+//! [`dims`] orders the axes. For each sweep that a recipe asks the [`builder`] for, [`route`] picks the loops and
+//! [`tiling`] the tiles, and the [`writer`] writes the [`step`]s.
 
-mod dims;
-mod field;
-mod nest;
-mod program;
-mod raw;
-mod recipe;
-mod route;
-mod scans;
-mod scratch;
-mod stencils;
-mod step;
-mod sweep;
-mod tile;
+pub(crate) mod builder;
+pub(crate) mod dims;
+pub(crate) mod field;
+pub(crate) mod flow;
+pub(crate) mod route;
+pub(crate) mod step;
 mod tiling;
-mod typed;
-
-pub use raw::{RawArgs, RawPlan};
-pub use scratch::Scratch;
-pub use typed::{Args, Plan};
+mod writer;

@@ -1,22 +1,23 @@
 //! Chooses the loop for each axis, and whether to turn the tile first, from estimates of their cycles.
 
-use crate::geometry::Axis;
-use crate::kernel::monoid::Reducer;
+use crate::geometry::{Axis, Rule};
+use crate::kernel::stencil::StencilArgs;
 use crate::kernel::transpose::Copier;
 use crate::layout::PerAxis;
+use crate::simd::Widths;
 
 /// The most taps of a stencil. It also bounds a float sum's error, since a stencil adds them in one chain.
 const MAX_TAPS: usize = 9;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Method {
+pub(crate) enum Method {
     Stencil,
     Scan(ScanMethod),
 }
 
 /// How a scan fills its vectors.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum ScanMethod {
+pub(crate) enum ScanMethod {
     /// With the dims inside the pooled one.
     Across,
     /// With neighbouring cells of one long window.
@@ -27,32 +28,73 @@ pub(super) enum ScanMethod {
 
 /// The pooling of one dim, or of several at once.
 #[derive(Debug)]
-pub(super) struct Pass {
+pub(crate) struct Pass {
     pub dims: PerAxis<usize>,
     pub method: Method,
     pub turned: bool,
 }
 
 #[derive(Debug)]
-pub(super) struct Route {
+pub(crate) struct Route {
     /// The outermost dim that is pooled in a turned tile, or 0.
     pub turn: usize,
     pub passes: Vec<Pass>,
     pub cycles: f32,
 }
 
-pub(super) struct Router<'a> {
+pub(crate) struct Router<'a> {
     pub axes: &'a [Axis],
-    pub reducer: &'a Reducer,
+    pub widths: &'a Widths<StencilArgs>,
     pub copier: &'a Copier,
 }
 
 impl Router<'_> {
-    pub fn best(&self) -> Route {
+    /// The fastest way to pool a dim at a time.
+    pub fn separable(&self) -> Route {
         let inner = |dim: usize| product(self.axes[dim + 1..].iter().map(|axis| axis.len.min(axis.count)));
-        let narrow = |&dim: &usize| !self.axes[dim].is_identity() && inner(dim) < self.reducer.scan.lanes();
+        let narrow = |&dim: &usize| !self.axes[dim].is_identity() && inner(dim) < self.widths.lanes();
         let turned = (1..self.axes.len()).filter(narrow).map(|turn| self.route(turn));
         turned.fold(self.route(0), |best, next| if next.cycles < best.cycles { next } else { best })
+    }
+
+    /// The fastest way to pool `dims` with one stencil: its turn and its cycles.
+    pub fn direct(&self, dims: &[usize]) -> Route {
+        let (first, last) = (dims.iter().min().map_or(0, |&dim| dim), dims.iter().max().map_or(0, |&dim| dim));
+        let (lens, counts): (Vec<usize>, Vec<usize>) = self.axes.iter().map(|axis| (axis.len, axis.count)).unzip();
+        let taps = product(self.axes.iter().map(Axis::max_cells)) as f32;
+        let route = |turn: usize| {
+            let inner = cells(&counts[last + 1..]).saturating_mul(cells(&counts[..turn]));
+            let stencil =
+                cells(&counts[turn..last]) as f32 * self.stencil_vectors(&self.axes[last], inner) * (2.0 * taps + 2.0);
+            let turning =
+                if turn > 0 { self.turning(&lens, turn, false) + 1.5 * self.turning(&counts, turn, true) } else { 0.0 };
+            Route { turn, passes: Vec::new(), cycles: stencil + turning }
+        };
+        let (plain, turned) = (route(0), route(first));
+        if turned.cycles < plain.cycles { turned } else { plain }
+    }
+
+    fn turning(&self, shape: &[usize], turn: usize, back: bool) -> f32 {
+        let (lanes, rest) = (cells(&shape[..turn]), cells(&shape[turn..]));
+        let (read, write) = if back { (lanes, rest) } else { (rest, lanes) };
+        if rest == 1 { 0.0 } else { self.copier.estimate(read, write).0 }
+    }
+
+    /// What one tap of a stencil costs along one line of an axis, in loads of a vector.
+    fn stencil_vectors(&self, axis: &Axis, inner: usize) -> f32 {
+        let vectors = |cells: usize| self.widths.vectors(cells) as f32;
+        if let Rule::Transposed(forward) = &axis.rule
+            && forward.sliding().is_some_and(|sliding| sliding.stride == 1)
+        {
+            return self.stencil_vectors(&forward.adjoint(), inner);
+        }
+        let interior = axis.interior().len();
+        let inside = match (axis.sliding().map(|sliding| sliding.stride), inner) {
+            (Some(1), _) => vectors(interior.saturating_mul(inner)),
+            (Some(2), 1) => 1.5 * vectors(interior),
+            _ => interior as f32 * vectors(inner),
+        };
+        inside + (axis.count - interior) as f32 * vectors(inner)
     }
 
     fn route(&self, turn: usize) -> Route {
@@ -64,12 +106,7 @@ impl Router<'_> {
 
         let mut route = Route { turn, passes: Vec::new(), cycles: 0.0 };
         let mut shape: PerAxis<usize> = axes.iter().map(|axis| axis.len).collect();
-        let cells = |shape: &[usize]| product(shape.iter().copied());
-        let turning = |shape: &[usize], back: bool| {
-            let (lanes, rest) = (cells(&shape[..turn]), cells(&shape[turn..]));
-            let (read, write) = if back { (lanes, rest) } else { (rest, lanes) };
-            if rest == 1 { 0.0 } else { self.copier.estimate(read, write).0 }
-        };
+        let turning = |shape: &[usize], back| self.turning(shape, turn, back);
         let mut was_turned = false;
         for dim in sequence {
             let turned = turn > 0 && dim >= turn;
@@ -102,13 +139,13 @@ impl Router<'_> {
         let repeats = |axis: &Axis| axis.interior().len() < axis.count || axis.max_reach(2) < 2 * axis.max_cells();
         pass.method == Method::Stencil
             && taps() <= MAX_TAPS
-            && (inner >= self.reducer.scan.lanes() || !repeats(&self.axes[dim]))
+            && (inner >= self.widths.lanes() || !repeats(&self.axes[dim]))
     }
 
     /// The fastest way to pool one line of an axis, which has `inner` contiguous cells at each position.
     fn best_method(&self, axis: &Axis, inner: usize) -> (Method, f32) {
-        let lanes = self.reducer.scan.lanes();
-        let vectors = |cells: usize| self.reducer.scan.vectors(cells) as f32;
+        let lanes = self.widths.lanes();
+        let vectors = |cells: usize| self.widths.vectors(cells) as f32;
         let (len, count, taps) = (axis.len as f32, axis.count as f32, axis.max_cells() as f32);
         let interior = axis.interior().len();
         let scan = |inner: usize| {
@@ -118,14 +155,8 @@ impl Router<'_> {
 
         let mut best = (Method::Scan(ScanMethod::Across), scan(inner));
         let mut offer = |method, cycles| best = if cycles < best.1 { (method, cycles) } else { best };
-        if let Some(sliding) = axis.sliding().filter(|sliding| sliding.kernel <= MAX_TAPS) {
-            let inside = match (sliding.stride, inner) {
-                (1, _) => vectors(interior.saturating_mul(inner)),
-                (2, 1) => 1.5 * vectors(interior),
-                _ => interior as f32 * vectors(inner),
-            };
-            let edges = (axis.count - interior) as f32 * vectors(inner);
-            offer(Method::Stencil, (inside + edges) * (1.25 * taps + 1.0) + 4.0);
+        if axis.sliding().is_some_and(|sliding| sliding.kernel <= MAX_TAPS) {
+            offer(Method::Stencil, self.stencil_vectors(axis, inner) * (1.25 * taps + 1.0) + 4.0);
         }
         if inner < lanes && axis.step() == 1 {
             let per_vector = inner as f32 / lanes as f32;
@@ -141,6 +172,10 @@ impl Router<'_> {
     }
 }
 
-pub(super) fn product(factors: impl Iterator<Item = usize>) -> usize {
+fn cells(shape: &[usize]) -> usize {
+    product(shape.iter().copied())
+}
+
+pub(crate) fn product(factors: impl Iterator<Item = usize>) -> usize {
     factors.fold(1, usize::saturating_mul)
 }

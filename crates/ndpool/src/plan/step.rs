@@ -1,8 +1,10 @@
-//! The program that each tile runs: steps that read one place and write another.
+//! What a plan comes down to: sweeps, each of which runs the same steps on every tile of an array.
 
 use super::field::Field;
 use super::route::ScanMethod;
-use crate::geometry::Segment;
+use super::tiling::Tiling;
+use crate::geometry::{Axis, Segments};
+use crate::kernel::listed::{Decoder, ListedKernel};
 use crate::kernel::map::Map;
 use crate::kernel::monoid::Reducer;
 use crate::kernel::stencil::StencilArgs;
@@ -10,71 +12,110 @@ use crate::kernel::transpose::Copier;
 use crate::simd::Widths;
 use std::fmt;
 
-/// The arrays of a run.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Array {
-    Input,
-    Output,
-    Indices,
-    /// What one sweep leaves for the next. They alternate between two.
-    Partial(bool),
+/// Goes over an array once. Its *cells* are what it reads and its *windows* what it writes, also in a backward pass.
+pub(crate) struct Sweep {
+    /// Tells a thread whether the tables that it has are this sweep's.
+    pub id: u64,
+    pub axes: Vec<Axis>,
+    pub tiling: Tiling,
+    pub steps: Vec<Step>,
+    /// The bytes of each of a thread's buffers.
+    pub buffers: Vec<usize>,
+    /// About how long it takes on one thread.
+    pub cycles: f32,
+    /// The input and the output, each if a tile is one stretch of it that is worth fetching ahead.
+    pub streams: [Option<Place>; 2],
+    pub totals: Option<Totals>,
 }
 
-/// Which end of the pooling a block's shape belongs to.
+/// Sums that every tile adds to. The tiles are divided into a fixed number of groups, each with a zeroed copy of its
+/// own, so that the order of the additions does not depend on the threads.
+#[derive(Clone, Copy)]
+pub(crate) struct Totals {
+    pub array: Array,
+    pub groups: usize,
+    pub bytes: usize,
+}
+
+/// The arrays of a run.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Side {
-    Cells,
-    Windows,
+pub(crate) enum Array {
+    Input,
+    /// The result, or in a backward pass the gradient that is asked for.
+    Output,
+    /// Which cell each window chose: as indices, or as bytes.
+    Picks,
+    Weights,
+    /// The gradient of the result.
+    Upstream,
+    /// What one sweep leaves for later ones.
+    Temporary(usize),
 }
 
 /// Where a tile's block of cells is.
 #[derive(Clone, Debug)]
-pub(super) enum Place {
-    /// In an array, with these strides in bytes.
-    Array { array: Array, side: Side, strides: Vec<isize> },
-    /// Dense, in one of the thread's buffers.
-    Buffer { buffer: usize, size: usize, turn: usize },
+pub(crate) struct Place {
+    pub home: Home,
+    /// The bytes of a cell.
+    pub size: usize,
+    /// A bit for each dim along which the block has the tile's windows, not its cells.
+    pub pooled: u32,
+    pub turn: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Home {
+    /// An array from an offset, with strides. Both count bytes.
+    Array(Array, isize, Vec<isize>),
+    /// One of the thread's buffers, in which the block is dense.
+    Buffer(usize),
 }
 
 impl Place {
-    pub fn turn(&self) -> usize {
-        match self {
-            Self::Buffer { turn, .. } => *turn,
-            Self::Array { .. } => 0,
-        }
-    }
+    pub const CELLS: u32 = 0;
+    pub const WINDOWS: u32 = u32::MAX;
 
-    pub fn buffer(&self) -> Option<usize> {
-        match self {
-            Self::Buffer { buffer, .. } => Some(*buffer),
-            Self::Array { .. } => None,
-        }
+    pub fn is_pooled(&self, dim: usize) -> bool {
+        self.pooled >> dim & 1 == 1
     }
 }
 
-pub(super) struct Step {
+pub(crate) struct Step {
     pub action: Action,
-    pub from: Place,
+    pub from: Option<Place>,
     pub with: Option<Place>,
     pub to: Place,
+    pub also: Option<Place>,
 }
 
-pub(super) enum Action {
+pub(crate) enum Action {
     Copy(Copier),
-    /// With a field, that is first brought up to date in the step's `with`.
-    Map {
-        map: Map,
-        field: Option<(Field, Side)>,
-    },
-    Stencil {
-        kernel: Widths<StencilArgs>,
-        size: usize,
-        dims: Vec<(usize, Vec<Segment>)>,
-    },
+    /// Brings a table up to date, and tells the next map its offset.
+    Field(Field),
+    Map(Map),
+    Stencil(StencilStep),
     Scan(Box<ScanStep>),
+    /// Zeroes the result, whose tile is one stretch of memory, and moves each cell to where its pick says.
+    Scatter(Moves),
+    /// Reads each result from where its pick says, anywhere in the input.
+    Gather(Moves),
+    Select(ListedKernel, Selection),
 }
 
-pub(super) struct ScanStep {
+pub(crate) struct StencilStep {
+    pub kernel: Widths<StencilArgs>,
+    /// The slowest in the order of the taps first.
+    pub dims: Vec<StencilDim>,
+}
+
+pub(crate) struct StencilDim {
+    pub dim: usize,
+    pub segments: Segments,
+    /// What one tap along this dim adds to a tag.
+    pub tag: i64,
+}
+
+pub(crate) struct ScanStep {
     pub dim: usize,
     pub method: ScanMethod,
     pub reducer: Reducer,
@@ -83,26 +124,52 @@ pub(super) struct ScanStep {
     pub spare: [usize; 2],
 }
 
-impl Action {
-    /// The dims that it pools.
-    pub fn pooled(&self) -> impl Iterator<Item = usize> {
-        let (stencil, scan) = match self {
-            Self::Stencil { dims, .. } => (&dims[..], None),
-            Self::Scan(scan) => (&[][..], Some(scan.dim)),
-            _ => (&[][..], None),
-        };
-        stencil.iter().map(|(dim, _)| *dim).chain(scan)
-    }
+/// How picks name the cells of a dense array, the *target*.
+pub(crate) struct Moves {
+    pub kernel: ListedKernel,
+    pub decoder: Decoder,
+    /// The target's strides, and its number of cells.
+    pub strides: Vec<isize>,
+    pub len: usize,
+    /// For each dim, the windows from whose origins picks count, or `None` if they count from 0.
+    pub origins: Vec<Option<Axis>>,
+    /// The dims in the order that they are walked.
+    pub order: Vec<usize>,
 }
 
-impl fmt::Display for Step {
+/// Where each plane's fractional windows are in a block that has all the windows of stride 1.
+#[derive(Clone)]
+pub(crate) struct Selection {
+    pub dims: Vec<SelectDim>,
+    /// The length of one plane's list of starts.
+    pub starts: usize,
+}
+
+#[derive(Clone)]
+pub(crate) enum SelectDim {
+    /// What a step along it adds to the number of the plane.
+    Planes(usize),
+    /// Its part of a plane's list of starts.
+    Windows(std::ops::Range<usize>),
+}
+
+impl fmt::Display for Sweep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.action {
-            Action::Copy(_) if self.from.turn() != self.to.turn() => write!(f, "Turn({})", self.to.turn()),
-            Action::Copy(_) => write!(f, "Copy"),
-            Action::Map { .. } => write!(f, "Map"),
-            Action::Stencil { .. } => write!(f, "Stencil{:?}", self.action.pooled().collect::<Vec<_>>()),
-            Action::Scan(scan) => write!(f, "{:?}[{}]", scan.method, scan.dim),
-        }
+        write!(f, "{} tiles of {:?}:", self.tiling.len(), self.tiling.extents)?;
+        self.steps.iter().try_for_each(|step| match &step.action {
+            Action::Copy(_) if step.from.as_ref().is_some_and(|from| from.turn != step.to.turn) => {
+                write!(f, " Turn({})", step.to.turn)
+            }
+            Action::Copy(_) => write!(f, " Copy"),
+            Action::Field(_) => write!(f, " Field"),
+            Action::Map(_) => write!(f, " Map"),
+            Action::Stencil(stencil) => {
+                write!(f, " Stencil{:?}", stencil.dims.iter().map(|each| each.dim).collect::<Vec<_>>())
+            }
+            Action::Scan(scan) => write!(f, " {:?}[{}]", scan.method, scan.dim),
+            Action::Scatter(_) => write!(f, " Scatter"),
+            Action::Gather(_) => write!(f, " Gather"),
+            Action::Select(..) => write!(f, " Select"),
+        })
     }
 }

@@ -2,31 +2,72 @@
 //! the order of a sum.
 
 use super::route::product;
-use crate::geometry::Axis;
+use crate::geometry::{Axis, Rule};
 use crate::layout::PerAxis;
 use std::ops::Range;
 
 /// The size of tile, in bytes, above which it starts to fall out of the nearest caches.
 const COMFORTABLE: f32 = 32768.0;
+/// The size above which it and its buffers overflow the second level too.
+const CRAMPED: f32 = 262_144.0;
 /// What starting a tile, and a contiguous run of memory in it, costs, as the bytes that could be pooled in that time.
 const TILE_COST: f32 = 8192.0;
 const RUN_COST: f32 = 256.0;
 
 #[derive(Debug)]
-pub(super) struct Tiling {
+pub(crate) struct Tiling {
     /// The windows in a tile along each dim: a power of two, or all.
     pub extents: Vec<usize>,
     /// The tiles along each dim.
     counts: Vec<usize>,
 }
 
+/// What a sweep's steps ask of its tiles.
+pub(super) struct Demands<'a> {
+    /// The bytes of a lane, and the lanes of a vector.
+    pub size: usize,
+    pub lanes: usize,
+    pub turn: usize,
+    /// The dims that a stencil pools straight from the input, so that cells which tiles share cost little.
+    pub read_in_place: &'a [usize],
+    /// Whether each plane of a tile has its fractional windows selected.
+    pub selects: bool,
+}
+
+impl Demands<'_> {
+    pub fn plain(size: usize) -> Self {
+        Self { size, lanes: 1, turn: 0, read_in_place: &[], selects: false }
+    }
+}
+
 impl Tiling {
-    /// Tiles for lanes of `size` bytes, with `lanes` of them in a vector.
-    pub fn new(axes: &[Axis], size: usize, lanes: usize, turn: usize) -> Self {
+    pub(super) fn new(axes: &[Axis], demands: &Demands<'_>) -> Self {
+        let cost = |extents: &[usize]| cost(axes, extents, demands);
+        let grown = Self::searched(axes, demands, |extents| grow(extents, axes, cost));
+        // Growing a dim at a time can miss these, since a dim stops overlapping only once it is whole.
+        let contiguous = Self::contiguous(axes, demands);
+        if cost(&contiguous.extents) <= cost(&grown.extents) { contiguous } else { grown }
+    }
+
+    /// Tiles that are each one stretch of a dense output.
+    pub(super) fn contiguous(axes: &[Axis], demands: &Demands<'_>) -> Self {
+        Self::searched(axes, demands, |best| {
+            let mut extents = best.to_vec();
+            while let Some(dim) = (0..axes.len()).rfind(|&dim| extents[dim] < axes[dim].count) {
+                extents[dim] = axes[dim].count.min(2 * extents[dim]);
+                if cost(axes, &extents, demands) < cost(axes, best, demands) {
+                    best.copy_from_slice(&extents);
+                }
+            }
+        })
+    }
+
+    /// One tile if the array is small, and else those that `search` grows from a single window.
+    fn searched(axes: &[Axis], demands: &Demands<'_>, search: impl FnOnce(&mut [usize])) -> Self {
         let mut extents: Vec<usize> = axes.iter().map(|axis| axis.count).collect();
-        if product(axes.iter().map(|axis| axis.len.max(axis.count))) as f32 * size as f32 > COMFORTABLE {
+        if product(axes.iter().map(|axis| axis.len.max(axis.count))) as f32 * demands.size as f32 > COMFORTABLE {
             extents.fill(1);
-            grow(&mut extents, axes, |extents| cost(axes, extents, size, lanes, turn));
+            search(&mut extents);
         }
         Self { counts: axes.iter().zip(&extents).map(|(axis, &extent)| axis.count.div_ceil(extent)).collect(), extents }
     }
@@ -36,14 +77,14 @@ impl Tiling {
     }
 
     /// The windows of a tile. Tiles are numbered in memory order.
-    pub fn windows(&self, axes: &[Axis], mut tile: usize) -> PerAxis<Range<usize>> {
-        let mut windows: PerAxis<Range<usize>> = axes.iter().map(|axis| 0..axis.count).collect();
+    pub fn windows(&self, axes: &[Axis], mut tile: usize, windows: &mut PerAxis<Range<usize>>) {
+        windows.clear();
+        windows.extend(axes.iter().map(|axis| 0..axis.count));
         for dim in (0..axes.len()).rev().filter(|&dim| self.counts[dim] > 1) {
             let start = tile % self.counts[dim] * self.extents[dim];
             windows[dim] = start..axes[dim].count.min(start + self.extents[dim]);
             tile /= self.counts[dim];
         }
-        windows
     }
 }
 
@@ -69,22 +110,48 @@ fn grow(extents: &mut [usize], axes: &[Axis], cost: impl Fn(&[usize]) -> f32) {
 }
 
 /// The time for each cell, relative to an ideal tile's.
-fn cost(axes: &[Axis], extents: &[usize], size: usize, lanes: usize, turn: usize) -> f32 {
-    let (mut bytes, mut rereading, mut run, mut across) = (size as f32, 1.0, None, 1.0);
+fn cost(axes: &[Axis], extents: &[usize], demands: &Demands<'_>) -> f32 {
+    let (mut bytes, mut run, mut across) = (demands.size as f32, None, 1.0);
+    let (mut rereading, mut share, mut plane, mut scattered) = (1.0, 1.0, 1.0, false);
     for (dim, (axis, &extent)) in axes.iter().zip(extents).enumerate().rev() {
-        let (reach, share) = (axis.max_reach(extent) as f32, extent as f32 / axis.count as f32);
+        let (reach, part) = (axis.max_reach(extent) as f32, extent as f32 / axis.count as f32);
         bytes *= reach.max(extent as f32);
-        if axis.sliding().is_some() {
-            rereading *= (reach / share / axis.len as f32).max(1.0);
+        share *= part;
+        if matches!(axis.rule, Rule::Sliding(_) | Rule::Transposed(_) | Rule::Anywhere) {
+            let excess =
+                (reach / part / axis.len as f32 - 1.0).max(0.0) * (axis.len as f32 / axis.count as f32).min(1.0);
+            rereading *= 1.0
+                + excess
+                    * if demands.read_in_place.contains(&dim) {
+                        crate::tune("FREE", 0.15)
+                    } else {
+                        crate::tune("RE", 0.7)
+                    };
         }
+        scattered |= run.is_some() && reach > 1.0;
         if extent < axis.count {
             run = run.or(Some(bytes));
         }
-        if dim < turn {
+        if !axis.is_identity() {
+            plane *= extent as f32;
+        }
+        if dim < demands.turn {
             across *= extent as f32;
         }
     }
-    let idle_lanes = if turn > 0 { (lanes as f32 / across).max(1.0) + 0.5 * lanes as f32 / across } else { 1.0 };
-    let spilling = (bytes / COMFORTABLE).max(1.0).powf(0.15);
-    rereading * idle_lanes * spilling * (1.0 + RUN_COST / run.unwrap_or(bytes) + TILE_COST / bytes)
+    let vectors = across / demands.lanes as f32;
+    let idle_lanes = if demands.turn > 0 { vectors.recip().max(1.0) + crate::tune("IDLE", 0.5) / vectors } else { 1.0 };
+    let spilling = (bytes / crate::tune("COMF", COMFORTABLE)).max(1.0).powf(crate::tune("POW", 0.15))
+        * (bytes / CRAMPED).max(1.0).powf(0.1);
+    let idle_threads = 1.0 + 0.5 * share;
+    // Only a tile that is one stretch of memory is fetched ahead.
+    let waiting = if scattered { crate::tune("WAIT", 1.15) } else { 1.0 };
+    let selecting = if demands.selects { 1.0 + 300.0 / plane } else { 1.0 };
+    waiting
+        * selecting
+        * rereading
+        * idle_lanes
+        * spilling
+        * idle_threads
+        * (1.0 + crate::tune("RUN", RUN_COST) / run.unwrap_or(bytes) + crate::tune("TILE", TILE_COST) / bytes)
 }

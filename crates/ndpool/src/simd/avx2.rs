@@ -71,9 +71,13 @@ impl<T: Lane> Vector for Ymm<T> {
         [fn exceeds(self, other: Self) -> __m256i] {
             float!(_mm256_cmp_ps::<_CMP_GT_OQ>, _mm256_cmp_pd::<_CMP_GT_OQ>; self.0, other.0)
         }
+        [fn equals(self, other: Self) -> __m256i] {
+            float!(_mm256_cmp_ps::<_CMP_EQ_OQ>, _mm256_cmp_pd::<_CMP_EQ_OQ>; self.0, other.0)
+        }
         [fn is_nan(self) -> __m256i] {
             float!(_mm256_cmp_ps::<_CMP_UNORD_Q>, _mm256_cmp_pd::<_CMP_UNORD_Q>; self.0, self.0)
         }
+        [fn either(a: __m256i, b: __m256i) -> __m256i] { _mm256_or_si256(a, b) }
         [fn select(self, mask: __m256i, other: Self) -> Self] {
             ymm(match T::KIND {
                 Kind::I64 => _mm256_blendv_epi8(other.0, self.0, mask),

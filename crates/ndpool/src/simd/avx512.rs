@@ -65,15 +65,17 @@ impl<T: Lane> Vector for Zmm<T> {
                 Kind::I16 => zmm(_mm512_max_epi16(self.0, other.0)),
                 Kind::I32 => zmm(_mm512_max_epi32(self.0, other.0)),
                 Kind::I64 => zmm(_mm512_max_epi64(self.0, other.0)),
-                _ => other.select(other.is_nan(), zmm(float!(_mm512_max_ps, _mm512_max_pd; other.0, self.0))),
+                _ => zmm(float!(_mm512_max_ps, _mm512_max_pd; other.0, self.0)).select(compare!(_CMP_ORD_Q, other, other), other),
             }
         }
         [fn min(self, other: Self) -> Self] {
-            other.select(other.is_nan(), zmm(float!(_mm512_min_ps, _mm512_min_pd; other.0, self.0)))
+            zmm(float!(_mm512_min_ps, _mm512_min_pd; other.0, self.0)).select(compare!(_CMP_ORD_Q, other, other), other)
         }
 
         [fn exceeds(self, other: Self) -> u16] { compare!(_CMP_GT_OQ, self, other) }
+        [fn equals(self, other: Self) -> u16] { compare!(_CMP_EQ_OQ, self, other) }
         [fn is_nan(self) -> u16] { compare!(_CMP_UNORD_Q, self, self) }
+        [fn either(a: u16, b: u16) -> u16] { a | b }
         [fn select(self, mask: u16, other: Self) -> Self] {
             zmm(match T::KIND {
                 Kind::F32 => _mm512_mask_blend_ps(mask, Bits::from_bits(other.0), Bits::from_bits(self.0)).bits(),

@@ -18,7 +18,7 @@ mod vector;
 pub(crate) use dispatch::{Compiled, Kernel, Widths};
 pub(crate) use level::Isa;
 pub use level::{SimdLevel, simd_level};
-pub(crate) use vector::{Lane, Vector};
+pub(crate) use vector::{Kind, Lane, Vector};
 
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]

@@ -65,7 +65,9 @@ impl<T: Lane> Vector for Quad<T> {
         [fn min(self, other: Self) -> Self] { quad(float!(vminq_f32, vminq_f64; self.0, other.0)) }
 
         [fn exceeds(self, other: Self) -> uint8x16_t] { float!(vcgtq_f32, vcgtq_f64; self.0, other.0) }
-        [fn is_nan(self) -> uint8x16_t] { vmvnq_u8(float!(vceqq_f32, vceqq_f64; self.0, self.0)) }
+        [fn equals(self, other: Self) -> uint8x16_t] { float!(vceqq_f32, vceqq_f64; self.0, other.0) }
+        [fn is_nan(self) -> uint8x16_t] { vmvnq_u8(self.equals(self)) }
+        [fn either(a: uint8x16_t, b: uint8x16_t) -> uint8x16_t] { vorrq_u8(a, b) }
         [fn select(self, mask: uint8x16_t, other: Self) -> Self] { quad(vbslq_u8(mask, self.0, other.0)) }
 
         [fn weave(self, other: Self) -> Self] {

@@ -54,7 +54,9 @@ impl<T: Lane> Vector for Xmm<T> {
         }
 
         [fn exceeds(self, other: Self) -> __m128i] { float!(_mm_cmpgt_ps, _mm_cmpgt_pd; self.0, other.0) }
+        [fn equals(self, other: Self) -> __m128i] { float!(_mm_cmpeq_ps, _mm_cmpeq_pd; self.0, other.0) }
         [fn is_nan(self) -> __m128i] { float!(_mm_cmpunord_ps, _mm_cmpunord_pd; self.0, self.0) }
+        [fn either(a: __m128i, b: __m128i) -> __m128i] { _mm_or_si128(a, b) }
         [fn select(self, mask: __m128i, other: Self) -> Self] {
             xmm(_mm_or_si128(_mm_and_si128(mask, self.0), _mm_andnot_si128(mask, other.0)))
         }

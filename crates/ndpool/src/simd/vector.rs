@@ -83,7 +83,10 @@ pub(crate) trait Vector: Copy {
     /// For floats: `self > other`.
     fn exceeds(self, other: Self) -> Self::Mask;
     /// For floats.
+    fn equals(self, other: Self) -> Self::Mask;
+    /// For floats.
     fn is_nan(self) -> Self::Mask;
+    fn either(a: Self::Mask, b: Self::Mask) -> Self::Mask;
     /// For floats: `self` where the mask is set, else `other`.
     fn select(self, mask: Self::Mask, other: Self) -> Self;
 
@@ -175,8 +178,18 @@ impl<T: Lane> Vector for One<T> {
     }
 
     #[inline(always)]
+    fn equals(self, other: Self) -> bool {
+        self.0 == other.0
+    }
+
+    #[inline(always)]
     fn is_nan(self) -> bool {
         self.0.partial_cmp(&self.0).is_none()
+    }
+
+    #[inline(always)]
+    fn either(a: bool, b: bool) -> bool {
+        a | b
     }
 
     #[inline(always)]

@@ -249,3 +249,13 @@ pub fn compare<A: Debug, B: Debug>(
 pub fn close(got: f64, want: f64, slack: f64) -> bool {
     got == want || (got.is_nan() && want.is_nan()) || (want.is_finite() && (got - want).abs() <= slack)
 }
+
+/// The results of `run` on these numbers of threads. The setting is global, so tests take turns.
+pub fn on_threads<R, const N: usize>(counts: [usize; N], run: impl Fn() -> R) -> [R; N] {
+    static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _turn = TURN.lock();
+    counts.map(|threads| {
+        ndpool::set_num_threads(threads).unwrap();
+        run()
+    })
+}

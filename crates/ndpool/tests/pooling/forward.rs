@@ -1,6 +1,6 @@
 //! Maxima, minima, sums and means against the oracle, at every instruction set that this processor has.
 
-use crate::cases::{Case, Number, close, compare, pick};
+use crate::cases::{Case, Number, close, compare, on_threads, pick};
 use crate::oracle::{self, Rule};
 use fastrand::Rng;
 use ndarray::ArrayD;
@@ -206,10 +206,7 @@ fn sums_have_the_same_bits_on_any_number_of_threads() {
         let rng = &mut Rng::with_seed(seed);
         let case = Case::random(rng, 600_000);
         let x = case.array(&case.cells::<f32>(rng));
-        let [one, several] = [1, 5].map(|threads| {
-            ndpool::set_num_threads(threads).unwrap();
-            case.pool(Reduction::Mean).forward(&x).unwrap()
-        });
+        let [one, several] = on_threads([1, 5], || case.pool(Reduction::Mean).forward(&x).unwrap());
         compare(&one, &several, &case, |a, b| a.to_bits() == b.to_bits());
     }
 }

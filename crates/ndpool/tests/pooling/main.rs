@@ -3,6 +3,9 @@
 mod accuracy;
 mod cases;
 mod forward;
+mod gradients;
 mod oracle;
+mod plans;
+mod random;
 mod refusals;
 mod windows;

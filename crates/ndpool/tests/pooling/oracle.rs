@@ -13,7 +13,9 @@ pub enum Rule {
 /// One window of one axis.
 #[derive(Clone, Debug)]
 pub struct Line {
-    pub cells: Vec<usize>,
+    /// As `(position, tap of the kernel)`.
+    pub cells: Vec<(usize, usize)>,
+    pub taps: usize,
     /// Its real cells plus its cells of padding.
     pub padded: usize,
 }
@@ -22,7 +24,13 @@ pub struct Line {
 pub fn lines(rule: Rule, n: usize) -> Option<Vec<Line>> {
     let n = n as i64;
     let line = |taps: Vec<i64>, end: i64| Line {
-        cells: taps.iter().filter(|at| (0..n).contains(at)).map(|&at| at as usize).collect(),
+        cells: taps
+            .iter()
+            .zip(0..)
+            .filter(|(at, _)| (0..n).contains(at))
+            .map(|(&at, tap)| (at as usize, tap))
+            .collect(),
+        taps: taps.len(),
         padded: taps.iter().filter(|&&at| at < end).count(),
     };
     let lines: Vec<Line> = match rule {
@@ -54,6 +62,8 @@ pub struct Cell {
     pub flat: usize,
     /// Row-major over the pooled axes.
     pub index: usize,
+    /// Row-major over the kernel.
+    pub tap: usize,
 }
 
 /// Calls `reduce` with each window's real cells, in row-major order, and its size with padding.
@@ -63,12 +73,16 @@ pub fn pool<R>(shape: &[usize], rules: &[Rule], mut reduce: impl FnMut(&[Cell], 
     Some(ArrayD::from_shape_fn(axes.iter().map(Vec::len).collect::<Vec<_>>(), |output| {
         let mut padded = 1;
         cells.clear();
-        cells.push(Cell { flat: 0, index: 0 });
+        cells.push(Cell { flat: 0, index: 0, tap: 0 });
         for (axis, &i) in output.slice().iter().enumerate() {
             let (line, n) = (&axes[axis][i], shape[axis]);
-            for Cell { flat, index } in cells.drain(..) {
+            for Cell { flat, index, tap } in cells.drain(..) {
                 let index = |at| if matches!(rules[axis], Rule::Keep) { index } else { index * n + at };
-                longer.extend(line.cells.iter().map(|&at| Cell { flat: flat * n + at, index: index(at) }));
+                longer.extend(line.cells.iter().map(|&(at, own)| Cell {
+                    flat: flat * n + at,
+                    index: index(at),
+                    tap: tap * line.taps + own,
+                }));
             }
             std::mem::swap(&mut cells, &mut longer);
             padded *= line.padded;

@@ -1,0 +1,297 @@
+//! The one-call API: operators on arrays.
+
+use super::arrays::Input;
+use super::plan::{Picks, Plan, parts};
+use super::pool::Pool;
+use super::raw::{RawArgs, RawPicks, RawPlan};
+use super::unpool::Unpool;
+use super::{Extras, Samples};
+use crate::element::Element;
+use crate::error::{Result, require, reserve};
+use crate::layout::Layout;
+use crate::recipe::Goal;
+use crate::tile::Scratch;
+use std::borrow::Cow;
+use std::fmt;
+
+/// A result of `X`'s own type.
+type Like<X> = <X as Input>::Owned<<X as Input>::Cell>;
+
+/// An input, with what some operators need beside it. Where there is nothing, a reference to the array will do.
+///
+/// ```
+/// use ndarray::array;
+/// use ndpool::{Operands, Pool, Window};
+///
+/// let (x, weights) = (array![1.0, 2.0, 3.0, 4.0], array![10.0, 1.0]);
+/// let y = Pool::weighted(Window::sliding([2])).forward(Operands::new(&x).weights(&weights))?;
+/// assert_eq!(y, array![12.0, 34.0]);
+/// # Ok::<(), ndpool::Error>(())
+/// ```
+pub struct Operands<'a, X: Input + ?Sized> {
+    input: &'a X,
+    weights: Option<Result<Weights<'a, X::Cell>>>,
+    seed: Option<u64>,
+    samples: Option<Samples<'a>>,
+}
+
+/// Row-major.
+type Weights<'a, T> = (Layout, Cow<'a, [T]>);
+
+impl<'a, X: Input + ?Sized> From<&'a X> for Operands<'a, X> {
+    fn from(input: &'a X) -> Self {
+        Self::new(input)
+    }
+}
+
+impl<'a, X: Input + ?Sized> Operands<'a, X> {
+    /// The input alone.
+    pub fn new(input: &'a X) -> Self {
+        Self { input, weights: None, seed: None, samples: None }
+    }
+
+    /// The weights of [`Reduction::Weighted`](crate::Reduction::Weighted). They have the kernel's shape, or one axis
+    /// more in front for the channels, which are the input's last axis that is not pooled.
+    #[must_use]
+    pub fn weights<W: Input<Cell = X::Cell> + ?Sized>(self, weights: &'a W) -> Self {
+        let layout = Layout::row_major(weights.parts().0.shape());
+        Self { weights: Some(weights.cells(&layout).map(|cells| (layout, cells))), ..self }
+    }
+
+    /// Makes stochastic or fractional pooling repeatable, in any layout and on any number of threads. Without a seed,
+    /// each call draws afresh.
+    #[must_use]
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed: Some(seed), ..self }
+    }
+
+    /// Places fractional windows: one `f32` or `f64` in `[0, 1)` for each plane, row-major, and for each pooled axis.
+    #[must_use]
+    pub fn samples<S: Element>(self, samples: &'a [S]) -> Self {
+        Self { samples: Some(Samples::new(samples)), ..self }
+    }
+
+    /// # Safety
+    /// `plan` is for the cells at `input` and for results of type `U`, and `picks` is valid for it.
+    unsafe fn run<U: Element>(&self, plan: &RawPlan, input: *const X::Cell, picks: RawPicks) -> Result<X::Owned<U>> {
+        let weights = self.weights.as_ref().map(|weights| weights.as_ref().map_err(Clone::clone)).transpose()?;
+        weights.map_or(Ok(()), |(layout, _)| plan.check_weights_shape(layout.shape()))?;
+        let extras = Extras { weights: weights.map(|(_, cells)| parts(cells)), seed: self.seed, samples: self.samples };
+        let args = RawArgs { picks, extras, ..RawArgs::new(input.cast(), std::ptr::null_mut()) };
+        // SAFETY: passed on.
+        Ok(X::owned(plan.output_layout(), unsafe { computed(plan, args, plan.output_layout().len())? }))
+    }
+}
+
+/// Runs into a new vector, which is not zeroed first.
+///
+/// # Safety
+/// `args` are valid but for their output, which has `len` cells of type `U`.
+unsafe fn computed<U>(plan: &RawPlan, args: RawArgs<'_>, len: usize) -> Result<Vec<U>> {
+    let mut cells: Vec<U> = reserve(len)?;
+    // SAFETY: a run that succeeds writes every cell of its output.
+    unsafe {
+        Scratch::with_local(|scratch| plan.run(&RawArgs { output: cells.as_mut_ptr().cast(), ..args }, scratch))?;
+        cells.set_len(len);
+    }
+    Ok(cells)
+}
+
+/// The cells of an array that must have the shape of `layout`, in that layout.
+fn conformed<'a, X: Input + ?Sized>(
+    name: &str,
+    array: &'a X,
+    whose: &str,
+    layout: &Layout,
+) -> Result<Cow<'a, [X::Cell]>> {
+    let (own, shape) = (array.parts().0, layout.shape());
+    require!(own.shape() == shape, "{name} has shape {:?}, but {whose} has {shape:?}", own.shape());
+    array.cells(layout)
+}
+
+impl Pool {
+    /// Pools an array. The result has the same rank and type, and its axes have the same order in memory.
+    pub fn forward<'a, X: Input + ?Sized + 'a>(&self, input: impl Into<Operands<'a, X>>) -> Result<Like<X>> {
+        self.forward_as(input)
+    }
+
+    /// Pools an array into another type: a sum or a mean into any float, or a sum of integers into its `i64` or `u64`.
+    ///
+    /// ```
+    /// use ndpool::{Pool, Window};
+    ///
+    /// let bytes = ndarray::array![200u8, 101];
+    /// assert_eq!(Pool::sum(Window::global()).forward_as::<u64, _>(&bytes)?[0], 301);
+    /// assert_eq!(Pool::mean(Window::global()).forward_as::<f32, _>(&bytes)?[0], 150.5);
+    /// # Ok::<(), ndpool::Error>(())
+    /// ```
+    pub fn forward_as<'a, U: Element, X: Input + ?Sized + 'a>(
+        &self,
+        input: impl Into<Operands<'a, X>>,
+    ) -> Result<X::Owned<U>> {
+        let operands = input.into();
+        let (layout, start) = operands.input.parts();
+        // SAFETY: the plan is for this input and this type.
+        unsafe { operands.run(&self.raw_plan(layout, X::Cell::DTYPE, Some(U::DTYPE))?, start, RawPicks::None) }
+    }
+
+    /// A maximum or minimum, and the index of the cell that each result came from.
+    ///
+    /// Indices are row-major over the pooled axes. The first of equal cells wins, and the last of NaNs.
+    pub fn forward_with_indices<'a, X: Input + ?Sized + 'a>(
+        &self,
+        input: impl Into<Operands<'a, X>>,
+    ) -> Result<(Like<X>, X::Owned<i64>)> {
+        let operands = input.into();
+        let (layout, start) = operands.input.parts();
+        let plan = self.raw_plan(layout, X::Cell::DTYPE, None)?;
+        plan.check_indices()?;
+        let layout = plan.output_layout();
+        let mut indices = reserve(layout.len())?;
+        // SAFETY: the plan is for this input, and a run that succeeds writes every index.
+        unsafe {
+            let result = operands.run(&plan, start, RawPicks::Indices(indices.as_mut_ptr()))?;
+            indices.set_len(layout.len());
+            Ok((result, X::owned(layout, indices)))
+        }
+    }
+
+    /// Pools an array of floats, and keeps what its gradient needs: [`Picks`] for a reduction that picks a cell, nothing
+    /// for a sum or a mean, and else a copy of the operands. A [`Plan`] can borrow those instead.
+    ///
+    /// ```
+    /// use ndarray::array;
+    /// use ndpool::{Pool, Window};
+    ///
+    /// let (y, saved) = Pool::max(Window::sliding([2]).stride([1])).forward_saving(&array![1.0, 5.0, 2.0])?;
+    /// assert_eq!(y, array![5.0, 5.0]);
+    /// assert_eq!(saved.backward(&array![1.0, 2.0])?.input, array![0.0, 3.0, 0.0]);
+    /// # Ok::<(), ndpool::Error>(())
+    /// ```
+    pub fn forward_saving<'a, X: Input + ?Sized + 'a>(
+        &self,
+        input: impl Into<Operands<'a, X>>,
+    ) -> Result<(Like<X>, Saved<Like<X>>)> {
+        let operands = input.into();
+        let ((mut layout, mut start), mut input) = (operands.input.parts(), Vec::new());
+        if self.needs_input() {
+            layout.check("input")?;
+            layout = layout.densified();
+            input = operands.input.cells(&layout)?.into_owned();
+            start = input.as_ptr();
+        }
+        let (plan, mut picks) = (self.plan::<X::Cell>(&layout)?, Picks::new());
+        plan.raw.check_goal(Goal::InputGradient)?;
+        let (raw_picks, words) = picks.prepare(&plan.raw)?;
+        // SAFETY: the plan is for the input or for its copy, and the picks were prepared for it.
+        let result = unsafe {
+            let result = operands.run(&plan.raw, start, raw_picks)?;
+            picks.seal(&plan, words);
+            result
+        };
+        let weights = operands.weights.transpose()?.map(|(layout, cells)| (layout, cells.into_owned()));
+        Ok((result, Saved { plan, picks, input, weights, owned: X::owned }))
+    }
+}
+
+/// What [`Pool::forward_saving`] keeps. `A` is the type of its result.
+pub struct Saved<A: Input> {
+    plan: Plan<A::Cell>,
+    picks: Picks,
+    input: Vec<A::Cell>,
+    weights: Option<(Layout, Vec<A::Cell>)>,
+    owned: fn(&Layout, Vec<A::Cell>) -> A,
+}
+
+/// The gradients of a forward pass's operands.
+#[non_exhaustive]
+pub struct Gradients<A: Input> {
+    /// That of the input.
+    pub input: A,
+    /// That of the weights, for [`Reduction::Weighted`](crate::Reduction::Weighted).
+    pub weights: Option<A::AnyRank>,
+    /// That of `p`, for [`Reduction::Gem`](crate::Reduction::Gem).
+    pub p: Option<f64>,
+}
+
+impl<A: Input> Saved<A> {
+    /// Turns the gradient of the result, in any layout, into those of the operands.
+    pub fn backward<X: Input<Cell = A::Cell> + ?Sized>(&self, upstream: &X) -> Result<Gradients<A>> {
+        let (plan, layout) = (&self.plan.raw, self.plan.gradient_layout());
+        let upstream = conformed("the gradient", upstream, "the result", plan.output_layout())?;
+        let extras = Extras { weights: self.weights.as_ref().map(|(_, cells)| parts(cells)), ..Extras::default() };
+        let forward = RawArgs::new(self.input.as_ptr().cast(), std::ptr::null_mut());
+        let args =
+            |goal| RawArgs { goal, picks: self.picks.raw(), upstream: upstream.as_ptr().cast(), extras, ..forward };
+        // SAFETY: all that the plan reads was saved for it or has just been checked, and these are its gradients' sizes.
+        unsafe {
+            let input = (self.owned)(&layout, computed(plan, args(Goal::InputGradient), layout.len())?);
+            let of_weights = |(layout, _): &(Layout, _)| {
+                Ok(A::any_rank(layout, computed(plan, args(Goal::WeightsGradient), layout.len())?))
+            };
+            let p = plan
+                .check_goal(Goal::PGradient)
+                .ok()
+                .map(|()| computed::<f64>(plan, args(Goal::PGradient), 1))
+                .transpose()?;
+            Ok(Gradients { input, weights: self.weights.as_ref().map(of_weights).transpose()?, p: p.map(|p| p[0]) })
+        }
+    }
+}
+
+impl Unpool {
+    /// Writes each value at its index, into zeros. Of two for one cell, the later in row-major order stays.
+    pub fn forward<X: Input + ?Sized, I: Input<Cell = i64> + ?Sized>(&self, input: &X, indices: &I) -> Result<Like<X>> {
+        let (layout, start) = input.parts();
+        let plan = self.raw_plan(layout, X::Cell::DTYPE)?;
+        let indices = conformed("indices", indices, "the input", &plan.gradient_layout())?;
+        // SAFETY: the plan is for this input, and only reads the indices, which are in its layout.
+        unsafe { Operands::new(input).run(&plan, start, RawPicks::Indices(indices.as_ptr().cast_mut())) }
+    }
+
+    /// The gradient of the input: the cell of `upstream` at each index.
+    pub fn backward<X: Input + ?Sized, I: Input<Cell = i64> + ?Sized>(
+        &self,
+        upstream: &X,
+        indices: &I,
+    ) -> Result<Like<X>> {
+        let plan = self.raw_plan(indices.parts().0, X::Cell::DTYPE)?;
+        let layout = plan.gradient_layout();
+        let (upstream, indices) =
+            (conformed("the gradient", upstream, "the result", plan.output_layout())?, indices.cells(&layout)?);
+        let (picks, upstream) = (RawPicks::Indices(indices.as_ptr().cast_mut()), upstream.as_ptr().cast());
+        let args = RawArgs {
+            goal: Goal::InputGradient,
+            picks,
+            upstream,
+            ..RawArgs::new(std::ptr::null(), std::ptr::null_mut())
+        };
+        // SAFETY: the plan reads only the indices and the upstream gradient, which are in its layouts.
+        Ok(X::owned(&layout, unsafe { computed(&plan, args, layout.len())? }))
+    }
+}
+
+impl<X: Input + ?Sized> fmt::Debug for Operands<'_, X> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Operands")
+            .field("input", &self.input.parts().0)
+            .field("seed", &self.seed)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<A: Input> fmt::Debug for Saved<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Saved").field("plan", &self.plan).finish_non_exhaustive()
+    }
+}
+
+impl<A: Input<AnyRank: fmt::Debug> + fmt::Debug> fmt::Debug for Gradients<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gradients")
+            .field("input", &self.input)
+            .field("weights", &self.weights)
+            .field("p", &self.p)
+            .finish()
+    }
+}

@@ -1,0 +1,11 @@
+//! The public face: operators, and the three ways to run them, on arrays, on slices and on pointers.
+
+pub(crate) mod arrays;
+pub(crate) mod calls;
+mod operands;
+pub(crate) mod plan;
+pub(crate) mod pool;
+pub(crate) mod raw;
+pub(crate) mod unpool;
+
+pub use operands::{Extras, Samples};

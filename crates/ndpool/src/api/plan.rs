@@ -1,0 +1,350 @@
+//! Plans on slices, which check all that [`RawPlan`] takes on trust.
+
+use super::raw::{RawArgs, RawPicks, RawPlan};
+use super::{Extras, Samples};
+use crate::element::Element;
+use crate::error::{Result, mismatch, require, reserve};
+use crate::layout::Layout;
+use crate::recipe::Goal;
+use crate::tile::Scratch;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ptr::null;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// An operator made ready for one layout, with cells of type `T` and results of type `U`.
+///
+/// It holds no data, and many threads may run it at once.
+///
+/// ```
+/// use ndpool::{Args, BackwardArgs, Layout, Picks, Pool, Scratch, Window};
+///
+/// let plan = Pool::max(Window::sliding([2])).plan::<f32>(&Layout::row_major(&[4]))?;
+/// let (mut output, mut picks, mut scratch) = ([0.0; 2], Picks::new(), Scratch::new());
+/// plan.run(Args::new(&[1.0, 5.0, 4.0, 2.0], &mut output).saving(&mut picks), &mut scratch)?;
+/// assert_eq!(output, [5.0, 4.0]);
+///
+/// let mut gradient = [10.0; 4];
+/// plan.backward(BackwardArgs::new(&[1.0, 2.0], &mut gradient).saved(&picks).accumulate(true), &mut scratch)?;
+/// assert_eq!(gradient, [10.0, 11.0, 12.0, 10.0]);
+/// # Ok::<(), ndpool::Error>(())
+/// ```
+pub struct Plan<T, U = T> {
+    pub(super) raw: RawPlan,
+    /// Marks the [`Picks`] that it has saved.
+    id: u64,
+    types: PhantomData<fn(T) -> U>,
+}
+
+/// What a forward pass saves for its backward pass: which cell each window chose.
+///
+/// That is a byte for each output if a window spans at most 256 cells, and else an index. Reductions that choose no
+/// cell save nothing. It can be used again and again, and keeps its memory.
+#[derive(Clone, Debug, Default)]
+pub struct Picks {
+    plan: u64,
+    words: Vec<u64>,
+}
+
+impl Picks {
+    /// Picks that no run has saved to yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The memory that the last run's picks take.
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.words[..])
+    }
+
+    /// Makes room for a run of `plan`. Returns where it goes, and its words.
+    pub(super) fn prepare(&mut self, plan: &RawPlan) -> Result<(RawPicks, usize)> {
+        let words = (plan.output_layout().len() * plan.saved_size()).div_ceil(size_of::<u64>());
+        self.words.clear();
+        self.plan = 0;
+        if self.words.capacity() < words {
+            self.words = reserve(words)?;
+        }
+        // A run may fill only part of the last word.
+        self.words.spare_capacity_mut()[..words].last_mut().map(|last| last.write(0));
+        Ok((RawPicks::Saved(self.words.as_mut_ptr().cast()), words))
+    }
+
+    /// # Safety
+    /// The run that this was prepared for has succeeded.
+    pub(super) unsafe fn seal<T, U>(&mut self, plan: &Plan<T, U>, words: usize) {
+        // SAFETY: the run has written them.
+        unsafe { self.words.set_len(words) };
+        self.plan = plan.id;
+    }
+
+    pub(super) fn raw(&self) -> RawPicks {
+        RawPicks::Saved(self.words.as_ptr().cast_mut().cast())
+    }
+}
+
+/// The slices of one run of a [`Plan`].
+#[derive(Debug)]
+pub struct Args<'a, T, U = T> {
+    input: &'a [T],
+    output: &'a mut [U],
+    picks: PicksArg<'a>,
+    weights: Option<&'a [T]>,
+    seed: Option<u64>,
+    samples: Option<Samples<'a>>,
+}
+
+#[derive(Debug)]
+enum PicksArg<'a> {
+    None,
+    WriteIndices(&'a mut [i64]),
+    ReadIndices(&'a [i64]),
+    Save(&'a mut Picks),
+}
+
+impl<'a, T, U> Args<'a, T, U> {
+    /// An input that holds the plan's layout, and an output that is exactly its [result](Plan::output_layout).
+    pub fn new(input: &'a [T], output: &'a mut [U]) -> Self {
+        Self { input, output, picks: PicksArg::None, weights: None, seed: None, samples: None }
+    }
+
+    /// Asks a maximum or minimum where each result came from: row-major over the pooled axes, laid out like the
+    /// output. The indices serve a backward pass too, so this takes the place of [`saving`](Self::saving).
+    #[must_use]
+    pub fn indices(self, indices: &'a mut [i64]) -> Self {
+        Self { picks: PicksArg::WriteIndices(indices), ..self }
+    }
+
+    /// Saves what a backward pass needs.
+    #[must_use]
+    pub fn saving(self, picks: &'a mut Picks) -> Self {
+        Self { picks: PicksArg::Save(picks), ..self }
+    }
+
+    /// Tells unpooling where each value goes. The indices have the [gradient's layout](Plan::gradient_layout).
+    #[must_use]
+    pub fn at(self, indices: &'a [i64]) -> Self {
+        Self { picks: PicksArg::ReadIndices(indices), ..self }
+    }
+
+    /// As [`Operands::weights`](crate::Operands::weights), row-major.
+    #[must_use]
+    pub fn weights(self, weights: &'a [T]) -> Self {
+        Self { weights: Some(weights), ..self }
+    }
+
+    /// As [`Operands::seed`](crate::Operands::seed).
+    #[must_use]
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed: Some(seed), ..self }
+    }
+
+    /// As [`Operands::samples`](crate::Operands::samples).
+    #[must_use]
+    pub fn samples<S: Element>(self, samples: &'a [S]) -> Self {
+        Self { samples: Some(Samples::new(samples)), ..self }
+    }
+}
+
+/// The slices of one backward pass of a [`Plan`].
+#[derive(Debug)]
+pub struct BackwardArgs<'a, T, U = T> {
+    upstream: &'a [U],
+    gradient: &'a mut [T],
+    accumulate: bool,
+    saved: Option<&'a Picks>,
+    indices: Option<&'a [i64]>,
+    input: Option<&'a [T]>,
+    weights: Option<&'a [T]>,
+    weights_gradient: Option<&'a mut [T]>,
+    p_gradient: Option<&'a mut f64>,
+}
+
+impl<'a, T, U> BackwardArgs<'a, T, U> {
+    /// The gradient of the [result](Plan::output_layout), and room for [that of the input](Plan::gradient_layout).
+    pub fn new(upstream: &'a [U], gradient: &'a mut [T]) -> Self {
+        Self {
+            upstream,
+            gradient,
+            accumulate: false,
+            saved: None,
+            indices: None,
+            input: None,
+            weights: None,
+            weights_gradient: None,
+            p_gradient: None,
+        }
+    }
+
+    /// Adds each gradient to what its slice holds, instead of replacing that.
+    #[must_use]
+    pub fn accumulate(self, accumulate: bool) -> Self {
+        Self { accumulate, ..self }
+    }
+
+    /// What the forward pass [saved](Args::saving).
+    #[must_use]
+    pub fn saved(self, picks: &'a Picks) -> Self {
+        Self { saved: Some(picks), ..self }
+    }
+
+    /// The indices that the forward pass wrote, or that unpooling read.
+    #[must_use]
+    pub fn indices(self, indices: &'a [i64]) -> Self {
+        Self { indices: Some(indices), ..self }
+    }
+
+    /// The forward pass's input, which `Lp`, `Gem`, `Weighted` and `Stochastic` in evaluation need.
+    #[must_use]
+    pub fn input(self, input: &'a [T]) -> Self {
+        Self { input: Some(input), ..self }
+    }
+
+    /// The forward pass's weights.
+    #[must_use]
+    pub fn weights(self, weights: &'a [T]) -> Self {
+        Self { weights: Some(weights), ..self }
+    }
+
+    /// Asks for the gradient of the weights too.
+    #[must_use]
+    pub fn weights_gradient(self, gradient: &'a mut [T]) -> Self {
+        Self { weights_gradient: Some(gradient), ..self }
+    }
+
+    /// Asks `Gem` for the gradient of `p` too.
+    #[must_use]
+    pub fn p_gradient(self, gradient: &'a mut f64) -> Self {
+        Self { p_gradient: Some(gradient), ..self }
+    }
+}
+
+impl<T: Element, U: Element> Plan<T, U> {
+    /// `raw` was made for these types.
+    pub(super) fn new(raw: RawPlan) -> Self {
+        static PLANS: AtomicU64 = AtomicU64::new(1);
+        Self { raw, id: PLANS.fetch_add(1, Ordering::Relaxed), types: PhantomData }
+    }
+
+    /// The layout of the result: dense, with its axes in the same order in memory as the input's.
+    pub fn output_layout(&self) -> &Layout {
+        self.raw.output_layout()
+    }
+
+    /// The layout of the input's gradient: the input's own, without its gaps, repeats and reversals.
+    pub fn gradient_layout(&self) -> Layout {
+        self.raw.gradient_layout()
+    }
+
+    /// Pools the input into the output.
+    pub fn run(&self, args: Args<'_, T, U>, scratch: &mut Scratch) -> Result<()> {
+        let Args { input, output, picks, weights, seed, samples } = args;
+        check_dense("output", output.len(), self.output_layout())?;
+        let extras = Extras { weights: weights.map(parts), seed, samples };
+        let mut args = RawArgs { extras, ..RawArgs::new(self.start(input)?, output.as_mut_ptr().cast()) };
+        let mut saving = None;
+        args.picks = match (picks, self.raw.unpools()) {
+            (PicksArg::WriteIndices(indices), false) => {
+                self.check_indices(indices).map(|()| RawPicks::Indices(indices.as_mut_ptr()))?
+            }
+            (PicksArg::ReadIndices(indices), true) => self.read_indices(indices)?,
+            (PicksArg::ReadIndices(_), false) => return Err(mismatch!("only unpooling reads indices")),
+            (PicksArg::Save(picks), false) => {
+                let (raw, words) = picks.prepare(&self.raw)?;
+                saving = Some((picks, words));
+                raw
+            }
+            _ => RawPicks::None,
+        };
+        // SAFETY: the slices were just checked to hold their layouts, and their borrows keep them apart.
+        unsafe {
+            self.raw.run(&args, scratch)?;
+            if let Some((picks, words)) = saving {
+                picks.seal(self, words);
+            }
+        }
+        Ok(())
+    }
+
+    /// Turns the gradient of the result into that of the input, and those of the weights or `p` if they are asked for.
+    pub fn backward(&self, args: BackwardArgs<'_, T, U>, scratch: &mut Scratch) -> Result<()> {
+        let BackwardArgs {
+            upstream,
+            gradient,
+            accumulate,
+            saved,
+            indices,
+            input,
+            weights,
+            weights_gradient,
+            p_gradient,
+        } = args;
+        check_dense("upstream gradient", upstream.len(), self.output_layout())?;
+        check_dense("gradient", gradient.len(), self.raw.input_layout())?;
+        if let (Some(weights), Some(gradient)) = (weights, &weights_gradient) {
+            check_dense("gradient of the weights", gradient.len(), &Layout::row_major(&[weights.len()]))?;
+        }
+        let input = match input {
+            None if self.raw.needs_input() => return Err(mismatch!("this gradient needs the forward pass's input")),
+            input => input.map_or(Ok(null()), |input| self.start(input))?,
+        };
+        let picks = match (indices, saved) {
+            (Some(indices), _) => self.read_indices(indices)?,
+            (_, Some(saved)) => {
+                require!(saved.plan == self.id, "these picks were not saved by a run of this plan");
+                saved.raw()
+            }
+            _ => RawPicks::None,
+        };
+        let goals = [
+            (Goal::InputGradient, Some(gradient.as_mut_ptr().cast())),
+            (Goal::WeightsGradient, weights_gradient.map(|gradient| gradient.as_mut_ptr().cast())),
+            (Goal::PGradient, p_gradient.map(|gradient| std::ptr::from_mut(gradient).cast())),
+        ];
+        let mut goals = goals.into_iter().filter_map(|(goal, output)| Some((goal, output?)));
+        goals.clone().try_for_each(|(goal, _)| self.raw.check_goal(goal))?;
+        let (upstream, extras) =
+            (upstream.as_ptr().cast(), Extras { weights: weights.map(parts), ..Extras::default() });
+        // SAFETY: the slices were just checked to hold their layouts, and their borrows keep them apart.
+        goals.try_for_each(|(goal, output)| unsafe {
+            self.raw.run(&RawArgs { goal, input, output, picks, upstream, accumulate, extras }, scratch)
+        })
+    }
+
+    fn start(&self, input: &[T]) -> Result<*const u8> {
+        let layout = self.raw.input_layout();
+        layout.check_within("input", input.len())?;
+        Ok(input.as_ptr().wrapping_add(layout.offset()).cast())
+    }
+
+    fn check_indices(&self, indices: &[i64]) -> Result<()> {
+        check_dense(
+            "indices",
+            indices.len(),
+            if self.raw.unpools() { self.raw.input_layout() } else { self.output_layout() },
+        )
+    }
+
+    fn read_indices(&self, indices: &[i64]) -> Result<RawPicks> {
+        self.check_indices(indices).map(|()| RawPicks::Indices(indices.as_ptr().cast_mut()))
+    }
+}
+
+pub(super) fn parts<T>(cells: &[T]) -> (*const u8, usize) {
+    (cells.as_ptr().cast(), cells.len())
+}
+
+fn check_dense(name: &str, len: usize, layout: &Layout) -> Result<()> {
+    let (shape, cells) = (layout.shape(), layout.len());
+    require!(len == cells, "the slice for the {name} has {len} cells, but shape {shape:?} has {cells}");
+    Ok(())
+}
+
+impl<T, U> fmt::Debug for Plan<T, U> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Plan")
+            .field("input", self.raw.input_layout())
+            .field("output", self.raw.output_layout())
+            .finish()
+    }
+}

@@ -1,0 +1,144 @@
+//! A pooling operator: windows times a reduction.
+
+use super::plan::Plan;
+use super::raw::RawPlan;
+use crate::element::{DType, Element};
+use crate::error::Result;
+use crate::geometry::resolve;
+use crate::layout::Layout;
+use crate::reduction::{Formula, Reduction};
+use crate::simd::{Isa, SimdLevel, simd_level};
+use crate::window::Window;
+
+/// A pooling operator: [`Window`]s over some axes, and what is made of each.
+///
+/// It holds no data, and is checked when it meets an array: in [`forward`](Self::forward) or [`plan`](Self::plan).
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pool {
+    formula: Formula,
+    window: Window,
+    axes: Option<Vec<isize>>,
+    level: Option<SimdLevel>,
+}
+
+impl Pool {
+    /// Any reduction over any windows.
+    pub fn new(reduction: Reduction, window: Window) -> Self {
+        Self { formula: Formula::new(reduction), window, axes: None, level: None }
+    }
+
+    /// [`Reduction::Max`] of each window.
+    pub fn max(window: Window) -> Self {
+        Self::new(Reduction::Max, window)
+    }
+
+    /// [`Reduction::Min`] of each window.
+    pub fn min(window: Window) -> Self {
+        Self::new(Reduction::Min, window)
+    }
+
+    /// [`Reduction::Sum`] of each window.
+    pub fn sum(window: Window) -> Self {
+        Self::new(Reduction::Sum, window)
+    }
+
+    /// [`Reduction::Mean`] of each window.
+    pub fn mean(window: Window) -> Self {
+        Self::new(Reduction::Mean, window)
+    }
+
+    /// [`Reduction::Lp`] of each window.
+    pub fn lp(window: Window) -> Self {
+        Self::new(Reduction::Lp, window)
+    }
+
+    /// [`Reduction::Gem`] of each window.
+    pub fn gem(window: Window) -> Self {
+        Self::new(Reduction::Gem, window)
+    }
+
+    /// [`Reduction::Weighted`] of each window.
+    pub fn weighted(window: Window) -> Self {
+        Self::new(Reduction::Weighted, window)
+    }
+
+    /// [`Reduction::Stochastic`] of each window.
+    pub fn stochastic(window: Window) -> Self {
+        Self::new(Reduction::Stochastic, window)
+    }
+
+    /// Names the axes to pool, such as `[2, 3]` for NCHW or `[1, 2]` for NHWC. Negative ones count from the end.
+    ///
+    /// It may be left out only if the window has a size for every axis of the array.
+    #[must_use]
+    pub fn axes(self, axes: impl IntoIterator<Item = isize>) -> Self {
+        Self { axes: Some(axes.into_iter().collect()), ..self }
+    }
+
+    /// Makes a mean's divisor count the cells of padding too, as PyTorch's does by default.
+    #[must_use]
+    pub fn count_include_pad(mut self, count_include_pad: bool) -> Self {
+        self.formula.count_include_pad = Some(count_include_pad);
+        self
+    }
+
+    /// Makes a mean divide by this, which may be any integer but 0.
+    #[must_use]
+    pub fn divisor_override(mut self, divisor: i64) -> Self {
+        self.formula.divisor_override = Some(divisor);
+        self
+    }
+
+    /// Sets the exponent of `Lp` or `Gem`, which is above 0. That of `Lp` may be infinite.
+    #[must_use]
+    pub fn p(mut self, p: f64) -> Self {
+        self.formula.p = Some(p);
+        self
+    }
+
+    /// Sets the least that a cell counts as in `Gem`.
+    #[must_use]
+    pub fn eps(mut self, eps: f64) -> Self {
+        self.formula.eps = Some(eps);
+        self
+    }
+
+    /// Makes `Stochastic` draw a cell, instead of giving the expectation.
+    #[must_use]
+    pub fn training(mut self, training: bool) -> Self {
+        self.formula.training = Some(training);
+        self
+    }
+
+    pub(super) fn needs_input(&self) -> bool {
+        self.formula.needs_input()
+    }
+
+    /// Uses another instruction set than [`simd_level`], so that one process can test them all.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn simd_level(self, level: SimdLevel) -> Self {
+        Self { level: Some(level), ..self }
+    }
+
+    /// Makes ready to pool slices that have this layout, into results of the same type.
+    pub fn plan<T: Element>(&self, layout: &Layout) -> Result<Plan<T>> {
+        self.plan_as(layout)
+    }
+
+    /// Like [`plan`](Self::plan), for the result types of [`forward_as`](Self::forward_as).
+    pub fn plan_as<T: Element, U: Element>(&self, layout: &Layout) -> Result<Plan<T, U>> {
+        self.raw_plan(layout.clone(), T::DTYPE, Some(U::DTYPE)).map(Plan::new)
+    }
+
+    /// Like [`plan`](Self::plan), with types as values. The result has the reduction's own unless one is given.
+    #[doc(hidden)]
+    pub fn raw_plan(&self, layout: Layout, input: DType, output: Option<DType>) -> Result<RawPlan> {
+        self.formula.check(&self.window)?;
+        let output = self.formula.result_type(input, output)?;
+        layout.check("input")?;
+        let geometry = resolve(&self.window, self.axes.as_deref(), layout.shape())?;
+        let isa = Isa::new(self.level.map_or_else(simd_level, Ok)?)?;
+        RawPlan::new(Some(self.formula), geometry, layout, [input, output], isa)
+    }
+}

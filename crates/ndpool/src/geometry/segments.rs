@@ -1,0 +1,85 @@
+//! An axis's windows, sorted into groups that a stencil can run without looking for edges.
+
+use super::axis::gcd;
+use super::{Axis, Rule, Sliding};
+
+/// Windows that differ only by a shift. The steps between them, and between their taps, are in [`Segments`].
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Segment {
+    pub first_window: usize,
+    pub windows: usize,
+    /// Where the first window has its first real tap, and which tap of the kernel that is.
+    pub first_cell: i64,
+    pub first_tap: i64,
+    pub taps: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Segments {
+    pub list: Vec<Segment>,
+    /// From one window of a segment to the next: in windows, and in cells.
+    pub window_step: usize,
+    pub stride: usize,
+    /// From one real tap to the next: in taps of the kernel, and in cells.
+    pub tap_step: i64,
+    pub dilation: usize,
+}
+
+impl Axis {
+    pub fn segments(&self) -> Segments {
+        let plain = Segments { list: Vec::new(), window_step: 1, stride: 0, tap_step: 1, dilation: self.step() };
+        match &self.rule {
+            Rule::Sliding(sliding) => {
+                Segments { list: of_sliding(sliding, self.len, self.count).collect(), stride: sliding.stride, ..plain }
+            }
+            Rule::Transposed(forward) if forward.sliding().is_some() => of_transposed(forward, plain),
+            _ => {
+                let alone = |window| {
+                    let span = self.span(window);
+                    Segment {
+                        first_window: window,
+                        windows: 1,
+                        first_cell: span.first as i64,
+                        first_tap: 0,
+                        taps: span.cells,
+                    }
+                };
+                Segments { list: (0..self.count).map(alone).collect(), ..plain }
+            }
+        }
+    }
+}
+
+fn of_sliding(sliding: &Sliding, len: usize, count: usize) -> impl Iterator<Item = Segment> {
+    sliding.rows(len, count).into_iter().map(|(windows, taps)| Segment {
+        first_window: windows.start,
+        windows: windows.len(),
+        first_cell: sliding.position(windows.start, taps.start),
+        first_tap: taps.start as i64,
+        taps: taps.len(),
+    })
+}
+
+/// Cells a stride apart are hit by the same taps, so each such phase is a sliding window over the windows.
+fn of_transposed(forward: &Axis, mut segments: Segments) -> Segments {
+    let sliding = forward.sliding().expect("the caller has looked");
+    let (stride, tap_step) = (sliding.stride, sliding.stride / gcd(sliding.stride, sliding.dilation));
+    for phase in 0..stride.min(forward.len) {
+        let cells = (forward.len - phase).div_ceil(stride);
+        let distance = |tap: usize| phase as i64 - sliding.position(0, tap);
+        // The last tap that hits belongs to the first window.
+        let Some(last) = (0..sliding.kernel).rev().take(tap_step).find(|&tap| distance(tap) % stride as i64 == 0)
+        else {
+            segments.list.push(Segment { first_window: phase, windows: cells, first_cell: 0, first_tap: 0, taps: 0 });
+            continue;
+        };
+        let (kernel, before) = (last / tap_step + 1, -distance(last) / stride as i64);
+        let over_windows = Sliding { kernel, stride: 1, dilation: segments.dilation, before, after: 0 };
+        segments.list.extend(of_sliding(&over_windows, forward.count, cells).map(|segment| Segment {
+            first_window: phase + segment.first_window * stride,
+            first_tap: last as i64 - segment.first_tap * tap_step as i64,
+            ..segment
+        }));
+    }
+    Segments { window_step: stride, stride: 1, tap_step: -(tap_step as i64), ..segments }
+}

@@ -1,0 +1,85 @@
+//! The gradient of a stencil's weights.
+//!
+//! ```text
+//! for each tap, for each plane, for each row, for x in 0..run.len:
+//!     to[tap][x] += from[x * step + tap] * with[x]
+//! ```
+//!
+//! It takes a stencil's arguments, but `to` holds `f64` totals, a tag is the offset of its tap's, and `with` is what
+//! must be contiguous. The totals do not move from row to row. They move along the run only if that is the channels.
+
+use super::Cursor;
+use super::monoid::Sum;
+use super::real::Real;
+use super::stencil::{StencilArgs, load_in_order};
+use super::total::Total;
+use crate::simd::{Kernel, Vector};
+use std::marker::PhantomData;
+use std::ops::Range;
+
+pub(crate) struct Correlate<R>(PhantomData<R>);
+
+impl<R: Real> Kernel for Correlate<R> {
+    type Lane = R;
+    type Args = StencilArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector<Lane = R>>(args: &StencilArgs) {
+        // SAFETY: passed on.
+        unsafe {
+            if V::LANES > 1 && args.run.from != size_of::<R>() as isize {
+                walk::<R, V, 2>(args)
+            } else {
+                walk::<R, V, 1>(args)
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn walk<R: Real, V: Vector<Lane = R>, const STEP: usize>(args: &StencilArgs) {
+    let StencilArgs { at, planes, run, .. } = *args;
+    let whole = run.len - run.len % V::LANES;
+    let together = if run.to == 0 { whole } else { V::LANES };
+    // SAFETY: the whole vectors end at or before `run.len`, and so does the last, which is moved back.
+    unsafe {
+        for plane in 0..planes.len {
+            for tap in &*args.taps {
+                let at = at.advanced(&planes, plane);
+                let at = Cursor { from: at.from.offset(tap.offset), to: at.to.offset(tap.tag as isize), ..at };
+                for x in (0..whole).step_by(together) {
+                    add_columns::<R, V, STEP>(args, at, x..x + together, 0);
+                }
+                if whole < run.len {
+                    add_columns::<R, V, STEP>(args, at, run.len - V::LANES..run.len, whole + V::LANES - run.len);
+                }
+            }
+        }
+    }
+}
+
+/// Adds the products in some whole vectors of every row to the totals, except for the lanes that are `done`.
+#[inline(always)]
+unsafe fn add_columns<R: Real, V: Vector<Lane = R>, const STEP: usize>(
+    args: &StencilArgs,
+    at: Cursor,
+    columns: Range<usize>,
+    done: usize,
+) {
+    let (at, mut lanes) = (at.advanced(&args.run, columns.start), [R::ZERO; 16]);
+    // SAFETY: the caller vouches for the columns, and no vector has more than sixteen float lanes.
+    unsafe {
+        let mut total = Total::<Sum<R>, V, 1>::new();
+        for row in 0..args.rows.len {
+            for vector in 0..columns.len() / V::LANES {
+                let at = at.advanced(&args.rows, row).advanced(&args.run, vector * V::LANES);
+                total.open();
+                total.add(0, load_in_order::<V, STEP>(at.from, 0).mul(V::load(at.with)));
+            }
+        }
+        total.store(lanes.as_mut_ptr().cast());
+        for (lane, sum) in lanes[..V::LANES].iter().enumerate().skip(done) {
+            *at.advanced(&args.run, lane).to.cast::<f64>() += sum.to_f64();
+        }
+    }
+}

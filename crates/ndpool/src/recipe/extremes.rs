@@ -1,0 +1,165 @@
+//! The forward pass of the reductions that pick one cell: `max`, `min`, the maximum norm, and `stochastic` in training.
+
+use super::{Cook, PickFormat, Recipe, in_floats};
+use crate::element::DType;
+use crate::geometry::Placement;
+use crate::kernel::convert::Truth;
+use crate::kernel::map::Map;
+use crate::kernel::monoid::{Max, Min, Reducer};
+use crate::kernel::order::*;
+use crate::kernel::picks::{Best, Lottery, TagToByte, TagToIndex, Uniform};
+use crate::kernel::powers::Magnitude;
+use crate::kernel::real::Real;
+use crate::kernel::stencil::{Stencil, StencilArgs};
+use crate::kernel::with_type;
+use crate::plan::builder::{Operand, Taps};
+use crate::plan::field::Field;
+use crate::plan::flow::Source;
+use crate::plan::route::product;
+use crate::plan::step::Array;
+use crate::reduction::Reduction;
+use crate::simd::Widths;
+use half::{bf16, f16};
+use std::cmp::Reverse;
+
+/// Up to this many taps, comparing them all is faster than packing keys and pooling an axis at a time.
+const FEW_TAPS: usize = 27;
+
+impl Cook<'_> {
+    pub(super) fn extreme(&mut self) {
+        let taps = product(self.dims.iter().map(|dim| dim.axis.sliding().map_or(usize::MAX, |sliding| sliding.kernel)));
+        let pyramid = matches!(self.problem.geometry.placement, Placement::Pyramid(_));
+        if self.job.picks.is_some() && self.problem.input_type.is_float() && taps <= FEW_TAPS && !pyramid {
+            return in_floats!(self.is_wide() || self.has_long_tags(), self.best());
+        }
+        self.reduce(|cook, _| {
+            if cook.formula.is_max_norm() {
+                in_floats!(cook.is_wide(), cook.max_norm())
+            } else {
+                cook.search(cook.problem.input_type)
+            }
+        });
+    }
+
+    pub(super) fn lottery(&mut self) {
+        in_floats!(self.is_wide() || self.has_long_tags(), self.draw());
+    }
+
+    pub(super) fn last_tag(&self) -> f64 {
+        self.dims.iter().map(|dim| (dim.axis.extent() - 1) as f64 * dim.place as f64).sum()
+    }
+
+    fn has_long_tags(&self) -> bool {
+        self.last_tag() > f64::from(i32::MAX)
+    }
+
+    fn best<R: Real>(&mut self) {
+        let source =
+            self.real_input::<R>().then(self.formula.is_max_norm().then(|| Map::new::<Magnitude<R>>(self.isa)));
+        let kernel = match self.formula.reduction {
+            Reduction::Min => Widths::new::<Stencil<Best<R, false>>>(self.isa),
+            _ => Widths::new::<Stencil<Best<R, true>>>(self.isa),
+        };
+        self.pick::<R>(&source, kernel, Operand::None);
+    }
+
+    fn draw<R: Real>(&mut self) {
+        let positions = Source::from(Field::linear(self.dims.iter().map(|dim| dim.serial)));
+        let draws = Operand::Windows(positions.then([Map::new::<Uniform<R>>(self.isa)]));
+        self.pick::<R>(&self.real_input::<R>(), Widths::new::<Stencil<Lottery<R>>>(self.isa), draws);
+    }
+
+    /// A stencil whose taps come in the order of their indices, and are tagged with those less their window's origin.
+    pub(super) fn taps_by_index<R: Real>(&self, kernel: Widths<StencilArgs>) -> Taps {
+        let mut pooled: Vec<usize> = (0..self.dims.len()).filter(|&dim| !self.dims[dim].axis.is_identity()).collect();
+        pooled.sort_by_key(|&dim| Reverse(self.dims[dim].place));
+        let tag = |dim: usize| (self.dims[dim].axis.step() as i64).wrapping_mul(self.dims[dim].place as i64);
+        Taps { kernel, size: size_of::<R>(), dims: pooled.into_iter().map(|dim| (dim, tag(dim))).collect() }
+    }
+
+    fn pick<R: Real>(&mut self, source: &Source, kernel: Widths<StencilArgs>, operand: Operand) {
+        let taps = self.taps_by_index::<R>(kernel);
+        let results = self.sink(Array::Output).after(self.narrow::<R>(self.problem.output_type));
+        let picks = self.job.picks.map(|format| {
+            self.sink(Array::Picks).after([match format {
+                PickFormat::Byte => Map::new::<TagToByte<R>>(self.isa).into(),
+                PickFormat::Index => Map::new::<TagToIndex<R>>(self.isa).with(self.origins()),
+            }])
+        });
+        self.program.taps(&self.axes(), source, &taps, operand, &results, Some(picks.as_ref()));
+    }
+
+    pub(super) fn origins(&self) -> Field {
+        Field::Origins(self.dims.iter().map(|dim| (dim.axis.clone(), dim.place)).collect())
+    }
+
+    fn max_norm<R: Real>(&self) -> Recipe {
+        let (dtype, search) = (self.problem.input_type, self.search(R::DTYPE));
+        let magnitudes = Recipe { before: vec![], ..search.clone() }
+            .before(self.widen::<R>(dtype))
+            .before([Map::new::<Magnitude<R>>(self.isa)]);
+        magnitudes.before(search.before).after(self.narrow::<R>(dtype))
+    }
+
+    /// All ones for a minimum, which is the maximum in the reversed order.
+    fn reverse(&self) -> i128 {
+        -i128::from(self.formula.reduction == Reduction::Min)
+    }
+
+    fn search(&self, dtype: DType) -> Recipe {
+        if self.job.picks.is_none() {
+            return self.values(dtype);
+        }
+        let last: f64 = self.dims.iter().map(|dim| (dim.axis.len - 1) as f64 * dim.place as f64).sum();
+        if dtype.size() <= 4 && last <= i64::LAST as f64 {
+            with_type!(dtype, T => self.keyed::<T, i64>(); Bool Truth, U8 u8, U16 u16, U32 u32, I8 i8, I16 i16,
+                I32 i32, F16 f16, BF16 bf16, F32 f32)
+        } else {
+            with_type!(dtype, T => self.keyed::<T, i128>())
+        }
+    }
+
+    fn keyed<T: Ranked, K: Key>(&self) -> Recipe {
+        let (isa, reverse) = (self.isa, self.reverse());
+        let pack =
+            Map::new::<Pack<T, K>>(isa).integer(reverse).with(Field::linear(self.dims.iter().map(|dim| dim.place)));
+        let keys = Recipe::plain(Reducer::new::<Max<K>>(isa)).before([pack]);
+        let picks = match self.job.picks {
+            Some(PickFormat::Byte) => Map::new::<UnpackByte<K>>(isa).with(self.origins()),
+            _ => Map::new::<UnpackPosition<K>>(isa).into(),
+        };
+        Recipe { picks: Some(picks), ..keys.after([Map::new::<UnpackCell<K, T>>(isa).integer(reverse)]) }
+    }
+
+    fn values(&self, dtype: DType) -> Recipe {
+        let (isa, reverse) = (self.isa, self.reverse());
+        match dtype {
+            DType::F32 if reverse == 0 => Recipe::plain(Reducer::new::<Max<f32>>(isa)),
+            DType::F64 if reverse == 0 => Recipe::plain(Reducer::new::<Max<f64>>(isa)),
+            DType::F32 => Recipe::plain(Reducer::new::<Min<f32>>(isa)),
+            DType::F64 => Recipe::plain(Reducer::new::<Min<f64>>(isa)),
+            DType::F16 => self.half_values::<f16>(),
+            DType::BF16 => self.half_values::<bf16>(),
+            DType::Bool => {
+                let bytes = Recipe { after: vec![], ..self.integer_values::<u8>(false) };
+                bytes.after([Map::new::<FlipToTruth>(isa).integer(reverse)])
+            }
+            DType::U8 | DType::I8 => self.integer_values::<u8>(dtype == DType::I8),
+            DType::U16 | DType::I16 => self.integer_values::<i16>(dtype == DType::U16),
+            DType::U32 | DType::I32 => self.integer_values::<i32>(dtype == DType::U32),
+            DType::U64 | DType::I64 => self.integer_values::<i64>(dtype == DType::U64),
+        }
+    }
+
+    fn half_values<T: HalfFloat>(&self) -> Recipe {
+        Recipe::plain(Reducer::new::<Max<i16>>(self.isa))
+            .before([Map::new::<RankHalf<T>>(self.isa).integer(self.reverse())])
+            .after([Map::new::<UnrankHalf>(self.isa).integer(self.reverse())])
+    }
+
+    fn integer_values<L: Bits>(&self, other_signedness: bool) -> Recipe {
+        let bits = self.reverse() ^ i128::from(other_signedness) << (8 * size_of::<L>() - 1);
+        let flip = (bits != 0).then(|| Map::new::<Flip<L>>(self.isa).integer(bits));
+        Recipe::plain(Reducer::new::<Max<L>>(self.isa)).before(flip.clone()).after(flip)
+    }
+}

@@ -1,0 +1,101 @@
+//! Sums and means, and their gradients.
+
+use super::{Cook, Recipe, in_floats};
+use crate::element::DType;
+use crate::geometry::{Axis, Placement};
+use crate::kernel::convert::*;
+use crate::kernel::map::Map;
+use crate::kernel::monoid::{Reducer, Sum};
+use crate::kernel::real::{Accumulator, Real};
+use crate::kernel::with_type;
+use crate::plan::field::Field;
+use crate::plan::flow::Stage;
+use crate::reduction::Reduction;
+
+enum Divisor {
+    Same(i128),
+    Each(Field),
+}
+
+impl Cook<'_> {
+    /// The sum or mean of windows that are `axes`.
+    pub(super) fn total(&self, axes: &[Axis]) -> Recipe {
+        let (input, output, isa) = (self.problem.input_type, self.problem.output_type, self.isa);
+        if input.is_float() {
+            return in_floats!(self.is_wide(), self.real_total(axes));
+        }
+        // The levels of a pyramid share one accumulator.
+        let direct = matches!(self.problem.geometry.placement, Placement::Direct);
+        let cells: f64 = self
+            .dims
+            .iter()
+            .map(|dim| if direct || dim.pooled.is_none() { dim.axis.max_cells() } else { dim.axis.len } as f64)
+            .product();
+        // Below these bounds a float holds every integer sum, and a quotient never rounds across a half.
+        let bound = cells * (1u128 << (8 * input.size())) as f64;
+        if bound < (1i64 << 51) as f64 || output.is_float() {
+            return in_floats!(bound >= f64::from(1 << 22) || output == DType::F64, self.real_total(axes));
+        }
+        macro_rules! of_input {
+            ($function:ident) => {
+                with_type!(input, T => Map::new::<$function<T>>(isa);
+                    Bool Truth, U8 u8, U16 u16, U32 u32, U64 u64, I8 i8, I16 i16, I32 i32, I64 i64)
+            };
+        }
+        let Some(divisor) = self.divisor(axes) else {
+            return Recipe::plain(Reducer::new::<Sum<i64>>(isa))
+                .before((input.size() < 8).then(|| of_input!(WidenWrapping)));
+        };
+        Recipe::plain(Reducer::new::<Sum<i128>>(isa)).before([of_input!(WidenExactly)]).after([match divisor {
+            Divisor::Same(divisor) => of_input!(DivideExactly).integer(divisor).into(),
+            Divisor::Each(field) => of_input!(DivideEachExactly).with(field),
+        }])
+    }
+
+    fn real_total<R: Real>(&self, axes: &[Axis]) -> Recipe {
+        let sum = Recipe::plain(Reducer::new::<Sum<R>>(self.isa)).before(self.widen::<R>(self.problem.input_type));
+        sum.after(self.division::<R>(axes)).after(self.narrow::<R>(self.problem.output_type))
+    }
+
+    /// Each cell sums the gradients of the windows that hold it, which is pooling again.
+    pub(super) fn total_gradient<R: Real>(&mut self) {
+        let source = match &self.problem.geometry.placement {
+            Placement::Pyramid(pyramid) => self.atoms_gradient::<R>(pyramid),
+            _ => self.upstream::<R>().then(self.division::<R>(&self.axes())),
+        };
+        self.program.reduce(
+            &self.adjoint_axes(),
+            &source,
+            &Reducer::new::<Sum<R>>(self.isa),
+            &[self.input_gradient::<R>()],
+        );
+    }
+
+    /// Divides by each window's divisor, if the reduction has one.
+    pub(super) fn division<A: Accumulator>(&self, axes: &[Axis]) -> Option<Stage> {
+        Some(match self.divisor(axes)? {
+            Divisor::Same(divisor) if divisor.unsigned_abs().is_power_of_two() => {
+                Map::new::<Scale<A>>(self.isa).real(1.0 / divisor as f64).into()
+            }
+            Divisor::Same(divisor) => Map::new::<Divide<A>>(self.isa).real(divisor as f64).into(),
+            Divisor::Each(field) => Map::new::<DivideEach<A>>(self.isa).with(field),
+        })
+    }
+
+    fn divisor(&self, axes: &[Axis]) -> Option<Divisor> {
+        if !matches!(self.formula.reduction, Reduction::Mean | Reduction::Gem) {
+            return None;
+        }
+        if let Some(divisor) = self.formula.divisor_override {
+            return Some(Divisor::Same(divisor.into()));
+        }
+        let count_include_pad = self.formula.count_include_pad == Some(true);
+        let same = axes.iter().try_fold(1i128, |product, axis| {
+            // If the windows at both ends have all their taps, so do those between.
+            let kernel = axis.sliding()?.kernel;
+            let whole = |window| axis.divisor(window, count_include_pad) == kernel;
+            (whole(0) && whole(axis.count - 1)).then(|| product.saturating_mul(kernel as i128))
+        });
+        Some(same.map_or_else(|| Divisor::Each(Field::Divisors(axes.to_vec(), count_include_pad)), Divisor::Same))
+    }
+}

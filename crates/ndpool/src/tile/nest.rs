@@ -1,0 +1,79 @@
+//! Loop nests: a kernel runs the innermost levels, and a nest counts off the rest.
+
+use crate::kernel::ahead::Ahead;
+use crate::kernel::transpose::Copier;
+use crate::kernel::{Cursor, Loop};
+use crate::layout::PerAxis;
+
+/// Loops, outermost first, with those merged that make one longer loop.
+#[derive(Default)]
+pub(super) struct Nest {
+    loops: PerAxis<Loop>,
+    empty: bool,
+}
+
+impl Nest {
+    /// Adds a loop inside the others.
+    #[inline]
+    pub fn push(&mut self, inner: Loop) {
+        self.empty |= inner.len == 0;
+        if inner.len <= 1 {
+            return;
+        }
+        match self.loops.last_mut() {
+            Some(outer) if outer.strides() == inner.strides().map(|stride| stride.wrapping_mul(inner.len as isize)) => {
+                *outer = Loop { len: outer.len * inner.len, ..inner };
+            }
+            _ => self.loops.push(inner),
+        }
+    }
+
+    /// Takes out the innermost loop.
+    #[inline]
+    pub fn pop(&mut self) -> Loop {
+        self.loops.pop().unwrap_or(Loop::ONCE)
+    }
+
+    /// Takes out the innermost loop if it suits a kernel's vectors, and else a loop of one cell.
+    #[inline]
+    pub fn pop_if(&mut self, suits: impl FnOnce(&Loop) -> bool) -> Loop {
+        if self.loops.last().is_some_and(suits) { self.pop() } else { Loop::ONCE }
+    }
+
+    #[inline]
+    pub fn for_each(&self, at: Cursor, mut body: impl FnMut(Cursor)) {
+        fn walk(outer: &Loop, inner: &[Loop], at: Cursor, body: &mut impl FnMut(Cursor)) {
+            for step in 0..outer.len {
+                match inner {
+                    [] => body(at.advanced(outer, step)),
+                    [next, rest @ ..] => walk(next, rest, at.advanced(outer, step), body),
+                }
+            }
+        }
+        match &self.loops[..] {
+            _ if self.empty => {}
+            [] => body(at),
+            [outer, inner @ ..] => walk(outer, inner, at, &mut body),
+        }
+    }
+
+    /// Copies every cell of the nest.
+    ///
+    /// # Safety
+    /// They are all valid on both sides, which do not overlap.
+    pub unsafe fn copy(&mut self, at: Cursor, copier: &Copier, ahead: &mut Ahead) {
+        let size = copier.size as isize;
+        let write = self.pop();
+        // SAFETY: the loops taken out and those left are together the nest.
+        unsafe {
+            if (write.from, write.to) == (size, size) && write.len * copier.size >= 16 {
+                return self.for_each(at, |at| at.to.copy_from_nonoverlapping(at.from, write.len * copier.size));
+            }
+            let read = match self.loops.iter().rposition(|level| level.from == size) {
+                Some(level) => self.loops.remove(level),
+                None => self.pop(),
+            };
+            self.for_each(at, |at| copier.copy(at, read, write, ahead));
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! Runs a scan on a tile. Where nothing lies across the pooled dim to fill a vector, it makes something.
+
+use super::nest::Nest;
+use super::scratch::Workspace;
+use super::{Block, Tile};
+use crate::geometry::{Axis, Span};
+use crate::kernel::ahead::Ahead;
+use crate::kernel::scan::ScanArgs;
+use crate::kernel::{Cursor, Loop};
+use crate::plan::route::ScanMethod;
+use crate::plan::step::ScanStep;
+use std::cell::Cell;
+use std::ops::Range;
+
+/// Windows as a scan takes them. Dilated ones fall into phases, each with its cells on a grid of its own.
+#[derive(Default)]
+pub(super) struct Table {
+    /// Counted in steps along the grid, one phase after another.
+    windows: Vec<Range<usize>>,
+    /// For each phase, the first cell of its grid and its part of `windows`.
+    phases: Vec<(usize, Range<usize>)>,
+}
+
+impl Table {
+    /// Lists `windows` of an axis, for a block that starts at the cell `origin`.
+    fn fill(&mut self, axis: &Axis, windows: &Range<usize>, origin: usize) {
+        let (step, period) = (axis.step(), axis.period());
+        self.windows.clear();
+        self.phases.clear();
+        for first_window in windows.clone().take(period) {
+            let (start, mut grid) = (self.windows.len(), 0);
+            for window in (first_window..windows.end).step_by(period) {
+                let Span { first, cells } = axis.span(window);
+                let mut first = first.saturating_sub(origin);
+                if step > 1 && cells > 0 {
+                    (first, grid) = (first / step, first % step);
+                }
+                self.windows.push(first..first + cells);
+            }
+            self.phases.push((grid, start..self.windows.len()));
+        }
+    }
+}
+
+/// A pooled dim, with the loops outside and inside it.
+#[derive(Clone, Copy)]
+struct Lines {
+    at: Cursor,
+    planes: Loop,
+    along: Loop,
+    /// The contiguous cells at each position along the dim.
+    across: usize,
+}
+
+struct Scanner<'a> {
+    step: &'a ScanStep,
+    axis: &'a Axis,
+    windows: &'a Range<usize>,
+    /// The cell of the axis at which the block starts.
+    origin: usize,
+    workspace: &'a mut Workspace,
+    notes: usize,
+    ahead: Cell<Ahead>,
+}
+
+impl Tile<'_> {
+    /// # Safety
+    /// `block` is valid, with the tile's cells in its input and its windows in its result along the step's dim.
+    pub(super) unsafe fn scan(&self, block: &Block, step: &ScanStep, workspace: &mut Workspace, notes: usize) {
+        let (dim, size) = (step.dim, step.reducer.size as isize);
+        let mut nest = Nest::default();
+        block.nest(&mut nest, Some(dim));
+        let across = nest.pop_if(|run| (run.from, run.to) == (size, size)).len;
+        let (planes, along) = (nest.pop(), block.loops[dim]);
+        let dense = [along.from, along.to] == [across as isize * size; 2];
+        let method = if dense { step.method } else { ScanMethod::Across };
+
+        let (axis, windows, origin) = (&self.sweep.axes[dim], &self.windows[dim], self.cells[dim].start);
+        let mut scanner = Scanner { step, axis, windows, origin, ahead: Cell::new(workspace.ahead), workspace, notes };
+        nest.for_each(block.at, |at| {
+            let lines = Lines { at, planes, along, across };
+            // SAFETY: the lines are part of the block, and dense where the method needs that.
+            unsafe {
+                match method {
+                    ScanMethod::Across => scanner.across(lines, windows),
+                    ScanMethod::Wrapped => scanner.wrapped(lines),
+                    ScanMethod::Stacked => scanner.stacked(lines),
+                }
+            }
+        });
+        workspace.ahead = scanner.ahead.get();
+    }
+}
+
+impl Scanner<'_> {
+    /// Reduces `windows`, which count cells from the start of `lines`.
+    unsafe fn call(&self, lines: Lines, windows: &[Range<usize>]) {
+        let Lines { at, planes, along, across: len } = lines;
+        let args = ScanArgs {
+            at,
+            planes,
+            windows,
+            cell_stride: along.from,
+            result_stride: along.to,
+            len,
+            ahead: self.ahead.as_ptr(),
+        };
+        // SAFETY: the kernel fits, and the caller vouches for the cells.
+        unsafe { self.step.reducer.scan.fitting(len).call(&args) }
+    }
+
+    /// Reduces some of the tile's windows, with the kernel as it is.
+    unsafe fn across(&mut self, lines: Lines, windows: &Range<usize>) {
+        if windows.is_empty() {
+            return;
+        }
+        let Lines { at, along, .. } = lines;
+        let at = at.advanced(&Loop { from: 0, ..along }, windows.start - self.windows.start);
+        let at = at.advanced(&Loop { to: 0, ..along }, self.axis.reach(windows).start - self.origin);
+        // SAFETY: `at` is now at the first of these windows and of their cells.
+        unsafe { self.by_table(Lines { at, ..lines }, windows) }
+    }
+
+    /// Reduces `windows`, at whose first cell and first result `lines` start.
+    unsafe fn by_table(&mut self, lines: Lines, windows: &Range<usize>) {
+        let (axis, alike) = (self.axis, self.axis.first_alike(windows));
+        let notes = &mut self.workspace.notes[self.notes];
+        if notes.ranges.first() != Some(&alike) {
+            notes.table.fill(axis, &alike, axis.reach(&alike).start);
+            notes.ranges.clear();
+            notes.ranges.push(alike);
+        }
+        let (table, along) = (&self.workspace.notes[self.notes].table, lines.along);
+        let (from, to) = (along.from.wrapping_mul(axis.step() as isize), along.to.wrapping_mul(axis.period() as isize));
+        for (phase, (grid, part)) in table.phases.iter().enumerate() {
+            let at = lines.at.advanced(&Loop { to: 0, ..along }, *grid).advanced(&Loop { from: 0, ..along }, phase);
+            // SAFETY: the table names the real cells of the windows.
+            unsafe {
+                self.call(Lines { at, along: Loop { from, to, ..along }, ..lines }, &table.windows[part.clone()])
+            };
+        }
+    }
+
+    /// Wraps each long window into rows a few vectors wide and reduces those, again and again until little is left.
+    unsafe fn wrapped(&mut self, lines: Lines) {
+        let Lines { planes, along, across, .. } = lines;
+        let cell = along.from;
+        for (index, window) in self.windows.clone().enumerate() {
+            let Span { first, mut cells } = self.axis.span(window);
+            let result = lines.at.advanced(&along, index).to;
+            let mut from = lines.at.advanced(&along, first.saturating_sub(self.origin)).from;
+            let mut pitch = planes.from;
+            let mut spare = self.step.spare;
+            while cells >= 16 {
+                let width = (1 << (cells / 4).ilog2()).min(4 * self.step.reducer.scan.lanes());
+                let (rows, rest) = (cells / width, cells % width);
+                // Half of `cells` at most, as the buffers were sized for.
+                let to_pitch = (width + rest) as isize * cell;
+                let at = Cursor::new(from, self.workspace.buffer(spare[0], planes.len * to_pitch as usize));
+                let planes = Loop { from: pitch, to: to_pitch, ..planes };
+                let along = Loop { from: width as isize * cell, ..Loop::ONCE };
+                // SAFETY: the rows and the rest are the window's cells, and the buffer has room for a row and the rest.
+                unsafe {
+                    self.call(Lines { at, planes, along, across: width * across }, std::slice::from_ref(&(0..rows)));
+                    for plane in (0..planes.len).take_while(|_| rest > 0) {
+                        let Cursor { from, to, .. } = at.advanced(&planes, plane);
+                        let cell = cell as usize;
+                        to.add(width * cell).copy_from_nonoverlapping(from.add(rows * width * cell), rest * cell);
+                    }
+                }
+                (from, pitch, cells) = (at.to, to_pitch, width + rest);
+                spare.reverse();
+            }
+            let left = Lines { at: Cursor::new(from, result), planes: Loop { from: pitch, ..planes }, ..lines };
+            // SAFETY: `cells` cells are at `from` in each plane.
+            unsafe { self.call(left, std::slice::from_ref(&(0..cells))) };
+        }
+    }
+
+    /// Cuts each line's whole windows into stretches, and turns those so that each has a lane.
+    unsafe fn stacked(&mut self, lines: Lines) {
+        let Lines { planes, along, across, .. } = lines;
+        let (axis, size) = (self.axis, self.step.reducer.size as isize);
+        let interior = axis.interior();
+        let start = interior.start.clamp(self.windows.start, self.windows.end);
+        let whole = interior.end.min(self.windows.end).saturating_sub(start);
+        // A stretch is at least a window long, so that overlap at most doubles the cells.
+        let most = (whole / axis.max_cells().max(4)).min(4 * self.step.reducer.scan.lanes());
+        let (Some(sliding), 4..) = (axis.sliding(), most) else {
+            // SAFETY: passed on.
+            return unsafe { self.across(lines, self.windows) };
+        };
+        let stretches = 1 << most.ilog2();
+        let stretch = start..start + whole / stretches;
+        let (cells, results) = (axis.reach(&stretch).len() * across, stretch.len() * across);
+        let turned = stretches as isize * size;
+        let [input, output] = [(0, cells), (1, results)]
+            .map(|(which, len)| self.workspace.buffer(self.step.spare[which], len * turned as usize));
+        let copier = &self.step.copier;
+        // SAFETY: the stretches lie among the tile's whole windows, and the buffers were just checked to hold them.
+        unsafe {
+            for plane in 0..planes.len {
+                let line = lines.at.advanced(&planes, plane);
+                let from = line.advanced(&along, axis.reach(&stretch).start - self.origin).from;
+                let to = line.advanced(&along, start - self.windows.start).to;
+                let pitch = stretch.len() as isize * along.to;
+
+                let lanes = Loop::new(stretches, pitch * sliding.stride as isize, size);
+                copier.copy(Cursor::new(from, input), Loop::new(cells, size, turned), lanes, self.ahead.get_mut());
+                let along = Loop::new(1, across as isize * turned, across as isize * turned);
+                let at = Cursor::new(input, output);
+                self.by_table(Lines { at, planes: Loop::ONCE, along, across: across * stretches }, &stretch);
+                copier.copy(
+                    Cursor::new(output, to),
+                    Loop::new(stretches, size, pitch),
+                    Loop::new(results, turned, size),
+                    self.ahead.get_mut(),
+                );
+            }
+            self.across(lines, &(self.windows.start..start));
+            self.across(lines, &(start + stretches * stretch.len()..self.windows.end));
+        }
+    }
+}

@@ -1,0 +1,65 @@
+"""Pooling over any axes of any array, at the speed of memory."""
+
+from ._general import global_pool, pool
+from ._named import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    fractional_max_pool2d,
+    fractional_max_pool3d,
+    learnable_pool2d,
+    lp_pool1d,
+    lp_pool2d,
+    lp_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+    max_unpool1d,
+    max_unpool2d,
+    max_unpool3d,
+    spatial_pyramid_pool2d,
+    stochastic_pool2d,
+)
+from ._native import VERSION as _VERSION
+from ._native import get_num_threads, set_num_threads, simd_level
+from ._vjp import vjp
+
+__version__ = _VERSION
+
+__all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "fractional_max_pool2d",
+    "fractional_max_pool3d",
+    "get_num_threads",
+    "global_pool",
+    "learnable_pool2d",
+    "lp_pool1d",
+    "lp_pool2d",
+    "lp_pool3d",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
+    "pool",
+    "set_num_threads",
+    "simd_level",
+    "spatial_pyramid_pool2d",
+    "stochastic_pool2d",
+    "vjp",
+]

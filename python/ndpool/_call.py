@@ -1,0 +1,72 @@
+"""The one way from a Python function to the core."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, SupportsIndex
+
+import numpy as np
+
+from ._native import Operator
+from ._types import Array, Bins, DType, Op, Padding, Size
+
+
+class Spec(NamedTuple):
+    """An operator as plain values: the arguments of `Operator`. Functions pass bare tuples, which are cheaper."""
+
+    form: str
+    op: Op
+    axes: Size | None
+    kernel_size: Size | None
+    output_size: Any
+    stride: Size | None
+    padding: Padding
+    dilation: Size
+    ceil_mode: bool
+    bins: Bins
+    count_include_pad: bool | None = None
+    divisor_override: SupportsIndex | None = None
+    p: Any = None
+    eps: float | None = None
+    training: bool | None = None
+
+
+class Operands(NamedTuple):
+    """What only some calls have beside their input."""
+
+    dtype: DType = None
+    weights: Any = None
+    seed: SupportsIndex | None = None
+    samples: Any = None
+    indices: Any = None
+
+    def as_arrays(self) -> "Operands":
+        arrays = {name: getattr(self, name) for name in ("weights", "samples", "indices")}
+        return self._replace(**{name: as_array(value, name) for name, value in arrays.items() if value is not None})
+
+
+class Proxy(ABC):
+    """Stands in for an input, and takes over each call that it is passed to."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def pooled(self, spec: Spec, return_indices: bool, out: Any, operands: Operands) -> Any: ...
+
+
+def call(x: Any, spec: tuple[Any, ...], return_indices: bool, out: Any, operands: Operands | None = None) -> Any:
+    if type(x) is not np.ndarray:
+        if isinstance(x, Proxy):
+            return x.pooled(Spec(*spec), return_indices, out, operands or Operands())
+        x = as_array(x, "the input")
+    return Operator(*spec).forward(x, return_indices, out, operands and operands.as_arrays())
+
+
+def as_array(value: Any, name: str) -> Array:
+    """`value` as a NumPy array, without a copy where it has memory of its own."""
+    library = type(value).__module__.partition(".")[0]
+    if library in ("dask", "zarr", "h5py"):
+        raise TypeError(f"{name} is a {library} array, which may not fit in memory: load it with numpy.asarray")
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array, whose mask would be ignored: pass its .filled(value)")
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        return np.from_dlpack(value)
+    return np.asarray(value)

@@ -1,0 +1,132 @@
+"""Any reduction over any axes."""
+
+from typing import Any, Literal, SupportsIndex, TypedDict, Unpack, overload
+
+from numpy.typing import ArrayLike
+
+from ._call import Operands, call
+from ._types import Array, Bins, DType, Indices, Op, OutputSize, Padding, Size
+
+
+class Options(TypedDict, total=False):
+    """The keywords that `pool` and `global_pool` share."""
+
+    dtype: DType
+    out: Array | None
+    count_include_pad: bool | None
+    divisor_override: SupportsIndex | None
+    p: float | None
+    eps: float | None
+    weights: ArrayLike | None
+    training: bool | None
+    seed: SupportsIndex | None
+
+
+class WindowOptions(Options, total=False):
+    output_size: OutputSize | None
+    bins: Bins
+    axes: Size | None
+
+
+@overload
+def pool(
+    x: ArrayLike, op: Op, kernel_size: Size | None = None, stride: Size | None = None, padding: Padding = 0,
+    dilation: Size = 1, ceil_mode: bool = False, *, return_indices: Literal[False] = False,
+    **options: Unpack[WindowOptions],
+) -> Array: ...  # fmt: skip
+@overload
+def pool(
+    x: ArrayLike, op: Op, kernel_size: Size | None = None, stride: Size | None = None, padding: Padding = 0,
+    dilation: Size = 1, ceil_mode: bool = False, *, return_indices: Literal[True], **options: Unpack[WindowOptions],
+) -> tuple[Array, Indices]: ...  # fmt: skip
+def pool(
+    x: ArrayLike,
+    op: Op,
+    kernel_size: Size | None = None,
+    stride: Size | None = None,
+    padding: Padding = 0,
+    dilation: Size = 1,
+    ceil_mode: bool = False,
+    *,
+    output_size: OutputSize | None = None,
+    bins: Bins = "cover",
+    axes: Size | None = None,
+    return_indices: bool = False,
+    dtype: DType = None,
+    out: Array | None = None,
+    count_include_pad: bool | None = None,
+    divisor_override: SupportsIndex | None = None,
+    p: float | None = None,
+    eps: float | None = None,
+    weights: ArrayLike | None = None,
+    training: bool | None = None,
+    seed: SupportsIndex | None = None,
+) -> Any:
+    """Reduce windows over any axes of an array.
+
+    Sizes follow the order of `axes`, and one number serves them all. An option of another reduction is a `TypeError`.
+
+    Args:
+        x: The array, with any strides. It is read in place.
+        op: "max", "min", "sum" or "mean"; and for floats "lp", "gem", "weighted" or "stochastic".
+        kernel_size: The cells of a sliding window. Give this or `output_size`.
+        stride: The distance between windows, by default `kernel_size`.
+        padding: A number, one per axis, one `(before, after)` pair per axis, "valid", "same" or "same_lower".
+            Cells of padding take no part in the result.
+        dilation: The distance between a window's cells.
+        ceil_mode: Whether to keep a last window that the end of an axis cuts short.
+        output_size: The number of adaptive bins. `None` in a sequence keeps that axis.
+        bins: How bins divide an axis: "cover" (as in PyTorch), "partition" or "block".
+        axes: The axes to pool. It may be left out only if the size has an entry for every axis of `x`.
+        return_indices: For "max" and "min": also return each chosen cell's index, row-major over the pooled axes.
+        dtype: For "sum" and "mean": a float type for the result.
+        out: An array of the result's shape and type to write it to. It may overlap `x`.
+        count_include_pad: For "mean": whether the divisor counts padding. It does not by default.
+        divisor_override: For "mean": the divisor.
+        p: The exponent of "lp" (2 by default) or "gem" (3).
+        eps: For "gem": the least that a cell counts as, 1e-6 by default.
+        weights: For "weighted": of the kernel's shape, or with one axis more in front for the last axis not pooled.
+        training: For "stochastic": whether to draw a cell. By default it gives the expectation.
+        seed: For "stochastic": makes the draws repeatable.
+
+    Returns:
+        An array whose axes have the same order in memory as those of `x`, or that and the indices.
+    """
+    window = axes, kernel_size, output_size, stride, padding, dilation, ceil_mode, bins
+    operands = None if dtype is None and weights is None and seed is None else Operands(dtype, weights, seed)
+    spec = "general", op, *window, count_include_pad, divisor_override, p, eps, training
+    return call(x, spec, return_indices, out, operands)
+
+
+@overload
+def global_pool(
+    x: ArrayLike, op: Op, axes: Size, *, keepdims: bool = False, return_indices: Literal[False] = False,
+    **options: Unpack[Options],
+) -> Array: ...  # fmt: skip
+@overload
+def global_pool(
+    x: ArrayLike, op: Op, axes: Size, *, keepdims: bool = False, return_indices: Literal[True],
+    **options: Unpack[Options],
+) -> tuple[Array, Indices]: ...  # fmt: skip
+def global_pool(
+    x: ArrayLike,
+    op: Op,
+    axes: Size,
+    *,
+    keepdims: bool = False,
+    return_indices: bool = False,
+    dtype: DType = None,
+    out: Array | None = None,
+    count_include_pad: bool | None = None,
+    divisor_override: SupportsIndex | None = None,
+    p: float | None = None,
+    eps: float | None = None,
+    weights: ArrayLike | None = None,
+    training: bool | None = None,
+    seed: SupportsIndex | None = None,
+) -> Any:
+    """Reduce whole axes, which the result lacks unless `keepdims` is set. The other options are those of `pool`."""
+    window = axes, None, 1, None, 0, 1, False, "cover"
+    operands = None if dtype is None and weights is None and seed is None else Operands(dtype, weights, seed)
+    spec = "general" if keepdims else "squeezed", op, *window, count_include_pad, divisor_override, p, eps, training
+    return call(x, spec, return_indices, out, operands)

@@ -1,0 +1,18 @@
+"""The types of arguments and results."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, SupportsIndex, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+Indices: TypeAlias = NDArray[np.int64]
+DType: TypeAlias = DTypeLike | None
+
+Size: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+OutputSize: TypeAlias = SupportsIndex | Sequence[SupportsIndex | None]
+Ratio: TypeAlias = float | Sequence[float]
+Padding: TypeAlias = Size | Sequence[Sequence[SupportsIndex]] | Literal["valid", "same", "same_lower"]
+Bins: TypeAlias = Literal["cover", "partition", "block"]
+Op: TypeAlias = Literal["max", "min", "sum", "mean", "lp", "gem", "weighted", "stochastic"]

@@ -1,0 +1,67 @@
+"""Gradients of calls on NumPy arrays."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NoReturn
+
+from numpy.typing import ArrayLike
+
+from ._call import Operands, Proxy, Spec, as_array
+from ._native import Operator, Saved
+from ._types import Array
+
+
+class Traced(Proxy):
+    """An array that remembers the calls that led to it."""
+
+    __slots__ = ("calls", "value")
+
+    def __init__(self, value: Array, calls: tuple[Saved, ...] = ()) -> None:
+        self.value = value
+        self.calls = calls
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.value.shape
+
+    def pooled(self, spec: Spec, return_indices: bool, out: Any, operands: Operands) -> Any:
+        result, saved = Operator(*spec).forward_saving(self.value, return_indices, out, operands.as_arrays())
+        if return_indices:
+            return Traced(result[0], (*self.calls, saved)), result[1]
+        return Traced(result, (*self.calls, saved))
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("vjp follows its input only through ndpool's functions, as their first argument")
+
+
+class Pullback:
+    """Turns the gradient of a result into that of an operand."""
+
+    def __init__(self, calls: tuple[Saved, ...]) -> None:
+        self._calls = calls
+
+    def __call__(self, dy: ArrayLike, wrt: Literal["input", "weights", "p"] = "input") -> Array:
+        """The gradient of the input, of the weights, or of GeM's `p` (a float64 array with no axes)."""
+        owners = [place for place, saved in enumerate(self._calls) if saved.has(wrt)]
+        if len(owners) > 1 and wrt != "input":
+            raise ValueError(f"wrt={wrt!r} is ambiguous: {len(owners)} of the function's calls have one")
+        # With no owner, the first call explains why it has no such gradient.
+        owner, *later = self._calls[min(owners, default=0) :]
+        gradient = as_array(dy, "the gradient")
+        for saved in reversed(later):
+            gradient = saved.backward(gradient, "input")
+        return owner.backward(gradient, wrt)
+
+
+def vjp(function: Callable[..., Any], x: ArrayLike, /, *args: Any, **kwargs: Any) -> tuple[Any, Pullback]:
+    """Call `function(x, *args, **kwargs)`, and return its result with a function that gives its gradients.
+
+    `function` is one of ndpool's, or passes `x` through several. `pullback(dy)` is the gradient of `x`, and
+    `pullback(dy, wrt="weights")` or `wrt="p"` that of the weights or of GeM's exponent.
+
+    The gradients of "lp", "gem", "weighted" and "stochastic" in evaluation read `x` again, so leave it unchanged.
+    """
+    result = function(Traced(as_array(x, "the input")), *args, **kwargs)
+    traced, *rest = result if isinstance(result, tuple) else (result,)
+    if not isinstance(traced, Traced) or not traced.calls:
+        raise TypeError("the function of a vjp must return what one of ndpool's functions made of its input")
+    return (traced.value, *rest) if rest else traced.value, Pullback(traced.calls)
