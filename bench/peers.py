@@ -1,6 +1,7 @@
 """Each peer at its best settings. `run_*` returns the function to time, or raises `Unsupported`."""
 
 import math
+from functools import partial
 
 from common import arguments, as_numpy, measure
 
@@ -96,7 +97,7 @@ def run_ort(case, x, y, layout, mode, threads):
         options = ort.SessionOptions()
         options.intra_op_num_threads, options.graph_optimization_level, options.log_severity_level = threads, level, 4
         session = ort.InferenceSession(onnx_model(case, x), options, providers=["CPUExecutionProvider"])
-        sessions.append((measure(lambda: session.run(None, feed), 0.05), session))
+        sessions.append((measure(partial(session.run, None, feed), 0.05), session))
     best = min(sessions, key=lambda pair: pair[0])[1]
     del sessions, session
     return lambda: best.run(None, feed)
@@ -131,8 +132,11 @@ def run_xla(case, x, y, layout, mode, threads):
         raise Unsupported
     kernel, stride, pad = window(case)
     place = (lambda v, one: (one, *v, one)) if layout == "last" else (lambda v, one: (one, one, *v))
-    after = [max(p, (m - 1) * s + k - n - p) for n, m, k, s, p in zip(x.shape[2:], y.shape[2:], kernel, stride, pad)]
-    geometry = place(kernel, 1), place(stride, 1), place(list(zip(pad, after)), (0, 0))
+    after = [
+        max(p, (m - 1) * s + k - n - p)
+        for n, m, k, s, p in zip(x.shape[2:], y.shape[2:], kernel, stride, pad, strict=False)
+    ]
+    geometry = place(kernel, 1), place(stride, 1), place(list(zip(pad, after, strict=False)), (0, 0))
     jax.config.update("jax_enable_x64", case.get("dtype") == "float64")
     total = lambda t: jax.lax.reduce_window(t, 0.0, jax.lax.add, *geometry)
 
@@ -175,7 +179,7 @@ def run_opencv(case, x, y, layout, mode, threads):
     out, box = np.empty_like(planes), np.ones(kernel, np.uint8)
 
     def run():
-        for plane, target in zip(planes, out):
+        for plane, target in zip(planes, out, strict=False):
             if "max" in case["op"]:
                 cv2.dilate(plane, box, target)
             else:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
-from ._native import Operator
+from ._native import operator
 from ._types import Array, Bins, DType, Op, Padding, Size
 
 
@@ -57,7 +57,7 @@ def call(x: Any, spec: tuple[Any, ...], return_indices: bool, out: Any, operands
         if isinstance(x, Proxy):
             return x.pooled(Spec(*spec), return_indices, out, operands or Operands())
         x = as_array(x, "the input")
-    return Operator(*spec).forward(x, return_indices, out, operands and operands.as_arrays())
+    return operator(spec).forward(x, return_indices, out, operands and operands.as_arrays())
 
 
 def as_array(value: Any, name: str) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NoReturn
 from numpy.typing import ArrayLike
 
 from ._call import Operands, Proxy, Spec, as_array
-from ._native import Operator, Saved
+from ._native import Saved, operator
 from ._types import Array
 
 
@@ -24,7 +24,7 @@ class Traced(Proxy):
         return self.value.shape
 
     def pooled(self, spec: Spec, return_indices: bool, out: Any, operands: Operands) -> Any:
-        result, saved = Operator(*spec).forward_saving(self.value, return_indices, out, operands.as_arrays())
+        result, saved = operator(spec).forward_saving(self.value, return_indices, out, operands.as_arrays())
         if return_indices:
             return Traced(result[0], (*self.calls, saved)), result[1]
         return Traced(result, (*self.calls, saved))

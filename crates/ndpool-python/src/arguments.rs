@@ -22,11 +22,6 @@ pub fn integer(name: &str, value: &Object<'_>) -> PyResult<i64> {
     }
 }
 
-/// Whether this is exactly that Python `int`.
-pub fn is_int(value: &Object<'_>, int: i64) -> bool {
-    value.is_exact_instance_of::<PyInt>() && value.extract().is_ok_and(|value: i64| value == int)
-}
-
 pub fn size(name: &str, value: &Object<'_>) -> PyResult<usize> {
     let size = integer(name, value)?;
     size.try_into().map_err(|_| PyValueError::new_err(format!("{name} is {size}, but cannot be negative")))

@@ -5,6 +5,7 @@ mod array;
 mod call;
 mod operator;
 mod plans;
+mod pointers;
 
 use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -24,7 +25,7 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use super::{call::Saved, operator::Operator};
+    use super::{call::Saved, operator::Operator, plans::operator, pointers::Plan};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -35,7 +35,7 @@ pub enum Form {
 
 #[pyclass(frozen, module = "ndpool._native")]
 pub struct Operator {
-    core: Core,
+    core: Arc<Core>,
     pub axes: Vec<isize>,
     pub form: Form,
 }
@@ -70,13 +70,7 @@ impl Operator {
         if let Some(stride) = stride {
             window = window.stride(sizes("stride", stride)?);
         }
-        // Most calls have the defaults, and are spared the lists.
-        if !arguments::is_int(padding, 0) {
-            window = window.padding(arguments::padding(padding)?);
-        }
-        if !arguments::is_int(dilation, 1) {
-            window = window.dilation(sizes("dilation", dilation)?);
-        }
+        let window = window.padding(arguments::padding(padding)?).dilation(sizes("dilation", dilation)?);
         let window = window.ceil_mode(flag("ceil_mode", ceil_mode)?).bins(arguments::bins(bins)?);
         let given = axes.map(|axes| entries(axes, |axis| Ok(integer("axes", axis)? as isize))).transpose()?;
 
@@ -89,7 +83,7 @@ impl Operator {
                 let dropped = if size.len() == axes.len() + 2 && axes.last() == Some(&-1) { 2 } else { 0 };
                 unpool = unpool.output_size(size.into_iter().skip(dropped));
             }
-            return Ok(Self { core: Core::Unpool(unpool), axes, form });
+            return Ok(Self { core: Arc::new(Core::Unpool(unpool)), axes, form });
         }
 
         let mut pool = Pool::new(arguments::reduction(op)?, window);
@@ -111,7 +105,7 @@ impl Operator {
         if let Some(training) = training {
             pool = pool.training(flag("training", training)?);
         }
-        Ok(Self { core: Core::Pool(pool), axes: given.unwrap_or_default(), form })
+        Ok(Self { core: Arc::new(Core::Pool(pool)), axes: given.unwrap_or_default(), form })
     }
 
     /// The result, or the result and its indices.

@@ -1,25 +1,61 @@
-//! Remembers each thread's latest plans, since programs make the same few calls again and again.
+//! Remembers the latest operators and plans, since programs make the same few calls again and again.
 
-use crate::operator::Core;
+use crate::operator::{Core, Operator};
 use crate::raise;
 use ndpool::Layout;
 use ndpool::raw::{DType, RawPlan};
-use pyo3::PyResult;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyFloat, PyInt, PyString, PyTuple};
 use std::cell::RefCell;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 /// Enough for the distinct pooling calls of a large network.
 const CAPACITY: usize = 32;
 
+/// The operator of these arguments. A call from the same line of a program has the very same objects for them, so
+/// comparing addresses finds it without reading any.
+#[pyfunction]
+pub fn operator<'py>(spec: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, Operator>> {
+    type Known = (Vec<Py<PyAny>>, Py<Operator>);
+    static OLDEST_FIRST: Mutex<Vec<Known>> = Mutex::new(Vec::new());
+    let py = spec.py();
+    let same = |known: &[Py<PyAny>]| known.len() == spec.len() && spec.iter_borrowed().zip(known).all(|(a, b)| a.is(b));
+    // Never wait for the lock: after a fork, its holder may not exist.
+    if let Ok(known) = OLDEST_FIRST.try_lock()
+        && let Some((_, operator)) = known.iter().rfind(|(arguments, _)| same(arguments))
+    {
+        return Ok(operator.bind(py).clone());
+    }
+    let operator: Bound<'_, Operator> = py.get_type::<Operator>().call1(spec)?.cast_into()?;
+    if is_constant(spec)
+        && let Ok(mut known) = OLDEST_FIRST.try_lock()
+    {
+        if known.len() == CAPACITY {
+            known.remove(0);
+        }
+        known.push((spec.iter().map(Bound::unbind).collect(), operator.clone().unbind()));
+    }
+    Ok(operator)
+}
+
+/// Whether an object can never come to mean something else.
+fn is_constant(value: &Bound<'_, PyAny>) -> bool {
+    let plain = value.is_none() || value.is_exact_instance_of::<PyInt>() || value.is_exact_instance_of::<PyBool>();
+    plain
+        || value.is_exact_instance_of::<PyString>()
+        || value.is_exact_instance_of::<PyFloat>()
+        || value.cast::<PyTuple>().is_ok_and(|tuple| tuple.iter().all(|item| is_constant(&item)))
+}
+
 struct Entry {
-    core: Core,
+    core: Arc<Core>,
     types: (DType, Option<DType>),
     plan: Arc<RawPlan>,
 }
 
 /// The plan for an input with this shape, these strides in cells, and this type. A result's type may be asked for.
 pub fn plan(
-    core: &Core,
+    core: &Arc<Core>,
     shape: &[usize],
     strides: impl Iterator<Item = isize> + Clone,
     types: (DType, Option<DType>),
@@ -30,7 +66,7 @@ pub fn plan(
         entry.types == types
             && layout.shape() == shape
             && strides.clone().eq(layout.strides().iter().copied())
-            && entry.core == *core
+            && (Arc::ptr_eq(&entry.core, core) || entry.core == *core)
     };
     let found = LATEST_FIRST.with_borrow_mut(|entries| {
         match entries.iter().position(fits) {
@@ -38,7 +74,7 @@ pub fn plan(
             Some(place) => entries[..=place].rotate_right(1),
             None => {
                 let layout = Layout::new(shape, &strides.clone().collect::<Vec<_>>(), 0);
-                let plan = match core {
+                let plan = match &**core {
                     Core::Pool(pool) => pool.raw_plan(layout, types.0, types.1)?,
                     Core::Unpool(unpool) => unpool.raw_plan(layout, types.0)?,
                 };

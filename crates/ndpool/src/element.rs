@@ -23,12 +23,14 @@ macro_rules! elements {
             pub const fn size(self) -> usize {
                 match self { $(Self::$variant => size_of::<$type>(),)* }
             }
-        }
 
-        impl fmt::Display for DType {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(match self { $(Self::$variant => $name,)* })
+            /// Its name in NumPy and PyTorch.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
             }
+
+            /// Every type.
+            pub const ALL: [Self; 13] = [$(Self::$variant,)*];
         }
 
         $(impl Sealed for $type {}
@@ -60,5 +62,11 @@ impl DType {
 
     pub(crate) const fn is_unsigned(self) -> bool {
         matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
     }
 }

@@ -51,8 +51,3 @@ pub mod raw {
     pub use crate::element::DType;
     pub use crate::recipe::Goal;
 }
-
-#[allow(missing_docs)]
-pub fn tune(name: &str, default: f32) -> f32 {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}

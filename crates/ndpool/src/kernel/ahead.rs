@@ -30,7 +30,7 @@ impl Ahead {
         if self.pace[0] | self.pace[1] != 0 {
             for _ in 0..times {
                 for side in 0..2 {
-                    prefetch(std::ptr::without_provenance(self.next[side]));
+                    prefetch::<false>(std::ptr::without_provenance(self.next[side]));
                     self.next[side] = self.next[side].wrapping_add(self.pace[side]);
                 }
             }

@@ -112,24 +112,45 @@ impl Strip<'_> {
                 ahead.tick(ticks);
                 return total.store(result(0));
             }
+            // Nearly always a window adds one cell, so the first is taken apart from the loop for any more.
             let pivot = self.group[0].end;
-            let (mut total, mut at) = (Total::<M, V, U>::new(), pivot);
-            for (index, window) in self.group.iter().enumerate().rev() {
-                while at > window.start {
-                    at -= 1;
+            let (mut total, mut at, mut to) = (Total::<M, V, U>::new(), pivot, result(self.group.len()));
+            for window in self.group.iter().rev() {
+                if at > window.start {
+                    total.push(cell(at - 1));
                     ahead.tick(ticks);
-                    total.push(cell(at));
+                    if at - 1 > window.start {
+                        cold();
+                        for at in window.start..at - 1 {
+                            total.push(cell(at));
+                            ahead.tick(ticks);
+                        }
+                    }
+                    at = window.start;
                 }
-                total.store(result(index));
+                to = to.wrapping_offset(-self.result_stride);
+                total.store(to);
             }
             let (mut total, mut at) = (Total::<M, V, U>::new(), pivot);
-            for (index, window) in self.group.iter().enumerate().skip(1) {
-                while at < window.end {
+            for window in &self.group[1..] {
+                if at < window.end {
                     total.push(cell(at));
-                    at += 1;
+                    if at + 1 < window.end {
+                        cold();
+                        for at in at + 1..window.end {
+                            total.push(cell(at));
+                        }
+                    }
+                    at = window.end;
                 }
-                total.combine_into(result(index));
+                to = to.wrapping_offset(self.result_stride);
+                total.combine_into(to);
             }
         }
     }
 }
+
+/// Tells the compiler to spend no registers on the branch that calls it.
+#[cold]
+#[inline(always)]
+fn cold() {}

@@ -10,7 +10,7 @@
 
 use super::ahead::Ahead;
 use super::{Cursor, Loop};
-use crate::simd::{Isa, Kernel, Lane, Vector, Widths};
+use crate::simd::{Isa, Kernel, Lane, Vector, Widths, prefetch};
 use std::marker::PhantomData;
 
 /// Valid if every cell of the two loops is. With one lane, the loops may have any strides.
@@ -36,12 +36,19 @@ impl<T: Lane, const GATHER: bool> Kernel for Transpose<T, GATHER> {
         // SAFETY: the caller vouches for the pointer.
         let mut ahead = unsafe { *args.ahead };
         let (read_step, write_step) = if GATHER { (V::BLOCK, V::LANES) } else { (V::LANES, V::BLOCK) };
-        // The side whose rows are further apart is the one outside the cache: walk along its rows.
-        let ((outer, outer_step), (inner, inner_step)) = if write.from.abs() >= read.to.abs() {
+        // Walk along the rows of the side where they are further apart, unless the input's are short and in a row.
+        let streaming = GATHER
+            && V::LANES > 1
+            && write.from == (read.len * size_of::<T>()) as isize
+            && write.from <= 1024
+            && read.to.abs() <= 1024;
+        let ((outer, outer_step), (inner, inner_step)) = if streaming || write.from.abs() >= read.to.abs() {
             ((write, write_step), (read, read_step))
         } else {
             ((read, read_step), (write, write_step))
         };
+        // Reading many short rows at once hides from the hardware that they are one stream.
+        let mut next = at.from.wrapping_offset(write.from.wrapping_mul(V::LANES as isize));
         let mut i = 0;
         while i < outer.len {
             let (row, mut j) = (at.advanced(&outer, i.min(outer.len - outer_step)), 0);
@@ -49,10 +56,17 @@ impl<T: Lane, const GATHER: bool> Kernel for Transpose<T, GATHER> {
                 let corner = row.advanced(&inner, j.min(inner.len - inner_step));
                 // SAFETY: the patch is moved back from the ends of both loops until it fits.
                 unsafe { patch::<V, GATHER>(corner, write.from, read.to) };
+                if streaming {
+                    for line in 0..V::LANES.div_ceil(4) {
+                        prefetch::<true>(next.wrapping_add(64 * line));
+                    }
+                    next = next.wrapping_add(16 * V::LANES);
+                }
                 ahead.tick(V::BLOCK / 2);
                 j += inner_step;
             }
             i += outer_step;
+            next = at.from.wrapping_offset(write.from.wrapping_mul((i + V::LANES) as isize));
         }
         // SAFETY: as above.
         unsafe { *args.ahead = ahead };

@@ -178,7 +178,7 @@ impl Program {
     }
 
     pub fn scatter_cycles(axes: &[Axis]) -> f32 {
-        crate::tune("SCAT", 8.0) * product(axes.iter().map(|axis| axis.len)) as f32
+        5.0 * product(axes.iter().map(|axis| axis.len)) as f32
     }
 
     /// Moves each cell of `source`, which is `size` bytes once it is loaded, to the window that its pick names.

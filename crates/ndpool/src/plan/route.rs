@@ -150,7 +150,7 @@ impl Router<'_> {
         let interior = axis.interior().len();
         let scan = |inner: usize| {
             let reads = (count * taps).min(2.0 * len + count);
-            1.5 * (reads + count) * vectors(inner).max(2.0) + 5.0 * count * (vectors(inner) / 4.0).ceil()
+            1.5 * (reads + count) * vectors(inner).max(2.0) + 15.0 * count * (vectors(inner) / 4.0).ceil()
         };
 
         let mut best = (Method::Scan(ScanMethod::Across), scan(inner));

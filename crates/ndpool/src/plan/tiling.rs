@@ -11,8 +11,8 @@ const COMFORTABLE: f32 = 32768.0;
 /// The size above which it and its buffers overflow the second level too.
 const CRAMPED: f32 = 262_144.0;
 /// What starting a tile, and a contiguous run of memory in it, costs, as the bytes that could be pooled in that time.
-const TILE_COST: f32 = 8192.0;
-const RUN_COST: f32 = 256.0;
+const TILE_COST: f32 = 16384.0;
+const RUN_COST: f32 = 768.0;
 
 #[derive(Debug)]
 pub(crate) struct Tiling {
@@ -120,13 +120,7 @@ fn cost(axes: &[Axis], extents: &[usize], demands: &Demands<'_>) -> f32 {
         if matches!(axis.rule, Rule::Sliding(_) | Rule::Transposed(_) | Rule::Anywhere) {
             let excess =
                 (reach / part / axis.len as f32 - 1.0).max(0.0) * (axis.len as f32 / axis.count as f32).min(1.0);
-            rereading *= 1.0
-                + excess
-                    * if demands.read_in_place.contains(&dim) {
-                        crate::tune("FREE", 0.15)
-                    } else {
-                        crate::tune("RE", 0.7)
-                    };
+            rereading *= 1.0 + excess * if demands.read_in_place.contains(&dim) { 0.15 } else { 0.7 };
         }
         scattered |= run.is_some() && reach > 1.0;
         if extent < axis.count {
@@ -140,12 +134,11 @@ fn cost(axes: &[Axis], extents: &[usize], demands: &Demands<'_>) -> f32 {
         }
     }
     let vectors = across / demands.lanes as f32;
-    let idle_lanes = if demands.turn > 0 { vectors.recip().max(1.0) + crate::tune("IDLE", 0.5) / vectors } else { 1.0 };
-    let spilling = (bytes / crate::tune("COMF", COMFORTABLE)).max(1.0).powf(crate::tune("POW", 0.15))
-        * (bytes / CRAMPED).max(1.0).powf(0.1);
+    let idle_lanes = if demands.turn > 0 { vectors.recip().max(1.0) + 0.5 / vectors } else { 1.0 };
+    let spilling = (bytes / COMFORTABLE).max(1.0).powf(0.15) * (bytes / CRAMPED).max(1.0).powf(0.1);
     let idle_threads = 1.0 + 0.5 * share;
     // Only a tile that is one stretch of memory is fetched ahead.
-    let waiting = if scattered { crate::tune("WAIT", 1.15) } else { 1.0 };
+    let waiting = if scattered { 1.15 } else { 1.0 };
     let selecting = if demands.selects { 1.0 + 300.0 / plane } else { 1.0 };
     waiting
         * selecting
@@ -153,5 +146,5 @@ fn cost(axes: &[Axis], extents: &[usize], demands: &Demands<'_>) -> f32 {
         * idle_lanes
         * spilling
         * idle_threads
-        * (1.0 + crate::tune("RUN", RUN_COST) / run.unwrap_or(bytes) + crate::tune("TILE", TILE_COST) / bytes)
+        * (1.0 + RUN_COST / run.unwrap_or(bytes) + TILE_COST / bytes)
 }

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// A run of fewer contiguous cells than this is not worth reading or writing in place.
 const SHORT_RUN: usize = 16;
 /// An array of fewer bytes than this is likely in cache already.
-const STREAMED: usize = 1 << 20;
+const STREAMED: usize = 8 << 20;
 
 /// A block between two steps.
 #[derive(Clone)]
@@ -95,7 +95,7 @@ impl Writer {
         let (run, whole) = self.run(view, place);
         let bytes = product(self.lengths(place).map(|(whole, _)| whole).chain([place.size]));
         self.sweep.cycles += bytes as f32 / 16.0;
-        if whole && bytes as f32 >= crate::tune("STREAMED", STREAMED as f32) {
+        if whole && bytes >= STREAMED {
             self.sweep.streams[side].get_or_insert_with(|| place.clone());
         }
         whole || run >= SHORT_RUN
