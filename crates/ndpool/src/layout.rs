@@ -72,9 +72,9 @@ impl Layout {
         Self::dense(&self.shape, self.memory_order().into_iter())
     }
 
-    /// The axes from outermost to innermost in memory. One whose stride says nothing keeps its place.
+    /// The axes from outermost to innermost in memory. One that is broadcast keeps its place.
     pub(crate) fn memory_order(&self) -> PerAxis<usize> {
-        let telling = |&axis: &usize| self.shape[axis] > 1 && self.strides[axis] != 0;
+        let telling = |&axis: &usize| self.strides[axis] != 0;
         let mut sorted: PerAxis<usize> = (0..self.shape.len()).filter(telling).collect();
         sorted.sort_by_key(|&axis| Reverse(self.strides[axis].unsigned_abs()));
         let mut order: PerAxis<usize> = (0..self.shape.len()).collect();

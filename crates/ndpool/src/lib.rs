@@ -50,4 +50,5 @@ pub mod raw {
     pub use crate::api::{Extras, Samples};
     pub use crate::element::DType;
     pub use crate::recipe::Goal;
+    pub use crate::threads::{Job, Team};
 }

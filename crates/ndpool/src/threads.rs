@@ -5,6 +5,7 @@
 
 use crate::error::{Result, invalid, require};
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
+use std::fmt;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
@@ -41,15 +42,38 @@ pub fn num_threads() -> Result<usize> {
     Ok(THREADS.load(Relaxed))
 }
 
+/// Another library's threads, to use instead of ours so that the two do not fight over the cores.
+#[derive(Clone, Copy)]
+pub struct Team<'a> {
+    /// How many there are, the caller's included.
+    pub threads: usize,
+    /// Calls a job with each number below the one given, and waits for those calls.
+    pub run: &'a (dyn Fn(usize, Job<'_>) + Sync),
+}
+
+impl fmt::Debug for Team<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Team").field("threads", &self.threads).finish_non_exhaustive()
+    }
+}
+
+/// What each worker does, given its number.
+pub type Job<'a> = &'a (dyn Fn(usize) + Sync);
+
 /// Calls `work(worker, tile)` once for each tile. No two threads have the same `worker`, which is below `workers`.
-pub(crate) fn for_each_tile(tiles: usize, workers: usize, work: &(dyn Fn(usize, usize) + Sync)) {
+pub(crate) fn for_each_tile(
+    tiles: usize,
+    workers: usize,
+    team: Option<Team<'_>>,
+    work: &(dyn Fn(usize, usize) + Sync),
+) {
     if workers <= 1 {
         return (0..tiles).for_each(|tile| work(0, tile));
     }
     let edge = |worker: usize| (tiles as u128 * worker as u128 / workers as u128) as usize;
     let shares: Vec<Share> = (0..workers).map(|worker| Share::new(edge(worker)..edge(worker + 1))).collect();
     // Each worker streams through its own share of memory, and then helps the others with theirs.
-    together(workers, &|worker| {
+    team.map_or(&together as _, |team| team.run)(workers, &|worker| {
         for share in shares[worker..].iter().chain(&shares[..worker]) {
             while let Some(tile) = share.claim() {
                 work(worker, tile);
@@ -83,18 +107,20 @@ struct Door {
     panicked: AtomicBool,
 }
 
-/// Runs `job(0)` here, and `job(1)` to `job(workers - 1)` on those helpers that arrive before it ends.
-fn together(workers: usize, job: &(dyn Fn(usize) + Sync)) {
-    let Some(pool) = pool(workers - 1) else { return job(0) };
-    // SAFETY: a helper touches `job` only while it is counted inside an open door, and this function neither returns
-    // nor unwinds before it has closed the door and seen nobody inside.
-    let job: &'static (dyn Fn(usize) + Sync) = unsafe { std::mem::transmute(job) };
-    let job = std::ptr::from_ref(job);
-    struct Job(*const (dyn Fn(usize) + Sync));
-    // SAFETY: it stands for a reference to something `Sync`, and is a pointer only because it may outlive that.
-    unsafe impl Send for Job {}
+/// A job as helpers hold it: a pointer, because one that wakes late outlives it.
+#[derive(Clone, Copy)]
+struct Lent(*const (dyn Fn(usize) + Sync));
 
-    let enter = |door: &Door, job: Job, worker: usize| {
+// SAFETY: it stands for a reference to something `Sync`.
+unsafe impl Send for Lent {}
+
+/// Runs `job(0)` here, and `job(1)` to `job(workers - 1)` on those helpers that arrive before it ends.
+fn together(workers: usize, job: Job<'_>) {
+    let Some(pool) = pool(workers - 1) else { return job(0) };
+    // SAFETY: a helper follows the pointer only while it is counted inside an open door, and this function neither
+    // returns nor unwinds before it has closed the door and seen nobody inside.
+    let job = Lent(unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) });
+    let enter = |door: &Door, job: Lent, worker: usize| {
         door.inside.fetch_add(1, SeqCst);
         // SAFETY: the door is open and counts this thread, so the job is alive.
         if !door.closed.load(SeqCst) && catch_unwind(AssertUnwindSafe(|| unsafe { (*job.0)(worker) })).is_err() {
@@ -104,10 +130,10 @@ fn together(workers: usize, job: &(dyn Fn(usize) + Sync)) {
     };
     let door = Arc::new(Door::default());
     for worker in 1..workers {
-        let (door, job) = (Arc::clone(&door), Job(job));
+        let door = Arc::clone(&door);
         pool.spawn(move || enter(&door, job, worker));
     }
-    enter(&door, Job(job), 0);
+    enter(&door, job, 0);
     door.closed.store(true, SeqCst);
     while door.inside.load(SeqCst) > 0 {
         std::thread::yield_now();

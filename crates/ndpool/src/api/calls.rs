@@ -91,7 +91,9 @@ unsafe fn computed<U>(plan: &RawPlan, args: RawArgs<'_>, len: usize) -> Result<V
     let mut cells: Vec<U> = reserve(len)?;
     // SAFETY: a run that succeeds writes every cell of its output.
     unsafe {
-        Scratch::with_local(|scratch| plan.run(&RawArgs { output: cells.as_mut_ptr().cast(), ..args }, scratch))?;
+        Scratch::with_local(|scratch| {
+            plan.run(&RawArgs { output: cells.as_mut_ptr().cast(), disposable: true, ..args }, scratch)
+        })?;
         cells.set_len(len);
     }
     Ok(cells)

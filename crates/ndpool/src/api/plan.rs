@@ -307,7 +307,10 @@ impl<T: Element, U: Element> Plan<T, U> {
             (upstream.as_ptr().cast(), Extras { weights: weights.map(parts), ..Extras::default() });
         // SAFETY: the slices were just checked to hold their layouts, and their borrows keep them apart.
         goals.try_for_each(|(goal, output)| unsafe {
-            self.raw.run(&RawArgs { goal, input, output, picks, upstream, accumulate, extras }, scratch)
+            self.raw.run(
+                &RawArgs { goal, input, output, picks, upstream, accumulate, extras, team: None, disposable: false },
+                scratch,
+            )
         })
     }
 

@@ -9,7 +9,9 @@
 //! The loop is scalar: it runs once for each output, not each tap, its target is in cache, and vector scatters are no
 //! faster where they exist at all. A position outside the target is skipped, so no pick can be unsafe.
 
+use super::ahead::Ahead;
 use crate::simd::Lane;
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Range;
 
@@ -57,6 +59,9 @@ pub(crate) struct ListedArgs<'a> {
     pub decoder: &'a Decoder,
     pub target: *mut u8,
     pub len: usize,
+    pub ahead: *mut Ahead,
+    /// Set if an index names no cell at all.
+    pub strayed: Cell<bool>,
 }
 
 pub(crate) type ListedKernel = unsafe fn(&ListedArgs<'_>);
@@ -112,11 +117,23 @@ pub(crate) unsafe fn run<M: Move>(args: &ListedArgs<'_>) {
             Decoder::Table(table) => walk::<M>(args, args.levels, start, |pick| table[usize::from(*pick)]),
             &Decoder::Scale(len, stride) => walk::<M>(args, args.levels, start, move |pick| {
                 let index = *pick.cast::<u64>();
-                if index < len { index as isize * stride } else { Decoder::NOWHERE }
+                if index < len { index as isize * stride } else { stray(args) }
             }),
-            Decoder::Digits(axes) => walk::<M>(args, args.levels, start, |pick| Decoder::offset(axes, *pick.cast())),
+            Decoder::Digits(axes) => {
+                walk::<M>(args, args.levels, start, |pick| match Decoder::offset(axes, *pick.cast()) {
+                    Decoder::NOWHERE => stray(args),
+                    offset => offset,
+                })
+            }
         }
     }
+}
+
+#[cold]
+#[inline(always)]
+fn stray(args: &ListedArgs<'_>) -> isize {
+    args.strayed.set(true);
+    Decoder::NOWHERE
 }
 
 unsafe fn walk<M: Move>(
@@ -136,12 +153,33 @@ unsafe fn walk<M: Move>(
         }
         return;
     }
-    for &offset in offsets {
+    let elsewhere = &raw mut elsewhere;
+    let place = |offset: isize, pick| {
         let position = base.wrapping_add(offset).wrapping_add(decode(pick)) as usize;
         // At the edge of a tile the picks fall in or out at random, which a branch could not predict.
-        let to = std::hint::select_unpredictable(position < len, target.wrapping_add(position), &raw mut elsewhere);
-        // SAFETY: `cell` is in the block, and `to` is in the target or on the stack.
-        unsafe { M::apply(cell.cast(), to) };
-        (cell, pick) = (cell.wrapping_offset(cell_stride), pick.wrapping_offset(pick_stride));
+        std::hint::select_unpredictable(position < len, target.wrapping_add(position), elsewhere)
+    };
+    let (batches, rest) = offsets.as_chunks::<BATCH>();
+    // SAFETY: `cell` stays in the block, and each place is in the target or on the stack.
+    unsafe {
+        let mut ahead = *args.ahead;
+        for batch in batches {
+            // Places first: a processor may hold back each load until it knows where the stores before it go.
+            let places: [_; BATCH] =
+                std::array::from_fn(|index| place(batch[index], pick.wrapping_offset(index as isize * pick_stride)));
+            for place in places {
+                M::apply(cell.cast(), place);
+                cell = cell.wrapping_offset(cell_stride);
+            }
+            pick = pick.wrapping_offset(BATCH as isize * pick_stride);
+            ahead.tick(1);
+        }
+        *args.ahead = ahead;
+        for &offset in rest {
+            M::apply(cell.cast(), place(offset, pick));
+            (cell, pick) = (cell.wrapping_offset(cell_stride), pick.wrapping_offset(pick_stride));
+        }
     }
 }
+
+const BATCH: usize = 4;

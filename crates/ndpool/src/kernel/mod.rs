@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [`stencil`] | reduces a short list of taps, over any number of axes at once |
 //! | [`scan`] | reduces any windows of one axis, in a time that does not depend on their size |
+//! | [`lines`] | reduces a short, contiguous window in each of many planes |
 //! | [`transpose`] | swaps two axes, so that the others can run on whole vectors |
 //! | [`map`] | converts cells on their way in and out |
 //! | [`correlate`] | sums each tap's products with a gradient, for the gradient of weights |
@@ -14,6 +15,7 @@
 pub(crate) mod ahead;
 pub(crate) mod convert;
 pub(crate) mod correlate;
+pub(crate) mod lines;
 pub(crate) mod listed;
 pub(crate) mod map;
 pub(crate) mod monoid;

@@ -1,5 +1,6 @@
 //! The reductions that can be done in any grouping, and so one axis at a time.
 
+use super::lines::Lines;
 use super::scan::{Scan, ScanArgs};
 use super::stencil::{Fold, Stencil, StencilArgs};
 use crate::simd::{Isa, Lane, Vector, Widths};
@@ -10,6 +11,8 @@ pub(crate) trait Monoid {
     const IDENTITY: Self::Lane;
     /// Whether combining loses digits, so that long chains need care.
     const ROUNDS: bool = false;
+    /// Whether taking a cell twice changes nothing.
+    const IDEMPOTENT: bool = true;
 
     fn combine<V: Vector<Lane = Self::Lane>>(so_far: V, next: V) -> V;
 }
@@ -42,6 +45,7 @@ impl<T: Lane> Monoid for Sum<T> {
     type Lane = T;
     const IDENTITY: T = T::ZERO;
     const ROUNDS: bool = T::IS_FLOAT;
+    const IDEMPOTENT: bool = false;
 
     #[inline(always)]
     fn combine<V: Vector<Lane = T>>(so_far: V, next: V) -> V {
@@ -56,11 +60,14 @@ pub(crate) struct Reducer {
     pub size: usize,
     pub stencil: Widths<StencilArgs>,
     pub scan: Widths<ScanArgs>,
+    pub lines: Option<Widths<ScanArgs>>,
 }
 
 impl Reducer {
     pub fn new<M: Monoid>(isa: Isa) -> Self {
         let (stencil, scan) = (Widths::new::<Stencil<Fold<M>>>(isa), Widths::new::<Scan<M>>(isa));
-        Self { size: size_of::<M::Lane>(), stencil, scan }
+        let lines =
+            if const { M::IDEMPOTENT || M::Lane::IS_FLOAT } { Some(Widths::new::<Lines<M>>(isa)) } else { None };
+        Self { size: size_of::<M::Lane>(), stencil, scan, lines }
     }
 }

@@ -14,7 +14,7 @@ use super::ahead::Ahead;
 use super::monoid::Monoid;
 use super::total::Total;
 use super::{Cursor, Loop};
-use crate::simd::{Kernel, Vector};
+use crate::simd::{Kernel, Vector, prefetch};
 use std::marker::PhantomData;
 use std::ops::Range;
 
@@ -98,7 +98,16 @@ impl Strip<'_> {
     #[inline(always)]
     unsafe fn reduce<M: Monoid, V: Vector<Lane = M::Lane>, const U: usize>(&self, ahead: &mut Ahead) {
         let ticks = if V::LANES > 1 { U.div_ceil(2) } else { 0 };
-        let cell = |cell: usize| self.at.from.wrapping_offset(cell as isize * self.cell_stride);
+        // Hardware follows only so many rows, so a long walk down distant ones fetches the strip beside it.
+        let far = U == 4 && self.cell_stride.abs() >= 2048 && self.group[0].len().max(self.group.len()) > 24;
+        let beside = |cell: *const u8| {
+            if far {
+                (0..(U * V::BYTES).div_ceil(64))
+                    .for_each(|line| prefetch::<false>(cell.wrapping_add(U * V::BYTES + 64 * line)));
+            }
+            cell
+        };
+        let cell = |cell: usize| beside(self.at.from.wrapping_offset(cell as isize * self.cell_stride));
         let result = |window: usize| self.at.to.wrapping_offset(window as isize * self.result_stride);
         // SAFETY: both walks stay between the pivot and an end of one of the windows, which all reach the pivot.
         unsafe {

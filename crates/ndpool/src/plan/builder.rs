@@ -72,7 +72,13 @@ impl Program {
 
     fn sweep(&mut self, axes: &[Axis], source: &Source, reducer: &Reducer, sinks: &[Sink]) {
         let (size, lanes) = (reducer.size, reducer.stencil.lanes());
-        let route = Router { axes, widths: &reducer.stencil, copier: &Copier::new(self.isa, size) }.separable();
+        let route = Router {
+            axes,
+            widths: &reducer.stencil,
+            copier: &Copier::new(self.isa, size),
+            has_lines: reducer.lines.is_some(),
+        }
+        .separable();
         let first = route
             .passes
             .first()
@@ -100,7 +106,7 @@ impl Program {
     /// The fastest way to run a stencil.
     pub fn route(&self, axes: &[Axis], taps: &Taps) -> Route {
         let dims: Vec<usize> = taps.dims.iter().map(|&(dim, _)| dim).collect();
-        Router { axes, widths: &taps.kernel, copier: &Copier::new(self.isa, taps.size) }.direct(&dims)
+        Router { axes, widths: &taps.kernel, copier: &Copier::new(self.isa, taps.size), has_lines: false }.direct(&dims)
     }
 
     /// Starts a sweep of one stencil. Returns its input, turned if that is faster, and its action.

@@ -22,6 +22,8 @@ pub(crate) enum ScanMethod {
     Across,
     /// With neighbouring cells of one long window.
     Wrapped,
+    /// With neighbouring cells of one short window, and then with planes.
+    Lines,
     /// With stretches of one long line.
     Stacked,
 }
@@ -46,6 +48,7 @@ pub(crate) struct Router<'a> {
     pub axes: &'a [Axis],
     pub widths: &'a Widths<StencilArgs>,
     pub copier: &'a Copier,
+    pub has_lines: bool,
 }
 
 impl Router<'_> {
@@ -115,7 +118,7 @@ impl Router<'_> {
             }
             let split = if turned { turn } else { 0 };
             let inner = cells(&shape[dim + 1..]).saturating_mul(cells(&shape[..split]));
-            let (method, cycles) = self.best_method(&axes[dim], inner);
+            let (method, cycles) = self.best_method(&axes[dim], inner, cells(&shape[split..dim]));
             route.cycles += cycles * cells(&shape[split..dim]) as f32;
             match route.passes.last_mut() {
                 Some(last) if (last.method, last.turned) == (method, turned) && self.fuses(last, dim, inner) => {
@@ -142,8 +145,8 @@ impl Router<'_> {
             && (inner >= self.widths.lanes() || !repeats(&self.axes[dim]))
     }
 
-    /// The fastest way to pool one line of an axis, which has `inner` contiguous cells at each position.
-    fn best_method(&self, axis: &Axis, inner: usize) -> (Method, f32) {
+    /// The fastest way to pool one of `lines` lines of an axis, which has `inner` contiguous cells at each position.
+    fn best_method(&self, axis: &Axis, inner: usize, lines: usize) -> (Method, f32) {
         let lanes = self.widths.lanes();
         let vectors = |cells: usize| self.widths.vectors(cells) as f32;
         let (len, count, taps) = (axis.len as f32, axis.count as f32, axis.max_cells() as f32);
@@ -162,6 +165,9 @@ impl Router<'_> {
             let per_vector = inner as f32 / lanes as f32;
             if taps * per_vector >= 4.0 {
                 offer(Method::Scan(ScanMethod::Wrapped), count * (1.5 * taps * per_vector + 60.0));
+            }
+            if self.has_lines && inner == 1 && lines >= lanes && (lanes..=32 * lanes).contains(&axis.max_cells()) {
+                offer(Method::Scan(ScanMethod::Lines), count * (2.0 * taps * per_vector + 8.0));
             }
             if interior >= 16 * axis.max_cells() {
                 let whole = 1.5 * (3.0 * (len + count) + scan(4 * lanes) / 4.0) * per_vector;

@@ -135,6 +135,8 @@ pub(crate) struct Moves {
     pub origins: Vec<Option<Axis>>,
     /// The dims in the order that they are walked.
     pub order: Vec<usize>,
+    /// Whether an index that names no cell stops the run.
+    pub strict: bool,
 }
 
 /// Where each plane's fractional windows are in a block that has all the windows of stride 1.

@@ -16,7 +16,7 @@ const RUN_COST: f32 = 768.0;
 
 #[derive(Debug)]
 pub(crate) struct Tiling {
-    /// The windows in a tile along each dim: a power of two, or all.
+    /// The windows in a tile along each dim: all, or a power of two unless they slide.
     pub extents: Vec<usize>,
     /// The tiles along each dim.
     counts: Vec<usize>,
@@ -46,7 +46,10 @@ impl Tiling {
         let grown = Self::searched(axes, demands, |extents| grow(extents, axes, cost));
         // Growing a dim at a time can miss these, since a dim stops overlapping only once it is whole.
         let contiguous = Self::contiguous(axes, demands);
-        if cost(&contiguous.extents) <= cost(&grown.extents) { contiguous } else { grown }
+        let Self { mut extents, .. } =
+            if cost(&contiguous.extents) <= cost(&grown.extents) { contiguous } else { grown };
+        stagger(&mut extents, axes, demands);
+        Self::of(axes, extents)
     }
 
     /// Tiles that are each one stretch of a dense output.
@@ -69,6 +72,10 @@ impl Tiling {
             extents.fill(1);
             search(&mut extents);
         }
+        Self::of(axes, extents)
+    }
+
+    fn of(axes: &[Axis], extents: Vec<usize>) -> Self {
         Self { counts: axes.iter().zip(&extents).map(|(axis, &extent)| axis.count.div_ceil(extent)).collect(), extents }
     }
 
@@ -85,6 +92,16 @@ impl Tiling {
             windows[dim] = start..axes[dim].count.min(start + self.extents[dim]);
             tile /= self.counts[dim];
         }
+    }
+}
+
+/// Takes a vector off the rows of a turned tile if they are a power of two apart, and so would share a few cache sets.
+fn stagger(extents: &mut [usize], axes: &[Axis], demands: &Demands<'_>) {
+    let across = product(extents[..demands.turn].iter().copied());
+    let cut =
+        (0..demands.turn).rfind(|&dim| (4..axes[dim].count).contains(&extents[dim]) && axes[dim].sliding().is_some());
+    if let Some(dim) = cut.filter(|_| across >= 4 * demands.lanes && (across * demands.size).is_multiple_of(256)) {
+        extents[dim] -= (demands.lanes * extents[dim] / across).max(1);
     }
 }
 
@@ -135,7 +152,7 @@ fn cost(axes: &[Axis], extents: &[usize], demands: &Demands<'_>) -> f32 {
     }
     let vectors = across / demands.lanes as f32;
     let idle_lanes = if demands.turn > 0 { vectors.recip().max(1.0) + 0.5 / vectors } else { 1.0 };
-    let spilling = (bytes / COMFORTABLE).max(1.0).powf(0.15) * (bytes / CRAMPED).max(1.0).powf(0.1);
+    let spilling = (bytes / COMFORTABLE).max(1.0).powf(0.15) * if bytes > CRAMPED { 1.15 } else { 1.0 };
     let idle_threads = 1.0 + 0.5 * share;
     // Only a tile that is one stretch of memory is fetched ahead.
     let waiting = if scattered { 1.15 } else { 1.0 };

@@ -182,7 +182,7 @@ impl Writer {
             }
             Method::Scan(method) => {
                 let bytes = match method {
-                    ScanMethod::Across => 0,
+                    ScanMethod::Across | ScanMethod::Lines => 0,
                     ScanMethod::Wrapped => self.tile_bytes(&from.place) / 2,
                     ScanMethod::Stacked => self.tile_bytes(&from.place).saturating_mul(2),
                 };

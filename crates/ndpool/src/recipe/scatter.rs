@@ -98,6 +98,14 @@ impl Cook<'_> {
         let (mut order, mut sorted): (Vec<usize>, Vec<usize>) = ((0..self.dims.len()).collect(), pooled().collect());
         sorted.sort_by_key(|&dim| Reverse(self.dims[dim].place));
         pooled().zip(sorted).for_each(|(slot, dim)| order[slot] = dim);
-        Moves { kernel, decoder, strides: dense_strides(shape), len: target.len(), origins, order }
+        Moves {
+            kernel,
+            decoder,
+            strides: dense_strides(shape),
+            len: target.len(),
+            origins,
+            order,
+            strict: self.problem.formula.is_none(),
+        }
     }
 }

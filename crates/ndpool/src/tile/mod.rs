@@ -126,12 +126,10 @@ impl<'a> Tile<'a> {
                         tile.stencil(&mut block, stencil, size, &mut workspace.notes[index].taps, &mut workspace.ahead);
                     }
                     Action::Scan(scan) => tile.scan(&block, scan, workspace, index),
-                    Action::Scatter(moves) => {
-                        tile.scatter(&block, moves, step.to.size, &mut workspace.notes[index].offsets)
-                    }
-                    Action::Gather(moves) => tile.gather(&block, moves, &mut workspace.notes[index].offsets),
+                    Action::Scatter(moves) => tile.scatter(&block, moves, step.to.size, workspace, index),
+                    Action::Gather(moves) => tile.gather(&block, moves, workspace, index),
                     Action::Select(kernel, selection) => {
-                        tile.select(&block, *kernel, selection, &step.to, &mut workspace.notes[index].offsets)
+                        tile.select(&block, *kernel, selection, &step.to, workspace, index)
                     }
                 }
             }

@@ -1,11 +1,14 @@
 //! Runs the steps that move cells by lists: it makes a tile's lists.
 
+use super::scratch::Workspace;
 use super::{Block, Tile};
 use crate::kernel::Loop;
 use crate::kernel::listed::{Decoder, Level, ListedArgs, ListedKernel};
 use crate::layout::PerAxis;
 use crate::plan::step::{Home, Moves, Place, SelectDim, Selection};
+use std::cell::Cell;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Lists the offset in the target of each position in `ranges`, less `base`. `stride` picks the block's from a loop.
 fn levels(
@@ -17,61 +20,74 @@ fn levels(
     offsets: &mut Vec<isize>,
 ) -> PerAxis<Level> {
     offsets.clear();
-    let level = |&dim: &usize| {
-        let range = &ranges[dim];
-        let (start, base, scale) = (offsets.len(), if dim == 0 { base } else { 0 }, moves.strides[dim]);
-        match &moves.origins[dim] {
-            Some(axis) => offsets.extend(range.clone().map(|window| axis.origin(window) as isize * scale - base)),
-            None => offsets.resize(start + range.len(), -base),
+    let (mut levels, mut unlisted) = (PerAxis::<Level>::new(), false);
+    for &dim in &moves.order {
+        let (range, start, scale) = (&ranges[dim], offsets.len(), moves.strides[dim]);
+        let (cell_stride, pick_stride) = (stride(&block.loops[dim]), block.loops[dim].with);
+        let whole = [cell_stride, pick_stride].map(|stride| stride * range.len() as isize);
+        match (&moves.origins[dim], levels.last_mut()) {
+            // Dims whose offsets are all 0 can be one loop, which matters where rows are short.
+            (None, Some(outer)) if unlisted && [outer.cell_stride, outer.pick_stride] == whole => {
+                offsets.resize(outer.offsets.start + outer.offsets.len() * range.len(), 0);
+                *outer = Level { offsets: outer.offsets.start..offsets.len(), cell_stride, pick_stride };
+                continue;
+            }
+            (None, _) => offsets.resize(start + range.len(), 0),
+            (Some(axis), _) => offsets.extend(range.clone().map(|window| axis.origin(window) as isize * scale)),
         }
-        Level {
-            offsets: start..offsets.len(),
-            cell_stride: stride(&block.loops[dim]),
-            pick_stride: block.loops[dim].with,
-        }
-    };
-    moves.order.iter().map(level).collect()
+        unlisted = moves.origins[dim].is_none();
+        levels.push(Level { offsets: start..offsets.len(), cell_stride, pick_stride });
+    }
+    offsets[levels[0].offsets.clone()].iter_mut().for_each(|offset| *offset -= base);
+    levels
 }
 
 impl Tile<'_> {
     /// # Safety
     /// `block` is valid, and its result is contiguous, in cells of `size` bytes.
-    pub(super) unsafe fn scatter(&self, block: &Block, moves: &Moves, size: usize, offsets: &mut Vec<isize>) {
+    pub(super) unsafe fn scatter(
+        &self,
+        block: &Block,
+        moves: &Moves,
+        size: usize,
+        workspace: &mut Workspace,
+        notes: usize,
+    ) {
+        let (offsets, ahead) = (&mut workspace.notes[notes].offsets, &raw mut workspace.ahead);
         let base = self.windows.iter().zip(&moves.strides).map(|(range, stride)| range.start as isize * stride).sum();
         let levels = &levels(block, moves, &self.cells, base, |level| level.from, offsets);
         let (at, len) = (block.at, self.windows.iter().map(Range::len).product());
-        let (decoder, target) = (&moves.decoder, at.to);
+        let (block, decoder, strayed) = (at.from.cast_mut(), &moves.decoder, Cell::new(false));
         // SAFETY: the target is this tile of the result, and the kernel only reads the block.
         unsafe {
-            target.write_bytes(0, len * size);
-            (moves.kernel)(&ListedArgs {
-                levels,
-                offsets,
-                block: at.from.cast_mut(),
-                picks: at.with,
-                decoder,
-                target,
-                len,
-            });
+            at.to.write_bytes(0, len * size);
+            self.run_moves(
+                moves,
+                &ListedArgs { levels, offsets, block, picks: at.with, decoder, target: at.to, len, ahead, strayed },
+            );
         }
     }
 
     /// # Safety
     /// `block` is valid, and its input is the start of the target.
-    pub(super) unsafe fn gather(&self, block: &Block, moves: &Moves, offsets: &mut Vec<isize>) {
+    pub(super) unsafe fn gather(&self, block: &Block, moves: &Moves, workspace: &mut Workspace, notes: usize) {
+        let (offsets, ahead) = (&mut workspace.notes[notes].offsets, &raw mut workspace.ahead);
         let (levels, at) = (&levels(block, moves, &self.windows, 0, |level| level.to, offsets), block.at);
-        let (decoder, target) = (&moves.decoder, at.from.cast_mut());
+        let (decoder, target, len, strayed) = (&moves.decoder, at.from.cast_mut(), moves.len, Cell::new(false));
         // SAFETY: the kernel only reads the target.
         unsafe {
-            (moves.kernel)(&ListedArgs {
-                levels,
-                offsets,
-                block: at.to,
-                picks: at.with,
-                decoder,
-                target,
-                len: moves.len,
-            })
+            self.run_moves(
+                moves,
+                &ListedArgs { levels, offsets, block: at.to, picks: at.with, decoder, target, len, ahead, strayed },
+            )
+        }
+    }
+
+    unsafe fn run_moves(&self, moves: &Moves, args: &ListedArgs<'_>) {
+        // SAFETY: passed on.
+        unsafe { (moves.kernel)(args) };
+        if moves.strict && args.strayed.get() {
+            self.shared.doubted.store(true, Relaxed);
         }
     }
 
@@ -83,8 +99,10 @@ impl Tile<'_> {
         kernel: ListedKernel,
         step: &Selection,
         output: &Place,
-        offsets: &mut Vec<isize>,
+        workspace: &mut Workspace,
+        notes: usize,
     ) {
+        let (offsets, ahead) = (&mut workspace.notes[notes].offsets, &raw mut workspace.ahead);
         let Home::Array(array, ..) = output.home else { unreachable!("fractional windows are selected last") };
         let size = output.size as isize;
         let planes_along =
@@ -120,7 +138,17 @@ impl Tile<'_> {
             let (target, picks) = (from.wrapping_offset(lowest * size).cast_mut(), std::ptr::null());
             // SAFETY: the lists name cells of this plane of the block, and the outputs whose windows start in this tile.
             unsafe {
-                kernel(&ListedArgs { levels: &levels, offsets, block: to, picks, decoder: &Decoder::None, target, len })
+                kernel(&ListedArgs {
+                    ahead,
+                    strayed: Cell::new(false),
+                    levels: &levels,
+                    offsets,
+                    block: to,
+                    picks,
+                    decoder: &Decoder::None,
+                    target,
+                    len,
+                })
             };
         }
     }

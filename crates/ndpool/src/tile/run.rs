@@ -5,7 +5,7 @@ use super::{Arrays, Tile};
 use crate::error::Result;
 use crate::plan::builder::Program;
 use crate::plan::step::{Sweep, Totals};
-use crate::threads::{for_each_tile, num_threads};
+use crate::threads::{Team, for_each_tile, num_threads};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The least work that is worth waking a thread for.
@@ -23,7 +23,7 @@ pub(super) struct Shared<'a> {
 // SAFETY: threads only read what they share, and tiles write disjoint cells.
 unsafe impl Sync for Shared<'_> {}
 
-/// Returns `false`, having stopped early, if some sum needs an accumulator with more range.
+/// Returns `false`, having stopped early, if some sum needs an accumulator with more range, or an index is astray.
 ///
 /// # Safety
 /// `arrays` and `starts` are valid for what the program was made for.
@@ -32,9 +32,10 @@ pub(crate) unsafe fn run(
     arrays: &Arrays,
     seed: u64,
     starts: &[usize],
+    team: Option<Team<'_>>,
     scratch: &mut Scratch,
 ) -> Result<bool> {
-    let threads = num_threads()?;
+    let threads = team.map_or_else(num_threads, |team| Ok(team.threads.max(1)))?;
     let jobs = |sweep: &Sweep| sweep.totals.map_or(sweep.tiling.len(), |totals| totals.groups);
     let workers = |sweep: &Sweep| ((sweep.cycles / CYCLES_PER_THREAD) as usize).clamp(1, threads.min(jobs(sweep)));
     // All that can fail comes before the first write.
@@ -44,7 +45,7 @@ pub(crate) unsafe fn run(
     let temporaries = scratch.temporaries(&program.temporaries)?;
     let shared = Shared { seed, starts, temporaries: &temporaries, doubted: AtomicBool::new(false) };
     for sweep in &program.sweeps {
-        for_each_tile(jobs(sweep), workers(sweep), &|worker, job| {
+        for_each_tile(jobs(sweep), workers(sweep), team, &|worker, job| {
             let workspace = &mut scratch.workspace(worker, sweep);
             // SAFETY: the caller vouches for the arrays, and each tile and each copy of the totals is in one job.
             unsafe {

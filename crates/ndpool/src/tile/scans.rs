@@ -73,7 +73,8 @@ impl Tile<'_> {
         let across = nest.pop_if(|run| (run.from, run.to) == (size, size)).len;
         let (planes, along) = (nest.pop(), block.loops[dim]);
         let dense = [along.from, along.to] == [across as isize * size; 2];
-        let method = if dense { step.method } else { ScanMethod::Across };
+        let method =
+            if dense && (across == 1 || step.method != ScanMethod::Lines) { step.method } else { ScanMethod::Across };
 
         let (axis, windows, origin) = (&self.sweep.axes[dim], &self.windows[dim], self.cells[dim].start);
         let mut scanner = Scanner { step, axis, windows, origin, ahead: Cell::new(workspace.ahead), workspace, notes };
@@ -83,6 +84,7 @@ impl Tile<'_> {
             unsafe {
                 match method {
                     ScanMethod::Across => scanner.across(lines, windows),
+                    ScanMethod::Lines => scanner.short(lines),
                     ScanMethod::Wrapped => scanner.wrapped(lines),
                     ScanMethod::Stacked => scanner.stacked(lines),
                 }
@@ -138,6 +140,33 @@ impl Scanner<'_> {
             unsafe {
                 self.call(Lines { at, along: Loop { from, to, ..along }, ..lines }, &table.windows[part.clone()])
             };
+        }
+    }
+
+    /// Reduces each window in all planes at once. Nothing lies across the dim.
+    unsafe fn short(&mut self, lines: Lines) {
+        let Lines { planes, along, .. } = lines;
+        let kernels = self.step.reducer.lines.as_ref().expect("the router has looked");
+        for (index, window) in self.windows.clone().enumerate() {
+            let Span { first, cells: len } = self.axis.span(window);
+            let from = lines.at.advanced(&along, first.saturating_sub(self.origin)).from;
+            let at = Cursor::new(from, lines.at.advanced(&along, index).to);
+            let args = ScanArgs {
+                at,
+                planes,
+                windows: &[],
+                cell_stride: 0,
+                result_stride: 0,
+                len,
+                ahead: self.ahead.as_ptr(),
+            };
+            // SAFETY: the window's cells are contiguous, and the kernel fits both them and the planes.
+            unsafe {
+                match len {
+                    0 => self.call(Lines { at, ..lines }, std::slice::from_ref(&(0..0))),
+                    _ => kernels.fitting(len.min(planes.len)).call(&args),
+                }
+            }
         }
     }
 

@@ -140,6 +140,7 @@ pub fn shapes() -> Vec<(&'static str, Case)> {
         ("Stencil[0]", Case::dense(&[261], &[window(3, 1, 1)])),
         ("Across[0]", Case::dense(&[40, 131], &[window(13, 1, 6), Keep])),
         ("Turn", Case::dense(&[67, 13, 13], &[Keep, bins, bins])),
+        ("Lines", Case::dense(&[131, 49], &[Keep, all])),
         ("Wrapped", Case::dense(&[2, 2500], &[Keep, all])),
         ("Wrapped", Case::dense(&[9000, 3], &[bins, Keep])),
         ("Stacked", Case::dense(&[9001], &[window(21, 1, 10)])),

@@ -1,0 +1,79 @@
+//! Reduces one short, contiguous window in each of many planes, as global pooling at the end of a network does.
+//!
+//! ```text
+//! for each plane:
+//!     to[plane] = reduce(from[plane][0..len])
+//! ```
+//!
+//! Each plane comes down to one vector. Reducing those one by one would take a shuffle for each halving, so a vector's
+//! worth of planes is halved together, and each shuffle serves two of them.
+
+use super::monoid::Monoid;
+use super::scan::ScanArgs;
+use super::total::Total;
+use crate::simd::{Kernel, Lane, Vector};
+use std::marker::PhantomData;
+
+/// It takes a scan's arguments but for the windows. Both `len` and the planes must fill a vector, and the monoid must
+/// be one of floats, or be [idempotent](Monoid::IDEMPOTENT).
+pub(crate) struct Lines<M>(PhantomData<M>);
+
+impl<M: Monoid> Kernel for Lines<M> {
+    type Lane = M::Lane;
+    type Args = ScanArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector<Lane = M::Lane>>(args: &ScanArgs) {
+        let ScanArgs { at, planes, len, .. } = *args;
+        let (size, blocks, whole) = (size_of::<M::Lane>(), V::LANES / V::BLOCK, len / V::LANES);
+        // SAFETY: each group is moved back until it fits in the planes, and so is the last vector of each plane.
+        unsafe {
+            let (identity, mut ahead) = (V::splat(M::IDENTITY), *args.ahead);
+            // Above the identity in the lanes of the last vector that no other has had.
+            let mut fresh = [M::IDENTITY; 64];
+            fresh[V::LANES - len % V::LANES..V::LANES].fill(M::Lane::HIGHEST);
+            let fresh = V::load(fresh.as_ptr().cast());
+            for first in (0..planes.len).step_by(V::LANES) {
+                let group = at.advanced(&planes, first.min(planes.len - V::LANES));
+                let mut partial = [identity; 4];
+                for (block, partial) in partial[..blocks].iter_mut().enumerate() {
+                    let mut rows = [identity; 16];
+                    for (row, vector) in rows[..V::BLOCK].iter_mut().enumerate() {
+                        let from = group.advanced(&planes, block * V::BLOCK + row).from;
+                        let mut total = Total::<M, V, 1>::new();
+                        for index in 0..whole {
+                            total.push(from.add(index * V::BYTES));
+                            ahead.tick(usize::from(V::LANES > 1));
+                        }
+                        let last = V::load(from.add((len - V::LANES) * size));
+                        let last = if M::IDEMPOTENT { last } else { last.select(fresh.exceeds(identity), identity) };
+                        *vector = M::combine(total.value(0), last);
+                    }
+                    for round in (0..V::BLOCK.ilog2()).rev() {
+                        for row in 0..1 << round {
+                            let [low, high] = rows[row].zip(rows[row + (1 << round)]);
+                            rows[row] = M::combine(low, high);
+                        }
+                    }
+                    *partial = rows[0];
+                }
+                // Every block of a partial vector has a part of the same few planes.
+                let mut results = V::load_blocks(partial.as_ptr().cast(), V::BYTES as isize);
+                for block in 1..blocks {
+                    results = M::combine(
+                        results,
+                        V::load_blocks(partial.as_ptr().cast::<u8>().add(16 * block), V::BYTES as isize),
+                    );
+                }
+                if planes.to == size as isize {
+                    results.store(group.to);
+                } else {
+                    let lanes = (&raw const results).cast::<M::Lane>();
+                    (0..V::LANES)
+                        .for_each(|lane| group.advanced(&planes, lane).to.cast::<M::Lane>().write(*lanes.add(lane)));
+                }
+            }
+            *args.ahead = ahead;
+        }
+    }
+}
