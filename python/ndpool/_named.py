@@ -255,7 +255,7 @@ def learnable_pool2d(
 
     `weights` is `(kH, kW)` for all channels, or `(C, kH, kW)`. It is converted to the input's type.
     """
-    shape = np.shape(weights)
+    shape = tuple(weights.shape) if hasattr(weights, "shape") else np.shape(weights)
     if len(shape) not in (2, 3):
         raise ValueError(f"weights has shape {list(shape)}, but must have (kH, kW) or (C, kH, kW)")
     window = _LAST if channels_last else _FIRST, shape[-2:], None, stride, padding, dilation, ceil_mode, "cover"

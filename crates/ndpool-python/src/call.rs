@@ -133,6 +133,7 @@ impl<'a, 'py> Call<'a, 'py> {
         };
         let args = RawArgs {
             picks: raw_picks(picks.as_ref(), indices),
+            disposable: out.is_none(),
             extras,
             ..RawArgs::new(self.input.start(), output.start())
         };

@@ -6,6 +6,7 @@ mod call;
 mod operator;
 mod plans;
 mod pointers;
+mod torch_threads;
 
 use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -25,7 +26,7 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use super::{call::Saved, operator::Operator, plans::operator, pointers::Plan};
+    use super::{call::Saved, operator::Operator, plans::operator, pointers::Plan, torch_threads::use_torch_threads};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

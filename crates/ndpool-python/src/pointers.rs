@@ -4,7 +4,7 @@ use crate::arguments::{self, Object, choice};
 use crate::call::{goal, run};
 use crate::operator::Operator;
 use crate::raise;
-use ndpool::raw::{DType, Extras, Goal, RawArgs, RawPicks, RawPlan, Samples};
+use ndpool::raw::{DType, Extras, Goal, RawArgs, RawPicks, RawPlan, Samples, Team};
 use pyo3::prelude::*;
 use std::ptr::with_exposed_provenance_mut as pointer;
 use std::sync::Arc;
@@ -64,11 +64,12 @@ impl Plan {
 
     /// Runs the plan on memory that the caller vouches for: each address is of an array with the layout and type that
     /// the attributes say, or 0 if there is none. `weights` is `(address, cells)`, and `samples` also says if it is f64.
-    #[pyo3(signature = (wrt, input, output, indices, saved, upstream=0, weights=None, seed=None, samples=None, /))]
+    #[pyo3(signature = (threads, wrt, input, output, indices, saved, upstream=0, weights=None, seed=None, samples=None, /))]
     #[allow(clippy::too_many_arguments)]
     fn run(
         &self,
         py: Python<'_>,
+        threads: usize,
         wrt: Option<&Object<'_>>,
         input: usize,
         output: usize,
@@ -95,6 +96,8 @@ impl Plan {
             let args = RawArgs {
                 goal: wrt.map_or(Ok(Goal::Result), goal)?,
                 picks,
+                disposable: true,
+                team: Some(Team { threads, run: &crate::torch_threads::run }),
                 upstream: pointer(upstream),
                 extras: Extras { weights, seed: seed.map(arguments::seed).transpose()?, samples },
                 ..RawArgs::new(pointer(input), pointer(output))

@@ -1,0 +1,30 @@
+"""ndpool's functions on tensors."""
+
+from .. import _general, _named
+from ._calls import on_tensors
+
+pool = on_tensors(_general.pool)
+global_pool = on_tensors(_general.global_pool)
+adaptive_avg_pool1d = on_tensors(_named.adaptive_avg_pool1d)
+adaptive_avg_pool2d = on_tensors(_named.adaptive_avg_pool2d)
+adaptive_avg_pool3d = on_tensors(_named.adaptive_avg_pool3d)
+adaptive_max_pool1d = on_tensors(_named.adaptive_max_pool1d)
+adaptive_max_pool2d = on_tensors(_named.adaptive_max_pool2d)
+adaptive_max_pool3d = on_tensors(_named.adaptive_max_pool3d)
+avg_pool1d = on_tensors(_named.avg_pool1d)
+avg_pool2d = on_tensors(_named.avg_pool2d)
+avg_pool3d = on_tensors(_named.avg_pool3d)
+fractional_max_pool2d = on_tensors(_named.fractional_max_pool2d)
+fractional_max_pool3d = on_tensors(_named.fractional_max_pool3d)
+learnable_pool2d = on_tensors(_named.learnable_pool2d)
+lp_pool1d = on_tensors(_named.lp_pool1d)
+lp_pool2d = on_tensors(_named.lp_pool2d)
+lp_pool3d = on_tensors(_named.lp_pool3d)
+max_pool1d = on_tensors(_named.max_pool1d)
+max_pool2d = on_tensors(_named.max_pool2d)
+max_pool3d = on_tensors(_named.max_pool3d)
+max_unpool1d = on_tensors(_named.max_unpool1d)
+max_unpool2d = on_tensors(_named.max_unpool2d)
+max_unpool3d = on_tensors(_named.max_unpool3d)
+spatial_pyramid_pool2d = on_tensors(_named.spatial_pyramid_pool2d)
+stochastic_pool2d = on_tensors(_named.stochastic_pool2d)

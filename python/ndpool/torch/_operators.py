@@ -1,0 +1,256 @@
+"""The operators `ndpool::pool` and `ndpool::pool_backward`, through which PyTorch's compilers and autograd see a call.
+
+All that is not a tensor travels as one JSON `recipe`: `[spec, result's dtype, seed]`. Exported programs store it.
+"""
+
+import json
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.fx.experimental.symbolic_shapes import optimization_hint
+
+from .._call import Spec
+from .._native import Operator, Plan
+from ._run import conformed, empty, make_plan, ordered_samples, run
+from ._windows import each, pooled_axes, sliding
+
+# What the second result of `pool` holds.
+NOTHING, INDICES, SAVED = range(3)
+
+_library = torch.library.Library("ndpool", "DEF")
+_library.define(
+    "pool(Tensor x, Tensor? weights, Tensor? p, Tensor? random, Tensor? indices, str recipe, int picks)"
+    " -> (Tensor, Tensor)",
+    tags=[torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag],
+)
+_library.define(
+    "pool_backward(Tensor dy, Tensor? x, Tensor? weights, Tensor? p, Tensor? picks, str recipe, bool saved, str wrt,"
+    " SymInt[] shape, SymInt[] strides, ScalarType dtype) -> Tensor",
+    tags=[torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag],
+)
+pool = torch.ops.ndpool.pool.default
+pool_backward = torch.ops.ndpool.pool_backward.default
+
+
+class Recipe(NamedTuple):
+    spec: Spec
+    dtype: str | None
+    seed: int | None
+
+
+@lru_cache(256)
+def _read(recipe: str) -> Recipe:
+    spec, dtype, seed = json.loads(recipe)
+    return Recipe(Spec(*spec), dtype, seed)
+
+
+@lru_cache(256)
+def _plan(recipe: str, p: float | None, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Plan:
+    spec, result, _ = _read(recipe)
+    return make_plan(Operator(*(spec if p is None else spec._replace(p=p))), shape, strides, dtype, result)
+
+
+def _weights(plan: Plan, weights: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    if weights is not None:
+        plan.check_weights_shape(weights.shape)
+        weights = weights.to("cpu", dtype).contiguous()
+    return weights
+
+
+def _picks_type(plan: Plan, picks: int) -> torch.dtype | None:
+    return torch.int64 if picks == INDICES else {1: torch.uint8, 8: torch.int64}.get(plan.saved_size) if picks else None
+
+
+@torch.library.impl("ndpool::pool", "CPU", lib=_library)
+def _pool(
+    x: Tensor,
+    weights: Tensor | None,
+    p: Tensor | None,
+    random: Tensor | None,
+    indices: Tensor | None,
+    recipe: str,
+    picks: int,
+) -> tuple[Tensor, Tensor]:
+    spec, _, seed = _read(recipe)
+    plan = _plan(recipe, None if p is None else p.item(), x.shape, x.stride(), x.dtype)
+    shape, strides, picks_type, samples = plan.shape, plan.strides, _picks_type(plan, picks), None
+    if random is not None and spec.op == "stochastic":
+        seed = int(random)
+    elif random is not None:
+        pooled = pooled_axes(spec, x.dim())
+        samples = ordered_samples(random, [*(n for axis, n in enumerate(x.shape) if axis not in pooled), len(pooled)])
+    chosen = None if picks_type is None else empty(shape, strides, picks_type)
+    if indices is not None:
+        indices = conformed("indices", indices, x.shape, plan.gradient_strides, torch.int64)
+    y, used = empty(shape, strides, getattr(torch, plan.dtype)), chosen if indices is None else indices
+    saved = picks == SAVED and indices is None
+    run(plan, None, y, x, used, saved=saved, weights=_weights(plan, weights, x.dtype), seed=seed, samples=samples)
+    return y, x.new_empty(0, dtype=torch.uint8) if chosen is None else chosen
+
+
+@torch.library.impl("ndpool::pool_backward", "CPU", lib=_library)
+def _pool_backward(
+    dy: Tensor,
+    x: Tensor | None,
+    weights: Tensor | None,
+    p: Tensor | None,
+    picks: Tensor | None,
+    recipe: str,
+    saved: bool,
+    wrt: str,
+    shape: list[int],
+    strides: list[int],
+    dtype: torch.dtype,
+) -> Tensor:
+    plan = _plan(recipe, None if p is None else p.item(), tuple(shape), tuple(strides), dtype)
+    if plan.needs_input:
+        if x is None:
+            raise TypeError("this gradient needs the forward pass's input")
+        if (list(x.shape), list(x.stride()), x.dtype) != (shape, strides, dtype):
+            # A hook on saved tensors has moved it.
+            plan = _plan(recipe, None if p is None else p.item(), tuple(shape), tuple(plan.gradient_strides), dtype)
+            x = conformed("the input", x, shape, plan.gradient_strides, dtype)
+    dy = conformed("the gradient", dy, plan.shape, plan.strides, getattr(torch, plan.dtype))
+    if picks is not None and _read(recipe).spec.form == "unpool":
+        picks = conformed("indices", picks, shape, plan.gradient_strides, torch.int64)
+    elif picks is not None:
+        picks_type = _picks_type(plan, SAVED if saved else INDICES)
+        picks = None if picks_type is None else conformed("picks", picks, plan.shape, plan.strides, picks_type)
+    gradient = _gradient_like(wrt, weights, shape, plan.gradient_strides, dtype)
+    return run(plan, wrt, gradient, x, picks, dy, saved=saved, weights=_weights(plan, weights, dtype))
+
+
+def _gradient_like(
+    wrt: str, weights: Tensor | None, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype
+) -> Tensor:
+    if wrt == "input":
+        return empty(shape, strides, dtype)
+    if wrt == "weights" and weights is not None:
+        return torch.empty(weights.shape, dtype=dtype, device="cpu")
+    return torch.empty((), dtype=torch.float64, device="cpu")
+
+
+def _hints(sizes: Sequence[int]) -> tuple[int, ...]:
+    """Example values of sizes that may be symbols, which do not tie a compiled program to them."""
+    return tuple(map(optimization_hint, sizes))
+
+
+def _dense_like(shape: Sequence[int], example: Sequence[int], example_shape: Sequence[int]) -> list[int]:
+    """Dense strides for a symbolic shape, with the axes in the order of an example's strides."""
+    strides = list(example)
+    stride: Any = 1
+    for axis in sorted(range(len(shape)), key=lambda axis: (example[axis], example_shape[axis] > 1)):
+        strides[axis], stride = stride, stride * torch.sym_max(shape[axis], 1)
+    return strides
+
+
+def _fake_pool(x: Tensor, weights: Any, p: Any, random: Any, indices: Any, recipe: str, picks: int) -> Any:
+    spec = _read(recipe).spec
+    plan = _plan(recipe, None, _hints(x.shape), _hints(x.stride()), x.dtype)
+    pooled, shape = pooled_axes(spec, x.dim()), list[Any](x.shape)
+    lengths = [shape[axis] for axis in pooled]
+    regular = spec.form in ("named", "general", "squeezed")
+    if regular and spec.kernel_size is not None:
+        counts = [axis.windows for axis in sliding(spec, lengths)]
+    elif regular and not (picks == SAVED and plan.saved_size):
+        counts = [n if m is None else m for n, m in zip(lengths, each(spec.output_size, len(pooled)), strict=True)]
+    else:
+        # These results depend on the pooled lengths in ways that have no formula here, so the lengths become constants.
+        counts = [int(n) for n in lengths]
+    for axis, count in zip(pooled, counts, strict=True):
+        shape[axis] = count if regular or spec.form == "pyramid" else plan.shape[axis]
+    if spec.form in ("squeezed", "pyramid"):
+        shape = [n for axis, n in enumerate(shape) if axis not in pooled]
+        if spec.form == "pyramid":
+            shape.insert(min(pooled), plan.shape[min(pooled)])
+
+    strides, picks_type = _dense_like(shape, plan.strides, plan.shape), _picks_type(plan, picks)
+    y = x.new_empty_strided(shape, strides, dtype=getattr(torch, plan.dtype))
+    return y, x.new_empty(0, dtype=torch.uint8) if picks_type is None else torch.empty_like(y, dtype=picks_type)
+
+
+def _fake_pool_backward(
+    dy: Tensor, x: Any, weights: Any, p: Any, picks: Any, recipe: str, saved: bool, *of: Any
+) -> Any:
+    wrt, shape, strides, dtype = of
+    plan = _plan(recipe, None, _hints(shape), _hints(strides), dtype)
+    return _gradient_like(wrt, weights, shape, _dense_like(shape, plan.gradient_strides, _hints(shape)), dtype)
+
+
+class _Pool(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weights: Any, p: Any, random: Any, indices: Any, recipe: str, asked: int) -> Any:
+        spec = _read(recipe).spec
+        # Indices have one type at any shape, which a compiler needs where the size of a window follows the shape.
+        picks = asked or (INDICES if spec.op in ("max", "min") and spec.kernel_size is None else SAVED)
+        with torch._C._AutoDispatchBelowAutograd():
+            y, chosen = pool(x, weights, p, random, indices, recipe, picks)
+        needs_input = _plan(recipe, None, _hints(x.shape), _hints(x.stride()), x.dtype).needs_input
+        ctx.save_for_backward(x if needs_input else None, weights, p, chosen if indices is None else indices)
+        ctx.recipe, ctx.saved, ctx.input = recipe, picks == SAVED and indices is None, (x.shape, x.stride(), x.dtype)
+        second = chosen if asked else x.new_empty(0, dtype=torch.uint8)
+        ctx.mark_non_differentiable(second)
+        ctx.set_materialize_grads(False)
+        return y, second
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor | None, _: Any) -> Any:
+        spec, saved = _read(ctx.recipe).spec, ctx.saved_tensors
+        if dy is None:
+            return (None,) * 7
+        if spec.op in ("sum", "mean") and spec.form != "pyramid" and set(each(spec.output_size, 1)) == {1}:
+            return _spread(dy, spec, ctx.input[0]), *(None,) * 6
+        gradients = [
+            pool_backward(dy, *saved, ctx.recipe, ctx.saved, wrt, *ctx.input) if needed else None
+            for wrt, needed in zip(("input", "weights", "p"), ctx.needs_input_grad, strict=False)
+        ]
+        if gradients[2] is not None:
+            gradients[2] = gradients[2].reshape(saved[2].shape)
+        return *gradients, *(None,) * 4
+
+
+def _spread(dy: Tensor, spec: Spec, shape: Sequence[int]) -> Tensor:
+    """The gradient of a global sum or mean, as a view that takes no memory."""
+    pooled = pooled_axes(spec, len(shape))
+    divisor: Any = (spec.divisor_override or math.prod(shape[axis] for axis in pooled)) if spec.op == "mean" else 1
+    return (dy / divisor).reshape([1 if axis in pooled else n for axis, n in enumerate(shape)]).expand(shape)
+
+
+class _PoolBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return pool_backward(*args)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        raise NotImplementedError(
+            "ndpool.torch has no double backward: use PyTorch's pooling with ndpool.torch.enable()"
+        )
+
+
+def _with_autograd(operator: Any, function: type[torch.autograd.Function]) -> None:
+    def kernel(*args: Any) -> Any:
+        tensors = [argument for argument in args if isinstance(argument, Tensor)]
+        # Left to itself, PyTorch would drop the tangents without a word.
+        if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+            raise NotImplementedError(
+                "ndpool.torch has no forward-mode gradients: use PyTorch's pooling with ndpool.torch.enable()"
+            )
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+            return function.apply(*args)
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator(*args)
+
+    _library.impl(operator, kernel, "Autograd")
+
+
+torch.library.register_fake(pool, _fake_pool, lib=_library)
+torch.library.register_fake(pool_backward, _fake_pool_backward, lib=_library)
+_with_autograd(pool, _Pool)
+_with_autograd(pool_backward, _PoolBackward)

@@ -1,0 +1,236 @@
+"""Makes PyTorch's own pooling operators run on ndpool.
+
+A kernel here takes a call only if PyTorch would accept it and give the same result. Any other goes to PyTorch's
+original kernel, which then also raises its own errors.
+"""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._prims_common import suggest_memory_format
+from torch.autograd import forward_ad
+
+from .._call import Spec
+from .._native import Operator, Plan
+from ._run import empty, has_strides, make_plan, ordered_samples, run
+from ._windows import each
+
+# With fewer cells than this, PyTorch is done before a Python kernel has begun.
+_FEW_CELLS = 4096
+_FULL = torch.float32, torch.float64
+_FLOATS = (*_FULL, torch.float16, torch.bfloat16)
+
+
+def _spec(form: str, op: Any, dims: int, kernel: Any, size: Any, *window: Any) -> Spec:
+    stride, padding, dilation, ceil_mode, *divisor = window or (None, 0, 1, False)
+    return Spec(form, op, tuple(range(-dims, 0)), kernel, size, stride, padding, dilation, ceil_mode, "cover", *divisor)
+
+
+def _half_padded(kernel: Any, padding: Any, dims: int) -> bool:
+    return all(2 * p <= k for p, k in zip(each(padding, dims), each(kernel, dims), strict=True))
+
+
+def _max(lengths: Any, kernel: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False) -> Any:
+    fits = _half_padded(kernel, padding, len(lengths)) and dilation != ()
+    return fits and _spec("named", "max", len(lengths), kernel, None, stride, padding, dilation, ceil)
+
+
+def _avg(
+    lengths: Any, kernel: Any, stride: Any = (), padding: Any = 0, ceil: bool = False, pad: bool = True, by: Any = None
+) -> Any:
+    dims = len(lengths)
+    fits = _half_padded(kernel, padding, dims) and (dims < 3 or all(map(int.__ge__, lengths, each(kernel, dims))))
+    return fits and _spec("named", "mean", dims, kernel, None, stride, padding, 1, ceil, pad, by)
+
+
+def _adaptive_max(lengths: Any, size: Any) -> Any:
+    return len(size) == len(lengths) and _spec("named", "max", len(lengths), None, size)
+
+
+def _adaptive_avg(lengths: Any, size: Any) -> Any:
+    return len(size) == len(lengths) and _spec("named", "mean", len(lengths), None, size)
+
+
+def _fractional(lengths: Any, kernel: Any, size: Any) -> Any:
+    fits = all(m + k - (len(lengths) == 2) <= n for n, k, m in zip(lengths, kernel, size, strict=True))
+    return fits and _spec("fractional", "max", len(lengths), kernel, size)
+
+
+def _unpool(lengths: Any, size: Any, stride: Any = (1, 1, 1), padding: Any = (0, 0, 0)) -> Any:
+    fits = len(size) == len(lengths) and len(stride) == len(padding) == 3 and min(stride) > 0
+    return fits and _spec("unpool", "max", len(lengths), 1, size)
+
+
+class _Family(NamedTuple):
+    """An operator and its backward operator."""
+
+    dims: int
+    # From the pooled lengths and the operator's other arguments: a spec, or false if PyTorch would refuse them.
+    spec: Callable[..., Any]
+    dtypes: tuple[torch.dtype, ...] = _FLOATS
+    keeps_channels_last: bool = True
+
+
+class _Route(NamedTuple):
+    plan: Plan
+    memory_format: torch.memory_format
+    # Those that PyTorch would give the result, and the gradient.
+    shape: list[int]
+    strides: tuple[int, ...]
+    gradient_strides: tuple[int, ...]
+
+
+@lru_cache(512)
+def _route(family: _Family, shape: Any, strides: Any, dtype: torch.dtype, args: Any) -> _Route | None:
+    def meta(shape: Any) -> Tensor:
+        return torch.empty(shape, device="meta", memory_format=memory_format)
+
+    memory_format = suggest_memory_format(torch.empty_strided(shape, strides, device="meta"))
+    if not family.keeps_channels_last or family.dims == 1:
+        memory_format = torch.contiguous_format
+    elif memory_format != torch.contiguous_format and len(shape) != family.dims + 2:
+        return None
+    try:
+        spec = dtype in family.dtypes and family.spec(tuple(shape[-family.dims :]), *args)
+        if not spec:
+            return None
+        dense = meta(shape)
+        plan = make_plan(Operator(*spec), shape, dense.stride(), dtype)
+    except (TypeError, ValueError):
+        return None
+    result = meta(plan.shape)
+    if result.numel() == 0 or not has_strides(result, plan.strides):
+        return None
+    return _Route(plan, memory_format, plan.shape, result.stride(), dense.stride())
+
+
+def _find(family: _Family, x: Tensor, args: Any) -> _Route | None:
+    if x.numel() < _FEW_CELLS:
+        return None
+    return _route(family, x.shape, x.stride(), x.dtype, tuple([tuple(a) if type(a) is list else a for a in args]))
+
+
+def _dense(tensor: Tensor, route: _Route) -> Tensor:
+    return tensor.contiguous(memory_format=route.memory_format)
+
+
+def _values(family: _Family, x: Tensor, *args: Any) -> Any:
+    route = _find(family, x, args)
+    return route and run(route.plan, None, empty(route.shape, route.strides, x.dtype), _dense(x, route))
+
+
+def _with_indices(family: _Family, x: Tensor, *args: Any) -> Any:
+    samples = None
+    if family.spec is _fractional:
+        *args, given = args  # type: ignore[assignment]
+        if given.dtype != x.dtype or given.dim() != 3:
+            return None
+        samples = ordered_samples(given, [*x.shape[: -family.dims], family.dims])
+    if not (route := _find(family, x, args)):
+        return None
+    y, indices = empty(route.shape, route.strides, x.dtype), empty(route.shape, route.strides, torch.int64)
+    return run(route.plan, None, y, _dense(x, route), indices, samples=samples), indices
+
+
+def _unpooled(family: _Family, x: Tensor, indices: Tensor, *args: Any) -> Any:
+    fits = (indices.shape, indices.dtype) == (x.shape, torch.int64) and not torch.are_deterministic_algorithms_enabled()
+    if not fits or not (route := _find(family, x, args)):
+        return None
+    return run(route.plan, None, empty(route.shape, route.strides, x.dtype), _dense(x, route), _dense(indices, route))
+
+
+def _backward(family: _Family, dy: Tensor, x: Tensor, *args: Any) -> Any:
+    indices = args[-1] if args and isinstance(args[-1], Tensor) else None
+    options = args if indices is None else args[:-1]
+    route = _find(family, x, options or [dy.shape[-family.dims :]])
+    if not route or (list(dy.shape), dy.dtype) != (route.shape, x.dtype):
+        return None
+    if indices is not None:
+        if (indices.shape, indices.dtype) != (dy.shape, torch.int64):
+            return None
+        indices = _dense(indices, route)
+    return run(route.plan, "input", empty(x.shape, route.gradient_strides, x.dtype), None, indices, _dense(dy, route))
+
+
+def _kernels() -> Iterator[tuple[str, Callable[..., Any], _Family]]:
+    for dims in 2, 3:
+        flat = dims == 2
+        for name, forward, family in [
+            (f"max_pool{dims}d_with_indices", _with_indices, _Family(dims, _max)),
+            (f"avg_pool{dims}d", _values, _Family(dims, _avg, _FLOATS if flat else _FULL, flat)),
+            (f"adaptive_max_pool{dims}d", _with_indices, _Family(dims, _adaptive_max, _FLOATS, flat)),
+            (f"_adaptive_avg_pool{dims}d", _values, _Family(dims, _adaptive_avg, _FLOATS, flat)),
+            (f"fractional_max_pool{dims}d", _with_indices, _Family(dims, _fractional, _FULL, False)),
+        ]:
+            yield name, forward, family
+            yield f"{name}_backward", _backward, family
+        yield f"max_unpool{dims}d", _unpooled, _Family(dims, _unpool, _FLOATS, flat)
+
+
+def _override(library: torch.library.Library, name: str, kernel: Callable[..., Any], family: _Family) -> None:
+    original = torch.library.get_kernel(f"aten::{name}", "CPU")
+
+    def on_cpu(keys: torch.DispatchKeySet, *args: Any) -> Any:
+        try:
+            result = kernel(family, *args) if all(a.is_cpu for a in args if isinstance(a, Tensor)) else None
+        except ValueError:
+            # Data that ndpool refuses: an index out of range, or a sample of 1.
+            result = None
+        return original.call_boxed(keys, *args) if result is None else result
+
+    library.impl(name, on_cpu, "CPU", with_keyset=True)
+
+
+def _override_composite(library: torch.library.Library, dims: int) -> None:
+    """`max_pool2d` is `max_pool2d_with_indices` and the dropping of those, which only a gradient would have needed."""
+    name = f"max_pool{dims}d"
+    operator, original = getattr(torch.ops.aten, name).default, torch.library.get_kernel(f"aten::{name}", "AutogradCPU")
+
+    def with_autograd(keys: torch.DispatchKeySet, x: Tensor, *args: Any) -> Any:
+        watched = (x.requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0
+        if watched or keys.has(torch.DispatchKey.Python) or not keys.has(torch.DispatchKey.CPU):
+            return original.call_boxed(keys, x, *args)
+        return operator.redispatch(keys & torch._C._after_autograd_keyset, x, *args)
+
+    _override(library, name, _values, _Family(dims, _max))
+    library.impl(name, with_autograd, "AutogradCPU", with_keyset=True)
+
+
+_lock = threading.Lock()
+_installed: list[torch.library.Library] = []
+
+
+def enable() -> None:
+    """Run PyTorch's own pooling on ndpool, for CPU tensors, in the whole process. It is safe to repeat."""
+    with _lock, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        if not _installed:
+            _installed.append(library := torch.library.Library("aten", "IMPL"))
+            for kernel in _kernels():
+                _override(library, *kernel)
+            for dims in 1, 2, 3:
+                _override_composite(library, dims)
+
+
+def disable() -> None:
+    """Give PyTorch its own pooling kernels back. It is safe to repeat, but not while another thread is pooling."""
+    with _lock:
+        if _installed:
+            _installed.pop()._destroy()
+
+
+@contextmanager
+def enabled() -> Iterator[None]:
+    """`enable()` for the length of a `with` block, after which things are as they were."""
+    was_enabled = bool(_installed)
+    enable()
+    try:
+        yield
+    finally:
+        (enable if was_enabled else disable)()

@@ -1,0 +1,91 @@
+"""Runs the core on the memory of CPU tensors, and on PyTorch's threads."""
+
+import ctypes
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from .._native import Operator, Plan, use_torch_threads
+
+
+def _parallel_for() -> int:
+    names = "libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll"
+    (library,) = (path for name in names if (path := Path(torch.__file__).with_name("lib") / name).exists())
+    return ctypes.cast(ctypes.CDLL(str(library)).torch_parallel_for, ctypes.c_void_p).value or 0
+
+
+use_torch_threads(_parallel_for())
+
+
+def type_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def make_plan(
+    operator: Operator, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, result: str | None = None
+) -> Plan:
+    name = type_name(dtype)
+    if dtype.is_complex or (dtype.is_floating_point and dtype.itemsize < 2):
+        raise TypeError(f"the input has dtype {name}, but must be bool, an integer type, or a float of 16 to 64 bits")
+    return Plan(operator, shape, strides, name, result)
+
+
+def empty(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+
+
+def has_strides(tensor: Tensor, strides: Sequence[int]) -> bool:
+    return all(own == wanted or n < 2 for n, own, wanted in zip(tensor.shape, tensor.stride(), strides, strict=True))
+
+
+def conformed(name: str, tensor: Tensor, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """The cells of `tensor` with these dense strides and this type: itself if it has them, or else a copy."""
+    if list(tensor.shape) != list(shape):
+        raise ValueError(f"{name} has shape {list(tensor.shape)}, but must have {list(shape)}")
+    if tensor.dtype == dtype and tensor.is_cpu and has_strides(tensor, strides):
+        return tensor
+    return empty(shape, strides, dtype).copy_(tensor)
+
+
+def run(
+    plan: Plan,
+    wrt: str | None,
+    output: Tensor,
+    x: Tensor | None = None,
+    picks: Tensor | None = None,
+    upstream: Tensor | None = None,
+    *,
+    saved: bool = False,
+    weights: Tensor | None = None,
+    seed: int | None = None,
+    samples: Tensor | None = None,
+) -> Tensor:
+    """Writes the result, or the gradient `wrt` something. Every tensor must be laid out as `plan` says.
+
+    `picks` are indices, unless they are `saved` in the plan's own format.
+    """
+    address = None if picks is None else picks.data_ptr()
+    plan.run(
+        torch.get_num_threads(),
+        wrt,
+        0 if x is None else x.data_ptr(),
+        output.data_ptr(),
+        None if saved else address,
+        address if saved else None,
+        0 if upstream is None else upstream.data_ptr(),
+        None if weights is None else (weights.data_ptr(), weights.numel()),
+        seed,
+        None if samples is None else (samples.data_ptr(), samples.numel(), samples.dtype == torch.float64),
+    )
+    return output
+
+
+def ordered_samples(samples: Tensor, shape: Sequence[int]) -> Tensor:
+    """PyTorch's `_random_samples` as the core takes them. `shape` is that of the planes, and then the pooled axes."""
+    if list(samples.shape) not in (list(shape), [1, *shape]):
+        raise ValueError(f"_random_samples has shape {list(samples.shape)}, but must have {list(shape)}")
+    # In 2-D, and only there, PyTorch has the width's sample first.
+    samples = samples.flip(-1) if shape[-1] == 2 else samples
+    return samples.to("cpu", torch.float64 if samples.dtype == torch.float64 else torch.float32).contiguous()
