@@ -89,8 +89,8 @@ def test_gradcheck(call):
 @each_call
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
 def test_opcheck(call, memory_format, monkeypatch):
-    operator, seen = _calls.pool, []
-    monkeypatch.setattr(_calls, "pool", lambda *args: seen.append(args) or operator(*args))
+    operator, seen = torch.ops.ndpool.pool.default, []
+    monkeypatch.setattr(_calls, "call_pool", lambda *args: seen.append(args) or operator(*args))
     call(*operands(memory_format))
     leaf = lambda t: t.detach().requires_grad_(t.requires_grad) if isinstance(t, torch.Tensor) else t  # noqa: E731
     assert set(torch.library.opcheck(operator, tuple(map(leaf, seen[-1]))).values()) == {"SUCCESS"}

@@ -65,11 +65,21 @@ impl<'py> Array<'py> {
 
     /// A new array whose cells are not yet set. `strides` are dense, and count cells.
     pub fn empty(descr: Descr<'py>, dtype: DType, shape: &[usize], strides: &[isize]) -> PyResult<Self> {
+        /// From here on a result starts on a cache line, as NumPy's own do not, so that no vector straddles two.
+        const LARGE: usize = 32 << 10;
         let py = descr.py();
+        let size = shape.iter().product::<usize>() * dtype.size();
+        let memory = (size >= LARGE)
+            .then(|| py.import("numpy")?.call_method1("empty", (size + 64, numpy::dtype::<u8>(py))))
+            .transpose()?;
+        let memory =
+            memory.map(|memory| PyResult::Ok(Self { object: memory.cast_into()?, dtype: DType::U8 })).transpose()?;
+        let start =
+            memory.as_ref().map_or(null_mut(), |memory| memory.start().map_addr(|start| start.next_multiple_of(64)));
         let mut bytes: [npy_intp; 64] = [0; 64];
         bytes.iter_mut().zip(strides).for_each(|(bytes, stride)| *bytes = stride * dtype.size() as isize);
         // SAFETY: both lists have `shape.len()` entries and are only read, dense strides stay inside what NumPy
-        // allocates for that shape, and the call takes over the reference to the dtype.
+        // allocates for that shape or inside `memory`, and the calls take over the references to that and the dtype.
         let object = unsafe {
             let (rank, shape) = (shape.len() as _, shape.as_ptr().cast_mut().cast());
             let class = npyffi::get_type_object(py, npyffi::NpyTypes::PyArray_Type);
@@ -81,11 +91,17 @@ impl<'py> Array<'py> {
                 rank,
                 shape,
                 bytes.as_mut_ptr(),
-                null_mut(),
-                0,
+                start.cast(),
+                if memory.is_some() { NPY_ARRAY_WRITEABLE } else { 0 },
                 null_mut(),
             );
-            Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked()
+            let array = Bound::from_owned_ptr_or_err(py, array)?;
+            if let Some(memory) = memory
+                && PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_ptr().cast(), memory.object.into_ptr()) < 0
+            {
+                return Err(PyErr::fetch(py));
+            }
+            array.cast_into_unchecked()
         };
         Ok(Self { object, dtype })
     }

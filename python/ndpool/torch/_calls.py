@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .._call import Operands, Proxy, Spec
 from ._composed import composed
-from ._operators import INDICES, NOTHING, pool
+from ._operators import INDICES, NOTHING, call_pool
 from ._run import type_name
 from ._windows import each, pooled_axes
 
@@ -57,7 +57,7 @@ class _Input(Proxy):
 
 def _plain(value: Any) -> Any:
     """An argument in the types that JSON has. The core refuses those that are wrong."""
-    if value is None or isinstance(value, (str, bool, float)):
+    if value is None or isinstance(value, (str, bool, float)) or type(value) is int:
         return value
     if isinstance(value, (int, torch.SymInt)):
         return operator.index(value)
@@ -156,7 +156,7 @@ def _on_cpu(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) -> 
     constants = list(spec if p is None else spec._replace(p=None))
     recipe = _recipe(constants, None if dtype is None else type_name(dtype), _plain(operands.seed))
     others = [None if tensor is None else tensor.cpu() for tensor in (operands.weights, p, random, operands.indices)]
-    y, indices = pool(x, *others, recipe, INDICES if return_indices else NOTHING)
+    y, indices = call_pool(x, *others, recipe, INDICES if return_indices else NOTHING)
     return (y, indices) if return_indices else y
 
 

@@ -16,7 +16,7 @@ from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from .._call import Spec
 from .._native import Operator, Plan
-from ._run import conformed, empty, make_plan, ordered_samples, run
+from ._run import conformed, empty, is_unwatched, make_plan, ordered_samples, run
 from ._windows import each, pooled_axes, sliding
 
 # What the second result of `pool` holds.
@@ -66,7 +66,6 @@ def _picks_type(plan: Plan, picks: int) -> torch.dtype | None:
     return torch.int64 if picks == INDICES else {1: torch.uint8, 8: torch.int64}.get(plan.saved_size) if picks else None
 
 
-@torch.library.impl("ndpool::pool", "CPU", lib=_library)
 def _pool(
     x: Tensor,
     weights: Tensor | None,
@@ -93,7 +92,6 @@ def _pool(
     return y, x.new_empty(0, dtype=torch.uint8) if chosen is None else chosen
 
 
-@torch.library.impl("ndpool::pool_backward", "CPU", lib=_library)
 def _pool_backward(
     dy: Tensor,
     x: Tensor | None,
@@ -111,7 +109,7 @@ def _pool_backward(
     if plan.needs_input:
         if x is None:
             raise TypeError("this gradient needs the forward pass's input")
-        if (list(x.shape), list(x.stride()), x.dtype) != (shape, strides, dtype):
+        if (x.shape, x.stride(), x.dtype) != (tuple(shape), tuple(strides), dtype):
             # A hook on saved tensors has moved it.
             plan = _plan(recipe, None if p is None else p.item(), tuple(shape), tuple(plan.gradient_strides), dtype)
             x = conformed("the input", x, shape, plan.gradient_strides, dtype)
@@ -182,15 +180,27 @@ def _fake_pool_backward(
     return _gradient_like(wrt, weights, shape, _dense_like(shape, plan.gradient_strides, _hints(shape)), dtype)
 
 
+def call_pool(*args: Any) -> Any:
+    """`pool`, without the dispatcher where that would only cost time: as much as pooling a megabyte takes."""
+    tensors = args[:5]
+    if not is_unwatched(*tensors):
+        return pool(*args)
+    learns = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+    return _Pool.apply(*args) if learns else _pool(*args)
+
+
 class _Pool(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weights: Any, p: Any, random: Any, indices: Any, recipe: str, asked: int) -> Any:
         spec = _read(recipe).spec
         # Indices have one type at any shape, which a compiler needs where the size of a window follows the shape.
         picks = asked or (INDICES if spec.op in ("max", "min") and spec.kernel_size is None else SAVED)
-        with torch._C._AutoDispatchBelowAutograd():
-            y, chosen = pool(x, weights, p, random, indices, recipe, picks)
-        needs_input = _plan(recipe, None, _hints(x.shape), _hints(x.stride()), x.dtype).needs_input
+        if is_unwatched(x, weights, p, random, indices):
+            y, chosen = _pool(x, weights, p, random, indices, recipe, picks)
+        else:
+            with torch._C._AutoDispatchBelowAutograd():
+                y, chosen = pool(x, weights, p, random, indices, recipe, picks)
+        needs_input = spec.op in ("lp", "gem", "weighted") or (spec.op == "stochastic" and not spec.training)
         ctx.save_for_backward(x if needs_input else None, weights, p, chosen if indices is None else indices)
         ctx.recipe, ctx.saved, ctx.input = recipe, picks == SAVED and indices is None, (x.shape, x.stride(), x.dtype)
         second = chosen if asked else x.new_empty(0, dtype=torch.uint8)
@@ -205,8 +215,9 @@ class _Pool(torch.autograd.Function):
             return (None,) * 7
         if spec.op in ("sum", "mean") and spec.form != "pyramid" and set(each(spec.output_size, 1)) == {1}:
             return _spread(dy, spec, ctx.input[0]), *(None,) * 6
+        backward = _pool_backward if not torch.is_grad_enabled() and is_unwatched(dy, *saved) else pool_backward
         gradients = [
-            pool_backward(dy, *saved, ctx.recipe, ctx.saved, wrt, *ctx.input) if needed else None
+            backward(dy, *saved, ctx.recipe, ctx.saved, wrt, *ctx.input) if needed else None
             for wrt, needed in zip(("input", "weights", "p"), ctx.needs_input_grad, strict=False)
         ]
         if gradients[2] is not None:
@@ -214,7 +225,7 @@ class _Pool(torch.autograd.Function):
         return *gradients, *(None,) * 4
 
 
-def _spread(dy: Tensor, spec: Spec, shape: Sequence[int]) -> Tensor:
+def _spread(dy: Tensor, spec: Spec, shape: Sequence[int]) -> Any:
     """The gradient of a global sum or mean, as a view that takes no memory."""
     pooled = pooled_axes(spec, len(shape))
     divisor: Any = (spec.divisor_override or math.prod(shape[axis] for axis in pooled)) if spec.op == "mean" else 1
@@ -250,6 +261,8 @@ def _with_autograd(operator: Any, function: type[torch.autograd.Function]) -> No
     _library.impl(operator, kernel, "Autograd")
 
 
+_library.impl(pool, _pool, "CPU")
+_library.impl(pool_backward, _pool_backward, "CPU")
 torch.library.register_fake(pool, _fake_pool, lib=_library)
 torch.library.register_fake(pool_backward, _fake_pool_backward, lib=_library)
 _with_autograd(pool, _Pool)

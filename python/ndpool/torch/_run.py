@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from .._native import Operator, Plan, use_torch_threads
 
@@ -17,6 +18,29 @@ def _parallel_for() -> int:
 
 
 use_torch_threads(_parallel_for())
+
+
+def is_unwatched(*tensors: Tensor | None) -> bool:
+    """Whether these are just their memory, and nothing traces, transforms or times the operators on them."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state()
+        or torch.autograd._profiler_enabled()
+        or forward_ad._current_level >= 0
+        or any(tensor is not None and torch._C._dispatch_keys(tensor) not in _PLAIN for tensor in tensors)
+        or torch.overrides.has_torch_function(tensors)
+    )
+
+
+def _keys(inference: bool) -> torch.DispatchKeySet:
+    with torch.inference_mode(inference):
+        return torch._C._dispatch_keys(torch.empty(0, device="cpu"))
+
+
+_PLAIN = _keys(False), _keys(True)
 
 
 def type_name(dtype: torch.dtype) -> str:

@@ -198,11 +198,41 @@ impl Axis {
         self.sliding().map_or(0..0, |sliding| sliding.interior(self.len, self.count))
     }
 
+    /// The windows among which all repeats, after how many of them it does, and how many cells on that is.
+    pub fn regular(&self) -> (Range<usize>, usize, usize) {
+        match &self.rule {
+            Rule::Sliding(sliding) => (self.interior(), 1, sliding.stride),
+            Rule::Transposed(forward) => transposed::regular(forward),
+            _ => (0..0, 1, 0),
+        }
+    }
+
     /// The first range of windows that looks just like `windows`, so that tables made for one serve the other.
     pub fn first_alike(&self, windows: &Range<usize>) -> Range<usize> {
-        let interior = self.interior();
-        let inside = interior.start <= windows.start && windows.end <= interior.end;
-        if inside { interior.start..interior.start + windows.len() } else { windows.clone() }
+        let (regular, period, _) = self.regular();
+        let inside = regular.start <= windows.start && windows.end <= regular.end;
+        let back = if inside { (windows.start - regular.start) / period * period } else { 0 };
+        windows.start - back..windows.end - back
+    }
+
+    /// The taps of a stencil along this axis, unless it would take a call for nearly every window.
+    pub fn stencil_taps(&self) -> Option<usize> {
+        match &self.rule {
+            Rule::Sliding(sliding) => Some(sliding.kernel),
+            Rule::Transposed(forward) => forward
+                .sliding()
+                .filter(|sliding| sliding.stride <= 4)
+                .map(|sliding| sliding.kernel.div_ceil(sliding.stride / gcd(sliding.stride, sliding.dilation))),
+            _ => None,
+        }
+    }
+
+    /// Which tap of its kernel a window has at a cell.
+    pub fn tap(&self, window: usize, cell: usize) -> i64 {
+        match &self.rule {
+            Rule::Transposed(forward) => forward.tap(cell, window),
+            _ => (cell as i64 - self.origin(window)) / self.step() as i64,
+        }
     }
 
     /// Whether a cell lies in more than about two windows.

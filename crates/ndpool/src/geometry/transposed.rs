@@ -53,3 +53,11 @@ pub(super) fn max_reach(forward: &Axis, cells: usize) -> usize {
         _ => forward.count,
     }
 }
+
+/// As [`Axis::regular`]: the cells that no window before the first or after the last would have held.
+pub(super) fn regular(forward: &Axis) -> (Range<usize>, usize, usize) {
+    let Some(sliding) = forward.sliding() else { return (0..0, 1, 0) };
+    let clip = |position: i64| position.clamp(0, forward.len as i64) as usize;
+    let end = clip(sliding.position(forward.count, 0));
+    (clip(sliding.position(0, sliding.kernel - 1) - sliding.stride as i64 + 1).min(end)..end, sliding.stride, 1)
+}

@@ -1,37 +1,81 @@
 //! Fetches the next tile while this one is computed.
 //!
 //! Most of a tile's steps work in cache, and memory would idle meanwhile. So the inner loops of all of them *tick*,
-//! and each tick asks for a little more of the next tile's input and output.
+//! and every so many ticks a few more lines of the next tile's arrays are asked for.
 
 use crate::simd::prefetch;
 
+const LINE: usize = 64;
+/// About how many lines are asked for at a time.
+const BURST: usize = 16;
+
+/// A tile's part of an array: `runs` stretches of `run` bytes, `pitch` apart.
 #[derive(Clone, Copy, Default)]
+pub(crate) struct Stretches {
+    pub start: usize,
+    pub run: usize,
+    pub pitch: isize,
+    pub runs: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Stream {
+    /// What is left, but for the bytes of its first run that are `done`.
+    left: Stretches,
+    done: usize,
+    /// The bytes to ask for at a time.
+    burst: usize,
+}
+
+#[derive(Default)]
 pub(crate) struct Ahead {
-    /// Addresses in the input and the output.
-    next: [usize; 2],
-    /// The bytes that a tick moves them by.
-    pace: [usize; 2],
     ticks: usize,
+    /// The tick of the next burst, and the ticks between bursts.
+    due: usize,
+    period: usize,
+    streams: [Stream; Self::STREAMS],
+    len: usize,
 }
 
 impl Ahead {
-    /// Caches fetch lines in pairs, so a longer stride than this would leave holes.
-    const FASTEST: usize = 128;
+    pub const STREAMS: usize = 4;
 
-    /// Aims at two stretches of memory, as `(start, bytes)`, to be covered in as many ticks as the last tile took.
-    pub fn aim(&mut self, stretches: [(usize, usize); 2]) {
-        let pace = stretches.map(|(_, bytes)| bytes.div_ceil(self.ticks.max(1)).min(Self::FASTEST));
-        *self = Self { next: stretches.map(|(start, _)| start), pace, ticks: 0 };
+    /// Aims at some memory, to be covered in as many ticks as the last tile took.
+    pub fn aim(&mut self, targets: impl Iterator<Item = Stretches>) {
+        let ticks = std::mem::take(&mut self.ticks);
+        self.len = self.streams.iter_mut().zip(targets).map(|(stream, left)| stream.left = left).count();
+        let streams = &mut self.streams[..self.len];
+        let lines = |stream: &Stream| stream.left.runs * stream.left.run.div_ceil(LINE);
+        let bursts = (streams.iter().map(lines).sum::<usize>() / BURST).min(ticks / 4);
+        self.period = ticks.checked_div(bursts).unwrap_or(usize::MAX);
+        self.due = self.period;
+        let bursts = (ticks / self.period).max(1);
+        streams.iter_mut().for_each(|stream| (stream.done, stream.burst) = (0, lines(stream).div_ceil(bursts) * LINE));
     }
 
+    /// `work` is about the vectors that were loaded since the last call.
     #[inline(always)]
-    pub fn tick(&mut self, times: usize) {
-        self.ticks += times;
-        if self.pace[0] | self.pace[1] != 0 {
-            for _ in 0..times {
-                for side in 0..2 {
-                    prefetch::<false>(std::ptr::without_provenance(self.next[side]));
-                    self.next[side] = self.next[side].wrapping_add(self.pace[side]);
+    pub fn tick(&mut self, work: usize) {
+        self.ticks += work;
+        if work > 0 && self.ticks >= self.due {
+            self.burst();
+        }
+    }
+
+    /// Inlined, because a call would make the loop around it spill its vectors.
+    #[cold]
+    #[inline(always)]
+    fn burst(&mut self) {
+        self.due += self.period;
+        for Stream { left, done, burst } in self.streams.iter_mut().take(self.len) {
+            if left.runs > 0 {
+                let end = left.run.min(*done + *burst);
+                while *done < end {
+                    prefetch::<false>(std::ptr::without_provenance(left.start.wrapping_add(*done)));
+                    *done += LINE;
+                }
+                if *done >= left.run {
+                    (left.start, left.runs, *done) = (left.start.wrapping_add_signed(left.pitch), left.runs - 1, 0);
                 }
             }
         }

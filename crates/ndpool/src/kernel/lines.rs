@@ -10,9 +10,11 @@
 
 use super::monoid::Monoid;
 use super::scan::ScanArgs;
-use super::total::Total;
 use crate::simd::{Kernel, Lane, Vector};
 use std::marker::PhantomData;
+
+/// The most vectors in a window. It also bounds a float sum's error, since they are added in one chain.
+pub(crate) const MAX_VECTORS: usize = 32;
 
 /// It takes a scan's arguments but for the windows. Both `len` and the planes must fill a vector, and the monoid must
 /// be one of floats, or be [idempotent](Monoid::IDEMPOTENT).
@@ -28,7 +30,7 @@ impl<M: Monoid> Kernel for Lines<M> {
         let (size, blocks, whole) = (size_of::<M::Lane>(), V::LANES / V::BLOCK, len / V::LANES);
         // SAFETY: each group is moved back until it fits in the planes, and so is the last vector of each plane.
         unsafe {
-            let (identity, mut ahead) = (V::splat(M::IDENTITY), *args.ahead);
+            let (identity, ahead) = (V::splat(M::IDENTITY), &mut *args.ahead);
             // Above the identity in the lanes of the last vector that no other has had.
             let mut fresh = [M::IDENTITY; 64];
             fresh[V::LANES - len % V::LANES..V::LANES].fill(M::Lane::HIGHEST);
@@ -37,18 +39,18 @@ impl<M: Monoid> Kernel for Lines<M> {
                 let group = at.advanced(&planes, first.min(planes.len - V::LANES));
                 let mut partial = [identity; 4];
                 for (block, partial) in partial[..blocks].iter_mut().enumerate() {
-                    let mut rows = [identity; 16];
-                    for (row, vector) in rows[..V::BLOCK].iter_mut().enumerate() {
-                        let from = group.advanced(&planes, block * V::BLOCK + row).from;
-                        let mut total = Total::<M, V, 1>::new();
-                        for index in 0..whole {
-                            total.push(from.add(index * V::BYTES));
-                            ahead.tick(usize::from(V::LANES > 1));
-                        }
-                        let last = V::load(from.add((len - V::LANES) * size));
-                        let last = if M::IDEMPOTENT { last } else { last.select(fresh.exceeds(identity), identity) };
-                        *vector = M::combine(total.value(0), last);
+                    let (mut rows, first) = ([identity; 16], group.advanced(&planes, block * V::BLOCK));
+                    for row in 0..V::BLOCK {
+                        let last = V::load(first.advanced(&planes, row).from.add((len - V::LANES) * size));
+                        rows[row] = if M::IDEMPOTENT { last } else { last.select(fresh.exceeds(identity), identity) };
                     }
+                    for index in 0..whole {
+                        for row in 0..V::BLOCK {
+                            rows[row] =
+                                M::combine(rows[row], V::load(first.advanced(&planes, row).from.add(index * V::BYTES)));
+                        }
+                    }
+                    ahead.tick(V::BLOCK * (whole + 1));
                     for round in (0..V::BLOCK.ilog2()).rev() {
                         for row in 0..1 << round {
                             let [low, high] = rows[row].zip(rows[row + (1 << round)]);
@@ -73,7 +75,6 @@ impl<M: Monoid> Kernel for Lines<M> {
                         .for_each(|lane| group.advanced(&planes, lane).to.cast::<M::Lane>().write(*lanes.add(lane)));
                 }
             }
-            *args.ahead = ahead;
         }
     }
 }

@@ -162,7 +162,7 @@ unsafe fn walk<M: Move>(
     let (batches, rest) = offsets.as_chunks::<BATCH>();
     // SAFETY: `cell` stays in the block, and each place is in the target or on the stack.
     unsafe {
-        let mut ahead = *args.ahead;
+        let ahead = &mut *args.ahead;
         for batch in batches {
             // Places first: a processor may hold back each load until it knows where the stores before it go.
             let places: [_; BATCH] =
@@ -172,9 +172,8 @@ unsafe fn walk<M: Move>(
                 cell = cell.wrapping_offset(cell_stride);
             }
             pick = pick.wrapping_offset(BATCH as isize * pick_stride);
-            ahead.tick(1);
+            ahead.tick(2 * BATCH);
         }
-        *args.ahead = ahead;
         for &offset in rest {
             M::apply(cell.cast(), place(offset, pick));
             (cell, pick) = (cell.wrapping_offset(cell_stride), pick.wrapping_offset(pick_stride));

@@ -8,7 +8,8 @@
 //! The compiler vectorises this loop as it stands, for each instruction set, provided that `apply` has no calls and
 //! no branch that cannot be a select. So conversions are written as scalar code, once.
 
-use super::Cursor;
+use super::ahead::Ahead;
+use super::{Cursor, Loop};
 use crate::simd::{Compiled, Isa, Kernel, Vector};
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -44,44 +45,61 @@ pub(crate) trait Cellwise {
     }
 }
 
-/// Valid if each operand has `len` aligned cells, and the output overlaps no input.
+/// Valid if each operand has the run's aligned cells in every row, and the output overlaps no input.
 pub(crate) struct MapArgs {
     at: Cursor,
-    len: usize,
+    rows: Loop,
+    /// Contiguous. If the kernel broadcasts, the second operand may stand still instead.
+    run: Loop,
     constants: Constants,
     doubted: Cell<bool>,
+    ahead: *mut Ahead,
 }
 
-struct EachCell<F>(PhantomData<F>);
+struct EachCell<F, const BROADCASTS: bool>(PhantomData<F>);
 
-impl<F: Cellwise> Kernel for EachCell<F> {
+impl<F: Cellwise, const BROADCASTS: bool> Kernel for EachCell<F, BROADCASTS> {
     type Lane = u8;
     type Args = MapArgs;
 
     #[inline(always)]
     unsafe fn run<V: Vector>(args: &MapArgs) {
-        let MapArgs { at, len, constants, .. } = *args;
-        let with = if size_of::<F::With>() == 0 { std::ptr::dangling() } else { at.with.cast() };
-        // SAFETY: these are the conditions of `MapArgs`.
-        let (from, with, to) = unsafe {
-            let to = slice::from_raw_parts_mut(at.to.cast(), len);
-            (slice::from_raw_parts(at.from.cast(), len), slice::from_raw_parts(with, len), to)
-        };
-        args.doubted.set(each_cell::<F>(from, with, to, &constants));
+        /// The cells between ticks.
+        const STRETCH: usize = 256;
+        let (MapArgs { at, rows, run, constants, .. }, mut doubted) = (args, false);
+        for row in 0..rows.len {
+            for start in (0..run.len).step_by(STRETCH) {
+                let (at, len) = (at.advanced(rows, row).advanced(run, start), STRETCH.min(run.len - start));
+                let with: *const F::With =
+                    if size_of::<F::With>() == 0 { std::ptr::dangling() } else { at.with.cast() };
+                // SAFETY: these are the conditions of `MapArgs`.
+                unsafe {
+                    let (from, to) =
+                        (slice::from_raw_parts(at.from.cast(), len), slice::from_raw_parts_mut(at.to.cast(), len));
+                    doubted |= if BROADCASTS && run.with == 0 {
+                        each_cell::<F, 0>(from, &[*with], to, constants)
+                    } else {
+                        each_cell::<F, 1>(from, slice::from_raw_parts(with, len), to, constants)
+                    };
+                    (*args.ahead).tick(len / 8);
+                }
+            }
+        }
+        args.doubted.set(doubted);
     }
 }
 
 /// Apart from its caller, because arguments are how the compiler learns that the slices do not overlap.
 #[inline(always)]
-fn each_cell<F: Cellwise>(
+fn each_cell<F: Cellwise, const STEP: usize>(
     from: &[F::From],
     with: &[F::With],
     to: &mut [MaybeUninit<F::To>],
     constants: &Constants,
 ) -> bool {
     let mut doubts = 0u32;
-    for index in 0..to.len().min(from.len()).min(with.len()) {
-        to[index].write(F::apply(from[index], with[index], constants));
+    for index in 0..to.len().min(from.len()).min(if STEP == 0 { usize::MAX } else { with.len() }) {
+        to[index].write(F::apply(from[index], with[STEP * index], constants));
         doubts |= u32::from(F::doubts(from[index]));
     }
     doubts != 0
@@ -96,12 +114,24 @@ pub(crate) struct Map {
     pub from_size: usize,
     pub with_size: usize,
     pub to_size: usize,
+    /// Whether one cell of the second operand can serve a whole run.
+    pub broadcasts: bool,
 }
 
 impl Map {
     pub fn new<F: Cellwise>(isa: Isa) -> Self {
+        Self::compile::<F, false>(isa)
+    }
+
+    /// For a second operand that is often the same for all channels.
+    pub fn broadcasting<F: Cellwise>(isa: Isa) -> Self {
+        Self::compile::<F, true>(isa)
+    }
+
+    fn compile<F: Cellwise, const BROADCASTS: bool>(isa: Isa) -> Self {
         Self {
-            kernel: Compiled::widest::<EachCell<F>>(isa),
+            kernel: Compiled::widest::<EachCell<F, BROADCASTS>>(isa),
+            broadcasts: BROADCASTS,
             constants: Constants::default(),
             from_size: size_of::<F::From>(),
             with_size: size_of::<F::With>(),
@@ -129,9 +159,15 @@ impl Map {
     ///
     /// # Safety
     /// The conditions of [`MapArgs`].
-    pub unsafe fn run(&self, at: Cursor, len: usize, offset: i64, seed: u64) -> bool {
-        let args =
-            MapArgs { at, len, constants: Constants { offset, seed, ..self.constants }, doubted: Cell::new(false) };
+    pub unsafe fn run(&self, at: Cursor, [rows, run]: [Loop; 2], offset: i64, seed: u64, ahead: &mut Ahead) -> bool {
+        let args = MapArgs {
+            at,
+            rows,
+            run,
+            ahead,
+            constants: Constants { offset, seed, ..self.constants },
+            doubted: Cell::new(false),
+        };
         // SAFETY: passed on.
         unsafe { self.kernel.call(&args) };
         args.doubted.get()

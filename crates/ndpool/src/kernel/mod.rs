@@ -3,6 +3,7 @@
 //! | loop | what it does |
 //! |---|---|
 //! | [`stencil`] | reduces a short list of taps, over any number of axes at once |
+//! | [`shuffled`] | does so along a line too, with its edges, where nothing lies across it to fill a vector |
 //! | [`scan`] | reduces any windows of one axis, in a time that does not depend on their size |
 //! | [`lines`] | reduces a short, contiguous window in each of many planes |
 //! | [`transpose`] | swaps two axes, so that the others can run on whole vectors |
@@ -15,6 +16,7 @@
 pub(crate) mod ahead;
 pub(crate) mod convert;
 pub(crate) mod correlate;
+pub(crate) mod fold;
 pub(crate) mod lines;
 pub(crate) mod listed;
 pub(crate) mod map;
@@ -24,6 +26,7 @@ pub(crate) mod picks;
 pub(crate) mod powers;
 pub(crate) mod real;
 pub(crate) mod scan;
+pub(crate) mod shuffled;
 pub(crate) mod stencil;
 pub(crate) mod total;
 pub(crate) mod transpose;

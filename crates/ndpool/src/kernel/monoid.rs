@@ -1,8 +1,9 @@
 //! The reductions that can be done in any grouping, and so one axis at a time.
 
+use super::fold::Fold;
 use super::lines::Lines;
 use super::scan::{Scan, ScanArgs};
-use super::stencil::{Fold, Stencil, StencilArgs};
+use super::stencil::Stencils;
 use crate::simd::{Isa, Lane, Vector, Widths};
 use std::marker::PhantomData;
 
@@ -15,6 +16,12 @@ pub(crate) trait Monoid {
     const IDEMPOTENT: bool = true;
 
     fn combine<V: Vector<Lane = Self::Lane>>(so_far: V, next: V) -> V;
+
+    /// For floats, of which it may lose a NaN if it is idempotent.
+    #[inline(always)]
+    fn combine_hastily<V: Vector<Lane = Self::Lane>>(so_far: V, next: V) -> V {
+        Self::combine(so_far, next)
+    }
 }
 
 pub(crate) struct Max<T>(PhantomData<T>);
@@ -29,6 +36,11 @@ impl<T: Lane> Monoid for Max<T> {
     fn combine<V: Vector<Lane = T>>(so_far: V, next: V) -> V {
         so_far.max(next)
     }
+
+    #[inline(always)]
+    fn combine_hastily<V: Vector<Lane = T>>(so_far: V, next: V) -> V {
+        so_far.hasty_max(next)
+    }
 }
 
 impl<T: Lane> Monoid for Min<T> {
@@ -38,6 +50,11 @@ impl<T: Lane> Monoid for Min<T> {
     #[inline(always)]
     fn combine<V: Vector<Lane = T>>(so_far: V, next: V) -> V {
         so_far.min(next)
+    }
+
+    #[inline(always)]
+    fn combine_hastily<V: Vector<Lane = T>>(so_far: V, next: V) -> V {
+        so_far.hasty_min(next)
     }
 }
 
@@ -58,16 +75,16 @@ impl<T: Lane> Monoid for Sum<T> {
 pub(crate) struct Reducer {
     /// The bytes of one lane.
     pub size: usize,
-    pub stencil: Widths<StencilArgs>,
+    pub stencils: Stencils,
     pub scan: Widths<ScanArgs>,
     pub lines: Option<Widths<ScanArgs>>,
 }
 
 impl Reducer {
     pub fn new<M: Monoid>(isa: Isa) -> Self {
-        let (stencil, scan) = (Widths::new::<Stencil<Fold<M>>>(isa), Widths::new::<Scan<M>>(isa));
+        let (stencils, scan) = (Stencils::new::<Fold<M>>(isa), Widths::new::<Scan<M>>(isa));
         let lines =
             if const { M::IDEMPOTENT || M::Lane::IS_FLOAT } { Some(Widths::new::<Lines<M>>(isa)) } else { None };
-        Self { size: size_of::<M::Lane>(), stencil, scan, lines }
+        Self { size: size_of::<M::Lane>(), stencils, scan, lines }
     }
 }

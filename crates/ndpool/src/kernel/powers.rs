@@ -94,6 +94,7 @@ cellwise! {
         if sum == A::HIGHEST { sum } else { quotient }.lower()
     }
     Share<A: Accumulator>(part: A::Real, sum: A, _) -> A { share(A::lift(part), sum) }
+    ShareOf<R: Real>(whole: R, part: R, _) -> R { share(part, whole) }
     TwiceLess<R: Real>(value: R, less: R, _) -> R { value + value - less }
 
     Magnitude<R: Real>(cell: R, _: (), _) -> R { cell.magnitude() }

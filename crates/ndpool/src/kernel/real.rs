@@ -39,10 +39,11 @@ pub(crate) trait Real:
 {
     /// The terms of the series for a logarithm and an exponential.
     const TERMS: (usize, usize);
+    /// The least positive sum and the largest that are not [doubtful](Accumulator::is_doubtful).
+    const TRUSTED: (Self, Self);
 
     fn of<T: Cell>(cell: T) -> Self;
     fn bits(self) -> i64;
-    fn with_bits(bits: i64) -> Self;
     fn magnitude(self) -> Self;
     /// The nearest integer, halves to even, of a value well inside the range where this type has every integer.
     fn nearest(self) -> i64;
@@ -62,13 +63,13 @@ macro_rules! reals {
     ($($type:ident $signed:ident $convert:ident, terms $terms:expr, trusted $least:literal $most:literal;)*) => {$(
         impl Real for $type {
             const TERMS: (usize, usize) = $terms;
+            const TRUSTED: (Self, Self) = ($least, $most);
 
             #[inline(always)]
             fn of<T: Cell>(cell: T) -> Self { cell.$convert() }
             #[inline(always)]
             fn bits(self) -> i64 { (self.to_bits() as $signed).into() }
-            #[inline(always)]
-            fn with_bits(bits: i64) -> Self { Self::from_bits(bits as _) }
+
             #[inline(always)]
             fn magnitude(self) -> Self { self.abs() }
 

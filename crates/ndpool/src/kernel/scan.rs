@@ -43,7 +43,7 @@ impl<M: Monoid> Kernel for Scan<M> {
         let size = size_of::<M::Lane>() as isize;
         let across = Loop::new(len, size, size);
         // SAFETY: the caller vouches for the pointer.
-        let mut ahead = unsafe { *args.ahead };
+        let ahead = unsafe { &mut *args.ahead };
         for plane in 0..planes.len {
             let mut at = at.advanced(&planes, plane);
             // SAFETY: the caller vouches for the list.
@@ -56,23 +56,21 @@ impl<M: Monoid> Kernel for Scan<M> {
                 // SAFETY: each strip ends at or before `len`, by its loop's condition.
                 unsafe {
                     while x + 4 * V::LANES <= len {
-                        strip(x).reduce::<M, V, 4>(&mut ahead);
+                        strip(x).reduce::<M, V, 4>(ahead);
                         x += 4 * V::LANES;
                     }
                     while x + V::LANES < len && 2 * V::LANES <= len {
-                        strip(x.min(len - 2 * V::LANES)).reduce::<M, V, 2>(&mut ahead);
+                        strip(x.min(len - 2 * V::LANES)).reduce::<M, V, 2>(ahead);
                         x += 2 * V::LANES;
                     }
                     while x < len {
-                        strip(x.min(len - V::LANES)).reduce::<M, V, 1>(&mut ahead);
+                        strip(x.min(len - V::LANES)).reduce::<M, V, 1>(ahead);
                         x += V::LANES;
                     }
                 }
                 at.to = at.to.wrapping_offset(result_stride.wrapping_mul(group.len() as isize));
             }
         }
-        // SAFETY: as above.
-        unsafe { *args.ahead = ahead };
     }
 }
 
@@ -97,7 +95,7 @@ impl Strip<'_> {
     /// `U` vectors are valid at each cell of the group's windows, and at each of their results.
     #[inline(always)]
     unsafe fn reduce<M: Monoid, V: Vector<Lane = M::Lane>, const U: usize>(&self, ahead: &mut Ahead) {
-        let ticks = if V::LANES > 1 { U.div_ceil(2) } else { 0 };
+        let ticks = if V::LANES > 1 { U } else { 0 };
         // Hardware follows only so many rows, so a long walk down distant ones fetches the strip beside it.
         let far = U == 4 && self.cell_stride.abs() >= 2048 && self.group[0].len().max(self.group.len()) > 24;
         let beside = |cell: *const u8| {

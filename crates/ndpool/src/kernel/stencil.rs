@@ -9,10 +9,11 @@
 //! loop's concern: they are further calls, with fewer taps.
 
 use super::ahead::Ahead;
-use super::monoid::Monoid;
+use super::shuffled::{LineReducer, Shuffled, ShuffledArgs};
 use super::{Cursor, Loop};
-use crate::simd::{Kernel, Lane, Vector};
+use crate::simd::{Compiled, Isa, Kernel, Lane, Vector, Widths};
 use std::marker::PhantomData;
+use std::sync::atomic::AtomicBool;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Tap {
@@ -30,7 +31,21 @@ pub(crate) struct StencilArgs {
     /// Unless vectors have one lane, its results are contiguous and its inputs are one or two lanes apart.
     pub run: Loop,
     pub taps: *const [Tap],
+    pub setting: Setting,
     pub ahead: *mut Ahead,
+}
+
+/// What is the same for every output of a call. Each reducer says what it makes of it.
+#[derive(Clone, Copy)]
+pub(crate) struct Setting {
+    /// The bits of a lane.
+    pub constant: i64,
+    /// Whether a shuffled stencil multiplies the constant by the cells that a window has along its line.
+    pub counted: bool,
+    /// Whether tags are stored as bytes, and not as integers of a lane's size.
+    pub bytes: bool,
+    /// Set if the run should be done again in a type with more range.
+    pub doubted: *const AtomicBool,
 }
 
 /// What a stencil makes of its taps.
@@ -39,13 +54,16 @@ pub(crate) trait TapReducer {
 
     /// Computes and stores `U` vectors of outputs that lie side by side along `run`.
     ///
+    /// For more than one it may cut corners, and return `false` if they mattered. Each is then done again alone.
+    ///
     /// # Safety
     /// As for [`Kernel::run`], with the vectors inside the run.
     unsafe fn reduce<V: Vector<Lane = Self::Lane>, const U: usize, const STEP: usize>(
         at: Cursor,
         run: &Loop,
         taps: &[Tap],
-    );
+        setting: &Setting,
+    ) -> bool;
 }
 
 /// Loads vector `index` of a run whose cells are `STEP` apart. With a step of 2, the lanes come out [woven], which
@@ -89,31 +107,29 @@ pub(super) unsafe fn store<V: Vector, const STEP: usize>(vector: V, run: *mut u8
     unsafe { if STEP == 1 { vector } else { vector.unweave() }.store(run.add(index * V::BYTES)) }
 }
 
-/// Combines the taps in order.
-pub(crate) struct Fold<M>(PhantomData<M>);
+/// A reducer's stencils, compiled.
+#[derive(Clone)]
+pub(crate) struct Stencils {
+    /// The bytes of a lane.
+    pub size: usize,
+    pub across: Widths<StencilArgs>,
+    pub shuffled: Option<Compiled<ShuffledArgs>>,
+    /// Whether it can reduce one axis after another.
+    pub separable: bool,
+}
 
-impl<M: Monoid> TapReducer for Fold<M> {
-    type Lane = M::Lane;
-
-    #[inline(always)]
-    unsafe fn reduce<V: Vector<Lane = M::Lane>, const U: usize, const STEP: usize>(at: Cursor, _: &Loop, taps: &[Tap]) {
-        // SAFETY: the caller vouches for `U` vectors at each tap and at the output.
-        unsafe {
-            let mut results = [V::splat(M::IDENTITY); U];
-            if let [first, rest @ ..] = taps {
-                for (index, result) in results.iter_mut().enumerate() {
-                    *result = load::<V, STEP>(at.from.offset(first.offset), index);
-                }
-                for tap in rest {
-                    for (index, result) in results.iter_mut().enumerate() {
-                        *result = M::combine(*result, load::<V, STEP>(at.from.offset(tap.offset), index));
-                    }
-                }
-            }
-            for (index, &result) in results.iter().enumerate() {
-                store::<V, STEP>(result, at.to, index);
-            }
+impl Stencils {
+    pub fn new<R: TapReducer + LineReducer>(isa: Isa) -> Self {
+        Self {
+            shuffled: Compiled::shuffling::<Shuffled<R>>(isa),
+            separable: R::SEPARABLE,
+            ..Self::across::<Stencil<R>>(isa)
         }
+    }
+
+    /// For a kernel that has no shuffled form.
+    pub fn across<K: Kernel<Args = StencilArgs>>(isa: Isa) -> Self {
+        Self { size: size_of::<K::Lane>(), across: Widths::new::<K>(isa), shuffled: None, separable: false }
     }
 }
 
@@ -156,34 +172,39 @@ unsafe fn walk<R: TapReducer, V: Vector<Lane = R::Lane>, const U: usize, const S
     args: &StencilArgs,
     taps: &[Tap],
 ) {
-    let StencilArgs { at, planes, rows, mut run, .. } = *args;
+    let StencilArgs { at, planes, rows, mut run, setting, .. } = *args;
     if V::LANES > 1 {
         // The same strides, as constants.
         run.to = size_of::<R::Lane>() as isize;
-        (run.from, run.also) = (run.to * STEP as isize, run.to);
+        run.from = run.to * STEP as isize;
     }
     let last = run.len - V::LANES;
-    let ticks = if V::LANES > 1 { (taps.len() * STEP / 4).clamp(1, 4) } else { 0 };
+    let ticks = if V::LANES > 1 { taps.len() * STEP + 1 } else { 0 };
     // SAFETY: each call's vectors end at or before `run.len`, by its loop's condition.
     unsafe {
-        let mut ahead = *args.ahead;
+        let ahead = &mut *args.ahead;
         for plane in 0..planes.len {
             let mut row = at.advanced(&planes, plane);
             for _ in 0..rows.len {
                 let mut x = 0;
-                while U > 1 && x + U * V::LANES <= run.len {
-                    R::reduce::<V, U, STEP>(row.advanced(&run, x), &run, taps);
-                    ahead.tick(U * ticks);
-                    x += U * V::LANES;
-                }
                 while x < run.len {
-                    R::reduce::<V, 1, STEP>(row.advanced(&run, x.min(last)), &run, taps);
-                    ahead.tick(ticks);
-                    x += V::LANES;
+                    if U > 1
+                        && x + U * V::LANES <= run.len
+                        && R::reduce::<V, U, STEP>(row.advanced(&run, x), &run, taps, &setting)
+                    {
+                        ahead.tick(U * ticks);
+                        x += U * V::LANES;
+                        continue;
+                    }
+                    let end = if U > 1 { run.len.min(x + U * V::LANES) } else { run.len };
+                    while x < end {
+                        R::reduce::<V, 1, STEP>(row.advanced(&run, x.min(last)), &run, taps, &setting);
+                        ahead.tick(ticks);
+                        x += V::LANES;
+                    }
                 }
                 row = row.advanced(&rows, 1);
             }
         }
-        *args.ahead = ahead;
     }
 }

@@ -34,7 +34,7 @@ impl<T: Lane, const GATHER: bool> Kernel for Transpose<T, GATHER> {
     unsafe fn run<V: Vector<Lane = T>>(args: &TransposeArgs) {
         let TransposeArgs { at, read, write, .. } = *args;
         // SAFETY: the caller vouches for the pointer.
-        let mut ahead = unsafe { *args.ahead };
+        let ahead = unsafe { &mut *args.ahead };
         let (read_step, write_step) = if GATHER { (V::BLOCK, V::LANES) } else { (V::LANES, V::BLOCK) };
         // Walk along the rows of the side where they are further apart, unless the input's are short and in a row.
         let streaming = GATHER
@@ -62,14 +62,12 @@ impl<T: Lane, const GATHER: bool> Kernel for Transpose<T, GATHER> {
                     }
                     next = next.wrapping_add(16 * V::LANES);
                 }
-                ahead.tick(V::BLOCK / 2);
+                ahead.tick(if V::LANES > 1 { 3 * V::BLOCK } else { 0 });
                 j += inner_step;
             }
             i += outer_step;
             next = at.from.wrapping_offset(write.from.wrapping_mul((i + V::LANES) as isize));
         }
-        // SAFETY: as above.
-        unsafe { *args.ahead = ahead };
     }
 }
 

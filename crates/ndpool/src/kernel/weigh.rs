@@ -2,7 +2,7 @@
 
 use super::monoid::Sum;
 use super::real::Real;
-use super::stencil::{Tap, TapReducer, load, load_in_order, store};
+use super::stencil::{Setting, Tap, TapReducer, load, load_in_order, store};
 use super::total::Total;
 use super::{Cursor, Loop};
 use crate::simd::Vector;
@@ -15,7 +15,12 @@ impl<R: Real> TapReducer for Weigh<R> {
     type Lane = R;
 
     #[inline(always)]
-    unsafe fn reduce<V: Vector<Lane = R>, const U: usize, const STEP: usize>(at: Cursor, run: &Loop, taps: &[Tap]) {
+    unsafe fn reduce<V: Vector<Lane = R>, const U: usize, const STEP: usize>(
+        at: Cursor,
+        run: &Loop,
+        taps: &[Tap],
+        _: &Setting,
+    ) -> bool {
         // SAFETY: the caller vouches for `U` vectors at each tap and at the output, and for the weights of those.
         unsafe {
             let mut total = Total::<Sum<R>, V, U>::new();
@@ -41,5 +46,6 @@ impl<R: Real> TapReducer for Weigh<R> {
                 total.store(at.to);
             }
         }
+        true
     }
 }

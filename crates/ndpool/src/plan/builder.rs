@@ -1,15 +1,16 @@
 //! The kinds of sweep that recipes are made of.
 
 use super::flow::{Sink, Source, View};
-use super::route::{Method, Route, Router, product};
-use super::step::{Action, Array, Moves, Place, StencilDim, StencilStep, Sweep, Totals};
+use super::route::{Method, Pass, Route, Router, product};
+use super::step::{Action, Array, Constant, Home, Moves, Place, Sweep, Totals};
 use super::tiling::{Demands, Tiling};
 use super::writer::{Track, Writer};
 use crate::geometry::Axis;
-use crate::kernel::monoid::Reducer;
-use crate::kernel::stencil::StencilArgs;
+use crate::kernel::fold::{Fold, Folding};
+use crate::kernel::monoid::{Monoid, Reducer};
+use crate::kernel::stencil::Stencils;
 use crate::kernel::transpose::Copier;
-use crate::simd::{Isa, Widths};
+use crate::simd::Isa;
 
 /// The sweeps of one kind of run.
 pub(crate) struct Program {
@@ -21,11 +22,22 @@ pub(crate) struct Program {
 
 /// A stencil that takes all the taps of a window at once.
 pub(crate) struct Taps {
-    pub kernel: Widths<StencilArgs>,
-    /// The bytes of a lane.
-    pub size: usize,
+    pub stencils: Stencils,
     /// The pooled dims, slowest first, each with what one of its taps adds to a tag.
     pub dims: Vec<(usize, i64)>,
+}
+
+/// A stencil that does the work of a monoid and of the maps around it.
+pub(crate) struct Fused {
+    stencils: Stencils,
+    constant: Constant,
+    monoid: Reducer,
+}
+
+impl Fused {
+    pub fn new<F: Folding, M: Monoid<Lane = F::Lane>>(isa: Isa, constant: Constant) -> Self {
+        Self { stencils: Stencils::new::<Fold<F>>(isa), constant, monoid: Reducer::new::<M>(isa) }
+    }
 }
 
 /// The second operand of [`Taps`].
@@ -33,7 +45,7 @@ pub(crate) enum Operand {
     None,
     /// One number for each window.
     Windows(Source),
-    /// One number for each cell.
+    /// The tag that each cell has picked.
     Cells(Source),
     /// A table that the tags index.
     Table(View),
@@ -70,30 +82,41 @@ impl Program {
         }
     }
 
-    fn sweep(&mut self, axes: &[Axis], source: &Source, reducer: &Reducer, sinks: &[Sink]) {
-        let (size, lanes) = (reducer.size, reducer.stencil.lanes());
-        let route = Router {
-            axes,
-            widths: &reducer.stencil,
-            copier: &Copier::new(self.isa, size),
-            has_lines: reducer.lines.is_some(),
-        }
-        .separable();
-        let first = route
-            .passes
-            .first()
-            .filter(|pass| pass.method == Method::Stencil && !pass.turned && source.stages.is_empty());
-        let demands = Demands {
-            size,
-            lanes,
-            turn: route.turn,
-            read_in_place: first.map_or(&[], |pass| &pass.dims),
-            selects: sinks[0].select.is_some(),
+    fn separable(&self, axes: &[Axis], reducer: &Reducer) -> Route {
+        let (stencils, copier) = (&reducer.stencils, &Copier::new(self.isa, reducer.size));
+        Router { axes, stencils, copier, has_lines: reducer.lines.is_some() }.separable()
+    }
+
+    /// Pools with a fused stencil, unless its monoid would take more than one pass. Returns whether it did.
+    pub fn fuse(&mut self, axes: &[Axis], source: &Source, fused: &Fused, sink: &Sink) -> bool {
+        let route = self.separable(axes, &fused.monoid);
+        let [pass @ Pass { method: Method::Stencil | Method::Shuffled(_), .. }] = &route.passes[..] else {
+            return false;
         };
-        let mut writer = Writer::new(axes.to_vec(), Tiling::new(axes, &demands), route.cycles, self.isa);
-        let mut track = writer.load(source, Place::CELLS, size);
+        let mut writer = self.writer(axes, source, &route, &fused.stencils, sink.select.is_some());
+        let cells = writer.load(source, Place::CELLS, fused.monoid.size);
+        let cells = writer.fit(cells, pass, route.turn);
+        let action = writer.stencil(pass, &fused.stencils, fused.constant, |_| 0);
+        let to = writer.block(fused.monoid.size, Place::WINDOWS, cells.place.turn);
+        writer.push(action, cells, None, &to, None);
+        writer.store(to, sink);
+        self.sweeps.push(writer.sweep);
+        true
+    }
+
+    fn writer(&self, axes: &[Axis], source: &Source, route: &Route, stencils: &Stencils, selects: bool) -> Writer {
+        let (size, lanes, turn, whole_from) = (stencils.size, stencils.across.lanes(), route.turn, route.whole_from());
+        let read_in_place = if source.stages.is_empty() { route.read_in_place() } else { &[] };
+        let demands = Demands { size, lanes, turn, read_in_place, selects, whole_from };
+        Writer::new(axes.to_vec(), Tiling::new(axes, &demands), route.cycles, self.isa)
+    }
+
+    fn sweep(&mut self, axes: &[Axis], source: &Source, reducer: &Reducer, sinks: &[Sink]) {
+        let route = self.separable(axes, reducer);
+        let mut writer = self.writer(axes, source, &route, &reducer.stencils, sinks[0].select.is_some());
+        let mut track = writer.load(source, Place::CELLS, reducer.size);
         for pass in &route.passes {
-            track = writer.turn(track, if pass.turned { route.turn } else { 0 });
+            track = writer.fit(track, pass, route.turn);
             track = writer.pass(track, pass, reducer);
         }
         let (last, others) = sinks.split_last().expect("results go somewhere");
@@ -106,24 +129,22 @@ impl Program {
     /// The fastest way to run a stencil.
     pub fn route(&self, axes: &[Axis], taps: &Taps) -> Route {
         let dims: Vec<usize> = taps.dims.iter().map(|&(dim, _)| dim).collect();
-        Router { axes, widths: &taps.kernel, copier: &Copier::new(self.isa, taps.size), has_lines: false }.direct(&dims)
+        let (stencils, copier) = (&taps.stencils, &Copier::new(self.isa, taps.stencils.size));
+        Router { axes, stencils, copier, has_lines: false }.direct(&dims)
     }
 
     /// Starts a sweep of one stencil. Returns its input, turned if that is faster, and its action.
     fn start_taps(&self, axes: &[Axis], source: &Source, taps: &Taps, selects: bool) -> (Writer, Track, Action) {
-        let (size, dims) = (taps.size, taps.dims.iter().map(|&(dim, _)| dim).collect::<Vec<_>>());
         let route = self.route(axes, taps);
-        let read_in_place = if route.turn == 0 && source.stages.is_empty() { &dims[..] } else { &[] };
-        let demands = Demands { size, lanes: taps.kernel.lanes(), turn: route.turn, read_in_place, selects };
-        let mut writer = Writer::new(axes.to_vec(), Tiling::new(axes, &demands), route.cycles, self.isa);
-        let cells = writer.load(source, Place::CELLS, size);
-        let cells = writer.turn(cells, route.turn);
-        let dims =
-            taps.dims.iter().map(|&(dim, tag)| StencilDim { dim, segments: axes[dim].segments(), tag }).collect();
-        (writer, cells, Action::Stencil(StencilStep { kernel: taps.kernel.clone(), dims }))
+        let (mut writer, pass) = (self.writer(axes, source, &route, &taps.stencils, selects), &route.passes[0]);
+        let cells = writer.load(source, Place::CELLS, taps.stencils.size);
+        let cells = writer.fit(cells, pass, route.turn);
+        let tag = |dim| taps.dims.iter().find(|&&(other, _)| other == dim).map_or(0, |&(_, tag)| tag);
+        let action = writer.stencil(pass, &taps.stencils, Constant::Bits(0), tag);
+        (writer, cells, action)
     }
 
-    /// Pools with a stencil, whose second result goes to `tags` if it has one.
+    /// Pools with a stencil. If it has a second result, `tags` says the bytes of one, and where they go if anywhere.
     pub fn taps(
         &mut self,
         axes: &[Axis],
@@ -131,15 +152,20 @@ impl Program {
         taps: &Taps,
         with: Operand,
         results: &Sink,
-        tags: Option<Option<&Sink>>,
+        tags: Option<(usize, Option<&Sink>)>,
     ) {
         let (mut writer, mut cells, action) = self.start_taps(axes, source, taps, results.select.is_some());
-        let (size, turn) = (taps.size, cells.place.turn);
+        let (size, turn) = (taps.stencils.size, cells.place.turn);
         let with = match with {
             Operand::None => None,
             Operand::Cells(source) => {
-                cells = writer.buffered(cells);
-                Some(writer.load(&source, Place::CELLS, size)).map(|track| writer.turn(track, turn))
+                let tags = writer.load(&source, Place::CELLS, size);
+                let mut tags = writer.turn(tags, turn);
+                // They must be laid out alike: both in their dense arrays, or both in buffers.
+                if [&cells, &tags].iter().any(|track| matches!(track.place.home, Home::Buffer(_))) {
+                    (cells, tags) = (writer.buffered(cells), writer.buffered(tags));
+                }
+                Some(tags)
             }
             Operand::Table(view) => Some(Writer::in_place(&view, size, Place::WINDOWS)),
             Operand::Windows(source) => {
@@ -147,9 +173,9 @@ impl Program {
             }
         };
         let to = writer.block(size, Place::WINDOWS, turn);
-        let also = tags.map(|_| writer.block(size, Place::WINDOWS, turn));
+        let also = tags.map(|(size, _)| writer.block(size, Place::WINDOWS, turn));
         writer.push(action, cells, with, &to, also.as_ref());
-        match (also, tags.flatten()) {
+        match (also, tags.and_then(|(_, sink)| sink)) {
             (Some(also), Some(sink)) => writer.store(also, sink),
             (Some(also), None) => writer.reserve(&also.place),
             _ => {}
@@ -171,7 +197,7 @@ impl Program {
     ) -> (Array, usize) {
         const MEMORY: usize = 4 << 20;
         let (mut writer, cells, action) = self.start_taps(axes, source, taps, false);
-        let upstream = writer.load(upstream, Place::WINDOWS, taps.size);
+        let upstream = writer.load(upstream, Place::WINDOWS, taps.stencils.size);
         let upstream = writer.turn(upstream, cells.place.turn);
         let (bytes, tiles) = (len * size_of::<f64>(), writer.sweep.tiling.len());
         let groups = (MEMORY / bytes).clamp(2, 128).min(tiles);

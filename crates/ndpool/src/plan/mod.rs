@@ -7,6 +7,7 @@ pub(crate) mod builder;
 pub(crate) mod dims;
 pub(crate) mod field;
 pub(crate) mod flow;
+pub(crate) mod groups;
 pub(crate) mod route;
 pub(crate) mod step;
 mod tiling;

@@ -1,17 +1,23 @@
 //! Chooses the loop for each axis, and whether to turn the tile first, from estimates of their cycles.
 
+use super::groups::Line;
 use crate::geometry::{Axis, Rule};
-use crate::kernel::stencil::StencilArgs;
+use crate::kernel::lines::MAX_VECTORS;
+use crate::kernel::stencil::{StencilArgs, Stencils};
 use crate::kernel::transpose::Copier;
 use crate::layout::PerAxis;
 use crate::simd::Widths;
 
 /// The most taps of a stencil. It also bounds a float sum's error, since a stencil adds them in one chain.
 const MAX_TAPS: usize = 9;
+/// An input of fewer bytes than this, or an output of half as many, is likely in cache already.
+pub(super) const STREAMED: usize = 14 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Method {
     Stencil,
+    /// A stencil that shuffles its last dim, from this many vectors.
+    Shuffled(usize),
     Scan(ScanMethod),
 }
 
@@ -44,23 +50,61 @@ pub(crate) struct Route {
     pub cycles: f32,
 }
 
+impl Route {
+    fn or(self, other: Self) -> Self {
+        if other.cycles < self.cycles { other } else { self }
+    }
+
+    /// The first of the dims that tiles must not cut, if there are any.
+    pub fn whole_from(&self) -> Option<usize> {
+        let shuffled = self.passes.iter().find(|pass| matches!(pass.method, Method::Shuffled(_)))?;
+        shuffled.dims.last().map(|dim| dim + 1)
+    }
+
+    /// The dims that a stencil pools straight from the source.
+    pub fn read_in_place(&self) -> &[usize] {
+        self.passes.first().filter(|pass| pass.is_stencil() && !pass.turned).map_or(&[], |pass| &pass.dims)
+    }
+}
+
+impl Pass {
+    pub fn is_stencil(&self) -> bool {
+        !matches!(self.method, Method::Scan(_))
+    }
+}
+
 pub(crate) struct Router<'a> {
     pub axes: &'a [Axis],
-    pub widths: &'a Widths<StencilArgs>,
+    pub stencils: &'a Stencils,
     pub copier: &'a Copier,
     pub has_lines: bool,
 }
 
 impl Router<'_> {
-    /// The fastest way to pool a dim at a time.
-    pub fn separable(&self) -> Route {
-        let inner = |dim: usize| product(self.axes[dim + 1..].iter().map(|axis| axis.len.min(axis.count)));
-        let narrow = |&dim: &usize| !self.axes[dim].is_identity() && inner(dim) < self.widths.lanes();
-        let turned = (1..self.axes.len()).filter(narrow).map(|turn| self.route(turn));
-        turned.fold(self.route(0), |best, next| if next.cycles < best.cycles { next } else { best })
+    fn widths(&self) -> &Widths<StencilArgs> {
+        &self.stencils.across
     }
 
-    /// The fastest way to pool `dims` with one stencil: its turn and its cycles.
+    /// The fastest way to pool a dim, or a few, at a time.
+    pub fn separable(&self) -> Route {
+        let pooled: PerAxis<usize> = (0..self.axes.len()).filter(|&dim| !self.axes[dim].is_identity()).collect();
+        let inner = |dim: usize| product(self.axes[dim + 1..].iter().map(|axis| axis.len.min(axis.count)));
+        let narrow = pooled.iter().filter(|&&dim| dim > 0 && inner(dim) < self.widths().lanes());
+        let turned = narrow.map(|&turn| self.route(turn, &pooled));
+        let shuffled = (0..pooled.len()).filter_map(|split| {
+            let (before, together) = pooled.split_at(split);
+            let outer =
+                together[..together.len() - 1].iter().map(|&dim| self.axes[dim].stencil_taps().unwrap_or(usize::MAX));
+            let last = (product(outer) <= MAX_TAPS).then(|| self.shuffled(together))??;
+            let mut route = self.route(0, before);
+            route.cycles += last.cycles;
+            route.passes.extend(last.passes);
+            Some(route)
+        });
+        turned.chain(shuffled).fold(self.route(0, &pooled), Route::or)
+    }
+
+    /// The fastest way to pool `dims`, slowest first, with one stencil.
     pub fn direct(&self, dims: &[usize]) -> Route {
         let (first, last) = (dims.iter().min().map_or(0, |&dim| dim), dims.iter().max().map_or(0, |&dim| dim));
         let (lens, counts): (Vec<usize>, Vec<usize>) = self.axes.iter().map(|axis| (axis.len, axis.count)).unzip();
@@ -71,10 +115,32 @@ impl Router<'_> {
                 cells(&counts[turn..last]) as f32 * self.stencil_vectors(&self.axes[last], inner) * (2.0 * taps + 2.0);
             let turning =
                 if turn > 0 { self.turning(&lens, turn, false) + 1.5 * self.turning(&counts, turn, true) } else { 0.0 };
-            Route { turn, passes: Vec::new(), cycles: stencil + turning }
+            let pass = Pass { dims: dims.iter().copied().collect(), method: Method::Stencil, turned: turn > 0 };
+            Route { turn, passes: vec![pass], cycles: stencil + turning }
         };
-        let (plain, turned) = (route(0), route(first));
-        if turned.cycles < plain.cycles { turned } else { plain }
+        let shuffled = self.shuffled(dims).filter(|_| dims.last() == Some(&last));
+        shuffled.into_iter().fold(route(0).or(route(first)), Route::or)
+    }
+
+    /// The pass that pools `dims` and shuffles the last, which is the innermost, once all outer dims are pooled.
+    fn shuffled(&self, dims: &[usize]) -> Option<Route> {
+        let (&last, outer) = dims.split_last().filter(|_| self.stencils.shuffled.is_some())?;
+        let inner = product(self.axes[last + 1..].iter().map(|axis| axis.len));
+        let line = Line { axis: &self.axes[last], inner, size: self.stencils.size, lanes: self.widths().lanes() };
+        let lines = product(self.axes[..last].iter().map(|axis| axis.count)) as f32;
+        let (taps, columns) =
+            (product(outer.iter().map(|&dim| self.axes[dim].max_cells())) as f32, line.axis.max_cells() as f32);
+        let shuffles = if self.stencils.separable { columns } else { 1.5 * taps * columns };
+        let streamed = product(self.axes.iter().map(|axis| axis.len).chain([line.size])) >= STREAMED;
+        let route = |vectors: usize| {
+            let groups = line.count(vectors)?;
+            // Several groups take turns over a few rows, and memory is slower out of order.
+            let order = if streamed && (2..16).contains(&groups) { 1.3 } else { 0.75 };
+            let cycles = order * lines * groups as f32 * (1.5 * vectors as f32 * taps + 1.25 * shuffles + 2.5);
+            let pass = Pass { dims: dims.iter().copied().collect(), method: Method::Shuffled(vectors), turned: false };
+            Some(Route { turn: 0, passes: vec![pass], cycles })
+        };
+        [1, 2].into_iter().filter_map(route).reduce(Route::or)
     }
 
     fn turning(&self, shape: &[usize], turn: usize, back: bool) -> f32 {
@@ -85,7 +151,7 @@ impl Router<'_> {
 
     /// What one tap of a stencil costs along one line of an axis, in loads of a vector.
     fn stencil_vectors(&self, axis: &Axis, inner: usize) -> f32 {
-        let vectors = |cells: usize| self.widths.vectors(cells) as f32;
+        let vectors = |cells: usize| self.widths().vectors(cells) as f32;
         if let Rule::Transposed(forward) = &axis.rule
             && forward.sliding().is_some_and(|sliding| sliding.stride == 1)
         {
@@ -100,10 +166,10 @@ impl Router<'_> {
         inside + (axis.count - interior) as f32 * vectors(inner)
     }
 
-    fn route(&self, turn: usize) -> Route {
+    fn route(&self, turn: usize, dims: &[usize]) -> Route {
         let axes = self.axes;
         // Outer dims fill vectors best, so they are pooled when the tile is at its largest.
-        let pooled = || (0..axes.len()).filter(|&dim| !axes[dim].is_identity());
+        let pooled = || dims.iter().copied();
         let grows = |&dim: &usize| axes[dim].count > axes[dim].len;
         let sequence = pooled().filter(|dim| !grows(dim)).chain(pooled().filter(grows).rev());
 
@@ -136,19 +202,18 @@ impl Router<'_> {
 
     /// Whether one stencil should pool `dim` together with the dims of `pass`.
     fn fuses(&self, pass: &Pass, dim: usize, inner: usize) -> bool {
-        let taps =
-            || product(pass.dims.iter().chain([&dim]).filter_map(|&dim| self.axes[dim].sliding()).map(|s| s.kernel));
+        let taps = || product(pass.dims.iter().chain([&dim]).filter_map(|&dim| self.axes[dim].stencil_taps()));
         // Along a line, loads straddle cache lines and each edge is a scalar loop, so taps that repeat are dear.
         let repeats = |axis: &Axis| axis.interior().len() < axis.count || axis.max_reach(2) < 2 * axis.max_cells();
         pass.method == Method::Stencil
             && taps() <= MAX_TAPS
-            && (inner >= self.widths.lanes() || !repeats(&self.axes[dim]))
+            && (inner >= self.widths().lanes() || !repeats(&self.axes[dim]))
     }
 
     /// The fastest way to pool one of `lines` lines of an axis, which has `inner` contiguous cells at each position.
     fn best_method(&self, axis: &Axis, inner: usize, lines: usize) -> (Method, f32) {
-        let lanes = self.widths.lanes();
-        let vectors = |cells: usize| self.widths.vectors(cells) as f32;
+        let lanes = self.widths().lanes();
+        let vectors = |cells: usize| self.widths().vectors(cells) as f32;
         let (len, count, taps) = (axis.len as f32, axis.count as f32, axis.max_cells() as f32);
         let interior = axis.interior().len();
         let scan = |inner: usize| {
@@ -158,7 +223,7 @@ impl Router<'_> {
 
         let mut best = (Method::Scan(ScanMethod::Across), scan(inner));
         let mut offer = |method, cycles| best = if cycles < best.1 { (method, cycles) } else { best };
-        if axis.sliding().is_some_and(|sliding| sliding.kernel <= MAX_TAPS) {
+        if axis.stencil_taps().is_some_and(|taps| taps <= MAX_TAPS) {
             offer(Method::Stencil, self.stencil_vectors(axis, inner) * (1.25 * taps + 1.0) + 4.0);
         }
         if inner < lanes && axis.step() == 1 {
@@ -166,7 +231,11 @@ impl Router<'_> {
             if taps * per_vector >= 4.0 {
                 offer(Method::Scan(ScanMethod::Wrapped), count * (1.5 * taps * per_vector + 60.0));
             }
-            if self.has_lines && inner == 1 && lines >= lanes && (lanes..=32 * lanes).contains(&axis.max_cells()) {
+            if self.has_lines
+                && inner == 1
+                && lines >= lanes
+                && (lanes..=MAX_VECTORS * lanes).contains(&axis.max_cells())
+            {
                 offer(Method::Scan(ScanMethod::Lines), count * (2.0 * taps * per_vector + 8.0));
             }
             if interior >= 16 * axis.max_cells() {

@@ -7,10 +7,11 @@ use crate::geometry::{Axis, Segments};
 use crate::kernel::listed::{Decoder, ListedKernel};
 use crate::kernel::map::Map;
 use crate::kernel::monoid::Reducer;
-use crate::kernel::stencil::StencilArgs;
+use crate::kernel::shuffled::Group;
+use crate::kernel::stencil::Stencils;
 use crate::kernel::transpose::Copier;
-use crate::simd::Widths;
 use std::fmt;
+use std::ops::Range;
 
 /// Goes over an array once. Its *cells* are what it reads and its *windows* what it writes, also in a backward pass.
 pub(crate) struct Sweep {
@@ -23,8 +24,8 @@ pub(crate) struct Sweep {
     pub buffers: Vec<usize>,
     /// About how long it takes on one thread.
     pub cycles: f32,
-    /// The input and the output, each if a tile is one stretch of it that is worth fetching ahead.
-    pub streams: [Option<Place>; 2],
+    /// The arrays that are worth fetching ahead.
+    pub streams: Vec<Place>,
     pub totals: Option<Totals>,
 }
 
@@ -61,6 +62,8 @@ pub(crate) struct Place {
     /// A bit for each dim along which the block has the tile's windows, not its cells.
     pub pooled: u32,
     pub turn: usize,
+    /// From this dim on, a buffer has one cell that stands for all.
+    pub flat: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -72,6 +75,10 @@ pub(crate) enum Home {
 }
 
 impl Place {
+    pub fn new(home: Home, size: usize, pooled: u32) -> Self {
+        Self { home, size, pooled, turn: 0, flat: usize::MAX }
+    }
+
     pub const CELLS: u32 = 0;
     pub const WINDOWS: u32 = u32::MAX;
 
@@ -103,9 +110,27 @@ pub(crate) enum Action {
 }
 
 pub(crate) struct StencilStep {
-    pub kernel: Widths<StencilArgs>,
+    pub stencils: Stencils,
     /// The slowest in the order of the taps first.
     pub dims: Vec<StencilDim>,
+    /// The dim after those, if it is shuffled.
+    pub line: Option<ShuffledDim>,
+    pub constant: Constant,
+}
+
+/// What a stencil is told, beside its taps.
+#[derive(Clone, Copy)]
+pub(crate) enum Constant {
+    /// A lane with these bits.
+    Bits(i64),
+    /// A float: the number of each window's real cells.
+    Cells,
+}
+
+pub(crate) struct ShuffledDim {
+    pub dim: usize,
+    /// For each range of windows that is the [first of its kind](Axis::first_alike) among the tiles.
+    pub groups: Vec<(Range<usize>, Vec<Group>)>,
 }
 
 pub(crate) struct StencilDim {
@@ -152,7 +177,7 @@ pub(crate) enum SelectDim {
     /// What a step along it adds to the number of the plane.
     Planes(usize),
     /// Its part of a plane's list of starts.
-    Windows(std::ops::Range<usize>),
+    Windows(Range<usize>),
 }
 
 impl fmt::Display for Sweep {
@@ -166,7 +191,13 @@ impl fmt::Display for Sweep {
             Action::Field(_) => write!(f, " Field"),
             Action::Map(_) => write!(f, " Map"),
             Action::Stencil(stencil) => {
-                write!(f, " Stencil{:?}", stencil.dims.iter().map(|each| each.dim).collect::<Vec<_>>())
+                let dims = stencil.dims.iter().map(|each| each.dim).chain(stencil.line.as_ref().map(|line| line.dim));
+                write!(
+                    f,
+                    " {}{:?}",
+                    if stencil.line.is_some() { "Shuffled" } else { "Stencil" },
+                    dims.collect::<Vec<_>>()
+                )
             }
             Action::Scan(scan) => write!(f, " {:?}[{}]", scan.method, scan.dim),
             Action::Scatter(_) => write!(f, " Scatter"),

@@ -12,7 +12,7 @@ const COMFORTABLE: f32 = 32768.0;
 const CRAMPED: f32 = 262_144.0;
 /// What starting a tile, and a contiguous run of memory in it, costs, as the bytes that could be pooled in that time.
 const TILE_COST: f32 = 16384.0;
-const RUN_COST: f32 = 768.0;
+const RUN_COST: f32 = 2048.0;
 
 #[derive(Debug)]
 pub(crate) struct Tiling {
@@ -32,11 +32,13 @@ pub(super) struct Demands<'a> {
     pub read_in_place: &'a [usize],
     /// Whether each plane of a tile has its fractional windows selected.
     pub selects: bool,
+    /// The first of the dims that tiles must not cut, if there are any.
+    pub whole_from: Option<usize>,
 }
 
 impl Demands<'_> {
     pub fn plain(size: usize) -> Self {
-        Self { size, lanes: 1, turn: 0, read_in_place: &[], selects: false }
+        Self { size, lanes: 1, turn: 0, read_in_place: &[], selects: false, whole_from: None }
     }
 }
 
@@ -69,7 +71,7 @@ impl Tiling {
     fn searched(axes: &[Axis], demands: &Demands<'_>, search: impl FnOnce(&mut [usize])) -> Self {
         let mut extents: Vec<usize> = axes.iter().map(|axis| axis.count).collect();
         if product(axes.iter().map(|axis| axis.len.max(axis.count))) as f32 * demands.size as f32 > COMFORTABLE {
-            extents.fill(1);
+            extents[..demands.whole_from.unwrap_or(axes.len())].fill(1);
             search(&mut extents);
         }
         Self::of(axes, extents)

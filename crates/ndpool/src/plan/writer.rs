@@ -1,20 +1,23 @@
 //! Writes a sweep's steps, and gives their blocks buffers.
 
 use super::flow::{Origin, Sink, Source, Stage, View};
-use super::route::{Method, Pass, ScanMethod, product};
-use super::step::{Action, Array, Home, Place, ScanStep, StencilDim, StencilStep, Step, Sweep};
+use super::groups::Line;
+use super::route::{Method, Pass, STREAMED, ScanMethod, product};
+use super::step::{Action, Array, Constant, Home, Place, ScanStep, ShuffledDim, StencilDim, StencilStep, Step, Sweep};
 use super::tiling::Tiling;
 use crate::geometry::Axis;
+use crate::kernel::ahead::Ahead;
 use crate::kernel::listed::put_and_get;
+use crate::kernel::map::Map;
 use crate::kernel::monoid::Reducer;
+use crate::kernel::stencil::Stencils;
 use crate::kernel::transpose::Copier;
 use crate::simd::Isa;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// A run of fewer contiguous cells than this is not worth reading or writing in place.
 const SHORT_RUN: usize = 16;
-/// An array of fewer bytes than this is likely in cache already.
-const STREAMED: usize = 8 << 20;
 
 /// A block between two steps.
 #[derive(Clone)]
@@ -41,8 +44,7 @@ impl Writer {
     pub fn new(axes: Vec<Axis>, tiling: Tiling, cycles: f32, isa: Isa) -> Self {
         static SWEEPS: AtomicU64 = AtomicU64::new(1);
         let id = SWEEPS.fetch_add(1, Ordering::Relaxed);
-        let sweep =
-            Sweep { id, axes, tiling, steps: vec![], buffers: vec![], cycles, streams: [None, None], totals: None };
+        let sweep = Sweep { id, axes, tiling, steps: vec![], buffers: vec![], cycles, streams: vec![], totals: None };
         Self { sweep, isa, free: Vec::new() }
     }
 
@@ -57,7 +59,7 @@ impl Writer {
     }
 
     fn tile_bytes(&self, place: &Place) -> usize {
-        product(self.lengths(place).map(|(_, tile)| tile).chain([place.size]))
+        product(self.lengths(place).take(place.flat).map(|(_, tile)| tile).chain([place.size]))
     }
 
     /// The cells of a tile that lie in a row in `view`, and whether that is all of them.
@@ -78,14 +80,17 @@ impl Writer {
     /// A block for the next step to write.
     pub fn block(&mut self, size: usize, pooled: u32, turn: usize) -> Track {
         let buffer = self.free.pop().unwrap_or_else(|| self.new_buffer(0));
-        Track { place: Place { home: Home::Buffer(buffer), size, pooled, turn }, writer: Some(self.sweep.steps.len()) }
+        Track {
+            place: Place { turn, ..Place::new(Home::Buffer(buffer), size, pooled) },
+            writer: Some(self.sweep.steps.len()),
+        }
     }
 
     /// A block of an array, where it is.
     pub fn in_place(view: &View, size: usize, pooled: u32) -> Track {
         let strides = view.strides.iter().map(|stride| stride.wrapping_mul(size as isize)).collect();
         Track {
-            place: Place { home: Home::Array(view.array, view.offset * size as isize, strides), size, pooled, turn: 0 },
+            place: Place::new(Home::Array(view.array, view.offset * size as isize, strides), size, pooled),
             writer: None,
         }
     }
@@ -95,8 +100,8 @@ impl Writer {
         let (run, whole) = self.run(view, place);
         let bytes = product(self.lengths(place).map(|(whole, _)| whole).chain([place.size]));
         self.sweep.cycles += bytes as f32 / 16.0;
-        if whole && bytes >= STREAMED {
-            self.sweep.streams[side].get_or_insert_with(|| place.clone());
+        if run * place.size >= 512 && self.sweep.streams.len() < Ahead::STREAMS && bytes >= STREAMED >> side {
+            self.sweep.streams.push(place.clone());
         }
         whole || run >= SHORT_RUN
     }
@@ -146,7 +151,7 @@ impl Writer {
             }
             Origin::Field(field) => {
                 let size = source.stages.first().map_or(size, |stage| stage.map.from_size);
-                let to = Place { home: Home::Buffer(self.new_buffer(0)), size, pooled, turn: 0 };
+                let to = Place::new(Home::Buffer(self.new_buffer(0)), size, pooled);
                 self.sweep.steps.push(Step {
                     action: Action::Field(field.clone()),
                     from: None,
@@ -160,10 +165,23 @@ impl Writer {
         self.maps(track, &source.stages)
     }
 
+    /// Reads a map's second operand. Where that is the same for many channels, one cell stands for them.
+    fn operand(&mut self, source: &Source, pooled: u32, map: &Map) -> Track {
+        let mut track = self.load(source, pooled, map.with_size);
+        if let (Origin::Field(field), [], true) = (&source.origin, &source.stages[..], map.broadcasts) {
+            let flat = field.constant_from();
+            if product(self.lengths(&track.place).skip(flat).map(|(_, tile)| tile)) >= 4 * SHORT_RUN {
+                track.place.flat = flat;
+                self.sweep.steps.last_mut().expect("it writes the field").to.flat = flat;
+            }
+        }
+        track
+    }
+
     fn maps(&mut self, track: Track, stages: &[Stage]) -> Track {
         stages.iter().fold(track, |from, Stage { map, with }| {
             assert_eq!(from.place.size, map.from_size, "a map reads what the step before it wrote");
-            let with = with.as_ref().map(|source| self.load(source, from.place.pooled, map.with_size));
+            let with = with.as_ref().map(|source| self.operand(source, from.place.pooled, map));
             assert_eq!(with.as_ref().map_or(0, |with| with.place.size), map.with_size, "a map has its operand");
             let to = self.block(map.to_size, from.place.pooled, 0);
             self.sweep.cycles += self.tile_bytes(&to.place) as f32 * self.sweep.tiling.len() as f32 / 32.0;
@@ -172,14 +190,46 @@ impl Writer {
         })
     }
 
+    /// Whether the dims of an array from `dim` on are one line of a tile's block.
+    fn is_line(&self, place: &Place, dim: usize) -> bool {
+        let Home::Array(_, _, strides) = &place.home else { return true };
+        let mut dims = self.lengths(place).zip(strides).skip(dim).rev();
+        let next = |bytes: usize, ((len, _), &stride)| (len == 1 || stride == bytes as isize).then_some(bytes * len);
+        dims.try_fold(place.size, next).is_some()
+    }
+
+    /// A block that a pass can read.
+    pub fn fit(&mut self, from: Track, pass: &Pass, turn: usize) -> Track {
+        match (pass.method, pass.dims.last()) {
+            (Method::Shuffled(_), Some(&dim)) if !self.is_line(&from.place, dim) => self.copy(from, 0),
+            _ => self.turn(from, if pass.turned { turn } else { 0 }),
+        }
+    }
+
+    /// The action of a pass that is a stencil. `tag` says what one tap along a dim adds to a tag.
+    pub fn stencil(&self, pass: &Pass, stencils: &Stencils, constant: Constant, tag: impl Fn(usize) -> i64) -> Action {
+        let (Sweep { axes, tiling, .. }, mut dims, mut line) = (&self.sweep, &pass.dims[..], None);
+        if let (Method::Shuffled(vectors), &[ref outer @ .., dim]) = (pass.method, dims) {
+            let (axis, extent, inner) =
+                (&axes[dim], tiling.extents[dim], product(axes[dim + 1..].iter().map(|axis| axis.len)));
+            let cut = Line { axis, inner, size: stencils.size, lanes: stencils.across.lanes() };
+            let mut groups: Vec<(Range<usize>, _)> = Vec::new();
+            for start in (0..axis.count).step_by(extent) {
+                let alike = axis.first_alike(&(start..axis.count.min(start + extent)));
+                if groups.iter().all(|(known, _)| *known != alike) {
+                    groups.push((alike.clone(), cut.groups(&alike, vectors, tag(dim))));
+                }
+            }
+            (dims, line) = (outer, Some(ShuffledDim { dim, groups }));
+        }
+        let dims = dims.iter().map(|&dim| StencilDim { dim, segments: axes[dim].segments(), tag: tag(dim) }).collect();
+        Action::Stencil(StencilStep { stencils: stencils.clone(), dims, line, constant })
+    }
+
     /// Pools some dims with a monoid.
     pub fn pass(&mut self, from: Track, pass: &Pass, reducer: &Reducer) -> Track {
         let action = match pass.method {
-            Method::Stencil => {
-                let dims =
-                    pass.dims.iter().map(|&dim| StencilDim { dim, segments: self.sweep.axes[dim].segments(), tag: 0 });
-                Action::Stencil(StencilStep { kernel: reducer.stencil.clone(), dims: dims.collect() })
-            }
+            Method::Stencil | Method::Shuffled(_) => self.stencil(pass, &reducer.stencils, Constant::Bits(0), |_| 0),
             Method::Scan(method) => {
                 let bytes = match method {
                     ScanMethod::Across | ScanMethod::Lines => 0,
@@ -209,7 +259,12 @@ impl Writer {
             return self.push(Action::Select(kernel, select.clone()), track, None, &array, None);
         }
         let long_runs = self.stream(1, &sink.view, &array.place);
-        if !track.writer.is_some_and(|step| long_runs || matches!(self.sweep.steps[step].action, Action::Copy(_))) {
+        let can_write = |step: usize| match &self.sweep.steps[step].action {
+            Action::Copy(_) => true,
+            Action::Stencil(StencilStep { line: Some(line), .. }) => self.is_line(&array.place, line.dim),
+            _ => long_runs,
+        };
+        if !track.writer.is_some_and(can_write) {
             track = self.copy(track, 0);
         }
         // The step that wrote the block writes the array instead.

@@ -4,21 +4,21 @@ use super::{Cook, PickFormat, Recipe, in_floats};
 use crate::element::DType;
 use crate::geometry::Placement;
 use crate::kernel::convert::Truth;
+use crate::kernel::fold::HalfMax;
 use crate::kernel::map::Map;
 use crate::kernel::monoid::{Max, Min, Reducer};
 use crate::kernel::order::*;
-use crate::kernel::picks::{Best, Lottery, TagToByte, TagToIndex, Uniform};
+use crate::kernel::picks::{Best, Lottery, TagToIndex, Uniform};
 use crate::kernel::powers::Magnitude;
 use crate::kernel::real::Real;
-use crate::kernel::stencil::{Stencil, StencilArgs};
+use crate::kernel::stencil::{Stencil, Stencils};
 use crate::kernel::with_type;
-use crate::plan::builder::{Operand, Taps};
+use crate::plan::builder::{Fused, Operand, Taps};
 use crate::plan::field::Field;
 use crate::plan::flow::Source;
 use crate::plan::route::product;
-use crate::plan::step::Array;
+use crate::plan::step::{Array, Constant};
 use crate::reduction::Reduction;
-use crate::simd::Widths;
 use half::{bf16, f16};
 use std::cmp::Reverse;
 
@@ -31,6 +31,18 @@ impl Cook<'_> {
         let pyramid = matches!(self.problem.geometry.placement, Placement::Pyramid(_));
         if self.job.picks.is_some() && self.problem.input_type.is_float() && taps <= FEW_TAPS && !pyramid {
             return in_floats!(self.is_wide() || self.has_long_tags(), self.best());
+        }
+        let half = matches!(self.problem.input_type, DType::F16 | DType::BF16);
+        if half && self.job.picks.is_none() && self.formula.reduction == Reduction::Max {
+            let infinity = if self.problem.input_type == DType::F16 {
+                <f16 as HalfFloat>::INFINITY
+            } else {
+                <bf16 as HalfFloat>::INFINITY
+            };
+            let fused = Fused::new::<HalfMax, Max<i16>>(self.isa, Constant::Bits((i16::MAX - infinity).into()));
+            if self.fuse(&fused, &self.axes(), &self.input(), &self.sink(Array::Output)) {
+                return;
+            }
         }
         self.reduce(|cook, _| {
             if cook.formula.is_max_norm() {
@@ -45,11 +57,11 @@ impl Cook<'_> {
         in_floats!(self.is_wide() || self.has_long_tags(), self.draw());
     }
 
-    pub(super) fn last_tag(&self) -> f64 {
+    fn last_tag(&self) -> f64 {
         self.dims.iter().map(|dim| (dim.axis.extent() - 1) as f64 * dim.place as f64).sum()
     }
 
-    fn has_long_tags(&self) -> bool {
+    pub(super) fn has_long_tags(&self) -> bool {
         self.last_tag() > f64::from(i32::MAX)
     }
 
@@ -57,8 +69,8 @@ impl Cook<'_> {
         let source =
             self.real_input::<R>().then(self.formula.is_max_norm().then(|| Map::new::<Magnitude<R>>(self.isa)));
         let kernel = match self.formula.reduction {
-            Reduction::Min => Widths::new::<Stencil<Best<R, false>>>(self.isa),
-            _ => Widths::new::<Stencil<Best<R, true>>>(self.isa),
+            Reduction::Min => Stencils::new::<Best<R, false>>(self.isa),
+            _ => Stencils::new::<Best<R, true>>(self.isa),
         };
         self.pick::<R>(&source, kernel, Operand::None);
     }
@@ -66,27 +78,24 @@ impl Cook<'_> {
     fn draw<R: Real>(&mut self) {
         let positions = Source::from(Field::linear(self.dims.iter().map(|dim| dim.serial)));
         let draws = Operand::Windows(positions.then([Map::new::<Uniform<R>>(self.isa)]));
-        self.pick::<R>(&self.real_input::<R>(), Widths::new::<Stencil<Lottery<R>>>(self.isa), draws);
+        self.pick::<R>(&self.real_input::<R>(), Stencils::across::<Stencil<Lottery<R>>>(self.isa), draws);
     }
 
     /// A stencil whose taps come in the order of their indices, and are tagged with those less their window's origin.
-    pub(super) fn taps_by_index<R: Real>(&self, kernel: Widths<StencilArgs>) -> Taps {
+    pub(super) fn taps_by_index(&self, stencils: Stencils) -> Taps {
         let mut pooled: Vec<usize> = (0..self.dims.len()).filter(|&dim| !self.dims[dim].axis.is_identity()).collect();
         pooled.sort_by_key(|&dim| Reverse(self.dims[dim].place));
         let tag = |dim: usize| (self.dims[dim].axis.step() as i64).wrapping_mul(self.dims[dim].place as i64);
-        Taps { kernel, size: size_of::<R>(), dims: pooled.into_iter().map(|dim| (dim, tag(dim))).collect() }
+        Taps { stencils, dims: pooled.into_iter().map(|dim| (dim, tag(dim))).collect() }
     }
 
-    fn pick<R: Real>(&mut self, source: &Source, kernel: Widths<StencilArgs>, operand: Operand) {
-        let taps = self.taps_by_index::<R>(kernel);
+    fn pick<R: Real>(&mut self, source: &Source, stencils: Stencils, operand: Operand) {
+        let (taps, bytes) = (self.taps_by_index(stencils), self.job.picks == Some(PickFormat::Byte));
         let results = self.sink(Array::Output).after(self.narrow::<R>(self.problem.output_type));
-        let picks = self.job.picks.map(|format| {
-            self.sink(Array::Picks).after([match format {
-                PickFormat::Byte => Map::new::<TagToByte<R>>(self.isa).into(),
-                PickFormat::Index => Map::new::<TagToIndex<R>>(self.isa).with(self.origins()),
-            }])
-        });
-        self.program.taps(&self.axes(), source, &taps, operand, &results, Some(picks.as_ref()));
+        let to_index = (!bytes).then(|| Map::broadcasting::<TagToIndex<R>>(self.isa).with(self.origins()));
+        let picks = self.job.picks.map(|_| self.sink(Array::Picks).after(to_index));
+        let tags = (if bytes { 1 } else { size_of::<R>() }, picks.as_ref());
+        self.program.taps(&self.axes(), source, &taps, operand, &results, Some(tags));
     }
 
     pub(super) fn origins(&self) -> Field {
@@ -125,7 +134,7 @@ impl Cook<'_> {
             Map::new::<Pack<T, K>>(isa).integer(reverse).with(Field::linear(self.dims.iter().map(|dim| dim.place)));
         let keys = Recipe::plain(Reducer::new::<Max<K>>(isa)).before([pack]);
         let picks = match self.job.picks {
-            Some(PickFormat::Byte) => Map::new::<UnpackByte<K>>(isa).with(self.origins()),
+            Some(PickFormat::Byte) => Map::broadcasting::<UnpackByte<K>>(isa).with(self.origins()),
             _ => Map::new::<UnpackPosition<K>>(isa).into(),
         };
         Recipe { picks: Some(picks), ..keys.after([Map::new::<UnpackCell<K, T>>(isa).integer(reverse)]) }

@@ -15,7 +15,7 @@ use crate::kernel::monoid::Reducer;
 use crate::kernel::real::Real;
 use crate::kernel::with_type;
 use crate::layout::Layout;
-use crate::plan::builder::Program;
+use crate::plan::builder::{Fused, Program};
 use crate::plan::dims::{Dim, Numbering, dims, row_major};
 use crate::plan::flow::{Sink, Source, Stage, View};
 use crate::plan::step::{Array, SelectDim, Selection};
@@ -187,7 +187,7 @@ impl Cook<'_> {
             _ if self.formula.picks() && !forward => in_floats!(wide, self.picked_gradient()),
             _ if self.formula.draws() => self.lottery(),
             _ if self.formula.picks() => self.extreme(),
-            Reduction::Sum | Reduction::Mean if forward => self.reduce(Self::total),
+            Reduction::Sum | Reduction::Mean if forward => self.totals(),
             Reduction::Sum | Reduction::Mean => in_floats!(wide, self.total_gradient()),
             Reduction::Weighted => in_floats!(wide, self.weighted()),
             _ => self.powers(),
@@ -268,6 +268,12 @@ impl Cook<'_> {
 
     fn input_gradient<R: Real>(&self) -> Sink {
         self.gradient_sink::<R>(View::dense(Array::Output, &self.input_shape()), self.problem.input_type)
+    }
+
+    /// As [`Program::fuse`], which a pyramid cannot use.
+    fn fuse(&mut self, fused: &Fused, axes: &[Axis], source: &Source, sink: &Sink) -> bool {
+        let pyramid = matches!(self.problem.geometry.placement, Placement::Pyramid(_));
+        !pyramid && self.program.fuse(axes, source, fused, sink)
     }
 
     /// Pools the input with the recipe that `recipe` gives for some windows.

@@ -4,16 +4,18 @@
 //! the range it starts again with a wider accumulator: `f32`, then `f64`, then one without bounds. A backward pass
 //! computes the sums afresh, and so needs nothing saved but the input.
 
-use super::{Cook, Goal};
+use super::{Cook, Goal, in_floats};
 use crate::element::{DType, Element};
 use crate::geometry::Axis;
+use crate::kernel::fold::Norm;
 use crate::kernel::map::{Cellwise, Map};
 use crate::kernel::monoid::{Reducer, Sum};
 use crate::kernel::powers::*;
-use crate::kernel::real::Accumulator;
+use crate::kernel::real::{Accumulator, Real};
 use crate::kernel::unbounded::Unbounded;
+use crate::plan::builder::Fused;
 use crate::plan::flow::{Sink, Source, Stage, View};
-use crate::plan::step::Array;
+use crate::plan::step::{Array, Constant};
 use crate::reduction::Reduction;
 
 /// The map `$function` at the formula's exponent, with a fast form for each of the whole numbers listed.
@@ -28,11 +30,32 @@ macro_rules! at_p {
 
 impl Cook<'_> {
     pub(super) fn powers(&mut self) {
+        let euclidean = self.formula.reduction == Reduction::Lp && self.formula.p() == 2.0;
+        if euclidean && self.job.attempt == 0 && in_floats!(self.is_wide(), self.fused_norm()) {
+            return;
+        }
         match self.job.attempt + u8::from(self.is_wide()) {
             0 => self.powers_in::<f32>(),
             1 => self.powers_in::<f64>(),
             _ => self.powers_in::<Unbounded>(),
         }
+    }
+
+    fn fused_norm<R: Real>(&mut self) -> bool {
+        let fused = Fused::new::<Norm<R>, Sum<R>>(self.isa, Constant::Bits(0));
+        let (axes, input) = (self.axes(), self.real_input::<R>());
+        if self.job.goal == Goal::Result {
+            return self.fuse(&fused, &axes, &input, &self.result::<R>());
+        }
+        let (view, slopes) = self.program.temporary(&self.output_shape(), size_of::<R>());
+        let sink = Sink::new(view).after([self.map::<ShareOf<R>>().with(self.upstream::<R>())]);
+        let fits = self.fuse(&fused, &axes, &input, &sink);
+        if fits {
+            self.spread::<R>(&slopes, self.map::<Chain<R, Whole<2>>>(), self.input_gradient::<R>());
+        } else {
+            self.program.temporaries.pop();
+        }
+        fits
     }
 
     fn powers_in<A: Accumulator>(&mut self) {

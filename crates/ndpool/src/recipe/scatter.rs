@@ -4,16 +4,15 @@ use super::{Cook, Goal, PickFormat};
 use crate::geometry::{Axis, Placement};
 use crate::kernel::listed::{self, Add, Decoder, ListedKernel, put_and_get};
 use crate::kernel::map::Map;
-use crate::kernel::picks::{Collect, LAST_LABEL, Label, LabelIndex};
+use crate::kernel::picks::{Collect, IndexToTag};
 use crate::kernel::powers::{Chain, Whole};
 use crate::kernel::real::Real;
-use crate::kernel::stencil::Stencil;
+use crate::kernel::stencil::Stencils;
 use crate::layout::Layout;
 use crate::plan::builder::{Operand, Program};
 use crate::plan::dims::{Dim, dense_strides};
 use crate::plan::flow::{Sink, Source, View};
 use crate::plan::step::{Array, Moves};
-use crate::simd::Widths;
 use std::cmp::Reverse;
 
 impl Cook<'_> {
@@ -30,15 +29,12 @@ impl Cook<'_> {
             (self.upstream::<R>(), self.picks(&outputs), self.input_gradient::<R>().after(signs));
 
         // Where few windows hold each cell, it is faster to ask them all on vectors than to follow each pick alone.
-        let taps = self.taps_by_index::<R>(Widths::new::<Stencil<Collect<R>>>(self.isa));
-        let regular =
-            direct && self.dims.iter().all(|dim| dim.axis.sliding().is_some()) && self.last_tag() <= LAST_LABEL as f64;
+        let taps = self.taps_by_index(Stencils::new::<Collect<R>>(self.isa));
+        let regular = direct && self.dims.iter().all(|dim| dim.axis.sliding().is_some()) && !self.has_long_tags();
         if regular && self.program.route(&axes, &taps).cycles < Program::scatter_cycles(&axes) {
-            let labels = picks.then([match self.job.picks {
-                Some(PickFormat::Byte) => Map::new::<Label<R>>(self.isa).into(),
-                _ => Map::new::<LabelIndex<R>>(self.isa).with(self.origins()),
-            }]);
-            return self.program.taps(&axes, &upstream, &taps, Operand::Cells(labels), &sink, None);
+            let indices = self.job.picks == Some(PickFormat::Index);
+            let tags = picks.then(indices.then(|| Map::broadcasting::<IndexToTag<R>>(self.isa).with(self.origins())));
+            return self.program.taps(&axes, &upstream, &taps, Operand::Cells(tags), &sink, None);
         }
         let moves = self.moves(listed::run::<Add<R>>, &problem.input.densified(), &self.input_shape());
         self.program.scatter(&axes, &upstream, size_of::<R>(), &picks, moves, &sink);

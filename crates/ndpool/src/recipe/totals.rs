@@ -4,12 +4,16 @@ use super::{Cook, Recipe, in_floats};
 use crate::element::DType;
 use crate::geometry::{Axis, Placement};
 use crate::kernel::convert::*;
+use crate::kernel::fold::Mean;
 use crate::kernel::map::Map;
 use crate::kernel::monoid::{Reducer, Sum};
 use crate::kernel::real::{Accumulator, Real};
 use crate::kernel::with_type;
+use crate::plan::builder::Fused;
 use crate::plan::field::Field;
 use crate::plan::flow::Stage;
+use crate::plan::groups::float_bits;
+use crate::plan::step::{Array, Constant};
 use crate::reduction::Reduction;
 
 enum Divisor {
@@ -18,8 +22,25 @@ enum Divisor {
 }
 
 impl Cook<'_> {
+    pub(super) fn totals(&mut self) {
+        if !(self.problem.input_type.is_float() && in_floats!(self.is_wide(), self.fused_mean())) {
+            self.reduce(Self::total);
+        }
+    }
+
+    fn fused_mean<R: Real>(&mut self) -> bool {
+        let axes = self.axes();
+        let constant = match self.divisor(&axes) {
+            Some(Divisor::Same(divisor)) => Constant::Bits(float_bits(divisor as f64, size_of::<R>())),
+            Some(Divisor::Each(_)) if self.formula.count_include_pad != Some(true) => Constant::Cells,
+            _ => return false,
+        };
+        let sink = self.sink(Array::Output).after(self.narrow::<R>(self.problem.output_type));
+        self.fuse(&Fused::new::<Mean<R>, Sum<R>>(self.isa, constant), &axes, &self.real_input::<R>(), &sink)
+    }
+
     /// The sum or mean of windows that are `axes`.
-    pub(super) fn total(&self, axes: &[Axis]) -> Recipe {
+    fn total(&self, axes: &[Axis]) -> Recipe {
         let (input, output, isa) = (self.problem.input_type, self.problem.output_type, self.isa);
         if input.is_float() {
             return in_floats!(self.is_wide(), self.real_total(axes));
@@ -59,6 +80,13 @@ impl Cook<'_> {
 
     /// Each cell sums the gradients of the windows that hold it, which is pooling again.
     pub(super) fn total_gradient<R: Real>(&mut self) {
+        if let Some(Divisor::Same(divisor)) = self.divisor(&self.axes()) {
+            let fused =
+                Fused::new::<Mean<R>, Sum<R>>(self.isa, Constant::Bits(float_bits(divisor as f64, size_of::<R>())));
+            if self.fuse(&fused, &self.adjoint_axes(), &self.upstream::<R>(), &self.input_gradient::<R>()) {
+                return;
+            }
+        }
         let source = match &self.problem.geometry.placement {
             Placement::Pyramid(pyramid) => self.atoms_gradient::<R>(pyramid),
             _ => self.upstream::<R>().then(self.division::<R>(&self.axes())),
@@ -78,7 +106,7 @@ impl Cook<'_> {
                 Map::new::<Scale<A>>(self.isa).real(1.0 / divisor as f64).into()
             }
             Divisor::Same(divisor) => Map::new::<Divide<A>>(self.isa).real(divisor as f64).into(),
-            Divisor::Each(field) => Map::new::<DivideEach<A>>(self.isa).with(field),
+            Divisor::Each(field) => Map::broadcasting::<DivideEach<A>>(self.isa).with(field),
         })
     }
 

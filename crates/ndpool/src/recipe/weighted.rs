@@ -5,13 +5,12 @@ use crate::geometry::Axis;
 use crate::kernel::correlate::Correlate;
 use crate::kernel::monoid::{Reducer, Sum};
 use crate::kernel::real::Real;
-use crate::kernel::stencil::{Stencil, StencilArgs};
+use crate::kernel::stencil::{Stencil, Stencils};
 use crate::kernel::weigh::Weigh;
 use crate::plan::builder::{Operand, Taps};
 use crate::plan::dims::dense_strides;
 use crate::plan::flow::{Sink, Source, View};
 use crate::plan::step::Array;
-use crate::simd::Widths;
 
 impl Cook<'_> {
     pub(super) fn weighted<R: Real>(&mut self) {
@@ -24,7 +23,7 @@ impl Cook<'_> {
         let by_channel = self.dims.iter().map(|dim| dim.serial).collect();
 
         if self.job.goal == Goal::WeightsGradient {
-            let stencil = self.tagged::<R>(Widths::new::<Correlate<R>>(self.isa), channels * size_of::<f64>());
+            let stencil = self.tagged(Stencils::across::<Correlate<R>>(self.isa), channels * size_of::<f64>());
             let (input, upstream) = (self.real_input::<R>(), self.upstream::<R>());
             let (totals, groups) =
                 self.program.correlate(&self.axes(), &input, &stencil, &upstream, by_channel, taps * channels);
@@ -42,7 +41,7 @@ impl Cook<'_> {
         let axes = [Axis::identity(taps), Axis::identity(channels)];
         self.program.reduce(&axes, &given, &Reducer::new::<Sum<R>>(self.isa), &[Sink::new(table.clone())]);
 
-        let stencil = self.tagged::<R>(Widths::new::<Stencil<Weigh<R>>>(self.isa), channels * size_of::<R>());
+        let stencil = self.tagged(Stencils::across::<Stencil<Weigh<R>>>(self.isa), channels * size_of::<R>());
         let (axes, source, sink) = match self.job.goal {
             Goal::Result => {
                 (self.axes(), self.real_input::<R>(), self.sink(Array::Output).after(self.narrow::<R>(dtype)))
@@ -57,9 +56,9 @@ impl Cook<'_> {
     }
 
     /// A stencil whose tags are the offsets of rows of `row` bytes.
-    fn tagged<R: Real>(&self, kernel: Widths<StencilArgs>, row: usize) -> Taps {
+    fn tagged(&self, stencils: Stencils, row: usize) -> Taps {
         let strides = dense_strides(&self.problem.kernel_shape());
         let tag = |dim: usize| Some((dim, strides[self.dims[dim].pooled?] as i64 * row as i64));
-        Taps { kernel, size: size_of::<R>(), dims: (0..self.dims.len()).filter_map(tag).collect() }
+        Taps { stencils, dims: (0..self.dims.len()).filter_map(tag).collect() }
     }
 }

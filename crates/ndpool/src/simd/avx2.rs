@@ -45,14 +45,37 @@ impl<T: Lane> Vector for Ymm<T> {
         unsafe [fn store_blocks(self, to: *mut u8, stride: isize)] {
             _mm256_storeu2_m128i(to.offset(stride).cast(), to.cast(), self.0)
         }
+        unsafe [fn load_bytes(from: *const u8) -> Self] {
+            ymm(match size_of::<T>() {
+                4 => _mm256_cvtepu8_epi32(_mm_loadu_si64(from)),
+                _ => _mm256_cvtepu8_epi64(_mm_loadu_si32(from)),
+            })
+        }
+        unsafe [fn store_bytes(self, to: *mut u8)] {
+            let lowest = _mm256_set1_epi32(if size_of::<T>() == 4 { 0x0C08_0400 } else { 0x0800 });
+            let bytes = _mm256_shuffle_epi8(self.0, lowest);
+            let (low, high) = (_mm256_castsi256_si128(bytes), _mm256_extracti128_si256::<1>(bytes));
+            match size_of::<T>() {
+                4 => _mm_storeu_si64(to, _mm_unpacklo_epi32(low, high)),
+                _ => _mm_storeu_si32(to, _mm_unpacklo_epi16(low, high)),
+            }
+        }
 
         [fn add(self, other: Self) -> Self] {
             ymm(match T::KIND {
+                Kind::I16 => _mm256_add_epi16(self.0, other.0),
                 Kind::I64 => _mm256_add_epi64(self.0, other.0),
                 _ => float!(_mm256_add_ps, _mm256_add_pd; self.0, other.0),
             })
         }
-        [fn sub(self, other: Self) -> Self] { ymm(float!(_mm256_sub_ps, _mm256_sub_pd; self.0, other.0)) }
+        [fn sub(self, other: Self) -> Self] {
+            ymm(match T::KIND {
+                Kind::I16 => _mm256_sub_epi16(self.0, other.0),
+                _ => float!(_mm256_sub_ps, _mm256_sub_pd; self.0, other.0),
+            })
+        }
+        [fn div(self, other: Self) -> Self] { ymm(float!(_mm256_div_ps, _mm256_div_pd; self.0, other.0)) }
+        [fn sqrt(self) -> Self] { ymm(float!(_mm256_sqrt_ps, _mm256_sqrt_pd; self.0)) }
         [fn mul(self, other: Self) -> Self] { ymm(float!(_mm256_mul_ps, _mm256_mul_pd; self.0, other.0)) }
         // Given a NaN, the float instructions return their second operand. A mask of ones is a NaN for the first.
         [fn max(self, other: Self) -> Self] {
@@ -67,13 +90,19 @@ impl<T: Lane> Vector for Ymm<T> {
         [fn min(self, other: Self) -> Self] {
             ymm(_mm256_or_si256(other.is_nan(), float!(_mm256_min_ps, _mm256_min_pd; other.0, self.0)))
         }
+        [fn hasty_max(self, other: Self) -> Self] { ymm(float!(_mm256_max_ps, _mm256_max_pd; other.0, self.0)) }
+        [fn hasty_min(self, other: Self) -> Self] { ymm(float!(_mm256_min_ps, _mm256_min_pd; other.0, self.0)) }
+        [fn flip_negative(self) -> Self] {
+            ymm(_mm256_xor_si256(self.0, _mm256_and_si256(_mm256_srai_epi16::<15>(self.0), _mm256_set1_epi16(i16::MAX))))
+        }
 
         [fn exceeds(self, other: Self) -> __m256i] {
             float!(_mm256_cmp_ps::<_CMP_GT_OQ>, _mm256_cmp_pd::<_CMP_GT_OQ>; self.0, other.0)
         }
         [fn equals(self, other: Self) -> __m256i] {
-            float!(_mm256_cmp_ps::<_CMP_EQ_OQ>, _mm256_cmp_pd::<_CMP_EQ_OQ>; self.0, other.0)
+            if size_of::<T>() == 4 { _mm256_cmpeq_epi32(self.0, other.0) } else { _mm256_cmpeq_epi64(self.0, other.0) }
         }
+        [fn any(mask: __m256i) -> bool] { _mm256_movemask_epi8(mask) != 0 }
         [fn is_nan(self) -> __m256i] {
             float!(_mm256_cmp_ps::<_CMP_UNORD_Q>, _mm256_cmp_pd::<_CMP_UNORD_Q>; self.0, self.0)
         }

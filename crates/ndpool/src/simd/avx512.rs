@@ -1,6 +1,6 @@
 //! 512-bit vectors.
 
-use super::vector::{Kind, Lane, Vector, bits, float, methods, repeated};
+use super::vector::{Kind, Lane, Shuffle, Vector, bits, float, methods, repeated};
 use std::arch::x86_64::*;
 use std::marker::PhantomData;
 
@@ -49,14 +49,28 @@ impl<T: Lane> Vector for Zmm<T> {
             _mm_storeu_si128(to.offset(2 * stride).cast(), _mm512_extracti32x4_epi32::<2>(self.0));
             _mm_storeu_si128(to.offset(3 * stride).cast(), _mm512_extracti32x4_epi32::<3>(self.0));
         }
+        unsafe [fn load_bytes(from: *const u8) -> Self] {
+            Self::widened(if size_of::<T>() == 4 { _mm_loadu_si128(from.cast()) } else { _mm_loadu_si64(from) })
+        }
+        unsafe [fn store_bytes(self, to: *mut u8)] {
+            if size_of::<T>() == 4 { _mm_storeu_si128(to.cast(), self.narrowed()) } else { _mm_storeu_si64(to, self.narrowed()) }
+        }
 
         [fn add(self, other: Self) -> Self] {
             zmm(match T::KIND {
+                Kind::I16 => _mm512_add_epi16(self.0, other.0),
                 Kind::I64 => _mm512_add_epi64(self.0, other.0),
                 _ => float!(_mm512_add_ps, _mm512_add_pd; self.0, other.0),
             })
         }
-        [fn sub(self, other: Self) -> Self] { zmm(float!(_mm512_sub_ps, _mm512_sub_pd; self.0, other.0)) }
+        [fn sub(self, other: Self) -> Self] {
+            zmm(match T::KIND {
+                Kind::I16 => _mm512_sub_epi16(self.0, other.0),
+                _ => float!(_mm512_sub_ps, _mm512_sub_pd; self.0, other.0),
+            })
+        }
+        [fn div(self, other: Self) -> Self] { zmm(float!(_mm512_div_ps, _mm512_div_pd; self.0, other.0)) }
+        [fn sqrt(self) -> Self] { zmm(float!(_mm512_sqrt_ps, _mm512_sqrt_pd; self.0)) }
         [fn mul(self, other: Self) -> Self] { zmm(float!(_mm512_mul_ps, _mm512_mul_pd; self.0, other.0)) }
         // Given a NaN, the float instructions return their second operand, so only the first needs looking at.
         [fn max(self, other: Self) -> Self] {
@@ -71,9 +85,20 @@ impl<T: Lane> Vector for Zmm<T> {
         [fn min(self, other: Self) -> Self] {
             zmm(float!(_mm512_min_ps, _mm512_min_pd; other.0, self.0)).select(compare!(_CMP_ORD_Q, other, other), other)
         }
+        [fn hasty_max(self, other: Self) -> Self] { zmm(float!(_mm512_max_ps, _mm512_max_pd; other.0, self.0)) }
+        [fn hasty_min(self, other: Self) -> Self] { zmm(float!(_mm512_min_ps, _mm512_min_pd; other.0, self.0)) }
+        [fn flip_negative(self) -> Self] {
+            zmm(_mm512_xor_si512(self.0, _mm512_and_si512(_mm512_srai_epi16::<15>(self.0), _mm512_set1_epi16(i16::MAX))))
+        }
 
         [fn exceeds(self, other: Self) -> u16] { compare!(_CMP_GT_OQ, self, other) }
-        [fn equals(self, other: Self) -> u16] { compare!(_CMP_EQ_OQ, self, other) }
+        [fn equals(self, other: Self) -> u16] {
+            match size_of::<T>() {
+                4 => _mm512_cmpeq_epi32_mask(self.0, other.0),
+                _ => _mm512_cmpeq_epi64_mask(self.0, other.0).into(),
+            }
+        }
+        [fn any(mask: u16) -> bool] { mask != 0 }
         [fn is_nan(self) -> u16] { compare!(_CMP_UNORD_Q, self, self) }
         [fn either(a: u16, b: u16) -> u16] { a | b }
         [fn select(self, mask: u16, other: Self) -> Self] {
@@ -108,6 +133,85 @@ impl<T: Lane> Vector for Zmm<T> {
                 4 => [zmm(_mm512_unpacklo_epi32(a, b)), zmm(_mm512_unpackhi_epi32(a, b))],
                 _ => [zmm(_mm512_unpacklo_epi64(a, b)), zmm(_mm512_unpackhi_epi64(a, b))],
             }
+        }
+    }
+}
+
+/// Runs the one of four expressions that suits the size of the lanes.
+macro_rules! by_size {
+    ($bytes:expr, $halves:expr, $words:expr, $doubles:expr $(,)?) => {
+        match size_of::<T>() {
+            1 => $bytes,
+            2 => $halves,
+            4 => $words,
+            _ => $doubles,
+        }
+    };
+}
+
+impl<T: Lane> Zmm<T> {
+    methods! {
+        unsafe [fn widened(bytes: __m128i) -> Self] {
+            zmm(if size_of::<T>() == 4 { _mm512_cvtepu8_epi32(bytes) } else { _mm512_cvtepu8_epi64(bytes) })
+        }
+        [fn narrowed(self) -> __m128i] {
+            if size_of::<T>() == 4 { _mm512_cvtepi32_epi8(self.0) } else { _mm512_cvtepi64_epi8(self.0) }
+        }
+    }
+}
+
+/// Permuting bytes needs VBMI too, which the entries for such lanes check.
+impl<T: Lane> Shuffle for Zmm<T> {
+    methods! {
+        unsafe [fn load_some(from: *const u8, lanes: u64) -> Self] {
+            zmm(by_size!(
+                _mm512_maskz_loadu_epi8(lanes, from.cast()),
+                _mm512_maskz_loadu_epi16(lanes as u32, from.cast()),
+                _mm512_maskz_loadu_epi32(lanes as u16, from.cast()),
+                _mm512_maskz_loadu_epi64(lanes as u8, from.cast()),
+            ))
+        }
+        unsafe [fn store_some(self, to: *mut u8, lanes: u64)] {
+            by_size!(
+                _mm512_mask_storeu_epi8(to.cast(), lanes, self.0),
+                _mm512_mask_storeu_epi16(to.cast(), lanes as u32, self.0),
+                _mm512_mask_storeu_epi32(to.cast(), lanes as u16, self.0),
+                _mm512_mask_storeu_epi64(to.cast(), lanes as u8, self.0),
+            )
+        }
+        unsafe [fn load_some_bytes(from: *const u8, lanes: u64) -> Self] {
+            Self::widened(_mm_maskz_loadu_epi8(lanes as u16, from.cast()))
+        }
+        unsafe [fn store_some_bytes(self, to: *mut u8, lanes: u64)] {
+            _mm_mask_storeu_epi8(to.cast(), lanes as u16, self.narrowed())
+        }
+
+        [fn permute(self, indices: Self) -> Self] {
+            zmm(by_size!(
+                _mm512_permutexvar_epi8(indices.0, self.0),
+                _mm512_permutexvar_epi16(indices.0, self.0),
+                _mm512_permutexvar_epi32(indices.0, self.0),
+                _mm512_permutexvar_epi64(indices.0, self.0),
+            ))
+        }
+        [fn permute_two(self, second: Self, indices: Self) -> Self] {
+            zmm(by_size!(
+                _mm512_permutex2var_epi8(self.0, indices.0, second.0),
+                _mm512_permutex2var_epi16(self.0, indices.0, second.0),
+                _mm512_permutex2var_epi32(self.0, indices.0, second.0),
+                _mm512_permutex2var_epi64(self.0, indices.0, second.0),
+            ))
+        }
+        [fn only(self, lanes: u64, other: Self) -> Self] {
+            zmm(by_size!(
+                _mm512_mask_blend_epi8(lanes, other.0, self.0),
+                _mm512_mask_blend_epi16(lanes as u32, other.0, self.0),
+                _mm512_mask_blend_epi32(lanes as u16, other.0, self.0),
+                _mm512_mask_blend_epi64(lanes as u8, other.0, self.0),
+            ))
+        }
+        [fn add_bits(self, other: Self) -> Self] {
+            zmm(if size_of::<T>() == 4 { _mm512_add_epi32(self.0, other.0) } else { _mm512_add_epi64(self.0, other.0) })
         }
     }
 }

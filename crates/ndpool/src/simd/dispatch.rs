@@ -1,6 +1,7 @@
 //! Compiles a kernel for each instruction set, and picks among the copies.
 
-use super::vector::{Lane, One, Vector};
+use super::one::One;
+use super::vector::{Lane, Shuffle, Vector};
 use super::{Isa, SimdLevel};
 use arrayvec::ArrayVec;
 
@@ -38,9 +39,24 @@ pub(crate) trait Kernel {
     entry!(one_lane, One<Self::Lane>);
 }
 
+/// A loop that needs more of its vectors than most instruction sets have.
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+pub(crate) trait ShuffleKernel {
+    type Lane: Lane;
+    type Args;
+
+    /// As [`Kernel::run`].
+    unsafe fn run<V: Shuffle<Lane = Self::Lane>>(args: &Self::Args);
+
+    #[cfg(target_arch = "x86_64")]
+    entry!(avx512, super::avx512::Zmm<Self::Lane>, "avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c");
+    #[cfg(target_arch = "x86_64")]
+    entry!(vbmi, super::avx512::Zmm<Self::Lane>, "avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi,avx2,fma,f16c");
+}
+
 /// A kernel at one vector width.
 pub(crate) struct Compiled<A> {
-    lanes: usize,
+    pub lanes: usize,
     entry: unsafe fn(&A),
 }
 
@@ -70,6 +86,21 @@ impl<A> Compiled<A> {
             #[cfg(not(target_arch = "x86_64"))]
             _ => Self::new::<K>(K::one_lane, 0),
         }
+    }
+
+    /// The kernel at the full width of `isa`, if that can shuffle its lanes.
+    pub fn shuffling<K: ShuffleKernel<Args = A>>(isa: Isa) -> Option<Self> {
+        #[cfg(target_arch = "x86_64")]
+        if const { K::Lane::HAS_VECTORS } && isa.level() == SimdLevel::Avx512 {
+            let lanes = 64 / size_of::<K::Lane>();
+            return if const { size_of::<K::Lane>() == 1 } {
+                std::arch::is_x86_feature_detected!("avx512vbmi").then_some(Self { lanes, entry: K::vbmi })
+            } else {
+                Some(Self { lanes, entry: K::avx512 })
+            };
+        }
+        let _ = isa;
+        None
     }
 
     /// # Safety

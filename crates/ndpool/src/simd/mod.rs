@@ -11,14 +11,15 @@ mod dispatch;
 mod level;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod one;
 #[cfg(target_arch = "x86_64")]
 mod sse2;
 mod vector;
 
-pub(crate) use dispatch::{Compiled, Kernel, Widths};
+pub(crate) use dispatch::{Compiled, Kernel, ShuffleKernel, Widths};
 pub(crate) use level::Isa;
 pub use level::{SimdLevel, simd_level};
-pub(crate) use vector::{Kind, Lane, Vector};
+pub(crate) use vector::{Kind, Lane, Shuffle, Vector};
 
 /// Asks for the cache line at `address`, which need not be valid: into the nearest cache if it is needed `SOON`.
 #[inline(always)]

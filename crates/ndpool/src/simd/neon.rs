@@ -37,6 +37,7 @@ impl<T: Lane> Vector for Quad<T> {
     type Lane = T;
     type Mask = uint8x16_t;
     const LANES: usize = 16 / size_of::<T>();
+    const KEEPS_NAN: bool = true;
 
     methods! {
         unsafe [fn splat(lane: T) -> Self] { quad(vdupq_n_s64(repeated(lane)).bits()) }
@@ -47,11 +48,19 @@ impl<T: Lane> Vector for Quad<T> {
 
         [fn add(self, other: Self) -> Self] {
             quad(match T::KIND {
+                Kind::I16 => integer!(vaddq_s16, self, other),
                 Kind::I64 => integer!(vaddq_s64, self, other),
                 _ => float!(vaddq_f32, vaddq_f64; self.0, other.0),
             })
         }
-        [fn sub(self, other: Self) -> Self] { quad(float!(vsubq_f32, vsubq_f64; self.0, other.0)) }
+        [fn sub(self, other: Self) -> Self] {
+            quad(match T::KIND {
+                Kind::I16 => integer!(vsubq_s16, self, other),
+                _ => float!(vsubq_f32, vsubq_f64; self.0, other.0),
+            })
+        }
+        [fn div(self, other: Self) -> Self] { quad(float!(vdivq_f32, vdivq_f64; self.0, other.0)) }
+        [fn sqrt(self) -> Self] { quad(float!(vsqrtq_f32, vsqrtq_f64; self.0)) }
         [fn mul(self, other: Self) -> Self] { quad(float!(vmulq_f32, vmulq_f64; self.0, other.0)) }
         [fn max(self, other: Self) -> Self] {
             quad(match T::KIND {
@@ -63,10 +72,18 @@ impl<T: Lane> Vector for Quad<T> {
             })
         }
         [fn min(self, other: Self) -> Self] { quad(float!(vminq_f32, vminq_f64; self.0, other.0)) }
+        [fn hasty_max(self, other: Self) -> Self] { self.max(other) }
+        [fn hasty_min(self, other: Self) -> Self] { self.min(other) }
+        [fn flip_negative(self) -> Self] {
+            quad(veorq_u8(self.0, vandq_s16(vshrq_n_s16::<15>(Bits::from_bits(self.0)), vdupq_n_s16(i16::MAX)).bits()))
+        }
 
         [fn exceeds(self, other: Self) -> uint8x16_t] { float!(vcgtq_f32, vcgtq_f64; self.0, other.0) }
-        [fn equals(self, other: Self) -> uint8x16_t] { float!(vceqq_f32, vceqq_f64; self.0, other.0) }
-        [fn is_nan(self) -> uint8x16_t] { vmvnq_u8(self.equals(self)) }
+        [fn equals(self, other: Self) -> uint8x16_t] {
+            if size_of::<T>() == 4 { integer!(vceqq_s32, self, other) } else { integer!(vceqq_s64, self, other) }
+        }
+        [fn any(mask: uint8x16_t) -> bool] { vmaxvq_u32(Bits::from_bits(mask)) != 0 }
+        [fn is_nan(self) -> uint8x16_t] { vmvnq_u8(float!(vceqq_f32, vceqq_f64; self.0, self.0)) }
         [fn either(a: uint8x16_t, b: uint8x16_t) -> uint8x16_t] { vorrq_u8(a, b) }
         [fn select(self, mask: uint8x16_t, other: Self) -> Self] { quad(vbslq_u8(mask, self.0, other.0)) }
 

@@ -28,11 +28,19 @@ impl<T: Lane> Vector for Xmm<T> {
 
         [fn add(self, other: Self) -> Self] {
             xmm(match T::KIND {
+                Kind::I16 => _mm_add_epi16(self.0, other.0),
                 Kind::I64 => _mm_add_epi64(self.0, other.0),
                 _ => float!(_mm_add_ps, _mm_add_pd; self.0, other.0),
             })
         }
-        [fn sub(self, other: Self) -> Self] { xmm(float!(_mm_sub_ps, _mm_sub_pd; self.0, other.0)) }
+        [fn sub(self, other: Self) -> Self] {
+            xmm(match T::KIND {
+                Kind::I16 => _mm_sub_epi16(self.0, other.0),
+                _ => float!(_mm_sub_ps, _mm_sub_pd; self.0, other.0),
+            })
+        }
+        [fn div(self, other: Self) -> Self] { xmm(float!(_mm_div_ps, _mm_div_pd; self.0, other.0)) }
+        [fn sqrt(self) -> Self] { xmm(float!(_mm_sqrt_ps, _mm_sqrt_pd; self.0)) }
         [fn mul(self, other: Self) -> Self] { xmm(float!(_mm_mul_ps, _mm_mul_pd; self.0, other.0)) }
         // Given a NaN, the float instructions return their second operand. A mask of ones is a NaN for the first.
         [fn max(self, other: Self) -> Self] {
@@ -52,9 +60,18 @@ impl<T: Lane> Vector for Xmm<T> {
         [fn min(self, other: Self) -> Self] {
             xmm(_mm_or_si128(other.is_nan(), float!(_mm_min_ps, _mm_min_pd; other.0, self.0)))
         }
+        [fn hasty_max(self, other: Self) -> Self] { xmm(float!(_mm_max_ps, _mm_max_pd; other.0, self.0)) }
+        [fn hasty_min(self, other: Self) -> Self] { xmm(float!(_mm_min_ps, _mm_min_pd; other.0, self.0)) }
+        [fn flip_negative(self) -> Self] {
+            xmm(_mm_xor_si128(self.0, _mm_and_si128(_mm_srai_epi16::<15>(self.0), _mm_set1_epi16(i16::MAX))))
+        }
 
         [fn exceeds(self, other: Self) -> __m128i] { float!(_mm_cmpgt_ps, _mm_cmpgt_pd; self.0, other.0) }
-        [fn equals(self, other: Self) -> __m128i] { float!(_mm_cmpeq_ps, _mm_cmpeq_pd; self.0, other.0) }
+        [fn equals(self, other: Self) -> __m128i] {
+            let words = _mm_cmpeq_epi32(self.0, other.0);
+            if size_of::<T>() == 4 { words } else { _mm_and_si128(words, _mm_shuffle_epi32::<0b10_11_00_01>(words)) }
+        }
+        [fn any(mask: __m128i) -> bool] { _mm_movemask_epi8(mask) != 0 }
         [fn is_nan(self) -> __m128i] { float!(_mm_cmpunord_ps, _mm_cmpunord_pd; self.0, self.0) }
         [fn either(a: __m128i, b: __m128i) -> __m128i] { _mm_or_si128(a, b) }
         [fn select(self, mask: __m128i, other: Self) -> Self] {

@@ -1,4 +1,4 @@
-//! The vector operations that the kernels use, and their meaning, given by the vector of one lane.
+//! The vector operations that the kernels use.
 
 /// Names a lane type, so that one `impl` for each register can `match` its way to the instruction.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,6 +25,14 @@ pub(crate) trait Lane: Copy + PartialOrd + 'static {
     fn plus(self, other: Self) -> Self;
     fn minus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;
+
+    /// The lane that has the lowest of these bits.
+    #[inline(always)]
+    fn with_bits(bits: i64) -> Self {
+        let shift = if cfg!(target_endian = "big") { 128 - 8 * size_of::<Self>() } else { 0 };
+        // SAFETY: no lane is larger than this, and any bits are valid in one.
+        unsafe { std::mem::transmute_copy(&(i128::from(bits) << shift)) }
+    }
 }
 
 macro_rules! lanes {
@@ -61,6 +69,9 @@ pub(crate) trait Vector: Copy {
     const BLOCK: usize = 16 / size_of::<Self::Lane>();
     const BYTES: usize = Self::LANES * size_of::<Self::Lane>();
 
+    /// Whether [`hasty_max`](Self::hasty_max) is right after all.
+    const KEEPS_NAN: bool = false;
+
     unsafe fn splat(lane: Self::Lane) -> Self;
     unsafe fn load(from: *const u8) -> Self;
     unsafe fn store(self, to: *mut u8);
@@ -69,24 +80,56 @@ pub(crate) trait Vector: Copy {
     /// Stores block `i` at `i * stride` bytes past `to`.
     unsafe fn store_blocks(self, to: *mut u8, stride: isize);
 
-    /// For floats and `i64`.
+    /// For lanes of 4 or 8 bytes: loads a byte into the low bits of each.
+    #[inline(always)]
+    unsafe fn load_bytes(from: *const u8) -> Self {
+        let mut lanes = [Self::Lane::ZERO; 16];
+        // SAFETY: the caller vouches for a byte for each lane, and there are at most sixteen.
+        unsafe {
+            (0..Self::LANES).for_each(|lane| lanes[lane] = Lane::with_bits(from.add(lane).read().into()));
+            Self::load(lanes.as_ptr().cast())
+        }
+    }
+
+    /// For lanes of 4 or 8 bytes: stores the lowest byte of each.
+    #[inline(always)]
+    unsafe fn store_bytes(self, to: *mut u8) {
+        let (size, bytes) = (size_of::<Self::Lane>(), (&raw const self).cast::<u8>());
+        let lowest = if cfg!(target_endian = "big") { size - 1 } else { 0 };
+        // SAFETY: the caller vouches for a byte for each lane.
+        (0..Self::LANES).for_each(|lane| unsafe { to.add(lane).write(*bytes.add(lane * size + lowest)) });
+    }
+
+    /// For floats, `i16` and `i64`.
     fn add(self, other: Self) -> Self;
-    /// For floats.
+    /// For floats and `i16`.
     fn sub(self, other: Self) -> Self;
     /// For floats.
     fn mul(self, other: Self) -> Self;
+    /// For floats.
+    fn div(self, other: Self) -> Self;
+    /// For floats.
+    fn sqrt(self) -> Self;
     /// NaN if either is. The result waits least for `self`, which should be the accumulator.
     fn max(self, other: Self) -> Self;
     /// Like `max`, for floats.
     fn min(self, other: Self) -> Self;
 
+    /// For floats: [`max`](Self::max) in one instruction, which may lose a NaN.
+    fn hasty_max(self, other: Self) -> Self;
+    /// Like `hasty_max`.
+    fn hasty_min(self, other: Self) -> Self;
+    /// For `i16`: turns the bits of a half float into those of an integer in the same order, and back.
+    fn flip_negative(self) -> Self;
+
     /// For floats: `self > other`.
     fn exceeds(self, other: Self) -> Self::Mask;
-    /// For floats.
+    /// For lanes of 4 or 8 bytes: whether their bits are the same.
     fn equals(self, other: Self) -> Self::Mask;
     /// For floats.
     fn is_nan(self) -> Self::Mask;
     fn either(a: Self::Mask, b: Self::Mask) -> Self::Mask;
+    fn any(mask: Self::Mask) -> bool;
     /// For floats: `self` where the mask is set, else `other`.
     fn select(self, mask: Self::Mask, other: Self) -> Self;
 
@@ -98,119 +141,31 @@ pub(crate) trait Vector: Copy {
     fn zip(self, other: Self) -> [Self; 2];
 }
 
+/// A vector that can take any lanes from two others, and touch only some lanes in memory. Sets of lanes are bits.
+pub(crate) trait Shuffle: Vector {
+    /// The other lanes are 0.
+    unsafe fn load_some(from: *const u8, lanes: u64) -> Self;
+    unsafe fn store_some(self, to: *mut u8, lanes: u64);
+    /// As [`load_bytes`](Vector::load_bytes).
+    unsafe fn load_some_bytes(from: *const u8, lanes: u64) -> Self;
+    /// As [`store_bytes`](Vector::store_bytes).
+    unsafe fn store_some_bytes(self, to: *mut u8, lanes: u64);
+
+    /// The lanes of `self` that `indices` name.
+    fn permute(self, indices: Self) -> Self;
+    /// Likewise, counting on into `second`.
+    fn permute_two(self, second: Self, indices: Self) -> Self;
+    /// These lanes of `self`, and the rest of `other`.
+    fn only(self, lanes: u64, other: Self) -> Self;
+    /// For lanes of 4 or 8 bytes: adds them as integers.
+    fn add_bits(self, other: Self) -> Self;
+}
+
 /// The bits of `lane`, repeated to fill 64.
 #[inline(always)]
 pub(super) fn repeated<T: Lane>(lane: T) -> i64 {
     // SAFETY: lanes have no padding, and the array has at least eight bytes.
     unsafe { std::mem::transmute_copy(&[lane; 8]) }
-}
-
-/// The vector of one lane.
-#[derive(Clone, Copy)]
-pub(super) struct One<T>(T);
-
-impl<T: Lane> Vector for One<T> {
-    type Lane = T;
-    type Mask = bool;
-    const LANES: usize = 1;
-    const BLOCK: usize = 1;
-
-    #[inline(always)]
-    unsafe fn splat(lane: T) -> Self {
-        Self(lane)
-    }
-
-    #[inline(always)]
-    unsafe fn load(from: *const u8) -> Self {
-        // SAFETY: the caller vouches for one lane at `from`.
-        Self(unsafe { from.cast::<T>().read_unaligned() })
-    }
-
-    #[inline(always)]
-    unsafe fn store(self, to: *mut u8) {
-        // SAFETY: the caller vouches for one lane at `to`.
-        unsafe { to.cast::<T>().write_unaligned(self.0) }
-    }
-
-    #[inline(always)]
-    unsafe fn load_blocks(from: *const u8, _: isize) -> Self {
-        // SAFETY: the one block is the one lane.
-        unsafe { Self::load(from) }
-    }
-
-    #[inline(always)]
-    unsafe fn store_blocks(self, to: *mut u8, _: isize) {
-        // SAFETY: the one block is the one lane.
-        unsafe { self.store(to) }
-    }
-
-    #[inline(always)]
-    fn add(self, other: Self) -> Self {
-        Self(self.0.plus(other.0))
-    }
-
-    #[inline(always)]
-    fn sub(self, other: Self) -> Self {
-        Self(self.0.minus(other.0))
-    }
-
-    #[inline(always)]
-    fn mul(self, other: Self) -> Self {
-        Self(self.0.times(other.0))
-    }
-
-    #[inline(always)]
-    fn max(self, other: Self) -> Self {
-        // Two steps, so that the comparison of values is one instruction and not a branch that data would fool.
-        let larger = if other.0 > self.0 { other } else { self };
-        if other.is_nan() { other } else { larger }
-    }
-
-    #[inline(always)]
-    fn min(self, other: Self) -> Self {
-        let smaller = if other.0 < self.0 { other } else { self };
-        if other.is_nan() { other } else { smaller }
-    }
-
-    #[inline(always)]
-    fn exceeds(self, other: Self) -> bool {
-        self.0 > other.0
-    }
-
-    #[inline(always)]
-    fn equals(self, other: Self) -> bool {
-        self.0 == other.0
-    }
-
-    #[inline(always)]
-    fn is_nan(self) -> bool {
-        self.0.partial_cmp(&self.0).is_none()
-    }
-
-    #[inline(always)]
-    fn either(a: bool, b: bool) -> bool {
-        a | b
-    }
-
-    #[inline(always)]
-    fn select(self, mask: bool, other: Self) -> Self {
-        std::hint::select_unpredictable(mask, self, other)
-    }
-
-    #[inline(always)]
-    fn weave(self, _: Self) -> Self {
-        self
-    }
-
-    #[inline(always)]
-    fn unweave(self) -> Self {
-        self
-    }
-
-    #[inline(always)]
-    fn zip(self, other: Self) -> [Self; 2] {
-        [self, other]
-    }
 }
 
 /// Defines [`Vector`]'s methods from their intrinsics, with the boilerplate that they all share.

@@ -10,6 +10,7 @@ mod stencils;
 pub(crate) use run::run;
 pub use scratch::Scratch;
 
+use crate::kernel::ahead::{Ahead, Stretches};
 use crate::kernel::map::Map;
 use crate::kernel::{Cursor, Loop};
 use crate::layout::PerAxis;
@@ -88,14 +89,11 @@ impl<'a> Tile<'a> {
         workspace: &mut Workspace,
     ) {
         let mut tile = Self { sweep, arrays, shared, windows: PerAxis::new(), cells: PerAxis::new() };
-        let mut ahead = [(std::ptr::from_ref(sweep).addr(), 0); 2];
-        if sweep.streams.iter().any(Option::is_some) && index + 1 < sweep.tiling.len() {
+        let streams = if index + 1 < sweep.tiling.len() { &sweep.streams[..] } else { &[] };
+        if !streams.is_empty() {
             tile.move_to(index + 1);
-            for (stretch, place) in ahead.iter_mut().zip(&sweep.streams) {
-                *stretch = place.as_ref().map_or(*stretch, |place| tile.stretch(place));
-            }
         }
-        workspace.ahead.aim(ahead);
+        workspace.ahead.aim(streams.iter().map(|place| tile.stretches(place)));
         tile.move_to(index);
 
         let mut block = Block { at: Cursor::new(null(), null_mut()), loops: PerAxis::new(), turn: 0 };
@@ -113,17 +111,10 @@ impl<'a> Tile<'a> {
                     Action::Field(field) => {
                         offset = tile.field(field, &step.to, block.at.to, &mut workspace.notes[index])
                     }
-                    Action::Map(map) => tile.map(&block, map, offset),
+                    Action::Map(map) => tile.map(&block, map, offset, &mut workspace.ahead),
                     Action::Stencil(stencil) => {
                         block.at.to = block.at.to.add(totals);
-                        if step.with.as_ref().is_some_and(|with| with.pooled == Place::CELLS) {
-                            // It is laid out like the input, so one distance serves every tap.
-                            block.at.with =
-                                std::ptr::without_provenance(block.at.with.addr().wrapping_sub(block.at.from.addr()));
-                            block.loops.iter_mut().for_each(|level| level.with = 0);
-                        }
-                        let size = step.from.as_ref().map_or(0, |from| from.size);
-                        tile.stencil(&mut block, stencil, size, &mut workspace.notes[index].taps, &mut workspace.ahead);
+                        tile.stencil(&mut block, step, stencil, workspace, index);
                     }
                     Action::Scan(scan) => tile.scan(&block, scan, workspace, index),
                     Action::Scatter(moves) => tile.scatter(&block, moves, step.to.size, workspace, index),
@@ -154,12 +145,20 @@ impl<'a> Tile<'a> {
         self.arrays.start(*array, self.shared).wrapping_offset(moves.fold(*offset, isize::wrapping_add))
     }
 
-    /// The address and the bytes of this tile in an array in which it is contiguous.
-    fn stretch(&self, place: &Place) -> (usize, usize) {
-        (
-            self.start(place).addr(),
-            (0..self.cells.len()).map(|dim| self.range(place, dim).len()).product::<usize>() * place.size,
-        )
+    /// This tile in an array, or as much of it as one pitch can reach.
+    fn stretches(&self, place: &Place) -> Stretches {
+        let mut all = Stretches { start: self.start(place).addr(), run: place.size, pitch: 0, runs: 1 };
+        let Home::Array(_, _, strides) = &place.home else { return all };
+        for (dim, &stride) in strides.iter().enumerate().rev() {
+            match self.range(place, dim).len() {
+                1 => {}
+                len if all.runs == 1 && stride == all.run as isize => all.run *= len,
+                len if all.runs == 1 => (all.pitch, all.runs) = (stride, len),
+                len if stride == all.pitch.wrapping_mul(all.runs as isize) => all.runs *= len,
+                _ => break,
+            }
+        }
+        all
     }
 
     /// Points `block` at the operands of `step`.
@@ -192,8 +191,8 @@ impl<'a> Tile<'a> {
             Home::Buffer(buffer) => {
                 let mut bytes = place.size;
                 for dim in order(self.cells.len(), place.turn).rev() {
-                    report(dim, bytes as isize);
-                    bytes *= self.range(place, dim).len();
+                    report(dim, if dim < place.flat { bytes as isize } else { 0 });
+                    bytes *= self.range(place, dim).len().min(if dim < place.flat { usize::MAX } else { 1 });
                 }
                 workspace.buffer(*buffer, bytes)
             }
@@ -205,7 +204,7 @@ impl<'a> Tile<'a> {
     /// # Safety
     /// `table` is the buffer of `place`.
     unsafe fn field(&self, field: &Field, place: &Place, table: *mut u8, notes: &mut Notes) -> i64 {
-        let ranges = || (0..self.cells.len()).map(|dim| (dim, self.range(place, dim)));
+        let ranges = || (0..self.cells.len().min(place.flat)).map(|dim| (dim, self.range(place, dim)));
         let alike = ranges().map(|(dim, range)| field.first_alike(dim, range));
         if !alike.clone().eq(notes.ranges.iter().cloned()) {
             notes.ranges.clear();
@@ -221,14 +220,16 @@ impl<'a> Tile<'a> {
 
     /// # Safety
     /// `block` is valid.
-    unsafe fn map(&self, block: &Block, map: &Map, offset: i64) {
+    unsafe fn map(&self, block: &Block, map: &Map, offset: i64, ahead: &mut Ahead) {
         let mut nest = Nest::default();
         block.nest(&mut nest, None);
-        let sizes = [map.from_size, map.to_size, map.with_size].map(|size| size as isize);
-        let run = nest.pop_if(|run| [run.from, run.to, run.with] == sizes);
+        let [from, to, with] = [map.from_size, map.to_size, map.with_size].map(|size| size as isize);
+        let run = nest
+            .pop_if(|run| (run.from, run.to) == (from, to) && (run.with == with || (run.with == 0 && map.broadcasts)));
+        let rows = nest.pop();
         nest.for_each(block.at, |at| {
-            // SAFETY: the run is contiguous in every operand.
-            if unsafe { map.run(at, run.len, offset, self.shared.seed) } {
+            // SAFETY: the run is contiguous in every operand, or does not move in one that the map can broadcast.
+            if unsafe { map.run(at, [rows, run], offset, self.shared.seed, ahead) } {
                 self.shared.doubted.store(true, Relaxed);
             }
         });

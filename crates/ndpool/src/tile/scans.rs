@@ -5,11 +5,11 @@ use super::scratch::Workspace;
 use super::{Block, Tile};
 use crate::geometry::{Axis, Span};
 use crate::kernel::ahead::Ahead;
+use crate::kernel::lines::MAX_VECTORS;
 use crate::kernel::scan::ScanArgs;
 use crate::kernel::{Cursor, Loop};
 use crate::plan::route::ScanMethod;
 use crate::plan::step::ScanStep;
-use std::cell::Cell;
 use std::ops::Range;
 
 /// Windows as a scan takes them. Dilated ones fall into phases, each with its cells on a grid of its own.
@@ -60,7 +60,7 @@ struct Scanner<'a> {
     origin: usize,
     workspace: &'a mut Workspace,
     notes: usize,
-    ahead: Cell<Ahead>,
+    ahead: *mut Ahead,
 }
 
 impl Tile<'_> {
@@ -77,7 +77,10 @@ impl Tile<'_> {
             if dense && (across == 1 || step.method != ScanMethod::Lines) { step.method } else { ScanMethod::Across };
 
         let (axis, windows, origin) = (&self.sweep.axes[dim], &self.windows[dim], self.cells[dim].start);
-        let mut scanner = Scanner { step, axis, windows, origin, ahead: Cell::new(workspace.ahead), workspace, notes };
+        // Apart from the workspace, which the scanner borrows.
+        let mut own = std::mem::take(&mut workspace.ahead);
+        let ahead = &raw mut own;
+        let mut scanner = Scanner { step, axis, windows, origin, ahead, workspace, notes };
         nest.for_each(block.at, |at| {
             let lines = Lines { at, planes, along, across };
             // SAFETY: the lines are part of the block, and dense where the method needs that.
@@ -90,7 +93,7 @@ impl Tile<'_> {
                 }
             }
         });
-        workspace.ahead = scanner.ahead.get();
+        workspace.ahead = own;
     }
 }
 
@@ -98,15 +101,8 @@ impl Scanner<'_> {
     /// Reduces `windows`, which count cells from the start of `lines`.
     unsafe fn call(&self, lines: Lines, windows: &[Range<usize>]) {
         let Lines { at, planes, along, across: len } = lines;
-        let args = ScanArgs {
-            at,
-            planes,
-            windows,
-            cell_stride: along.from,
-            result_stride: along.to,
-            len,
-            ahead: self.ahead.as_ptr(),
-        };
+        let args =
+            ScanArgs { at, planes, windows, cell_stride: along.from, result_stride: along.to, len, ahead: self.ahead };
         // SAFETY: the kernel fits, and the caller vouches for the cells.
         unsafe { self.step.reducer.scan.fitting(len).call(&args) }
     }
@@ -151,20 +147,14 @@ impl Scanner<'_> {
             let Span { first, cells: len } = self.axis.span(window);
             let from = lines.at.advanced(&along, first.saturating_sub(self.origin)).from;
             let at = Cursor::new(from, lines.at.advanced(&along, index).to);
-            let args = ScanArgs {
-                at,
-                planes,
-                windows: &[],
-                cell_stride: 0,
-                result_stride: 0,
-                len,
-                ahead: self.ahead.as_ptr(),
-            };
+            let args = ScanArgs { at, planes, windows: &[], cell_stride: 0, result_stride: 0, len, ahead: self.ahead };
+            let kernel = kernels.fitting(len.min(planes.len));
             // SAFETY: the window's cells are contiguous, and the kernel fits both them and the planes.
             unsafe {
-                match len {
-                    0 => self.call(Lines { at, ..lines }, std::slice::from_ref(&(0..0))),
-                    _ => kernels.fitting(len.min(planes.len)).call(&args),
+                if len == 0 || len > MAX_VECTORS * kernel.lanes {
+                    self.call(Lines { at, ..lines }, std::slice::from_ref(&(0..len)));
+                } else {
+                    kernel.call(&args);
                 }
             }
         }
@@ -235,7 +225,7 @@ impl Scanner<'_> {
                 let pitch = stretch.len() as isize * along.to;
 
                 let lanes = Loop::new(stretches, pitch * sliding.stride as isize, size);
-                copier.copy(Cursor::new(from, input), Loop::new(cells, size, turned), lanes, self.ahead.get_mut());
+                copier.copy(Cursor::new(from, input), Loop::new(cells, size, turned), lanes, &mut *self.ahead);
                 let along = Loop::new(1, across as isize * turned, across as isize * turned);
                 let at = Cursor::new(input, output);
                 self.by_table(Lines { at, planes: Loop::ONCE, along, across: across * stretches }, &stretch);
@@ -243,7 +233,7 @@ impl Scanner<'_> {
                     Cursor::new(output, to),
                     Loop::new(stretches, size, pitch),
                     Loop::new(results, turned, size),
-                    self.ahead.get_mut(),
+                    &mut *self.ahead,
                 );
             }
             self.across(lines, &(self.windows.start..start));

@@ -1,11 +1,14 @@
 //! Runs a stencil on a tile: once for the inside, and once for each edge and corner, where fewer taps are real.
 
 use super::nest::Nest;
+use super::scratch::Workspace;
 use super::{Block, Tile};
 use crate::kernel::ahead::Ahead;
-use crate::kernel::stencil::{StencilArgs, Tap};
+use crate::kernel::shuffled::{Group, ShuffledArgs};
+use crate::kernel::stencil::{Setting, StencilArgs, Tap};
 use crate::kernel::{Cursor, Loop};
-use crate::plan::step::{StencilDim, StencilStep};
+use crate::plan::groups::float_bits;
+use crate::plan::step::{Constant, Place, StencilDim, StencilStep, Step};
 
 impl Tile<'_> {
     /// # Safety
@@ -13,16 +16,31 @@ impl Tile<'_> {
     pub(super) unsafe fn stencil(
         &self,
         block: &mut Block,
+        places: &Step,
         step: &StencilStep,
-        size: usize,
-        taps: &mut Vec<Tap>,
-        ahead: &mut Ahead,
+        workspace: &mut Workspace,
+        notes: usize,
     ) {
+        let (size, tags) = (step.stencils.size, places.with.as_ref().filter(|with| with.pooled == Place::CELLS));
+        if let Some(tags) = tags {
+            // They are laid out like the input, so a cell's address leads to its tag.
+            block.at.with = block.at.with.wrapping_sub(block.at.from.addr() / (size / tags.size));
+            block.loops.iter_mut().for_each(|level| level.with = 0);
+        }
+        let groups = step.line.as_ref().map(|line| {
+            // The groups take the place of the line's loops.
+            block.loops[line.dim..].fill(Loop::ONCE);
+            let alike = self.sweep.axes[line.dim].first_alike(&self.windows[line.dim]);
+            &line.groups.iter().find(|(windows, _)| *windows == alike).expect("every tile has its groups").1[..]
+        });
+        let (taps, ahead) = (&mut workspace.notes[notes].taps, &raw mut workspace.ahead);
         taps.clear();
         taps.push(Tap { offset: 0, tag: 0 });
+        let tag_size = tags.or(places.also.as_ref()).map_or(size, |tags| tags.size);
         let at = block.at;
+        let mut parts = Parts { tile: self, block, step, groups, tag_size, collects: tags.is_some(), taps, ahead };
         // SAFETY: passed on.
-        unsafe { Parts { tile: self, block, step, size: size as isize, taps, ahead }.run(&step.dims, at, 0) }
+        unsafe { parts.run(&step.dims, at, 0) }
     }
 }
 
@@ -30,7 +48,10 @@ struct Parts<'a> {
     tile: &'a Tile<'a>,
     block: &'a mut Block,
     step: &'a StencilStep,
-    size: isize,
+    groups: Option<&'a [Group]>,
+    /// The bytes of a tag in memory, and whether tags are read.
+    tag_size: usize,
+    collects: bool,
     /// A stack of lists: the taps of the first dim, of the first two, and so on.
     taps: &'a mut Vec<Tap>,
     ahead: *mut Ahead,
@@ -74,23 +95,42 @@ impl Parts<'_> {
     }
 
     unsafe fn call(&self, at: Cursor, top: usize) {
-        let (size, totals) = (self.size, self.tile.sweep.totals.is_some());
+        let (stencils, taps, ahead) = (&self.step.stencils, &raw const self.taps[top..], self.ahead);
+        let (constant, counted) = match self.step.constant {
+            Constant::Bits(bits) => (bits, false),
+            Constant::Cells => (float_bits(taps.len() as f64, stencils.size), true),
+        };
+        let setting =
+            Setting { constant, counted, bytes: self.tag_size < stencils.size, doubted: &self.tile.shared.doubted };
         let mut nest = Nest::default();
         self.block.nest(&mut nest, None);
+        if let (Some(groups), Some(kernel)) = (self.groups, &stencils.shuffled) {
+            let (rows, planes) = (nest.pop(), nest.pop());
+            // Rows are taken several at a time, so of the two loops that should not be the one that is too short.
+            let (rows, planes) = if rows.len < 4 && rows.len < planes.len { (planes, rows) } else { (rows, planes) };
+            // SAFETY: the groups were made for this tile's line, and the caller vouches for the loops and taps.
+            return nest.for_each(at, |at| unsafe {
+                kernel.call(&ShuffledArgs { at, planes, rows, groups, taps, setting, ahead })
+            });
+        }
+
+        let (size, totals) = (stencils.size as isize, self.tile.sweep.totals.is_some());
         let mut run = nest.pop_if(|run| {
-            let beside = |stride| stride == 0 || stride == size;
-            let contiguous =
-                if totals { run.with == size } else { run.to == size && beside(run.with) && beside(run.also) };
-            contiguous && (run.from == size || run.from == 2 * size)
+            let beside = |stride, size| stride == 0 || stride == size;
+            let contiguous = if totals {
+                run.with == size
+            } else {
+                run.to == size && beside(run.with, size) && beside(run.also, self.tag_size as isize)
+            };
+            contiguous && (run.from == size || (run.from == 2 * size && !self.collects))
         });
-        let kernel = self.step.kernel.fitting(run.len);
+        let kernel = stencils.across.fitting(run.len);
         if run.len == 1 {
             // A kernel of one lane takes any strides.
             run = nest.pop();
         }
         let (rows, planes) = (nest.pop_if(|rows| !totals || rows.to == 0), nest.pop());
-        let (taps, ahead) = (&raw const self.taps[top..], self.ahead);
         // SAFETY: the kernel fits the run, and the caller vouches for the loops and taps.
-        nest.for_each(at, |at| unsafe { kernel.call(&StencilArgs { at, planes, rows, run, taps, ahead }) });
+        nest.for_each(at, |at| unsafe { kernel.call(&StencilArgs { at, planes, rows, run, taps, setting, ahead }) });
     }
 }

@@ -138,6 +138,10 @@ pub fn shapes() -> Vec<(&'static str, Case)> {
         ("Stencil[0, 1]", Case::dense(&[9, 9, 67], &[window(3, 2, 1), window(3, 2, 1), Keep])),
         ("Stencil[0, 1]", Case::dense(&[6, 259], &[window(2, 2, 0), window(2, 2, 0)])),
         ("Stencil[0]", Case::dense(&[261], &[window(3, 1, 1)])),
+        ("Shuffled[1, 2]", Case::dense(&[3, 21, 45], &[Keep, window(3, 2, 1), window(3, 2, 1)])),
+        ("Shuffled[1, 2]", Case::dense(&[5, 14, 14], &[Keep, window(3, 1, 1), window(3, 1, 1)])),
+        ("Shuffled[0, 1]", Case::dense(&[10, 301, 3], &[window(2, 2, 0), window(2, 2, 0), Keep])),
+        ("Shuffled[0]", Case::dense(&[40_001], &[window(3, 3, 1)])),
         ("Across[0]", Case::dense(&[40, 131], &[window(13, 1, 6), Keep])),
         ("Turn", Case::dense(&[67, 13, 13], &[Keep, bins, bins])),
         ("Lines", Case::dense(&[131, 49], &[Keep, all])),
@@ -162,7 +166,10 @@ fn every_loop_shape_is_reached_and_right() {
                 None,
             );
             let steps = plan.unwrap().explain(false);
-            assert!(steps.contains(words), "{case:?} at {level} runs {steps}, not {words:?}");
+            // Only one instruction set can shuffle, and there that may well be the best way for the other stencils.
+            let exempt = words.starts_with(if level == SimdLevel::Avx512 { "Stencil" } else { "Shuffled" })
+                && steps.contains(if level == SimdLevel::Avx512 { "Shuffled" } else { "Stencil" });
+            assert!(exempt || steps.contains(words), "{case:?} at {level} runs {steps}, not {words:?}");
         }
         for _ in 0..4 {
             check::<f32>(&case, rng);

@@ -1,0 +1,156 @@
+//! The vector of one lane, which gives each operation its meaning.
+
+use super::vector::{Kind, Lane, Vector, repeated};
+
+#[derive(Clone, Copy)]
+pub(super) struct One<T>(T);
+
+impl<T: Lane> One<T> {
+    /// For floats. A quotient or a root that is rounded twice, to `f64` and then to `f32`, is still the nearest.
+    #[inline(always)]
+    fn in_f64(self, other: Self, function: fn(f64, f64) -> f64) -> Self {
+        let [a, b] = [repeated(self.0) as u64, repeated(other.0) as u64];
+        Self(T::with_bits(match T::KIND {
+            Kind::F32 => {
+                (function(f32::from_bits(a as u32).into(), f32::from_bits(b as u32).into()) as f32).to_bits().into()
+            }
+            _ => function(f64::from_bits(a), f64::from_bits(b)).to_bits() as i64,
+        }))
+    }
+}
+
+impl<T: Lane> Vector for One<T> {
+    type Lane = T;
+    type Mask = bool;
+    const LANES: usize = 1;
+    const BLOCK: usize = 1;
+    const KEEPS_NAN: bool = true;
+
+    #[inline(always)]
+    unsafe fn splat(lane: T) -> Self {
+        Self(lane)
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> Self {
+        // SAFETY: the caller vouches for one lane at `from`.
+        Self(unsafe { from.cast::<T>().read_unaligned() })
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut u8) {
+        // SAFETY: the caller vouches for one lane at `to`.
+        unsafe { to.cast::<T>().write_unaligned(self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_blocks(from: *const u8, _: isize) -> Self {
+        // SAFETY: the one block is the one lane.
+        unsafe { Self::load(from) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_blocks(self, to: *mut u8, _: isize) {
+        // SAFETY: the one block is the one lane.
+        unsafe { self.store(to) }
+    }
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        Self(self.0.plus(other.0))
+    }
+
+    #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        Self(self.0.minus(other.0))
+    }
+
+    #[inline(always)]
+    fn mul(self, other: Self) -> Self {
+        Self(self.0.times(other.0))
+    }
+
+    #[inline(always)]
+    fn max(self, other: Self) -> Self {
+        // Two steps, so that the comparison of values is one instruction and not a branch that data would fool.
+        let larger = if other.0 > self.0 { other } else { self };
+        if other.is_nan() { other } else { larger }
+    }
+
+    #[inline(always)]
+    fn min(self, other: Self) -> Self {
+        let smaller = if other.0 < self.0 { other } else { self };
+        if other.is_nan() { other } else { smaller }
+    }
+
+    #[inline(always)]
+    fn div(self, other: Self) -> Self {
+        self.in_f64(other, |a, b| a / b)
+    }
+
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        self.in_f64(self, |a, _| a.sqrt())
+    }
+
+    #[inline(always)]
+    fn hasty_max(self, other: Self) -> Self {
+        self.max(other)
+    }
+
+    #[inline(always)]
+    fn hasty_min(self, other: Self) -> Self {
+        self.min(other)
+    }
+
+    #[inline(always)]
+    fn flip_negative(self) -> Self {
+        let bits = repeated(self.0) as i16;
+        Self(T::with_bits((bits ^ (bits >> 15 & i16::MAX)).into()))
+    }
+
+    #[inline(always)]
+    fn any(mask: bool) -> bool {
+        mask
+    }
+
+    #[inline(always)]
+    fn exceeds(self, other: Self) -> bool {
+        self.0 > other.0
+    }
+
+    #[inline(always)]
+    fn equals(self, other: Self) -> bool {
+        repeated(self.0) == repeated(other.0)
+    }
+
+    #[inline(always)]
+    fn is_nan(self) -> bool {
+        self.0.partial_cmp(&self.0).is_none()
+    }
+
+    #[inline(always)]
+    fn either(a: bool, b: bool) -> bool {
+        a | b
+    }
+
+    #[inline(always)]
+    fn select(self, mask: bool, other: Self) -> Self {
+        std::hint::select_unpredictable(mask, self, other)
+    }
+
+    #[inline(always)]
+    fn weave(self, _: Self) -> Self {
+        self
+    }
+
+    #[inline(always)]
+    fn unweave(self) -> Self {
+        self
+    }
+
+    #[inline(always)]
+    fn zip(self, other: Self) -> [Self; 2] {
+        [self, other]
+    }
+}
