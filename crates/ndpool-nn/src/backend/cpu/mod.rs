@@ -1,0 +1,10 @@
+//! The CPU back end.
+
+mod joins;
+mod memory;
+#[allow(unsafe_code)]
+mod pooling;
+
+pub(super) use joins::{combine, concatenate, convert, full, scale, slice};
+pub(super) use memory::{Cells, cells, store};
+pub(super) use pooling::{forward, gradient};

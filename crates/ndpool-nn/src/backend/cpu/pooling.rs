@@ -1,0 +1,93 @@
+//! Runs the core's plans on tensors, into memory that is not zeroed first.
+
+use super::memory::{allocate, cells, store};
+use crate::backend::Storage;
+use crate::call::{Call, Record};
+use crate::dtype::with_type;
+use crate::{DType, Tensor};
+use ndpool::raw::{Extras, Goal, RawArgs, RawPicks};
+use ndpool::{Result, Scratch};
+use std::ptr::{null, null_mut};
+
+pub(crate) fn forward(call: &Call, input: &Tensor, record: Record) -> Result<(Tensor, Option<Tensor>)> {
+    let (shape, len) = (call.plan.output_layout().shape(), call.plan.output_layout().len());
+    let words = match record {
+        Record::Nothing => 0,
+        Record::Picks => saved_words(call),
+        Record::Indices => len,
+    };
+    let mut recorded = allocate::<i64>(words)?;
+    // Picks may fill only part of the last word.
+    recorded.spare_capacity_mut()[..words].last_mut().map(|last| last.write(0));
+    let mut args = arguments(call, Some(input));
+    match record {
+        Record::Nothing => {}
+        Record::Picks => args.picks = RawPicks::Saved(recorded.as_mut_ptr().cast()),
+        Record::Indices => args.picks = RawPicks::Indices(recorded.as_mut_ptr()),
+    }
+    // SAFETY: `arguments` checked what is read, and `recorded` has room for what the plan records, all of which a run
+    // that succeeds has written.
+    let output = unsafe {
+        let output = run(call, args, len, call.dtype)?;
+        recorded.set_len(words);
+        output
+    };
+    let recorded = match record {
+        Record::Nothing => None,
+        Record::Picks => Some(Tensor::from_vec(recorded, &[words])?),
+        Record::Indices => Some(Tensor::from_vec(recorded, shape)?),
+    };
+    Ok((Tensor::new(output, shape, call.dtype), recorded))
+}
+
+pub(crate) fn gradient(call: &Call, goal: Goal, upstream: &Tensor) -> Result<Storage> {
+    assert!(call.input.is_some() || !call.plan.needs_input(), "the forward pass has kept its input");
+    let upstream = start(upstream, call.dtype, call.plan.output_layout().len());
+    let args = RawArgs { goal, upstream, ..arguments(call, call.input.as_ref()) };
+    let (len, dtype) = match goal {
+        Goal::WeightsGradient => (call.operands.weights.as_ref().map_or(0, Tensor::len), call.dtype),
+        Goal::PGradient => (1, DType::F64),
+        _ => (call.plan.input_layout().len(), call.dtype),
+    };
+    // SAFETY: `arguments` and `start` checked what is read, and those are the size and type of the goal.
+    unsafe { run(call, args, len, dtype) }
+}
+
+fn saved_words(call: &Call) -> usize {
+    (call.plan.output_layout().len() * call.plan.saved_size()).div_ceil(size_of::<i64>())
+}
+
+/// All that a run reads but the upstream gradient.
+fn arguments<'a>(call: &'a Call, input: Option<&'a Tensor>) -> RawArgs<'a> {
+    let Call { plan, dtype, operands, .. } = call;
+    let indexed = if plan.unpools() { plan.input_layout() } else { plan.output_layout() };
+    let picks = match (&call.indices, &call.picks) {
+        (Some(indices), _) => RawPicks::Indices(start(indices, DType::I64, indexed.len()).cast_mut().cast()),
+        (_, Some(picks)) => RawPicks::Saved(start(picks, DType::I64, saved_words(call)).cast_mut()),
+        _ => RawPicks::None,
+    };
+    let weights = operands.weights.as_ref().map(|weights| (start(weights, *dtype, weights.len()), weights.len()));
+    let extras = Extras { weights, seed: operands.seed, ..Extras::default() };
+    let input = input.map_or(null(), |input| start(input, *dtype, plan.input_layout().len()));
+    RawArgs { picks, extras, ..RawArgs::new(input, null_mut()) }
+}
+
+/// Where a tensor's cells start. It checks their type and number again, so that safety rests on this file alone.
+fn start(tensor: &Tensor, dtype: DType, len: usize) -> *const u8 {
+    with_type!(dtype, T => cells::<T>(tensor)[..len].as_ptr().cast())
+}
+
+/// # Safety
+/// `args` are valid for the call's plan but for their output, which has `len` cells of `dtype`.
+unsafe fn run(call: &Call, args: RawArgs<'_>, len: usize, dtype: DType) -> Result<Storage> {
+    with_type!(dtype, T => {
+        let mut output = allocate::<T>(len)?;
+        let args = RawArgs { output: output.as_mut_ptr().cast(), disposable: true, ..args };
+        // SAFETY: the output is new, so it overlaps nothing, and a run that succeeds writes every cell of it.
+        unsafe {
+            Scratch::with_local(|scratch| call.plan.run(&args, scratch))?;
+            output.set_len(len);
+        }
+        Ok(store(output))
+    })
+}

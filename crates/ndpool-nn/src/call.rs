@@ -1,0 +1,111 @@
+//! One run of an operator on tensors, and its gradients. Layers and graph nodes both go through here.
+
+use crate::error::ensure;
+use crate::operator::Operator;
+use crate::{DType, Operands, Tensor, backend};
+use ndpool::raw::{Goal, RawPlan};
+use ndpool::{Pool, Result, Unpool};
+use std::fmt;
+use std::sync::Arc;
+
+/// What a forward pass records of the cell that each window chose.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Record {
+    Nothing,
+    /// What the gradient needs, in the back end's own format.
+    Picks,
+    /// Indices, which serve the gradient too.
+    Indices,
+}
+
+/// An operator with operands that have been checked. After its forward pass, it holds what its gradients need.
+pub(crate) struct Call {
+    pub operator: Operator,
+    pub plan: Arc<RawPlan>,
+    pub dtype: DType,
+    pub operands: Operands<Tensor>,
+    /// Kept only if a gradient reads it.
+    pub input: Option<Tensor>,
+    /// What unpooling reads, or a forward pass has recorded.
+    pub indices: Option<Tensor>,
+    pub picks: Option<Tensor>,
+}
+
+impl Call {
+    pub fn pool(pool: &Pool, input: &Tensor, operands: Operands<Tensor>, record: Record) -> Result<(Tensor, Self)> {
+        let mut pool = pool.clone();
+        if let Some(p) = &operands.p {
+            p.check_float("p")?;
+            ensure!(p.len() == 1, "p must be a single cell, but has shape {:?}", p.shape());
+            pool = pool.p(p.item()?);
+        }
+        let call = Self::new(Operator::Pool(pool), input, operands)?;
+        if let Some(weights) = &call.operands.weights {
+            call.plan.check_goal(Goal::WeightsGradient)?;
+            call.plan.check_weights_shape(weights.shape())?;
+            weights.check("weights", "the input", weights.shape(), input.dtype())?;
+        }
+        if call.operands.p.is_some() {
+            call.plan.check_goal(Goal::PGradient)?;
+        }
+        if record == Record::Indices {
+            call.plan.check_indices()?;
+        }
+        call.forward(input, record)
+    }
+
+    pub fn unpool(unpool: &Unpool, input: &Tensor, indices: &Tensor) -> Result<(Tensor, Self)> {
+        let dtype = indices.dtype();
+        ensure!(Mismatch: dtype == DType::I64, "indices must hold {}, but holds {dtype}", DType::I64);
+        indices.check("indices", "the input", input.shape(), dtype)?;
+        let call = Self::new(Operator::Unpool(unpool.clone()), input, Operands::new())?;
+        Self { indices: Some(indices.clone()), ..call }.forward(input, Record::Nothing)
+    }
+
+    fn new(operator: Operator, input: &Tensor, operands: Operands<Tensor>) -> Result<Self> {
+        input.check_float("the input")?;
+        let plan = operator.plan(input.shape(), input.dtype())?;
+        let kept = plan.needs_input().then(|| input.clone());
+        Ok(Self { operator, plan, dtype: input.dtype(), operands, input: kept, indices: None, picks: None })
+    }
+
+    fn forward(mut self, input: &Tensor, record: Record) -> Result<(Tensor, Self)> {
+        let (output, recorded) = backend::forward(&self, input, record)?;
+        match record {
+            Record::Nothing => {}
+            Record::Picks => self.picks = recorded,
+            Record::Indices => self.indices = recorded,
+        }
+        Ok((output, self))
+    }
+
+    /// The indices of a forward pass that recorded them.
+    pub fn recorded_indices(&self) -> Tensor {
+        self.indices.clone().expect("the forward pass recorded indices")
+    }
+
+    pub fn input_gradient(&self, upstream: &Tensor) -> Result<Tensor> {
+        self.gradient(Goal::InputGradient, upstream, self.plan.input_layout().shape(), self.dtype)
+    }
+
+    /// For each of the [learned](Operands::learned) operands, what computes its gradient.
+    pub fn operand_gradients(&self, upstream: &Tensor) -> impl Iterator<Item = impl FnOnce() -> Result<Tensor>> {
+        let Operands { weights, p, .. } = &self.operands;
+        let goals = [(weights, Goal::WeightsGradient, self.dtype), (p, Goal::PGradient, DType::F64)];
+        goals.into_iter().filter_map(move |(operand, goal, dtype)| {
+            let operand = operand.as_ref()?;
+            Some(move || self.gradient(goal, upstream, operand.shape(), dtype)?.to_dtype(operand.dtype()))
+        })
+    }
+
+    fn gradient(&self, goal: Goal, upstream: &Tensor, shape: &[usize], dtype: DType) -> Result<Tensor> {
+        upstream.check("the gradient", "the output", self.plan.output_layout().shape(), self.dtype)?;
+        Ok(Tensor::new(backend::gradient(self, goal, upstream)?, shape, dtype))
+    }
+}
+
+impl fmt::Debug for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call").field("operator", &self.operator).finish_non_exhaustive()
+    }
+}
