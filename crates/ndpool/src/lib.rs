@@ -46,6 +46,7 @@ pub use window::{Bins, Padding, Window};
 /// What the project's own front ends need of the inside. It may change in any release.
 #[doc(hidden)]
 pub mod raw {
+    pub use crate::api::raw::describe::{Description, Operator, Placing, PooledAxis, Spans};
     pub use crate::api::raw::{RawArgs, RawPicks, RawPlan};
     pub use crate::api::{Extras, Samples};
     pub use crate::element::DType;

@@ -1,5 +1,7 @@
 //! A plan whose element types are values. It has all the code, so that users' crates compile none of it.
 
+pub(crate) mod describe;
+
 use super::Extras;
 use super::pool::Pool;
 use crate::element::DType;
