@@ -1,0 +1,35 @@
+//! [`ndpool`]'s operators on Vulkan, Metal and DirectX 12.
+//!
+//! A [`Gpu`] turns a [`Pool`](ndpool::Pool) into a [`Plan`], which records passes over `wgpu` buffers into a command
+//! encoder. Results and gradients are the CPU's, up to rounding, and have the same bits on every run.
+//!
+//! ```no_run
+//! use ndpool::{Layout, Pool, Window};
+//! use ndpool_wgpu::{Args, Gpu};
+//!
+//! let gpu = Gpu::new()?;
+//! let plan = gpu.plan::<f32>(&Pool::max(Window::sliding([2])), &Layout::row_major(&[4]))?;
+//! let (x, y) = (gpu.upload(&[1f32, 5.0, 4.0, 2.0])?, gpu.allocate::<f32>(2)?);
+//! gpu.submit(|encoder| plan.record(encoder, Args::new(&x, &y)))?;
+//! assert_eq!(gpu.download::<f32>(&y, 2)?, [5.0, 4.0]);
+//! # Ok::<(), ndpool_wgpu::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod api;
+mod array;
+mod error;
+mod frame;
+mod gpu;
+mod memory;
+mod program;
+mod recipe;
+mod shader;
+mod sweep;
+
+pub use api::args::{Args, BackwardArgs};
+pub use api::plan::Plan;
+pub use error::{Error, Result};
+pub use gpu::Gpu;
+pub use wgpu;

@@ -1,0 +1,11 @@
+//! The real shaders against the CPU. One binary, so that `wgpu` is linked and the adapter opened once.
+
+mod adapter;
+mod cases;
+mod compare;
+mod limits;
+mod numbers;
+mod random;
+mod recording;
+mod refusals;
+mod unpooling;
