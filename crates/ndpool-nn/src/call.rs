@@ -19,6 +19,7 @@ pub(crate) enum Record {
 }
 
 /// An operator with operands that have been checked. After its forward pass, it holds what its gradients need.
+#[derive(Clone)]
 pub(crate) struct Call {
     pub operator: Operator,
     pub plan: Arc<RawPlan>,
@@ -79,28 +80,42 @@ impl Call {
         Ok((output, self))
     }
 
+    /// All that it holds.
+    pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        self.operands.learned().chain([&self.input, &self.indices, &self.picks].into_iter().flatten())
+    }
+
+    /// A copy with these in the places of its [`tensors`](Self::tensors).
+    #[cfg(feature = "gpu")]
+    pub fn with_tensors(&self, tensors: impl IntoIterator<Item = Tensor>) -> Self {
+        let mut call = self.clone();
+        let rest = [&mut call.input, &mut call.indices, &mut call.picks].into_iter().flatten();
+        call.operands.learned_mut().chain(rest).zip(tensors).for_each(|(place, tensor)| *place = tensor);
+        call
+    }
+
     /// The indices of a forward pass that recorded them.
     pub fn recorded_indices(&self) -> Tensor {
         self.indices.clone().expect("the forward pass recorded indices")
     }
 
     pub fn input_gradient(&self, upstream: &Tensor) -> Result<Tensor> {
-        self.gradient(Goal::InputGradient, upstream, self.plan.input_layout().shape(), self.dtype)
+        self.gradient(Goal::InputGradient, upstream, self.plan.input_layout().shape())
     }
 
     /// For each of the [learned](Operands::learned) operands, what computes its gradient.
     pub fn operand_gradients(&self, upstream: &Tensor) -> impl Iterator<Item = impl FnOnce() -> Result<Tensor>> {
         let Operands { weights, p, .. } = &self.operands;
-        let goals = [(weights, Goal::WeightsGradient, self.dtype), (p, Goal::PGradient, DType::F64)];
-        goals.into_iter().filter_map(move |(operand, goal, dtype)| {
+        let goals = [(weights, Goal::WeightsGradient), (p, Goal::PGradient)];
+        goals.into_iter().filter_map(move |(operand, goal)| {
             let operand = operand.as_ref()?;
-            Some(move || self.gradient(goal, upstream, operand.shape(), dtype)?.to_dtype(operand.dtype()))
+            Some(move || self.gradient(goal, upstream, operand.shape())?.to_dtype(operand.dtype()))
         })
     }
 
-    fn gradient(&self, goal: Goal, upstream: &Tensor, shape: &[usize], dtype: DType) -> Result<Tensor> {
+    fn gradient(&self, goal: Goal, upstream: &Tensor, shape: &[usize]) -> Result<Tensor> {
         upstream.check("the gradient", "the output", self.plan.output_layout().shape(), self.dtype)?;
-        Ok(Tensor::new(backend::gradient(self, goal, upstream)?, shape, dtype))
+        backend::gradient(self, goal, upstream)?.reshape(shape)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Pooling layers and a reverse-mode graph, for training without a framework.
 //!
 //! A [`Pooling`] layer runs any [`ndpool::Pool`], whose axes say where the channels are. [`Sequential`] chains
-//! [`Layer`]s, and a [`Graph`] differentiates pipelines that branch.
+//! [`Layer`]s, and a [`Graph`] differentiates pipelines that branch. The feature `gpu` adds a [`Device`] for the GPU.
 //!
 //! ```
 //! use ndpool::{Pool, Window};
@@ -30,6 +30,8 @@ mod operands;
 mod operator;
 mod tensor;
 
+#[cfg(feature = "gpu")]
+pub use backend::gpu::{Fallback, GpuDevice};
 pub use device::Device;
 pub use dtype::{Cell, DType};
 pub use graph::{Graph, NodeId};

@@ -6,7 +6,7 @@ use ndpool::{Layout, Pool, Result, Unpool};
 use std::sync::{Arc, Mutex, PoisonError};
 
 /// How many plans are kept. A graph is built anew for each step, so they cannot live in its nodes.
-const KEPT_PLANS: usize = 64;
+pub(crate) const KEPT_PLANS: usize = 64;
 
 /// The plans that were used last, the latest at the end.
 static PLANS: Mutex<Vec<(Operator, Arc<RawPlan>)>> = Mutex::new(Vec::new());

@@ -101,7 +101,7 @@ impl Tensor {
     /// The value of a tensor that has one cell, such as a loss.
     pub fn item(&self) -> Result<f64> {
         ensure!(self.len() == 1, "an item is a single cell, but the tensor has shape {:?}", self.shape);
-        Ok(self.to_dtype(DType::F64)?.cells()?[0])
+        Ok(self.to_device(&Device::Cpu)?.to_dtype(DType::F64)?.cells()?[0])
     }
 
     /// The same cells in another shape, without a copy.

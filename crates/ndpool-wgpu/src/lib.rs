@@ -3,10 +3,11 @@
 //! A [`Gpu`] turns a [`Pool`](ndpool::Pool) into a [`Plan`], which records passes over `wgpu` buffers into a command
 //! encoder. Results and gradients are the CPU's, up to rounding, and have the same bits on every run.
 //!
-//! ```no_run
+//! ```
 //! use ndpool::{Layout, Pool, Window};
 //! use ndpool_wgpu::{Args, Gpu};
 //!
+//! # if Gpu::new().is_err() { return Ok(()) }
 //! let gpu = Gpu::new()?;
 //! let plan = gpu.plan::<f32>(&Pool::max(Window::sliding([2])), &Layout::row_major(&[4]))?;
 //! let (x, y) = (gpu.upload(&[1f32, 5.0, 4.0, 2.0])?, gpu.allocate::<f32>(2)?);
@@ -22,6 +23,7 @@ mod array;
 mod error;
 mod frame;
 mod gpu;
+mod joins;
 mod memory;
 mod program;
 mod recipe;
@@ -33,3 +35,13 @@ pub use api::plan::Plan;
 pub use error::{Error, Result};
 pub use gpu::Gpu;
 pub use wgpu;
+
+/// What `ndpool-nn` needs of the inside. It may change in any release.
+#[doc(hidden)]
+pub mod raw {
+    pub use crate::joins::{Cellwise, Rows, cellwise, join};
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/gpu.md")]
+struct Guide;

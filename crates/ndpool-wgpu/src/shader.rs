@@ -31,13 +31,17 @@ pub(crate) fn group_size(limits: &wgpu::Limits) -> usize {
     1 << most.min(limits.max_compute_workgroup_storage_size / SHARED_BYTES).clamp(1, 256).ilog2()
 }
 
-/// A float as WGSL spells it.
-pub(crate) fn literal(value: f64) -> Result<String> {
-    let single = value as f32;
-    if !single.is_finite() {
+/// An argument as an `f32`, unless that makes it infinite.
+pub(crate) fn single(value: f64) -> Result<f32> {
+    if value.is_finite() && (value as f32).is_infinite() {
         return Err(unsupported!("the range for {value:e}: it computes in float32"));
     }
-    Ok(format!("{single:e}f"))
+    Ok(value as f32)
+}
+
+/// A finite float as WGSL spells it.
+pub(crate) fn literal(value: f64) -> Result<String> {
+    Ok(format!("{:e}f", single(value)?))
 }
 
 impl<'a> Shader<'a> {
@@ -67,6 +71,14 @@ impl<'a> Shader<'a> {
         let start = self.table.len();
         self.table.extend(numbers.into_iter().map(|number| number as u32));
         start
+    }
+
+    /// Declares `number(index) -> f32`. Unlike constants, these are no part of the source, and so of the cache's key.
+    pub fn numbers(&mut self, numbers: &[f32]) {
+        if !numbers.is_empty() {
+            let start = self.tabulate(numbers.iter().map(|number| number.to_bits() as usize));
+            self.add(&format!("fn number(index: u32) -> f32 {{ return bitcast<f32>(load_table({start}u + index)); }}"));
+        }
     }
 
     /// Finishes a shader that runs `statements` for each `n` below `count`.

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use ndpool::Element;
-use ndpool::raw::{DType, Extras, Samples};
+use ndpool::raw::{DType, Extras, Goal, Samples};
 use wgpu::Buffer;
 
 #[derive(Clone, Copy, Debug)]
@@ -107,7 +107,14 @@ impl<'a> BackwardArgs<'a> {
     /// The gradient of the [result](crate::Plan::output_layout), and room for
     /// [that of the input](crate::Plan::gradient_layout).
     pub fn new(upstream: &'a Buffer, gradient: &'a Buffer) -> Self {
-        let gradients = [Some(gradient), None, None];
+        Self::only(Goal::InputGradient, upstream, gradient)
+    }
+
+    /// For a graph, which asks for one gradient at a time.
+    #[doc(hidden)]
+    pub fn only(goal: Goal, upstream: &'a Buffer, gradient: &'a Buffer) -> Self {
+        let gradients = [Goal::InputGradient, Goal::WeightsGradient, Goal::PGradient];
+        let gradients = gradients.map(|each| (each == goal).then_some(gradient));
         Self { upstream, gradients, accumulate: false, picks: Picks::None, input: None, weights: None }
     }
 

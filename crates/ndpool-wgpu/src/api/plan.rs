@@ -144,16 +144,26 @@ impl Plan {
         self.gpu.record(encoder, &runs)
     }
 
-    /// Refuses indices that lie outside unpooling's result, as the CPU does. It [downloads](Gpu::download) them, and so
-    /// waits for the GPU.
+    /// Refuses indices that lie outside unpooling's result, as the CPU does. They need the usage `COPY_SRC` too. It
+    /// submits a search and waits for its verdict.
     pub fn check_indices(&self, indices: &Buffer) -> Result<()> {
-        let raw = &self.problem.raw;
+        let (gpu, raw) = (&self.gpu, &self.problem.raw);
         if !raw.unpools() {
             return Err(mismatch!("only unpooling reads indices"));
         }
         let len = raw.input_layout().len();
-        check_buffer("indices", indices, padded_bytes(len, size_of::<i64>()), BufferUsages::COPY_SRC)?;
-        Ok(raw.check_index_values(&self.gpu.download(indices, len)?)?)
+        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC;
+        check_buffer("indices", indices, padded_bytes(len, Cell::Index.size()), usage)?;
+        if len == 0 {
+            return Ok(());
+        }
+        let (search, found) =
+            (gpu.compile(vec![self.problem.stray_search(&gpu.shared.limits)?])?, gpu.allocate::<u32>(1)?);
+        gpu.submit(|encoder| gpu.record(encoder, &[(search, vec![(Slot::Picks, indices), (Slot::Output, &found)])]))?;
+        if gpu.download::<u32>(&found, 1)? != [0] {
+            raw.check_index_values(&gpu.download(indices, len)?)?;
+        }
+        Ok(())
     }
 
     fn add_input<'a>(&self, operands: &mut Operands<'a>, input: &'a Buffer) -> Result<()> {

@@ -43,7 +43,7 @@ impl Cook<'_> {
             None => (include_str!("../wgsl/largest.wgsl"), &[("key", "I")], ""),
         };
         let fold = Fold {
-            monoid: Monoid { code: code.into(), fields },
+            monoid: Monoid::new(code, fields),
             lift: &|shader| Ok(format!("return Acc(rank({before}({})){index});", self.input(shader, "spot"))),
             finish: &|shader| Ok(self.store_with_pick(shader, &format!("{after}(unrank(acc.key))"), "acc.index")),
             separable: true,
@@ -77,7 +77,7 @@ impl Cook<'_> {
 
     fn picked_gradient(&self, passes: &mut Passes<'_>) -> Result<()> {
         let fold = Fold {
-            monoid: Monoid { code: include_str!("../wgsl/picked.wgsl").into(), fields: &[("sum", "F"), ("pick", "U")] },
+            monoid: Monoid::new(include_str!("../wgsl/picked.wgsl"), &[("sum", "F"), ("pick", "U")]),
             lift: &|shader| {
                 shader.bind(self.picks());
                 Ok(format!("return Acc({}, load_picks(window_at(spot)));", self.upstream(shader, "spot")))

@@ -7,25 +7,41 @@ use super::totals::sum;
 use crate::array::{Array, Cell, Slot};
 use crate::error::Result;
 use crate::frame::{Frame, product};
-use crate::shader::{Shader, literal};
+use crate::shader::{Shader, literal, single};
 use crate::sweep::{Fold, Hook, Monoid, Passes, Sweep};
 use ndpool::raw::{Goal, Operator};
+
+/// What the monoids of powers have in common. Only a small whole `p` is compiled in, since one that is learned changes
+/// with every step.
+fn ratios(p: f64, floor: Option<f64>) -> Result<Monoid> {
+    let whole = [1.0, 2.0, 3.0].contains(&p);
+    let (has_floor, floor) = (floor.is_some(), literal(floor.unwrap_or(0.0))?);
+    let mut monoid = Monoid::new(include_str!("../wgsl/ratios.wgsl"), &[]);
+    monoid.code += &format!("const WHOLE_P = {whole};\nconst HAS_FLOOR = {has_floor};\nconst FLOOR = {floor};\n");
+    for (index, (name, value)) in [("p", p), ("inverse_p", 1.0 / p), ("degree", p - 1.0)].into_iter().enumerate() {
+        let expression = if whole { literal(value)? } else { format!("number({index}u)") };
+        monoid.code += &format!("fn {name}() -> f32 {{ return {expression}; }}\n");
+        monoid.numbers.extend((!whole).then_some(single(value)?));
+    }
+    Ok(monoid)
+}
 
 impl Cook<'_> {
     /// `floor` is the least that a cell counts as, or `None` if it counts as its magnitude.
     pub(super) fn powers(&self, passes: &mut Passes<'_>, p: f64, floor: Option<f64>) -> Result<()> {
         let expects = self.operator() == Operator::Expectation;
-        let mut ratios = format!("const HAS_FLOOR = {};\n{}", floor.is_some(), include_str!("../wgsl/ratios.wgsl"));
-        for (name, value) in [("FLOOR", floor.unwrap_or(0.0)), ("P", p), ("INVERSE_P", 1.0 / p), ("DEGREE", p - 1.0)] {
-            ratios += &format!("const {name} = {};\n", literal(value)?);
-        }
+        let ratios = ratios(p, floor)?;
         let fields: &[_] = match self.job.goal {
             _ if expects => &[("top", "F"), ("powers", "F"), ("bases", "F")],
             Goal::PGradient => &[("top", "F"), ("powers", "F"), ("logs", "F")],
             _ => &[("top", "F"), ("powers", "F")],
         };
         let fold = Fold {
-            monoid: Monoid { code: ratios.clone() + include_str!("../wgsl/powers.wgsl"), fields },
+            monoid: Monoid {
+                code: ratios.code.clone() + include_str!("../wgsl/powers.wgsl"),
+                fields,
+                ..ratios.clone()
+            },
             lift: &|shader| Ok(format!("return lift({});", self.input(shader, "spot"))),
             finish: &|shader| self.finish_window(shader, expects),
             separable: true,
@@ -65,10 +81,10 @@ impl Cook<'_> {
         Ok(terms.iter().enumerate().map(store).collect())
     }
 
-    fn spread_slopes(&self, passes: &mut Passes<'_>, ratios: String, expects: bool) -> Result<()> {
+    fn spread_slopes(&self, passes: &mut Passes<'_>, ratios: Monoid, expects: bool) -> Result<()> {
         let fields = &[("top", "F"), ("slope", "F"), ("offset", "F")][..2 + usize::from(expects)];
         let fold = Fold {
-            monoid: Monoid { code: ratios + include_str!("../wgsl/slopes.wgsl"), fields },
+            monoid: Monoid { code: ratios.code + include_str!("../wgsl/slopes.wgsl"), fields, ..ratios },
             lift: &|shader| {
                 shader.bind([self.terms(fields.len())]);
                 let term = |index: usize| format!("load_terms(window_at(spot) + {}u)", index * self.windows());

@@ -10,7 +10,7 @@ use ndpool::raw::{Goal, Operator};
 
 /// The sum of what `lift` gives, which `finish` finds in `acc.sum`.
 pub(super) fn sum<'a>(lift: Hook<'a>, finish: Hook<'a>, separable: bool) -> Fold<'a> {
-    let monoid = Monoid { code: include_str!("../wgsl/sum.wgsl").into(), fields: &[("sum", "F")] };
+    let monoid = Monoid::new(include_str!("../wgsl/sum.wgsl"), &[("sum", "F")]);
     Fold { monoid, lift, finish, separable, picked: false }
 }
 

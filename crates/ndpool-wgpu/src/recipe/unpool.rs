@@ -3,21 +3,39 @@
 //! Any value may go to any cell of its plane, so a cell cannot look for its value. Instead each value claims its cell
 //! with an atomic maximum, whose outcome does not depend on timing, and then each cell fetches the last claimant.
 
-use super::Cook;
-use crate::array::{Array, Cell, Slot};
+use super::{Cook, Problem};
+use crate::array::{Array, Cell, Slot, countable};
 use crate::error::Result;
 use crate::frame::{Dim, digit, enumerate, product};
-use crate::shader::Shader;
+use crate::shader::{Pass, Shader};
 use crate::sweep::Passes;
 use ndpool::raw::Goal;
+
+impl Problem {
+    /// The cells of the result that an index can name.
+    fn plane(&self) -> usize {
+        product(self.description.pooled.iter().map(|pooled| self.raw.output_layout().shape()[pooled.axis]))
+    }
+
+    fn indices(&self) -> Array {
+        Array::new("indices", Slot::Picks, Cell::Index, self.raw.input_layout().len())
+    }
+
+    /// Sets the one word of its output if an index lies outside the result.
+    pub fn stray_search(&self, limits: &wgpu::Limits) -> Result<Pass> {
+        let (mut shader, plane) = (Shader::new(limits, 1), countable("cells in an array", self.plane())?);
+        shader.bind([self.indices(), Array::new("found", Slot::Output, Cell::Largest, 1).written()]);
+        shader.for_each(self.indices().len, &format!("if load_indices(n) >= {plane}u {{ store_found(0u, 1u); }}"))
+    }
+}
 
 impl Cook<'_> {
     pub(super) fn unpool(&self, passes: &mut Passes<'_>) -> Result<()> {
         let (values, cells) = (product(self.frame.lens()), self.windows());
-        let plane = product(self.frame.pooled().iter().map(|&(dim, _)| self.frame.dims[dim].count));
+        let plane = self.problem.plane();
         // A shader over the values, in which `index` and `spot` say where each goes.
         let mut by_value = self.moving(passes.limits, &self.frame.lens(), |dim| (dim.serial, dim.count));
-        by_value.bind([Array::new("indices", Slot::Picks, Cell::Index, values)]);
+        by_value.bind([self.problem.indices()]);
         let find = format!(
             "let here = spot_of(n); let index = load_indices(n); let inside = index < {plane}u; \
              let spot = moved(here, select(0u, index, inside));"

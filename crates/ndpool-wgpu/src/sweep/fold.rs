@@ -17,6 +17,14 @@ pub(crate) struct Monoid {
     pub code: String,
     /// The fields of `Acc` that must last from pass to pass, with their types.
     pub fields: &'static [(&'static str, &'static str)],
+    /// What the code reads as `number(0)` and on. They can change without a new shader.
+    pub numbers: Vec<f32>,
+}
+
+impl Monoid {
+    pub fn new(code: &str, fields: &'static [(&'static str, &'static str)]) -> Self {
+        Self { code: code.into(), fields, numbers: Vec::new() }
+    }
 }
 
 /// Adds arrays and functions to a shader, and returns the body of a function.
@@ -123,6 +131,7 @@ struct Step<'a> {
 impl Step<'_> {
     fn pass(&self, mut shader: Shader<'_>, group: usize) -> Result<Pass> {
         let Self { sweep, team: Team { pieces, lanes, rounds, batch, along_taps }, .. } = *self;
+        shader.numbers(&self.fold.monoid.numbers);
         let rank = self.frame.dims.len();
         let (mut sweep, mut order) = (sweep.clone(), (0..rank).collect::<Vec<_>>());
         // The frame's functions need its dims to keep their numbers, so that of the pieces gets the next.

@@ -1,4 +1,4 @@
-// With `t` a cell's base over `top`, the largest: the sums of `t^P`, of `t`, and of `t^P * log(t)`.
+// With `t` a cell's base over `top`, the largest: the sums of `t^p`, of `t`, and of `t^p * log(t)`.
 struct Acc { top: F, powers: F, bases: F, logs: F }
 
 fn nothing() -> Acc { return Acc(F(0.0), F(0.0), F(0.0), F(0.0)); }
@@ -17,7 +17,7 @@ fn merge(a: Acc, b: Acc) -> Acc {
     let high = either(a, b, exceeds(b.top, a.top));
     let low = either(b, a, exceeds(b.top, a.top));
     let t = ratio(low.top, high.top);
-    let scale = power(t, P);
+    let scale = power(t, p());
     let logs = select(scale * (low.logs + low.powers * log(t)), F(0.0), is_zero(scale));
     return Acc(high.top, high.powers + scale * low.powers, high.bases + t * low.bases, high.logs + logs);
 }
@@ -33,12 +33,12 @@ fn gradient(acc: Acc, value: F) -> F {
 }
 
 // The norm over `top`.
-fn root(acc: Acc, divisor: f32) -> F { return power(acc.powers / divisor, INVERSE_P); }
+fn root(acc: Acc, divisor: f32) -> F { return power(acc.powers / divisor, inverse_p()); }
 
-// A cell's gradient is this times `t^(P - 1)`.
+// A cell's gradient is this times `t^(p - 1)`.
 fn slope(acc: Acc, divisor: f32) -> F { return root(acc, divisor) / acc.powers; }
 
 fn derivative_by_p(acc: Acc, divisor: f32) -> F {
-    let factor = (acc.logs / acc.powers - log(acc.powers / divisor) * INVERSE_P) * INVERSE_P;
+    let factor = (acc.logs / acc.powers - log(acc.powers / divisor) * inverse_p()) * inverse_p();
     return acc.top * root(acc, divisor) * factor;
 }

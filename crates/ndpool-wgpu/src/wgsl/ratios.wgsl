@@ -16,12 +16,14 @@ fn ratio(small: F, large: F) -> F {
 // A sixteenth of `x`, if `large` is near the end of the range.
 fn shrunk(x: F, large: F) -> F { return select(x, x * 0.0625, exceeds(large, F(1e30))); }
 
-// `exponent` is a constant, so one branch remains.
 fn power(x: F, exponent: f32) -> F {
-    if exponent == 0.0 { return F(1.0); }
-    if exponent == 1.0 { return x; }
-    if exponent == 2.0 { return x * x; }
-    if exponent == 3.0 { return x * x * x; }
-    if exponent == 0.5 { return sqrt(x); }
+    // With WHOLE_P the exponent is a constant, so no branch remains.
+    if WHOLE_P {
+        if exponent == 0.0 { return F(1.0); }
+        if exponent == 1.0 { return x; }
+        if exponent == 2.0 { return x * x; }
+        if exponent == 3.0 { return x * x * x; }
+        if exponent == 0.5 { return sqrt(x); }
+    }
     return select(exp2(log2(x) * exponent), x, is_zero(x) | (x == F(1.0)));
 }

@@ -1,4 +1,4 @@
-// What windows give a cell `x` that they all hold: `slope * (x / top)^DEGREE - offset`. `top` is the least of theirs.
+// What windows give a cell `x` that they all hold: `slope * (x / top)^degree - offset`. `top` is the least of theirs.
 struct Acc { top: F, slope: F, offset: F }
 
 fn nothing() -> Acc { return Acc(F(3.4028234e38), F(0.0), F(0.0)); }
@@ -11,7 +11,7 @@ fn merge(a: Acc, b: Acc) -> Acc {
 }
 
 fn at(acc: Acc, x: F) -> F {
-    return select(acc.slope * power(ratio(x, acc.top), DEGREE), F(0.0), is_zero(acc.slope)) - acc.offset;
+    return select(acc.slope * power(ratio(x, acc.top), degree()), F(0.0), is_zero(acc.slope)) - acc.offset;
 }
 
 fn gradient(acc: Acc, cell: F) -> F {

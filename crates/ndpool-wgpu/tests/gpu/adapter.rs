@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 pub fn skip(why: &dyn std::fmt::Display) {
     assert!(std::env::var_os("CI").is_none(), "CI must run the GPU tests, but {why}");
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
-    writeln!(std::io::stderr(), "SKIPPED {test}: {why}").unwrap();
+    std::io::stderr().write_all(format!("SKIPPED {test}: {why}\n").as_bytes()).unwrap();
 }
 
 pub fn gpu() -> Option<Gpu> {

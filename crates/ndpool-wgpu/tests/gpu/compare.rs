@@ -108,8 +108,7 @@ fn scales(case: &Case, operands: &Operands, want: &Outcome) -> Outcome {
     let mut scales = reference(case, &positive);
     if case.reduction == Reduction::Stochastic && !case.draws {
         // The two terms of each window's part are at most twice its upstream gradient.
-        let sum = Case { pool: case.sum.clone(), reduction: Reduction::Sum, ..case.clone() };
-        scales.gradient = reference(&sum, &positive).gradient;
+        scales.gradient = spread(case, &positive);
     }
     if is_extreme(case) || case.draws {
         scales.result.fill(0.0);
@@ -120,7 +119,24 @@ fn scales(case: &Case, operands: &Operands, want: &Outcome) -> Outcome {
 
 /// Draws use a random number of the cells' own precision, so theirs is `f32`.
 fn reference(case: &Case, operands: &Operands) -> Outcome {
-    if case.draws { on_cpu(case, operands, f32::of) } else { on_cpu(case, operands, |cell| cell) }
+    let mut outcome = if case.draws { on_cpu(case, operands, f32::of) } else { on_cpu(case, operands, |cell| cell) };
+    // A cell that is in no window has no gradient. The CPU's powers give it NaN if it is not finite.
+    if matches!(case.reduction, Reduction::Lp | Reduction::Gem | Reduction::Stochastic) {
+        let windows = spread(case, &Operands { upstream: vec![1.0; operands.upstream.len()], ..operands.clone() });
+        outcome
+            .gradient
+            .iter_mut()
+            .zip(windows)
+            .filter(|(_, windows)| *windows == 0.0)
+            .for_each(|(cell, _)| *cell = 0.0);
+    }
+    outcome
+}
+
+/// For each cell, the sum of the upstream gradient over the windows that hold it.
+fn spread(case: &Case, operands: &Operands) -> Vec<f64> {
+    let sum = Case { pool: case.sum.clone(), reduction: Reduction::Sum, draws: false, ..case.clone() };
+    on_cpu(&sum, operands, |cell| cell).gradient
 }
 
 pub fn check<T: Float>(gpu: &Gpu, case: &Case, rng: &mut Rng) {

@@ -3,7 +3,9 @@
 mod adapter;
 mod cases;
 mod compare;
+mod fallbacks;
 mod limits;
+mod networks;
 mod numbers;
 mod random;
 mod recording;

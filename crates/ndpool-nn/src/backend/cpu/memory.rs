@@ -64,8 +64,12 @@ pub(crate) fn store<T: Cell>(cells: Vec<T>) -> Storage {
 
 /// The cells of a tensor that is on the CPU, and of type `T`.
 pub(crate) fn cells<T: Cell>(tensor: &Tensor) -> &[T] {
-    let Storage::Cpu(cells) = tensor.storage();
-    &cells.downcast_ref::<Block<T>>().expect("the tensor's type has been checked").0
+    let block = match tensor.storage() {
+        Storage::Cpu(cells) => cells.downcast_ref::<Block<T>>(),
+        #[cfg(feature = "gpu")]
+        Storage::Gpu(_) => None,
+    };
+    &block.expect("the tensor's device and type have been checked").0
 }
 
 #[test]

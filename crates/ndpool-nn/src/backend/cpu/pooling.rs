@@ -40,7 +40,7 @@ pub(crate) fn forward(call: &Call, input: &Tensor, record: Record) -> Result<(Te
     Ok((Tensor::new(output, shape, call.dtype), recorded))
 }
 
-pub(crate) fn gradient(call: &Call, goal: Goal, upstream: &Tensor) -> Result<Storage> {
+pub(crate) fn gradient(call: &Call, goal: Goal, upstream: &Tensor) -> Result<Tensor> {
     assert!(call.input.is_some() || !call.plan.needs_input(), "the forward pass has kept its input");
     let upstream = start(upstream, call.dtype, call.plan.output_layout().len());
     let args = RawArgs { goal, upstream, ..arguments(call, call.input.as_ref()) };
@@ -50,7 +50,7 @@ pub(crate) fn gradient(call: &Call, goal: Goal, upstream: &Tensor) -> Result<Sto
         _ => (call.plan.input_layout().len(), call.dtype),
     };
     // SAFETY: `arguments` and `start` checked what is read, and those are the size and type of the goal.
-    unsafe { run(call, args, len, dtype) }
+    Ok(Tensor::new(unsafe { run(call, args, len, dtype) }?, &[len], dtype))
 }
 
 fn saved_words(call: &Call) -> usize {

@@ -137,6 +137,12 @@ impl RawPlan {
         self.problem.randomness(extras)
     }
 
+    /// A new seed, if a forward pass takes its randomness from one.
+    pub fn fresh_seed(&self) -> Option<u64> {
+        let placed = matches!(self.problem.geometry.placement, Placement::Fractional(_));
+        (placed || self.problem.formula.is_some_and(|formula| formula.draws())).then(crate::random::fresh_seed)
+    }
+
     /// Refuses indices that unpooling would. There must be one for each cell of its input.
     pub fn check_index_values(&self, indices: &[i64]) -> Result<()> {
         assert_eq!(indices.len(), self.problem.input.len());
