@@ -1,0 +1,165 @@
+//! One run of an operator on candle's tensors, and its gradients.
+
+use crate::Operands;
+use crate::memory::{Order, Reading, check_device, constant, reserve, written};
+use crate::plans::plan;
+use candle_core::{CpuStorage, DType, Error, Result, Tensor, bail};
+use ndpool::raw::{self, Extras, Goal, RawArgs, RawPicks, RawPlan};
+use ndpool::{Pool, Scratch, Unpool};
+use std::mem::MaybeUninit;
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
+
+/// An operator with operands that have been checked. After its forward pass, it holds what its gradients need.
+pub(crate) struct Call {
+    pub plan: Arc<RawPlan>,
+    /// In the plan's layout and type.
+    pub input: Tensor,
+    /// Row-major weights of the input's type, or `p` as an `f64`, with the goal that is their gradient.
+    pub parameter: Option<(Goal, Tensor)>,
+    seed: Option<u64>,
+    /// Row-major `i64`s with their axes in memory order: what unpooling reads, or a forward pass wrote.
+    indices: Option<Tensor>,
+    /// What a forward pass saved instead of indices.
+    picks: Option<Vec<MaybeUninit<u64>>>,
+}
+
+impl Call {
+    pub fn pool(input: &Tensor, pool: &Pool, Operands { weights, p, seed }: Operands<'_>) -> Result<Self> {
+        for (name, tensor) in [("the input", Some(input)), ("weights", weights), ("p", p)] {
+            tensor.map_or(Ok(()), |tensor| check_device(name, tensor.device()))?;
+        }
+        let p = p.map(|p| p.to_dtype(DType::F64)).transpose()?;
+        let plan = match &p {
+            Some(p) if p.elem_count() != 1 => bail!("p must be a single cell, but has shape {:?}", p.dims()),
+            Some(p) => plan(&pool.clone().p(p.reshape(())?.to_scalar()?), input)?,
+            None => plan(pool, input)?,
+        };
+        let mut parameter = None;
+        if let Some(weights) = weights {
+            plan.check_goal(Goal::WeightsGradient)
+                .and(plan.check_weights_shape(weights.dims()))
+                .map_err(Error::wrap)?;
+            parameter = Some((Goal::WeightsGradient, weights.to_dtype(input.dtype())?.contiguous()?));
+        }
+        if let Some(p) = p {
+            plan.check_goal(Goal::PGradient).map_err(Error::wrap)?;
+            parameter = Some((Goal::PGradient, p));
+        }
+        Ok(Self { plan, input: input.clone(), parameter, seed, indices: None, picks: None })
+    }
+
+    pub fn unpool(input: &Tensor, unpool: &Unpool, indices: &Tensor) -> Result<Self> {
+        check_device("the input", input.device())?;
+        check_device("indices", indices.device())?;
+        if !indices.dtype().is_int() {
+            bail!("indices must hold integers, but holds {:?}", indices.dtype());
+        }
+        if indices.dims() != input.dims() {
+            bail!("indices has shape {:?}, but the input has {:?}", indices.dims(), input.dims());
+        }
+        let plan = plan(unpool, input)?;
+        let indices = Order::of(&plan.gradient_layout()).store(&indices.to_dtype(DType::I64)?)?;
+        Ok(Self { plan, input: input.clone(), parameter: None, seed: None, indices: Some(indices), picks: None })
+    }
+
+    /// Whether autograd will follow the result.
+    pub fn is_tracked(&self) -> bool {
+        let learns = self.parameter.as_ref().is_some_and(|(_, parameter)| parameter.track_op());
+        self.input.dtype().is_float() && (learns || self.input.track_op())
+    }
+
+    /// The cells of the result, in the plan's layout.
+    pub fn forward(&mut self, with_indices: bool) -> Result<CpuStorage> {
+        let (layout, dtype) = (self.plan.output_layout(), self.plan.output_type());
+        let len = layout.len();
+        if with_indices {
+            self.plan.check_indices().map_err(Error::wrap)?;
+            let mut indices = reserve::<i64>(len)?;
+            // SAFETY: there is room for an index for each output, and a run that succeeds writes them all.
+            let output = unsafe {
+                let output = self.run(Goal::Result, RawPicks::Indices(indices.as_mut_ptr()), null(), dtype, len)?;
+                indices.set_len(len);
+                output
+            };
+            self.indices = Some(constant(CpuStorage::I64(indices), Order::of(layout).arrange(layout.shape())));
+            return Ok(output);
+        }
+        let words = (len * self.plan.saved_size()).div_ceil(size_of::<u64>());
+        let mut picks = self.is_tracked().then(|| reserve(words)).transpose()?;
+        picks.iter_mut().for_each(|picks| picks.resize_with(words, MaybeUninit::<u64>::uninit));
+        let raw = picks.as_mut().map_or(RawPicks::None, |picks| RawPicks::Saved(picks.as_mut_ptr().cast()));
+        // SAFETY: the picks have the room that the plan asks for, and those are the type and size of its result.
+        let output = unsafe { self.run(Goal::Result, raw, null(), dtype, len)? };
+        self.picks = picks;
+        Ok(output)
+    }
+
+    /// The indices that the forward pass wrote.
+    pub fn indices(&self) -> Result<Tensor> {
+        Order::of(self.plan.output_layout()).restore(self.indices.clone().expect("the forward pass wrote indices"))
+    }
+
+    /// The gradient of the input or the parameter, given that of the result with its axes in memory order.
+    pub fn gradient(&self, goal: Goal, upstream: &Tensor) -> Result<Tensor> {
+        let (result, dtype) = (self.plan.output_layout(), self.plan.output_type());
+        if upstream.elem_count() != result.len() {
+            bail!("the gradient has shape {:?}, but the result has {:?}", upstream.dims(), result.shape());
+        }
+        let upstream = upstream.to_dtype(self.input.dtype())?.contiguous()?;
+        let upstream = Reading::new(&upstream)?;
+        let picks =
+            self.picks.as_ref().map_or(RawPicks::None, |picks| RawPicks::Saved(picks.as_ptr().cast_mut().cast()));
+        // SAFETY: the forward pass wrote the picks, and `upstream` is dense with the result's size and type, which for
+        // floats is the input's. Each gradient has the size and type of its operand.
+        let run = |dtype, len| unsafe { self.run(goal, picks, upstream.start, dtype, len) };
+        match (goal, &self.parameter) {
+            (Goal::PGradient, Some((_, p))) => Ok(constant(run(raw::DType::F64, 1)?, p.shape())),
+            (Goal::WeightsGradient, Some((_, weights))) => {
+                Ok(constant(run(dtype, weights.elem_count())?, weights.shape()))
+            }
+            _ => {
+                let layout = self.plan.gradient_layout();
+                let order = Order::of(&layout);
+                order.restore(constant(run(dtype, layout.len())?, order.arrange(layout.shape())))
+            }
+        }
+    }
+
+    /// Runs the plan. The call's own indices, if it has any, take the place of `picks`.
+    ///
+    /// # Safety
+    /// `picks` and `upstream` are valid for the goal, which has `len` cells of `dtype`.
+    unsafe fn run(
+        &self,
+        goal: Goal,
+        picks: RawPicks,
+        upstream: *const u8,
+        dtype: raw::DType,
+        len: usize,
+    ) -> Result<CpuStorage> {
+        let weights = self.parameter.as_ref().filter(|(goal, _)| *goal == Goal::WeightsGradient);
+        let weights = weights.map(|(_, weights)| Reading::new(weights).map(|cells| (cells, weights.elem_count())));
+        let (input, weights) = (Reading::new(&self.input)?, weights.transpose()?);
+        let indices = self.indices.as_ref().map(Reading::new).transpose()?;
+        let args = RawArgs {
+            goal,
+            picks: indices.as_ref().map_or(picks, |indices| RawPicks::Indices(indices.start.cast_mut().cast())),
+            upstream,
+            disposable: true,
+            extras: Extras {
+                weights: weights.as_ref().map(|(cells, len)| (cells.start, *len)),
+                seed: self.seed,
+                ..Extras::default()
+            },
+            ..RawArgs::new(input.start, null_mut())
+        };
+        // SAFETY: the operands are locked, and in the layouts and types that the fields' comments state. The output is
+        // new, and a run that succeeds writes every cell of it.
+        unsafe {
+            written(dtype, len, &mut |output| {
+                Scratch::with_local(|scratch| self.plan.run(&RawArgs { output, ..args }, scratch)).map_err(Error::wrap)
+            })
+        }
+    }
+}
