@@ -5,7 +5,7 @@ use super::{Layer, Mode, common_methods};
 use crate::call::{Call, Record};
 use crate::operator::Operator;
 use crate::{Operands, Tensor};
-use ndpool::{Error, Layout, Pool, Result};
+use ndpool::{Pool, Reduction, Result};
 
 /// What a seed grows by from call to call: large and odd, so that layers with nearby seeds share no draws.
 const SEED_STEP: u64 = 0x9E37_79B9_7F4A_7C15;
@@ -30,7 +30,6 @@ const SEED_STEP: u64 = 0x9E37_79B9_7F4A_7C15;
 #[derive(Clone, Debug)]
 pub struct Pooling {
     pool: Pool,
-    stochastic: bool,
     /// The seed is that of the next call.
     operands: Operands<Tensor>,
     gradients: Vec<Tensor>,
@@ -41,10 +40,7 @@ pub struct Pooling {
 impl Pooling {
     /// A layer with no parameters and no seed.
     pub fn new(pool: Pool) -> Self {
-        // Only stochastic pooling has this option, and the core checks options before shapes.
-        let probe = pool.clone().training(true).plan::<f32>(&Layout::row_major(&[]));
-        let stochastic = !matches!(probe, Err(Error::Mismatch(_)));
-        Self { pool, stochastic, operands: Operands::new(), gradients: vec![], training: true, cache: Cache::empty() }
+        Self { pool, operands: Operands::new(), gradients: vec![], training: true, cache: Cache::empty() }
     }
 
     /// A layer with parameters, which start as given, or with a seed.
@@ -61,14 +57,15 @@ impl Pooling {
     }
 
     fn run(&mut self, input: &Tensor, mode: Mode, record: Record) -> Result<(Tensor, Option<Tensor>)> {
+        let stochastic = self.pool.reduction() == Reduction::Stochastic;
         let draws = self.training && mode == Mode::Training;
-        let pool = if self.stochastic { &self.pool.clone().training(draws) } else { &self.pool };
+        let pool = if stochastic { &self.pool.clone().training(draws) } else { &self.pool };
         let mut indices = None;
         let output = self.cache.forward(mode, || {
             Call::pool(pool, input, self.operands.clone(), record).inspect(|(_, call)| indices = call.indices.clone())
         })?;
         // An evaluation between two steps of training does not change what they draw.
-        if draws || !self.stochastic {
+        if draws || !stochastic {
             self.operands.seed = self.operands.seed.map(|seed| seed.wrapping_add(SEED_STEP));
         }
         Ok((output, indices))

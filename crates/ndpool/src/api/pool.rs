@@ -110,6 +110,12 @@ impl Pool {
         self
     }
 
+    /// What is made of each window.
+    #[doc(hidden)]
+    pub fn reduction(&self) -> Reduction {
+        self.formula.reduction
+    }
+
     pub(super) fn needs_input(&self) -> bool {
         self.formula.needs_input()
     }
