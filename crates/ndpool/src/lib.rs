@@ -53,3 +53,7 @@ pub mod raw {
     pub use crate::recipe::Goal;
     pub use crate::threads::{Job, Team};
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;

@@ -18,13 +18,13 @@ impl Field {
         Self::Origins(weights.map(|weight| (Axis::identity(0), weight)).collect())
     }
 
-    /// The first of the dims along which, and all inside it, the numbers do not change.
+    /// The first of the dims, but for the outermost, along which and inside which the numbers do not change.
     pub fn constant_from(&self) -> usize {
         let last = match self {
             Self::Origins(dims) => dims.iter().rposition(|&(_, weight)| weight != 0),
             Self::Divisors(axes, _) => axes.iter().rposition(|axis| !axis.is_identity()),
         };
-        last.map_or(0, |dim| dim + 1)
+        last.map_or(1, |dim| dim + 1)
     }
 
     /// The range of a dim whose table is that of `range`, but for a [`shift`](Self::shift).
