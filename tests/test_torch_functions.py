@@ -69,6 +69,8 @@ CALLS = {
     "draw": lambda x, w, p: P.stochastic_pool2d(x, 2, training=True, seed=3),
     "fractional": lambda x, w, p: P.fractional_max_pool2d(x, 2, output_ratio=0.6, seed=3),
     "pyramid": lambda x, w, p: P.spatial_pyramid_pool2d(x, (1, 2), "mean"),
+    "masked mean": lambda x, w, p: P.global_pool(x, "mean", 2, mask=torch.arange(7).reshape(1, 1, 7, 1) % 3),
+    "median": lambda x, w, p: P.pool(x, "median", 2, 1, axes=(2, 3), median="midpoint", skip_nan=True),
     "unpool": lambda x, w, p: P.max_unpool2d(*P.max_pool2d(x, 2, return_indices=True), 2),
 }
 each_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, SupportsIndex
 import numpy as np
 
 from ._native import operator
-from ._types import Array, Bins, DType, Op, Padding, Size
+from ._types import Array, Bins, DType, Middle, Op, Padding, Size
 
 
 class Spec(NamedTuple):
@@ -27,6 +27,10 @@ class Spec(NamedTuple):
     p: Any = None
     eps: float | None = None
     training: bool | None = None
+    median: Middle | None = None
+    skip_nan: bool = False
+    min_count: SupportsIndex = 1
+    empty: float | None = None
 
 
 class Operands(NamedTuple):
@@ -37,9 +41,10 @@ class Operands(NamedTuple):
     seed: SupportsIndex | None = None
     samples: Any = None
     indices: Any = None
+    mask: Any = None
 
     def as_arrays(self) -> "Operands":
-        arrays = {name: getattr(self, name) for name in ("weights", "samples", "indices")}
+        arrays = {name: getattr(self, name) for name in ("weights", "samples", "indices", "mask")}
         return self._replace(**{name: as_array(value, name) for name, value in arrays.items() if value is not None})
 
 
@@ -66,7 +71,9 @@ def as_array(value: Any, name: str) -> Array:
     if library in ("dask", "zarr", "h5py"):
         raise TypeError(f"{name} is a {library} array, which may not fit in memory: load it with numpy.asarray")
     if isinstance(value, np.ma.MaskedArray):
-        raise TypeError(f"{name} is a masked array, whose mask would be ignored: pass its .filled(value)")
+        raise TypeError(
+            f"{name} is a masked array, whose mask would be ignored: pass its .data, with mask=~numpy.ma.getmaskarray(it)"
+        )
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
     return np.asarray(value)

@@ -5,7 +5,7 @@ from typing import Any, Literal, SupportsIndex, TypedDict, Unpack, overload
 from numpy.typing import ArrayLike
 
 from ._call import Operands, call
-from ._types import Array, Bins, DType, Indices, Op, OutputSize, Padding, Size
+from ._types import Array, Bins, DType, Indices, Middle, Op, OutputSize, Padding, Size
 
 
 class Options(TypedDict, total=False):
@@ -13,6 +13,10 @@ class Options(TypedDict, total=False):
 
     dtype: DType
     out: Array | None
+    mask: ArrayLike | None
+    skip_nan: bool
+    min_count: SupportsIndex
+    empty: float | None
     count_include_pad: bool | None
     divisor_override: SupportsIndex | None
     p: float | None
@@ -20,6 +24,7 @@ class Options(TypedDict, total=False):
     weights: ArrayLike | None
     training: bool | None
     seed: SupportsIndex | None
+    median: Middle | None
 
 
 class WindowOptions(Options, total=False):
@@ -54,6 +59,10 @@ def pool(
     return_indices: bool = False,
     dtype: DType = None,
     out: Array | None = None,
+    mask: ArrayLike | None = None,
+    skip_nan: bool = False,
+    min_count: SupportsIndex = 1,
+    empty: float | None = None,
     count_include_pad: bool | None = None,
     divisor_override: SupportsIndex | None = None,
     p: float | None = None,
@@ -61,6 +70,7 @@ def pool(
     weights: ArrayLike | None = None,
     training: bool | None = None,
     seed: SupportsIndex | None = None,
+    median: Middle | None = None,
 ) -> Any:
     """Reduce windows over any axes of an array.
 
@@ -68,7 +78,8 @@ def pool(
 
     Args:
         x: The array, with any strides. It is read in place.
-        op: "max", "min", "sum" or "mean"; and for floats "lp", "gem", "weighted" or "stochastic".
+        op: "max", "min", "sum", "mean" or "median"; for floats "lp", "gem", "weighted" or "stochastic"; and for
+            integers and bool "mode", which is the smallest of the most frequent values.
         kernel_size: The cells of a sliding window. Give this or `output_size`.
         stride: The distance between windows, by default `kernel_size`.
         padding: A number, one per axis, one `(before, after)` pair per axis, "valid", "same" or "same_lower".
@@ -81,6 +92,10 @@ def pool(
         return_indices: For "max" and "min": also return each chosen cell's index, row-major over the pooled axes.
         dtype: For "sum" and "mean": a float type for the result.
         out: An array of the result's shape and type to write it to. It may overlap `x`.
+        mask: Bools or integers that are 0 for cells to leave out. It has the rank of `x`, and lengths of 1 broadcast.
+        skip_nan: Whether to leave NaNs out too.
+        min_count: The real cells that a window needs. One with fewer gives `empty`, the index -1 and no gradient.
+        empty: By default 0 for "sum" and for a result of integers or bools, and else NaN.
         count_include_pad: For "mean": whether the divisor counts padding. It does not by default.
         divisor_override: For "mean": the divisor.
         p: The exponent of "lp" (2 by default) or "gem" (3).
@@ -88,13 +103,16 @@ def pool(
         weights: For "weighted": of the kernel's shape, or with one axis more in front for the last axis not pooled.
         training: For "stochastic": whether to draw a cell. By default it gives the expectation.
         seed: For "stochastic": makes the draws repeatable.
+        median: For "median": of two middle cells the "lower" (by default), the "upper", or their "midpoint".
 
     Returns:
         An array whose axes have the same order in memory as those of `x`, or that and the indices.
     """
     window = axes, kernel_size, output_size, stride, padding, dilation, ceil_mode, bins
-    operands = None if dtype is None and weights is None and seed is None else Operands(dtype, weights, seed)
-    spec = "general", op, *window, count_include_pad, divisor_override, p, eps, training
+    plain = dtype is None and weights is None and seed is None and mask is None
+    operands = None if plain else Operands(dtype, weights, seed, mask=mask)
+    options = count_include_pad, divisor_override, p, eps, training, median, skip_nan, min_count, empty
+    spec = "general", op, *window, *options
     return call(x, spec, return_indices, out, operands)
 
 
@@ -117,6 +135,10 @@ def global_pool(
     return_indices: bool = False,
     dtype: DType = None,
     out: Array | None = None,
+    mask: ArrayLike | None = None,
+    skip_nan: bool = False,
+    min_count: SupportsIndex = 1,
+    empty: float | None = None,
     count_include_pad: bool | None = None,
     divisor_override: SupportsIndex | None = None,
     p: float | None = None,
@@ -124,9 +146,12 @@ def global_pool(
     weights: ArrayLike | None = None,
     training: bool | None = None,
     seed: SupportsIndex | None = None,
+    median: Middle | None = None,
 ) -> Any:
     """Reduce whole axes, which the result lacks unless `keepdims` is set. The other options are those of `pool`."""
     window = axes, None, 1, None, 0, 1, False, "cover"
-    operands = None if dtype is None and weights is None and seed is None else Operands(dtype, weights, seed)
-    spec = "general" if keepdims else "squeezed", op, *window, count_include_pad, divisor_override, p, eps, training
+    plain = dtype is None and weights is None and seed is None and mask is None
+    operands = None if plain else Operands(dtype, weights, seed, mask=mask)
+    options = count_include_pad, divisor_override, p, eps, training, median, skip_nan, min_count, empty
+    spec = "general" if keepdims else "squeezed", op, *window, *options
     return call(x, spec, return_indices, out, operands)

@@ -32,6 +32,7 @@ class Plan:
         cls, operator: Operator, shape: Sequence[int], strides: Sequence[int], input_type: str, result_type: str | None
     ) -> Plan: ...
     def check_weights_shape(self, shape: Sequence[int]) -> None: ...
+    def mask_strides(self, shape: Sequence[int]) -> list[int]: ...
     def run(
         self,
         threads: int,
@@ -44,6 +45,7 @@ class Plan:
         weights: tuple[int, int] | None = None,
         seed: int | None = None,
         samples: tuple[int, int, bool] | None = None,
+        mask: tuple[int, Sequence[int]] | None = None,
         /,
     ) -> None: ...
 

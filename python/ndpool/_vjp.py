@@ -58,7 +58,8 @@ def vjp(function: Callable[..., Any], x: ArrayLike, /, *args: Any, **kwargs: Any
     `function` is one of ndpool's, or passes `x` through several. `pullback(dy)` is the gradient of `x`, and
     `pullback(dy, wrt="weights")` or `wrt="p"` that of the weights or of GeM's exponent.
 
-    The gradients of "lp", "gem", "weighted" and "stochastic" in evaluation read `x` again, so leave it unchanged.
+    The gradients of "lp", "gem", "weighted", "median" and "stochastic" in evaluation read `x` again, and so do those of
+    "sum" and "mean" with `skip_nan`, so leave it unchanged.
     """
     result = function(Traced(as_array(x, "the input")), *args, **kwargs)
     traced, *rest = result if isinstance(result, tuple) else (result,)

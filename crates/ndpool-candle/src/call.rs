@@ -4,7 +4,7 @@ use crate::Operands;
 use crate::memory::{Order, Reading, check_device, constant, reserve, written};
 use crate::plans::plan;
 use candle_core::{CpuStorage, DType, Error, Result, Tensor, bail};
-use ndpool::raw::{self, Extras, Goal, RawArgs, RawPicks, RawPlan};
+use ndpool::raw::{self, Extras, Goal, Mask, RawArgs, RawPicks, RawPlan};
 use ndpool::{Pool, Scratch, Unpool};
 use std::mem::MaybeUninit;
 use std::ptr::{null, null_mut};
@@ -18,6 +18,8 @@ pub(crate) struct Call {
     /// Row-major weights of the input's type, or `p` as an `f64`, with the goal that is their gradient.
     pub parameter: Option<(Goal, Tensor)>,
     seed: Option<u64>,
+    /// Its shape, and row-major bytes with their axes in memory order.
+    mask: Option<(Vec<usize>, Tensor)>,
     /// Row-major `i64`s with their axes in memory order: what unpooling reads, or a forward pass wrote.
     indices: Option<Tensor>,
     /// What a forward pass saved instead of indices.
@@ -25,8 +27,8 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    pub fn pool(input: &Tensor, pool: &Pool, Operands { weights, p, seed }: Operands<'_>) -> Result<Self> {
-        for (name, tensor) in [("the input", Some(input)), ("weights", weights), ("p", p)] {
+    pub fn pool(input: &Tensor, pool: &Pool, Operands { weights, p, mask, seed }: Operands<'_>) -> Result<Self> {
+        for (name, tensor) in [("the input", Some(input)), ("weights", weights), ("p", p), ("mask", mask)] {
             tensor.map_or(Ok(()), |tensor| check_device(name, tensor.device()))?;
         }
         let p = p.map(|p| p.to_dtype(DType::F64)).transpose()?;
@@ -46,7 +48,14 @@ impl Call {
             plan.check_goal(Goal::PGradient).map_err(Error::wrap)?;
             parameter = Some((Goal::PGradient, p));
         }
-        Ok(Self { plan, input: input.clone(), parameter, seed, indices: None, picks: None })
+        let mask = mask.map(|mask| {
+            if !mask.dtype().is_int() {
+                bail!("mask must hold integers, but holds {:?}", mask.dtype());
+            }
+            let order = Order::of(&plan.mask_layout(mask.dims()).map_err(Error::wrap)?);
+            Ok((mask.dims().to_vec(), order.store(&mask.ne(0u8)?)?))
+        });
+        Ok(Self { mask: mask.transpose()?, plan, input: input.clone(), parameter, seed, indices: None, picks: None })
     }
 
     pub fn unpool(input: &Tensor, unpool: &Unpool, indices: &Tensor) -> Result<Self> {
@@ -60,7 +69,15 @@ impl Call {
         }
         let plan = plan(unpool, input)?;
         let indices = Order::of(&plan.gradient_layout()).store(&indices.to_dtype(DType::I64)?)?;
-        Ok(Self { plan, input: input.clone(), parameter: None, seed: None, indices: Some(indices), picks: None })
+        Ok(Self {
+            plan,
+            input: input.clone(),
+            parameter: None,
+            seed: None,
+            mask: None,
+            indices: Some(indices),
+            picks: None,
+        })
     }
 
     /// Whether autograd will follow the result.
@@ -142,6 +159,8 @@ impl Call {
         let weights = weights.map(|(_, weights)| Reading::new(weights).map(|cells| (cells, weights.elem_count())));
         let (input, weights) = (Reading::new(&self.input)?, weights.transpose()?);
         let indices = self.indices.as_ref().map(Reading::new).transpose()?;
+        let mask =
+            self.mask.as_ref().map(|(shape, mask)| Reading::new(mask).map(|cells| (cells, shape))).transpose()?;
         let args = RawArgs {
             goal,
             picks: indices.as_ref().map_or(picks, |indices| RawPicks::Indices(indices.start.cast_mut().cast())),
@@ -150,6 +169,7 @@ impl Call {
             extras: Extras {
                 weights: weights.as_ref().map(|(cells, len)| (cells.start, *len)),
                 seed: self.seed,
+                mask: mask.as_ref().map(|(cells, shape)| Mask { start: cells.start, shape }),
                 ..Extras::default()
             },
             ..RawArgs::new(input.start, null_mut())

@@ -32,7 +32,7 @@ pub fn pool(input: &Tensor, pool: &Pool) -> Result<Tensor> {
     pool_with(input, pool, Operands::new())
 }
 
-/// Like [`pool`], with weights, a `p` to learn, or a seed.
+/// Like [`pool`], with weights, a `p` to learn, a mask or a seed.
 pub fn pool_with(input: &Tensor, pool: &Pool, operands: Operands<'_>) -> Result<Tensor> {
     let mut call = Call::pool(input, pool, operands)?;
     let output = call.forward(false)?;

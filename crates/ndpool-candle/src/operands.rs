@@ -7,6 +7,7 @@ use candle_core::Tensor;
 pub struct Operands<'a> {
     pub(crate) weights: Option<&'a Tensor>,
     pub(crate) p: Option<&'a Tensor>,
+    pub(crate) mask: Option<&'a Tensor>,
     pub(crate) seed: Option<u64>,
 }
 
@@ -26,6 +27,12 @@ impl<'a> Operands<'a> {
     #[must_use]
     pub fn p(self, p: &'a Tensor) -> Self {
         Self { p: Some(p), ..self }
+    }
+
+    /// As [`ndpool::Operands::mask`], of any integer type.
+    #[must_use]
+    pub fn mask(self, mask: &'a Tensor) -> Self {
+        Self { mask: Some(mask), ..self }
     }
 
     /// As [`ndpool::Operands::seed`].

@@ -220,3 +220,14 @@ fn refusals_name_their_cause() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_mask_in_another_layout_and_a_mode() -> Result<()> {
+    let x = Var::new(&[[1.0, 5.0, 7.0], [2.0, 4.0, 9.0]], &Device::Cpu)?;
+    let mask = Tensor::new(&[[1i64, 0], [256, 1], [0, 1]], &Device::Cpu)?;
+    let y = pool_with(&x.t()?, &Pool::mean(Window::global()).axes([0]), Operands::new().mask(&mask))?;
+    assert_eq!(values(&y), [3.0, 6.5]);
+    assert_eq!(values(y.sum_all()?.backward()?.get(&x).unwrap()), [0.5, 0.5, 0.0, 0.0, 0.5, 0.5]);
+    assert_eq!(values(&pool(&mask, &Pool::mode(Window::global()).axes([0]))?), [0.0, 1.0]);
+    Ok(())
+}

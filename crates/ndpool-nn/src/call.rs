@@ -4,7 +4,7 @@ use crate::error::ensure;
 use crate::operator::Operator;
 use crate::{DType, Operands, Tensor, backend};
 use ndpool::raw::{Goal, RawPlan};
-use ndpool::{Pool, Result, Unpool};
+use ndpool::{Pool, Reduction, Result, Unpool};
 use std::fmt;
 use std::sync::Arc;
 
@@ -25,6 +25,8 @@ pub(crate) struct Call {
     pub plan: Arc<RawPlan>,
     pub dtype: DType,
     pub operands: Operands<Tensor>,
+    /// The mask's shape, and its cells as the core reads them.
+    pub mask: Option<(Vec<usize>, Arc<[bool]>)>,
     /// Kept only if a gradient reads it.
     pub input: Option<Tensor>,
     /// What unpooling reads, or a forward pass has recorded.
@@ -63,11 +65,27 @@ impl Call {
         Self { indices: Some(indices.clone()), ..call }.forward(input, Record::Nothing)
     }
 
-    fn new(operator: Operator, input: &Tensor, operands: Operands<Tensor>) -> Result<Self> {
-        input.check_float("the input")?;
+    fn new(operator: Operator, input: &Tensor, mut operands: Operands<Tensor>) -> Result<Self> {
+        if !operator.is(Reduction::Mode) {
+            input.check_float("the input")?;
+        }
         let plan = operator.plan(input.shape(), input.dtype())?;
         let kept = plan.needs_input().then(|| input.clone());
-        Ok(Self { operator, plan, dtype: input.dtype(), operands, input: kept, indices: None, picks: None })
+        let mask = operands.mask.take().map(|mask| {
+            ensure!(Mismatch: mask.dtype() == DType::I64, "mask must hold {}, but holds {}", DType::I64, mask.dtype());
+            plan.mask_layout(mask.shape())?;
+            Ok((mask.shape().to_vec(), mask.cells::<i64>()?.iter().map(|&cell| cell != 0).collect()))
+        });
+        Ok(Self {
+            mask: mask.transpose()?,
+            operator,
+            plan,
+            dtype: input.dtype(),
+            operands,
+            input: kept,
+            indices: None,
+            picks: None,
+        })
     }
 
     fn forward(mut self, input: &Tensor, record: Record) -> Result<(Tensor, Self)> {

@@ -8,13 +8,14 @@ use ndpool::Result;
 pub struct Operands<T> {
     pub(crate) weights: Option<T>,
     pub(crate) p: Option<T>,
+    pub(crate) mask: Option<T>,
     pub(crate) seed: Option<u64>,
 }
 
 impl<T> Operands<T> {
     /// None.
     pub fn new() -> Self {
-        Self { weights: None, p: None, seed: None }
+        Self { weights: None, p: None, mask: None, seed: None }
     }
 
     /// As [`ndpool::Operands::weights`], of the input's type. They get a gradient.
@@ -28,6 +29,12 @@ impl<T> Operands<T> {
     #[must_use]
     pub fn p(self, p: T) -> Self {
         Self { p: Some(p), ..self }
+    }
+
+    /// As [`ndpool::Operands::mask`], of `i64`s. It may be on any device, but only the CPU pools with one.
+    #[must_use]
+    pub fn mask(self, mask: T) -> Self {
+        Self { mask: Some(mask), ..self }
     }
 
     /// As [`ndpool::Operands::seed`]. A layer draws afresh on each call, and the seed makes that sequence repeatable.
@@ -47,7 +54,7 @@ impl<T> Operands<T> {
 
     pub(crate) fn try_map<U>(&self, map: impl Fn(&T) -> Result<U>) -> Result<Operands<U>> {
         let map = |operand: &Option<T>| operand.as_ref().map(&map).transpose();
-        Ok(Operands { weights: map(&self.weights)?, p: map(&self.p)?, seed: self.seed })
+        Ok(Operands { weights: map(&self.weights)?, p: map(&self.p)?, mask: map(&self.mask)?, seed: self.seed })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::DType;
 use ndpool::raw::RawPlan;
-use ndpool::{Layout, Pool, Result, Unpool};
+use ndpool::{Layout, Pool, Reduction, Result, Unpool};
 use std::sync::{Arc, Mutex, PoisonError};
 
 /// How many plans are kept. A graph is built anew for each step, so they cannot live in its nodes.
@@ -18,7 +18,11 @@ pub(crate) enum Operator {
 }
 
 impl Operator {
-    /// The plan for row-major floats. Making it is what checks an operator's arguments, on any device.
+    pub fn is(&self, reduction: Reduction) -> bool {
+        matches!(self, Self::Pool(pool) if pool.reduction() == reduction)
+    }
+
+    /// The plan for row-major cells. Making it is what checks an operator's arguments, on any device.
     pub fn plan(&self, shape: &[usize], dtype: DType) -> Result<Arc<RawPlan>> {
         let mut plans = PLANS.lock().unwrap_or_else(PoisonError::into_inner);
         let known = plans.iter().rposition(|(operator, plan)| {
@@ -36,7 +40,8 @@ impl Operator {
     }
 
     pub fn output_shape(&self, shape: &[usize]) -> Result<Vec<usize>> {
-        Ok(self.new_plan(shape, DType::F32)?.output_layout().shape().to_vec())
+        let dtype = if self.is(Reduction::Mode) { DType::I64 } else { DType::F32 };
+        Ok(self.new_plan(shape, dtype)?.output_layout().shape().to_vec())
     }
 
     fn new_plan(&self, shape: &[usize], dtype: DType) -> Result<RawPlan> {

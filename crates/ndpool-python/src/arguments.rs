@@ -1,6 +1,6 @@
 //! Reads Python arguments, with errors that name them.
 
-use ndpool::{Bins, Padding, Reduction};
+use ndpool::{Bins, Middle, Padding, Pool, Reduction};
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyInt, PyString, PyTuple};
@@ -96,8 +96,23 @@ pub fn reduction(value: &Object<'_>) -> PyResult<Reduction> {
             ("gem", Gem),
             ("weighted", Weighted),
             ("stochastic", Stochastic),
+            ("median", Median),
+            ("mode", Mode),
         ],
     )
+}
+
+pub fn middle(value: &Object<'_>) -> PyResult<Middle> {
+    choice("median", value, &[("lower", Middle::Lower), ("upper", Middle::Upper), ("midpoint", Middle::Midpoint)])
+}
+
+/// Gives a pool its `empty`, which stays exact if it is an integer.
+pub fn with_empty(pool: Pool, value: &Object<'_>) -> PyResult<Pool> {
+    Ok(match (value.extract::<i64>(), value.extract::<u64>()) {
+        (Ok(signed), _) => pool.empty(signed),
+        (_, Ok(unsigned)) => pool.empty(unsigned),
+        _ => pool.empty(real("empty", value)?),
+    })
 }
 
 pub fn bins(value: &Object<'_>) -> PyResult<Bins> {

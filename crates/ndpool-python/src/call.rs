@@ -4,7 +4,7 @@ use crate::arguments::{self, Object, choice};
 use crate::array::{Array, Descr, element_type, native};
 use crate::operator::Operator;
 use crate::raise;
-use ndpool::raw::{DType, Extras, Goal, RawArgs, RawPicks, RawPlan, Samples};
+use ndpool::raw::{DType, Extras, Goal, Mask, RawArgs, RawPicks, RawPlan, Samples};
 use ndpool::{Layout, Scratch};
 use numpy::prelude::*;
 use numpy::{PyArrayDescr, PyUntypedArray};
@@ -26,6 +26,7 @@ pub struct Operands<'py> {
     seed: Option<Object<'py>>,
     samples: Option<NumPy<'py>>,
     indices: Option<NumPy<'py>>,
+    mask: Option<NumPy<'py>>,
 }
 
 /// Runs a plan, without the GIL unless it is tiny.
@@ -49,6 +50,7 @@ pub struct Call<'a, 'py> {
     samples: Option<Array<'py>>,
     /// Those that unpooling reads.
     indices: Option<Array<'py>>,
+    mask: Option<Array<'py>>,
 }
 
 impl<'a, 'py> Call<'a, 'py> {
@@ -85,6 +87,7 @@ impl<'a, 'py> Call<'a, 'py> {
         Ok(Self {
             weights: weights.transpose()?,
             indices: indices.transpose()?,
+            mask: operands.mask.map(|mask| read_mask(&plan, &mask)).transpose()?,
             seed: operands.seed.as_ref().map(arguments::seed).transpose()?,
             samples: operands.samples.map(|samples| read_samples(operator, input.shape(), samples)).transpose()?,
             operator,
@@ -110,7 +113,7 @@ impl<'a, 'py> Call<'a, 'py> {
         let (dtype, (shape, strides)) = (plan.output_type(), self.operator.result(plan.output_layout()));
         let out = out.map(|out| Array::out(out, dtype, &shape)).transpose()?;
         let read = || {
-            [Some(&self.input), self.weights.as_ref(), self.indices.as_ref(), self.samples.as_ref()]
+            [Some(&self.input), self.weights.as_ref(), self.indices.as_ref(), self.samples.as_ref(), self.mask.as_ref()]
                 .into_iter()
                 .flatten()
         };
@@ -130,6 +133,7 @@ impl<'a, 'py> Call<'a, 'py> {
             weights: self.weights.as_ref().map(Array::parts),
             seed: self.seed,
             samples: self.samples.as_ref().map(as_samples),
+            mask: self.mask.as_ref().map(as_mask),
         };
         let args = RawArgs {
             picks: raw_picks(picks.as_ref(), indices),
@@ -149,11 +153,14 @@ impl<'a, 'py> Call<'a, 'py> {
             let input = plan.needs_input().then(|| kept(&self.input)).transpose()?;
             let picks =
                 picks.as_ref().map(|picks| if indices { picks.copy() } else { Ok(picks.clone()) }).transpose()?;
+            let plan = match &input {
+                Some(input) => self.operator.plan(input.shape(), input.strides(), (input.dtype, Some(dtype)))?,
+                None => Arc::clone(plan),
+            };
+            let mask = self.mask.as_ref().filter(|_| picks.is_none());
             PyResult::Ok(Saved {
-                plan: match &input {
-                    Some(input) => self.operator.plan(input.shape(), input.strides(), (input.dtype, Some(dtype)))?,
-                    None => Arc::clone(plan),
-                },
+                mask: mask.map(|mask| read_mask(&plan, &mask.copy()?.object)?.detached()).transpose()?,
+                plan,
                 result: (shape.to_vec(), strides.to_vec()),
                 types: [self.input.object.dtype().unbind(), self.result_type.clone().unbind()],
                 input: input.map(Array::detached).transpose()?,
@@ -180,6 +187,23 @@ fn raw_picks(picks: Option<&Array<'_>>, indices: bool) -> RawPicks {
         Some(picks) if indices => RawPicks::Indices(picks.start().cast()),
         Some(picks) => RawPicks::Saved(picks.start()),
     }
+}
+
+fn read_mask<'py>(plan: &RawPlan, mask: &NumPy<'py>) -> PyResult<Array<'py>> {
+    if !b"biu".contains(&mask.dtype().kind()) {
+        return Err(PyTypeError::new_err(format!(
+            "mask has dtype {}, but must be bool or an integer type",
+            mask.dtype()
+        )));
+    }
+    let layout = plan.mask_layout(mask.shape()).map_err(raise)?;
+    // A view of our own, since a run reads its shape without the GIL.
+    let mask = mask.call_method0("view")?.cast_into()?;
+    Array::conformed("mask", &mask, numpy::dtype::<bool>(mask.py()), "", layout.shape(), layout.strides())
+}
+
+fn as_mask<'a>(mask: &'a Array<'_>) -> Mask<'a> {
+    Mask { start: mask.start(), shape: mask.shape() }
 }
 
 /// PyTorch's `_random_samples`, in the core's order.
@@ -222,6 +246,7 @@ pub struct Saved {
     types: [Py<PyArrayDescr>; 2],
     input: Option<Py<PyUntypedArray>>,
     weights: Option<Py<PyUntypedArray>>,
+    mask: Option<Py<PyUntypedArray>>,
     picks: Option<Py<PyUntypedArray>>,
     /// Whether the picks are indices.
     indices: bool,
@@ -246,7 +271,8 @@ impl Saved {
         let kept = |array: &Option<Py<PyUntypedArray>>| {
             array.as_ref().map(|array| Array::readable("", array.bind(py))).transpose()
         };
-        let (input, weights, picks) = (kept(&self.input)?, kept(&self.weights)?, kept(&self.picks)?);
+        let (input, weights, mask, picks) =
+            (kept(&self.input)?, kept(&self.weights)?, kept(&self.mask)?, kept(&self.picks)?);
         let (descr, layout) = match (goal, &weights) {
             (Goal::PGradient, _) => (numpy::dtype::<f64>(py), Layout::row_major(&[])),
             (Goal::WeightsGradient, Some(weights)) => (input_type, Layout::row_major(weights.shape())),
@@ -257,7 +283,11 @@ impl Saved {
             goal,
             picks: raw_picks(picks.as_ref(), self.indices),
             upstream: upstream.start(),
-            extras: Extras { weights: weights.as_ref().map(Array::parts), ..Extras::default() },
+            extras: Extras {
+                weights: weights.as_ref().map(Array::parts),
+                mask: mask.as_ref().map(as_mask),
+                ..Extras::default()
+            },
             ..RawArgs::new(input.as_ref().map_or(null(), |input| input.start()), gradient.start())
         };
         // SAFETY: the saved arrays are views that nobody else can reshape, and the other two were just laid out.

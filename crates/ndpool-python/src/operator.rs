@@ -45,7 +45,8 @@ impl Operator {
     #[new]
     #[pyo3(signature = (
         form, op, axes, kernel_size, output_size, stride, padding, dilation, ceil_mode, bins,
-        count_include_pad=None, divisor_override=None, p=None, eps=None, training=None, /
+        count_include_pad=None, divisor_override=None, p=None, eps=None, training=None,
+        median=None, skip_nan=None, min_count=None, empty=None, /
     ))]
     #[allow(clippy::too_many_arguments)]
     fn new(
@@ -64,6 +65,10 @@ impl Operator {
         p: Option<&Object<'_>>,
         eps: Option<&Object<'_>>,
         training: Option<&Object<'_>>,
+        median: Option<&Object<'_>>,
+        skip_nan: Option<&Object<'_>>,
+        min_count: Option<&Object<'_>>,
+        empty: Option<&Object<'_>>,
     ) -> PyResult<Self> {
         let form = choice("form", form, FORMS)?;
         let mut window = window(form, kernel_size, output_size)?;
@@ -104,6 +109,18 @@ impl Operator {
         }
         if let Some(training) = training {
             pool = pool.training(flag("training", training)?);
+        }
+        if let Some(middle) = median {
+            pool = pool.middle(arguments::middle(middle)?);
+        }
+        if let Some(skip) = skip_nan {
+            pool = pool.skip_nan(flag("skip_nan", skip)?);
+        }
+        if let Some(cells) = min_count {
+            pool = pool.min_count(arguments::size("min_count", cells)?);
+        }
+        if let Some(empty) = empty {
+            pool = arguments::with_empty(pool, empty)?;
         }
         Ok(Self { core: Arc::new(Core::Pool(pool)), axes: given.unwrap_or_default(), form })
     }

@@ -4,7 +4,7 @@ use crate::arguments::{self, Object, choice};
 use crate::call::{goal, run};
 use crate::operator::Operator;
 use crate::raise;
-use ndpool::raw::{DType, Extras, Goal, RawArgs, RawPicks, RawPlan, Samples, Team};
+use ndpool::raw::{DType, Extras, Goal, Mask, RawArgs, RawPicks, RawPlan, Samples, Team};
 use pyo3::prelude::*;
 use std::ptr::with_exposed_provenance_mut as pointer;
 use std::sync::Arc;
@@ -62,9 +62,14 @@ impl Plan {
         self.plan.check_weights_shape(&shape).map_err(raise)
     }
 
+    fn mask_strides(&self, shape: Vec<usize>) -> PyResult<Vec<isize>> {
+        Ok(self.plan.mask_layout(&shape).map_err(raise)?.strides().into())
+    }
+
     /// Runs the plan on memory that the caller vouches for: each address is of an array with the layout and type that
     /// the attributes say, or 0 if there is none. `weights` is `(address, cells)`, and `samples` also says if it is f64.
-    #[pyo3(signature = (threads, wrt, input, output, indices, saved, upstream=0, weights=None, seed=None, samples=None, /))]
+    /// `mask` is `(address, shape)`.
+    #[pyo3(signature = (threads, wrt, input, output, indices, saved, upstream=0, weights=None, seed=None, samples=None, mask=None, /))]
     #[allow(clippy::too_many_arguments)]
     fn run(
         &self,
@@ -79,6 +84,7 @@ impl Plan {
         weights: Option<(usize, usize)>,
         seed: Option<&Object<'_>>,
         samples: Option<(usize, usize, bool)>,
+        mask: Option<(usize, Vec<usize>)>,
     ) -> PyResult<()> {
         let picks = match (indices, saved) {
             (Some(indices), _) => RawPicks::Indices(pointer(indices)),
@@ -93,13 +99,14 @@ impl Plan {
                 (_, false) => Samples::F32(std::slice::from_raw_parts(pointer(start), len)),
             });
             let weights = weights.map(|(start, len)| (pointer::<u8>(start).cast_const(), len));
+            let mask = mask.as_ref().map(|(start, shape)| Mask { start: pointer(*start), shape });
             let args = RawArgs {
                 goal: wrt.map_or(Ok(Goal::Result), goal)?,
                 picks,
                 disposable: true,
                 team: Some(Team { threads, run: &crate::torch_threads::run }),
                 upstream: pointer(upstream),
-                extras: Extras { weights, seed: seed.map(arguments::seed).transpose()?, samples },
+                extras: Extras { weights, seed: seed.map(arguments::seed).transpose()?, samples, mask },
                 ..RawArgs::new(pointer(input), pointer(output))
             };
             run(py, &self.plan, &args)

@@ -41,6 +41,7 @@ fn operators(x: &Picture) -> Vec<(&'static str, Operator<'_>)> {
         ("sum 8x8", plain(Pool::sum(blocks()))),
         ("max 15x15, stride 1", plain(Pool::max(around(15)))),
         ("mean 31x31, stride 1", plain(Pool::mean(around(31)))),
+        ("median 9x9, stride 1", plain(Pool::median(around(9)))),
         ("adaptive mean to 12x16", plain(Pool::mean(Window::adaptive([12, 16])))),
         ("lp 8x8, p = 2", plain(Pool::lp(blocks()))),
         ("gem 8x8, p = 3", plain(Pool::gem(blocks()))),

@@ -2,6 +2,7 @@
 
 use crate::element::DType;
 use crate::error::{Result, mismatch, require};
+use crate::scalar::Scalar;
 use crate::window::{Size, Window};
 use std::fmt;
 
@@ -27,6 +28,22 @@ pub enum Reduction {
     /// In [training](crate::Pool::training), a positive cell drawn with a chance in proportion to its value. Otherwise
     /// the expectation of that. It is 0 where no cell is positive. For floats.
     Stochastic,
+    /// The middle cell in order, or NaN if there is one. Of two, it is the [lower](crate::Pool::middle) by default.
+    Median,
+    /// The most frequent value, and the smallest of equally frequent ones. For integers and `bool`.
+    Mode,
+}
+
+/// What a median makes of the two middle cells of an even number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Middle {
+    /// The smaller, as in PyTorch.
+    Lower,
+    /// The larger, as in SciPy's filter.
+    Upper,
+    /// Their mean, as in NumPy. Integers round to nearest, halves to even.
+    Midpoint,
 }
 
 impl Reduction {
@@ -51,6 +68,8 @@ impl fmt::Display for Reduction {
             Self::Gem => "gem",
             Self::Weighted => "weighted",
             Self::Stochastic => "stochastic",
+            Self::Median => "median",
+            Self::Mode => "mode",
         })
     }
 }
@@ -64,6 +83,10 @@ pub(crate) struct Formula {
     pub p: Option<f64>,
     pub eps: Option<f64>,
     pub training: Option<bool>,
+    pub middle: Option<Middle>,
+    pub skip_nan: bool,
+    pub min_count: Option<usize>,
+    pub empty: Option<Scalar>,
 }
 
 /// Above this, a norm is its maximum to eleven digits, and powers would outgrow any accumulator.
@@ -71,7 +94,18 @@ const MAX_P: f64 = 1e12;
 
 impl Formula {
     pub fn new(reduction: Reduction) -> Self {
-        Self { reduction, count_include_pad: None, divisor_override: None, p: None, eps: None, training: None }
+        Self {
+            reduction,
+            count_include_pad: None,
+            divisor_override: None,
+            p: None,
+            eps: None,
+            training: None,
+            middle: None,
+            skip_nan: false,
+            min_count: None,
+            empty: None,
+        }
     }
 
     pub fn p(&self) -> f64 {
@@ -85,6 +119,16 @@ impl Formula {
             Reduction::Stochastic => Some(0.0),
             _ => None,
         }
+    }
+
+    pub fn min_count(&self) -> usize {
+        self.min_count.unwrap_or(1)
+    }
+
+    /// The result of a window with too few real cells.
+    pub fn empty(&self, result: DType) -> Scalar {
+        let nan = result.is_float() && self.reduction != Reduction::Sum;
+        self.empty.unwrap_or(Scalar::Real(if nan { f64::NAN } else { 0.0 }))
     }
 
     pub fn is_max_norm(&self) -> bool {
@@ -102,7 +146,7 @@ impl Formula {
 
     /// Whether some gradient depends on the input's cells.
     pub fn needs_input(&self) -> bool {
-        !self.reduction.is_basic() && !self.draws()
+        if self.picks() { self.is_max_norm() } else { self.skip_nan || !self.reduction.is_basic() }
     }
 
     pub fn check(&self, window: &Window) -> Result<()> {
@@ -114,6 +158,7 @@ impl Formula {
             ("p", self.p.is_some(), &[Lp, Gem]),
             ("eps", self.eps.is_some(), &[Gem]),
             ("training", self.training.is_some(), &[Stochastic]),
+            ("median", self.middle.is_some(), &[Median]),
         ] {
             if given && !owners.contains(&reduction) {
                 let owners: Vec<String> = owners.iter().map(ToString::to_string).collect();
@@ -121,6 +166,7 @@ impl Formula {
             }
         }
         require!(self.divisor_override != Some(0), "divisor_override is 0, but may be any other integer");
+        require!(self.min_count != Some(0), "min_count is 0, but must be at least 1");
         let (p, eps) = (self.p(), self.eps.unwrap_or(0.0));
         require!(p > 0.0, "p (norm_type) is {p}, but must be above 0");
         require!(p <= MAX_P || reduction == Lp, "p is {p}, but that of gem must be at most {MAX_P:e}");
@@ -135,6 +181,7 @@ impl Formula {
             }
             Size::Levels(_) => {
                 require!(reduction.is_basic(), "a spatial pyramid takes max, min, sum or mean, not {reduction}");
+                require!(!self.skip_nan && self.min_count() == 1, "a spatial pyramid takes no skip_nan or min_count");
             }
             _ => {
                 require!(reduction.is_extreme(), "fractional windows take max or min, not {reduction}");
@@ -146,7 +193,10 @@ impl Formula {
     /// The type of the result: `asked`, if that is allowed, or else the reduction's own.
     pub fn result_type(&self, input: DType, asked: Option<DType>) -> Result<DType> {
         let reduction = self.reduction;
-        if !input.is_float() && !reduction.is_basic() {
+        if input.is_float() && reduction == Reduction::Mode {
+            return Err(mismatch!("mode pooling is for integers and bool, but the input is {input}"));
+        }
+        if !input.is_float() && !reduction.is_basic() && !matches!(reduction, Reduction::Median | Reduction::Mode) {
             return Err(mismatch!("{reduction} pooling is for floats, but the input is {input}"));
         }
         let own = match reduction {
@@ -155,12 +205,18 @@ impl Formula {
             _ => input,
         };
         let converts = matches!(reduction, Reduction::Sum | Reduction::Mean);
+        let result = asked.unwrap_or(own);
+        require!(
+            self.empty(result).fits(result),
+            "empty is {}, which the result's {result} cannot hold",
+            self.empty(result)
+        );
         match asked {
             Some(asked) if asked != own && !(converts && asked.is_float()) => {
                 let or = if converts { " or a float" } else { "" };
                 Err(mismatch!("the dtype of the {reduction} of {input} is {own}{or}, not {asked}"))
             }
-            _ => Ok(asked.unwrap_or(own)),
+            _ => Ok(result),
         }
     }
 }

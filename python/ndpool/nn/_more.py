@@ -43,7 +43,7 @@ class Pool(Pooling):
             self.p = np.full(1, options.pop("p"), np.float64)
 
     def forward(self, x: ArrayLike, **options: Any) -> Any:
-        """The output. `options` are more of `ndpool.pool`'s, for this call alone."""
+        """The output. `options` are more of `ndpool.pool`'s, for this call alone, such as its `mask`."""
         return self._forward(x, **_checked(options))
 
     def named_parameters(self) -> list[tuple[str, Array]]:
@@ -67,7 +67,7 @@ class Pool(Pooling):
             arguments["training"] = True
         if "seed" in arguments:
             arguments["seed"] = self._seeded(arguments["seed"])
-        return pool(x, **arguments, **options)
+        return pool(x, **arguments | options)
 
     def __repr__(self) -> str:
         def shown(value: Any) -> str:

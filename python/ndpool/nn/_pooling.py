@@ -31,6 +31,8 @@ class Shape(Proxy):
         plan = _native.Plan(_native.operator(spec), self.shape, [0] * len(self.shape), dtype, None)
         if operands.weights is not None:
             plan.check_weights_shape(np.shape(operands.weights))
+        if operands.mask is not None:
+            plan.mask_strides(np.shape(operands.mask))
         return tuple(plan.shape)
 
 

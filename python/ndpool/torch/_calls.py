@@ -134,18 +134,20 @@ def _pytorch_lp(spec: Spec, x: Tensor, dims: int) -> Any:
 
 def _with_tensors(spec: Spec, x: Tensor, operands: Operands) -> Operands:
     """The operands as tensors, with PyTorch's own draws for fractional windows."""
-    weights, samples, indices = (
+    weights, samples, indices, mask = (
         value if value is None or isinstance(value, Tensor) else torch.as_tensor(value, device=x.device)
-        for value in (operands.weights, operands.samples, operands.indices)
+        for value in (operands.weights, operands.samples, operands.indices, operands.mask)
     )
     if indices is not None and (indices.is_floating_point() or indices.dtype == torch.bool):
         raise TypeError(f"indices has dtype {indices.dtype}, but must hold integers")
+    if mask is not None and (mask.is_floating_point() or mask.is_complex()):
+        raise TypeError(f"mask has dtype {mask.dtype}, but must be bool or an integer type")
     if spec.form in ("fractional", "fractional_ratio") and samples is None and operands.seed is None:
         pooled = pooled_axes(spec, x.dim())
         planes = [x.shape[axis] for axis in range(x.dim()) if axis not in pooled]
         dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
         samples = torch.rand(*planes, len(pooled), dtype=dtype, device=x.device)
-    return Operands(operands.dtype, weights, operands.seed, samples, indices)
+    return Operands(operands.dtype, weights, operands.seed, samples, indices, mask)
 
 
 def _on_cpu(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) -> Any:
@@ -155,7 +157,8 @@ def _on_cpu(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) -> 
     dtype: Any = operands.dtype
     constants = list(spec if p is None else spec._replace(p=None))
     recipe = _recipe(constants, None if dtype is None else type_name(dtype), _plain(operands.seed))
-    others = [None if tensor is None else tensor.cpu() for tensor in (operands.weights, p, random, operands.indices)]
+    tensors = operands.weights, p, random, operands.indices, operands.mask
+    others = [None if tensor is None else tensor.cpu() for tensor in tensors]
     y, indices = call_pool(x, *others, recipe, INDICES if return_indices else NOTHING)
     return (y, indices) if return_indices else y
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._call import Operands, Spec
-from ._windows import Sliding, each, pooled_axes, sliding
+from ._windows import Sliding, counts_cells, each, pooled_axes, sliding
 
 
 def composed(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) -> Any:
@@ -17,7 +17,11 @@ def composed(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) ->
     count, rank = len(pooled), x.dim()
     if count > 3 or spec.bins != "cover" or operands.dtype is not None or operands.seed is not None:
         return None
-    if pooled != sorted(pooled) or (return_indices and spec.op not in ("max", "min")):
+    if (
+        counts_cells(spec, operands.mask)
+        or pooled != sorted(pooled)
+        or (return_indices and spec.op not in ("max", "min"))
+    ):
         return None
 
     last = list(range(rank - count, rank))

@@ -17,20 +17,20 @@ from torch.fx.experimental.symbolic_shapes import optimization_hint
 from .._call import Spec
 from .._native import Operator, Plan
 from ._run import conformed, empty, is_unwatched, make_plan, ordered_samples, run
-from ._windows import each, pooled_axes, sliding
+from ._windows import counts_cells, each, pooled_axes, sliding
 
 # What the second result of `pool` holds.
 NOTHING, INDICES, SAVED = range(3)
 
 _library = torch.library.Library("ndpool", "DEF")
 _library.define(
-    "pool(Tensor x, Tensor? weights, Tensor? p, Tensor? random, Tensor? indices, str recipe, int picks)"
+    "pool(Tensor x, Tensor? weights, Tensor? p, Tensor? random, Tensor? indices, Tensor? mask, str recipe, int picks)"
     " -> (Tensor, Tensor)",
     tags=[torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag],
 )
 _library.define(
-    "pool_backward(Tensor dy, Tensor? x, Tensor? weights, Tensor? p, Tensor? picks, str recipe, bool saved, str wrt,"
-    " SymInt[] shape, SymInt[] strides, ScalarType dtype) -> Tensor",
+    "pool_backward(Tensor dy, Tensor? x, Tensor? weights, Tensor? p, Tensor? picks, Tensor? mask, str recipe,"
+    " bool saved, str wrt, SymInt[] shape, SymInt[] strides, ScalarType dtype) -> Tensor",
     tags=[torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag],
 )
 pool = torch.ops.ndpool.pool.default
@@ -72,6 +72,7 @@ def _pool(
     p: Tensor | None,
     random: Tensor | None,
     indices: Tensor | None,
+    mask: Tensor | None,
     recipe: str,
     picks: int,
 ) -> tuple[Tensor, Tensor]:
@@ -88,7 +89,8 @@ def _pool(
         indices = conformed("indices", indices, x.shape, plan.gradient_strides, torch.int64)
     y, used = empty(shape, strides, getattr(torch, plan.dtype)), chosen if indices is None else indices
     saved = picks == SAVED and indices is None
-    run(plan, None, y, x, used, saved=saved, weights=_weights(plan, weights, x.dtype), seed=seed, samples=samples)
+    weights = _weights(plan, weights, x.dtype)
+    run(plan, None, y, x, used, saved=saved, weights=weights, seed=seed, samples=samples, mask=mask)
     return y, x.new_empty(0, dtype=torch.uint8) if chosen is None else chosen
 
 
@@ -98,6 +100,7 @@ def _pool_backward(
     weights: Tensor | None,
     p: Tensor | None,
     picks: Tensor | None,
+    mask: Tensor | None,
     recipe: str,
     saved: bool,
     wrt: str,
@@ -120,7 +123,7 @@ def _pool_backward(
         picks_type = _picks_type(plan, SAVED if saved else INDICES)
         picks = None if picks_type is None else conformed("picks", picks, plan.shape, plan.strides, picks_type)
     gradient = _gradient_like(wrt, weights, shape, plan.gradient_strides, dtype)
-    return run(plan, wrt, gradient, x, picks, dy, saved=saved, weights=_weights(plan, weights, dtype))
+    return run(plan, wrt, gradient, x, picks, dy, saved=saved, weights=_weights(plan, weights, dtype), mask=mask)
 
 
 def _gradient_like(
@@ -147,7 +150,7 @@ def _dense_like(shape: Sequence[int], example: Sequence[int], example_shape: Seq
     return strides
 
 
-def _fake_pool(x: Tensor, weights: Any, p: Any, random: Any, indices: Any, recipe: str, picks: int) -> Any:
+def _fake_pool(x: Tensor, weights: Any, p: Any, random: Any, indices: Any, mask: Any, recipe: str, picks: int) -> Any:
     spec = _read(recipe).spec
     plan = _plan(recipe, None, _hints(x.shape), _hints(x.stride()), x.dtype)
     pooled, shape = pooled_axes(spec, x.dim()), list[Any](x.shape)
@@ -173,7 +176,7 @@ def _fake_pool(x: Tensor, weights: Any, p: Any, random: Any, indices: Any, recip
 
 
 def _fake_pool_backward(
-    dy: Tensor, x: Any, weights: Any, p: Any, picks: Any, recipe: str, saved: bool, *of: Any
+    dy: Tensor, x: Any, weights: Any, p: Any, picks: Any, mask: Any, recipe: str, saved: bool, *of: Any
 ) -> Any:
     wrt, shape, strides, dtype = of
     plan = _plan(recipe, None, _hints(shape), _hints(strides), dtype)
@@ -182,7 +185,7 @@ def _fake_pool_backward(
 
 def call_pool(*args: Any) -> Any:
     """`pool`, without the dispatcher where that would only cost time: as much as pooling a megabyte takes."""
-    tensors = args[:5]
+    tensors = args[:6]
     if not is_unwatched(*tensors):
         return pool(*args)
     learns = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
@@ -191,17 +194,20 @@ def call_pool(*args: Any) -> Any:
 
 class _Pool(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weights: Any, p: Any, random: Any, indices: Any, recipe: str, asked: int) -> Any:
+    def forward(
+        ctx: Any, x: Tensor, weights: Any, p: Any, random: Any, indices: Any, mask: Any, recipe: str, asked: int
+    ) -> Any:
         spec = _read(recipe).spec
         # Indices have one type at any shape, which a compiler needs where the size of a window follows the shape.
         picks = asked or (INDICES if spec.op in ("max", "min") and spec.kernel_size is None else SAVED)
-        if is_unwatched(x, weights, p, random, indices):
-            y, chosen = _pool(x, weights, p, random, indices, recipe, picks)
+        if is_unwatched(x, weights, p, random, indices, mask):
+            y, chosen = _pool(x, weights, p, random, indices, mask, recipe, picks)
         else:
             with torch._C._AutoDispatchBelowAutograd():
-                y, chosen = pool(x, weights, p, random, indices, recipe, picks)
-        needs_input = spec.op in ("lp", "gem", "weighted") or (spec.op == "stochastic" and not spec.training)
-        ctx.save_for_backward(x if needs_input else None, weights, p, chosen if indices is None else indices)
+                y, chosen = pool(x, weights, p, random, indices, mask, recipe, picks)
+        only_picks = spec.op in ("max", "min") or (spec.op == "stochastic" and spec.training)
+        needs_input = not only_picks and (spec.op not in ("sum", "mean") or spec.skip_nan)
+        ctx.save_for_backward(x if needs_input else None, weights, p, chosen if indices is None else indices, mask)
         ctx.recipe, ctx.saved, ctx.input = recipe, picks == SAVED and indices is None, (x.shape, x.stride(), x.dtype)
         second = chosen if asked else x.new_empty(0, dtype=torch.uint8)
         ctx.mark_non_differentiable(second)
@@ -212,9 +218,10 @@ class _Pool(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor | None, _: Any) -> Any:
         spec, saved = _read(ctx.recipe).spec, ctx.saved_tensors
         if dy is None:
-            return (None,) * 7
-        if spec.op in ("sum", "mean") and spec.form != "pyramid" and set(each(spec.output_size, 1)) == {1}:
-            return _spread(dy, spec, ctx.input[0]), *(None,) * 6
+            return (None,) * 8
+        whole = spec.form != "pyramid" and set(each(spec.output_size, 1)) == {1}
+        if spec.op in ("sum", "mean") and whole and not counts_cells(spec, saved[-1]):
+            return _spread(dy, spec, ctx.input[0]), *(None,) * 7
         backward = _pool_backward if not torch.is_grad_enabled() and is_unwatched(dy, *saved) else pool_backward
         gradients = [
             backward(dy, *saved, ctx.recipe, ctx.saved, wrt, *ctx.input) if needed else None
@@ -222,7 +229,7 @@ class _Pool(torch.autograd.Function):
         ]
         if gradients[2] is not None:
             gradients[2] = gradients[2].reshape(saved[2].shape)
-        return *gradients, *(None,) * 4
+        return *gradients, *(None,) * 5
 
 
 def _spread(dy: Tensor, spec: Spec, shape: Sequence[int]) -> Any:

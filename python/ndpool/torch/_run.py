@@ -85,11 +85,14 @@ def run(
     weights: Tensor | None = None,
     seed: int | None = None,
     samples: Tensor | None = None,
+    mask: Tensor | None = None,
 ) -> Tensor:
-    """Writes the result, or the gradient `wrt` something. Every tensor must be laid out as `plan` says.
+    """Writes the result, or the gradient `wrt` something. Every tensor but the mask must be laid out as `plan` says.
 
     `picks` are indices, unless they are `saved` in the plan's own format.
     """
+    if mask is not None:
+        mask = conformed("mask", mask, mask.shape, plan.mask_strides(mask.shape), torch.bool)
     address = None if picks is None else picks.data_ptr()
     plan.run(
         torch.get_num_threads(),
@@ -102,6 +105,7 @@ def run(
         None if weights is None else (weights.data_ptr(), weights.numel()),
         seed,
         None if samples is None else (samples.data_ptr(), samples.numel(), samples.dtype == torch.float64),
+        None if mask is None else (mask.data_ptr(), mask.shape),
     )
     return output
 

@@ -15,6 +15,11 @@ def pooled_axes(spec: Spec, rank: int) -> list[int]:
     return list(range(rank)) if spec.axes is None else [axis % rank for axis in each(spec.axes, 1)]
 
 
+def counts_cells(spec: Spec, mask: Any) -> bool:
+    """Whether some cell may not be real, or some window have too few that are."""
+    return mask is not None or bool(spec.skip_nan) or spec.min_count != 1
+
+
 class Sliding(NamedTuple):
     kernel: int
     stride: int

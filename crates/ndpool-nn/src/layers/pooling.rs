@@ -49,6 +49,11 @@ impl Pooling {
         Ok(Self { operands, gradients, ..Self::new(pool) })
     }
 
+    /// Sets or removes the [mask](Operands::mask) of the calls to come.
+    pub fn set_mask(&mut self, mask: Option<Tensor>) {
+        self.operands.mask = mask;
+    }
+
     /// Like [`forward`](Layer::forward), for a maximum or minimum, and with the
     /// [indices](Pool::forward_with_indices) that [`Unpooling`](crate::Unpooling) takes.
     pub fn forward_with_indices(&mut self, input: &Tensor, mode: Mode) -> Result<(Tensor, Tensor)> {

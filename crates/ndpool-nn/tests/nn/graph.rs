@@ -161,3 +161,23 @@ fn backward_passes_add_up_until_zero_grad() -> Result<()> {
     assert_eq!(layer.gradients()[0].item()?, 5.0, "a layer learns from a constant input too");
     Ok(())
 }
+
+#[test]
+fn masks_medians_and_modes() -> Result<()> {
+    let (rows, mask) = (Window::sliding([3]).stride([1]), Tensor::from_vec(vec![1i64, 0, 1, 1, 1], &[1, 5])?);
+    for pool in [Pool::mean(rows.clone()).axes([1]), Pool::median(rows.clone()).axes([1])] {
+        let x = random(&[2, 5], 0);
+        check_gradients("masked", std::slice::from_ref(&x), |graph, nodes| {
+            let mask = graph.constant(mask.clone());
+            graph.pool_with(nodes[0], &pool, Operands::new().mask(mask))
+        });
+        let mut layer = Pooling::new(pool);
+        layer.set_mask(Some(mask.clone()));
+        let output = layer.forward(&x, Mode::Training)?;
+        let gradient = values(&layer.backward(&output)?);
+        assert!(gradient[1] == 0.0 && gradient[6] == 0.0 && gradient.iter().any(|&cell| cell != 0.0));
+    }
+    let modes = Pooling::new(Pool::mode(rows).axes([1])).forward(&mask, Mode::Inference)?;
+    assert_eq!(*modes.cells::<i64>()?, [1, 1, 1]);
+    Ok(())
+}

@@ -59,12 +59,27 @@ fn an_operator_or_a_type_that_the_gpu_lacks() {
     let Some(gpu) = gpu() else { return };
     for (reason, middle, dtype) in [
         ("lacks spatial pyramid pooling", Pool::max(Window::spatial_pyramid([1, 2])), DType::F32),
+        ("lacks median pooling", Pool::median(stem()), DType::F32),
+        ("lacks skip_nan", Pool::max(stem()).skip_nan(true), DType::F32),
         ("lacks float64", Pool::max(stem()), DType::F64),
     ] {
         let run = |device: &Device| sandwich(middle.clone(), dtype, device);
         logs_once(reason, || agrees(&Device::from_gpu(gpu.clone(), Fallback::Cpu), 1e-6, run));
         fails(reason, run(&Device::from_gpu(gpu.clone(), Fallback::Error)));
     }
+}
+
+#[test]
+fn a_mask() {
+    let Some(gpu) = gpu() else { return };
+    let run = |device: &Device| {
+        let mask = Operands::new().mask(Tensor::from_vec(vec![1i64, 0, 1, 1], &[4])?);
+        let mut layer = Pooling::with(Pool::mean(Window::global()), mask)?;
+        let output = layer.forward(&random(&[4], 0, device)?, Mode::Training)?;
+        Ok(vec![layer.backward(&output)?, output])
+    };
+    logs_once("lacks masks", || agrees(&Device::from_gpu(gpu.clone(), Fallback::Cpu), 1e-6, run));
+    fails("lacks masks", run(&Device::from_gpu(gpu, Fallback::Error)));
 }
 
 #[test]

@@ -5,9 +5,9 @@ use super::plan::{Picks, Plan, parts};
 use super::pool::Pool;
 use super::raw::{RawArgs, RawPicks, RawPlan};
 use super::unpool::Unpool;
-use super::{Extras, Samples};
+use super::{Extras, Mask, Samples};
 use crate::element::Element;
-use crate::error::{Result, require, reserve};
+use crate::error::{Result, mismatch, require, reserve};
 use crate::layout::Layout;
 use crate::recipe::Goal;
 use crate::tile::Scratch;
@@ -33,7 +33,12 @@ pub struct Operands<'a, X: Input + ?Sized> {
     weights: Option<Result<Weights<'a, X::Cell>>>,
     seed: Option<u64>,
     samples: Option<Samples<'a>>,
+    mask: Option<Box<ReadMask<'a>>>,
 }
+
+/// Gives a mask's shape, and its bytes as a plan wants them.
+type ReadMask<'a> = dyn Fn(&RawPlan) -> Result<MaskBytes<'a>> + Send + Sync + 'a;
+type MaskBytes<'a> = (Layout, Cow<'a, [u8]>);
 
 /// Row-major.
 type Weights<'a, T> = (Layout, Cow<'a, [T]>);
@@ -47,7 +52,7 @@ impl<'a, X: Input + ?Sized> From<&'a X> for Operands<'a, X> {
 impl<'a, X: Input + ?Sized> Operands<'a, X> {
     /// The input alone.
     pub fn new(input: &'a X) -> Self {
-        Self { input, weights: None, seed: None, samples: None }
+        Self { input, weights: None, seed: None, samples: None, mask: None }
     }
 
     /// The weights of [`Reduction::Weighted`](crate::Reduction::Weighted). They have the kernel's shape, or one axis
@@ -56,6 +61,27 @@ impl<'a, X: Input + ?Sized> Operands<'a, X> {
     pub fn weights<W: Input<Cell = X::Cell> + ?Sized>(self, weights: &'a W) -> Self {
         let layout = Layout::row_major(weights.parts().0.shape());
         Self { weights: Some(weights.cells(&layout).map(|cells| (layout, cells))), ..self }
+    }
+
+    /// Leaves out the cells where `mask`, of `bool` or integers, is 0, whatever they hold. It has the input's rank, and
+    /// is broadcast along its axes of length 1.
+    ///
+    /// ```
+    /// use ndarray::array;
+    /// use ndpool::{Operands, Pool, Window};
+    ///
+    /// let (tokens, present) = (array![[1.0, 2.0], [3.0, 6.0], [9.0, 9.0]], array![[1], [1], [0]]);
+    /// let embedding = Pool::mean(Window::global()).axes([0]).forward(Operands::new(&tokens).mask(&present))?;
+    /// assert_eq!(embedding, array![[2.0, 4.0]]);
+    /// # Ok::<(), ndpool::Error>(())
+    /// ```
+    #[must_use]
+    pub fn mask<M: Input + Sync + ?Sized>(self, mask: &'a M) -> Self {
+        let read = move |plan: &RawPlan| {
+            let layout = plan.mask_layout(mask.parts().0.shape())?;
+            Ok((layout.clone(), mask_bytes(mask.cells(&layout)?)?))
+        };
+        Self { mask: Some(Box::new(read)), ..self }
     }
 
     /// Makes stochastic or fractional pooling repeatable, in any layout and on any number of threads. Without a seed,
@@ -71,16 +97,40 @@ impl<'a, X: Input + ?Sized> Operands<'a, X> {
         Self { samples: Some(Samples::new(samples)), ..self }
     }
 
+    fn read_mask(&self, plan: &RawPlan) -> Result<Option<MaskBytes<'a>>> {
+        self.mask.as_ref().map(|read| read(plan)).transpose()
+    }
+
     /// # Safety
     /// `plan` is for the cells at `input` and for results of type `U`, and `picks` is valid for it.
     unsafe fn run<U: Element>(&self, plan: &RawPlan, input: *const X::Cell, picks: RawPicks) -> Result<X::Owned<U>> {
         let weights = self.weights.as_ref().map(|weights| weights.as_ref().map_err(Clone::clone)).transpose()?;
         weights.map_or(Ok(()), |(layout, _)| plan.check_weights_shape(layout.shape()))?;
-        let extras = Extras { weights: weights.map(|(_, cells)| parts(cells)), seed: self.seed, samples: self.samples };
+        let (weights, mask) = (weights.map(|(_, cells)| parts(cells)), self.read_mask(plan)?);
+        let extras = Extras { weights, seed: self.seed, samples: self.samples, mask: mask.as_ref().map(raw_mask) };
         let args = RawArgs { picks, extras, ..RawArgs::new(input.cast(), std::ptr::null_mut()) };
         // SAFETY: passed on.
         Ok(X::owned(plan.output_layout(), unsafe { computed(plan, args, plan.output_layout().len())? }))
     }
+}
+
+/// A byte for each cell, which is 0 where that is.
+fn mask_bytes<M: Element>(cells: Cow<'_, [M]>) -> Result<Cow<'_, [u8]>> {
+    if M::DTYPE.is_float() {
+        return Err(mismatch!("mask is {}, but must be bool or an integer type", M::DTYPE));
+    }
+    // SAFETY: no element has padding, and the bytes live as long as the cells: they are returned only if borrowed.
+    let bytes: &[u8] = unsafe { std::slice::from_raw_parts(cells.as_ptr().cast(), size_of_val(&*cells)) };
+    if size_of::<M>() == 1 && matches!(cells, Cow::Borrowed(_)) {
+        return Ok(bytes.into());
+    }
+    let mut kept = reserve(cells.len())?;
+    kept.extend(bytes.chunks_exact(size_of::<M>()).map(|cell| cell.iter().fold(0, |any, byte| any | byte)));
+    Ok(kept.into())
+}
+
+fn raw_mask<'a>((layout, bytes): &'a MaskBytes<'_>) -> Mask<'a> {
+    Mask { start: bytes.as_ptr(), shape: layout.shape() }
 }
 
 /// Runs into a new vector, which is not zeroed first.
@@ -159,7 +209,7 @@ impl Pool {
     }
 
     /// Pools an array of floats, and keeps what its gradient needs: [`Picks`] for a reduction that picks a cell, nothing
-    /// for a sum or a mean, and else a copy of the operands. A [`Plan`] can borrow those instead.
+    /// for a sum or a mean but its mask, and else a copy of the operands. A [`Plan`] can borrow those instead.
     ///
     /// ```
     /// use ndarray::array;
@@ -191,8 +241,10 @@ impl Pool {
             picks.seal(&plan, words);
             result
         };
+        let mask = if plan.raw.saved_size() == 0 { operands.read_mask(&plan.raw)? } else { None };
+        let mask = mask.map(|(layout, bytes)| (layout, bytes.into_owned().into()));
         let weights = operands.weights.transpose()?.map(|(layout, cells)| (layout, cells.into_owned()));
-        Ok((result, Saved { plan, picks, input, weights, owned: X::owned }))
+        Ok((result, Saved { plan, picks, input, weights, mask, owned: X::owned }))
     }
 }
 
@@ -202,6 +254,7 @@ pub struct Saved<A: Input> {
     picks: Picks,
     input: Vec<A::Cell>,
     weights: Option<(Layout, Vec<A::Cell>)>,
+    mask: Option<MaskBytes<'static>>,
     owned: fn(&Layout, Vec<A::Cell>) -> A,
 }
 
@@ -221,7 +274,11 @@ impl<A: Input> Saved<A> {
     pub fn backward<X: Input<Cell = A::Cell> + ?Sized>(&self, upstream: &X) -> Result<Gradients<A>> {
         let (plan, layout) = (&self.plan.raw, self.plan.gradient_layout());
         let upstream = conformed("the gradient", upstream, "the result", plan.output_layout())?;
-        let extras = Extras { weights: self.weights.as_ref().map(|(_, cells)| parts(cells)), ..Extras::default() };
+        let extras = Extras {
+            weights: self.weights.as_ref().map(|(_, cells)| parts(cells)),
+            mask: self.mask.as_ref().map(raw_mask),
+            ..Extras::default()
+        };
         let forward = RawArgs::new(self.input.as_ptr().cast(), std::ptr::null_mut());
         let args =
             |goal| RawArgs { goal, picks: self.picks.raw(), upstream: upstream.as_ptr().cast(), extras, ..forward };

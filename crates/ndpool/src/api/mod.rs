@@ -8,4 +8,4 @@ pub(crate) mod pool;
 pub(crate) mod raw;
 pub(crate) mod unpool;
 
-pub use operands::{Extras, Samples};
+pub use operands::{Extras, Mask, Samples};

@@ -17,6 +17,16 @@ pub struct Extras<'a> {
     pub seed: Option<u64>,
     /// What places fractional windows, instead of a seed.
     pub samples: Option<Samples<'a>>,
+    /// A backward pass needs that of its forward pass, unless it has picks.
+    pub mask: Option<Mask<'a>>,
+}
+
+/// Bytes that are 0 for the cells that are not real, in the [layout](super::raw::RawPlan::mask_layout) for their shape.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Mask<'a> {
+    pub start: *const u8,
+    pub shape: &'a [usize],
 }
 
 /// One number for each plane and pooled axis.
@@ -88,6 +98,19 @@ impl Problem {
                     .ok_or_else(|| invalid!("there are {len} weights, which fill none of the shapes {shapes:?}"))
             }
         }
+    }
+
+    /// A bit for each axis along which a mask of this shape is not broadcast.
+    pub(super) fn check_mask(&self, shape: &[usize]) -> Result<u32> {
+        let own = self.input.shape();
+        if self.formula.is_none() || matches!(self.geometry.placement, Placement::Pyramid(_)) {
+            return Err(mismatch!("unpooling and spatial pyramids take no mask"));
+        }
+        require!(
+            shape.len() == own.len() && shape.iter().zip(own).all(|(&len, &own)| len == own || len == 1),
+            "mask has shape {shape:?}, but must have the input's, {own:?}, or 1 in place of any length"
+        );
+        Ok(shape.iter().enumerate().map(|(axis, &len)| u32::from(len != 1) << axis).sum())
     }
 
     /// The seed of a forward pass, and where its fractional windows start.

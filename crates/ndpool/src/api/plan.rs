@@ -1,7 +1,7 @@
 //! Plans on slices, which check all that [`RawPlan`] takes on trust.
 
 use super::raw::{RawArgs, RawPicks, RawPlan};
-use super::{Extras, Samples};
+use super::{Extras, Mask, Samples};
 use crate::element::Element;
 use crate::error::{Result, mismatch, require, reserve};
 use crate::layout::Layout;
@@ -38,7 +38,7 @@ pub struct Plan<T, U = T> {
 
 /// What a forward pass saves for its backward pass: which cell each window chose.
 ///
-/// That is a byte for each output if a window spans at most 256 cells, and else an index. Reductions that choose no
+/// That is a byte for each output if a window spans at most 255 cells, and else an index. Reductions that choose no
 /// cell save nothing. It can be used again and again, and keeps its memory.
 #[derive(Clone, Debug, Default)]
 pub struct Picks {
@@ -92,7 +92,11 @@ pub struct Args<'a, T, U = T> {
     weights: Option<&'a [T]>,
     seed: Option<u64>,
     samples: Option<Samples<'a>>,
+    mask: Option<MaskArg<'a>>,
 }
+
+/// Its cells and its shape.
+type MaskArg<'a> = (&'a [bool], &'a [usize]);
 
 #[derive(Debug)]
 enum PicksArg<'a> {
@@ -105,7 +109,7 @@ enum PicksArg<'a> {
 impl<'a, T, U> Args<'a, T, U> {
     /// An input that holds the plan's layout, and an output that is exactly its [result](Plan::output_layout).
     pub fn new(input: &'a [T], output: &'a mut [U]) -> Self {
-        Self { input, output, picks: PicksArg::None, weights: None, seed: None, samples: None }
+        Self { input, output, picks: PicksArg::None, weights: None, seed: None, samples: None, mask: None }
     }
 
     /// Asks a maximum or minimum where each result came from: row-major over the pooled axes, laid out like the
@@ -133,6 +137,12 @@ impl<'a, T, U> Args<'a, T, U> {
         Self { weights: Some(weights), ..self }
     }
 
+    /// As [`Operands::mask`](crate::Operands::mask), in the [layout](Plan::mask_layout) for its shape.
+    #[must_use]
+    pub fn mask(self, mask: &'a [bool], shape: &'a [usize]) -> Self {
+        Self { mask: Some((mask, shape)), ..self }
+    }
+
     /// As [`Operands::seed`](crate::Operands::seed).
     #[must_use]
     pub fn seed(self, seed: u64) -> Self {
@@ -156,6 +166,7 @@ pub struct BackwardArgs<'a, T, U = T> {
     indices: Option<&'a [i64]>,
     input: Option<&'a [T]>,
     weights: Option<&'a [T]>,
+    mask: Option<MaskArg<'a>>,
     weights_gradient: Option<&'a mut [T]>,
     p_gradient: Option<&'a mut f64>,
 }
@@ -171,6 +182,7 @@ impl<'a, T, U> BackwardArgs<'a, T, U> {
             indices: None,
             input: None,
             weights: None,
+            mask: None,
             weights_gradient: None,
             p_gradient: None,
         }
@@ -194,7 +206,8 @@ impl<'a, T, U> BackwardArgs<'a, T, U> {
         Self { indices: Some(indices), ..self }
     }
 
-    /// The forward pass's input, which `Lp`, `Gem`, `Weighted` and `Stochastic` in evaluation need.
+    /// The forward pass's input, which `Lp`, `Gem`, `Weighted`, `Median` and `Stochastic` in evaluation need, and a sum
+    /// or a mean that skips NaNs.
     #[must_use]
     pub fn input(self, input: &'a [T]) -> Self {
         Self { input: Some(input), ..self }
@@ -204,6 +217,12 @@ impl<'a, T, U> BackwardArgs<'a, T, U> {
     #[must_use]
     pub fn weights(self, weights: &'a [T]) -> Self {
         Self { weights: Some(weights), ..self }
+    }
+
+    /// The forward pass's mask. Where that has saved picks or indices, it is not needed.
+    #[must_use]
+    pub fn mask(self, mask: &'a [bool], shape: &'a [usize]) -> Self {
+        Self { mask: Some((mask, shape)), ..self }
     }
 
     /// Asks for the gradient of the weights too.
@@ -236,11 +255,16 @@ impl<T: Element, U: Element> Plan<T, U> {
         self.raw.gradient_layout()
     }
 
+    /// The layout of a mask of this shape: dense, with its axes in the same order in memory as the input's.
+    pub fn mask_layout(&self, shape: &[usize]) -> Result<Layout> {
+        self.raw.mask_layout(shape)
+    }
+
     /// Pools the input into the output.
     pub fn run(&self, args: Args<'_, T, U>, scratch: &mut Scratch) -> Result<()> {
-        let Args { input, output, picks, weights, seed, samples } = args;
+        let Args { input, output, picks, weights, seed, samples, mask } = args;
         check_dense("output", output.len(), self.output_layout())?;
-        let extras = Extras { weights: weights.map(parts), seed, samples };
+        let extras = Extras { weights: weights.map(parts), seed, samples, mask: self.check_mask(mask)? };
         let mut args = RawArgs { extras, ..RawArgs::new(self.start(input)?, output.as_mut_ptr().cast()) };
         let mut saving = None;
         args.picks = match (picks, self.raw.unpools()) {
@@ -276,6 +300,7 @@ impl<T: Element, U: Element> Plan<T, U> {
             indices,
             input,
             weights,
+            mask,
             weights_gradient,
             p_gradient,
         } = args;
@@ -303,8 +328,10 @@ impl<T: Element, U: Element> Plan<T, U> {
         ];
         let mut goals = goals.into_iter().filter_map(|(goal, output)| Some((goal, output?)));
         goals.clone().try_for_each(|(goal, _)| self.raw.check_goal(goal))?;
-        let (upstream, extras) =
-            (upstream.as_ptr().cast(), Extras { weights: weights.map(parts), ..Extras::default() });
+        let (upstream, extras) = (
+            upstream.as_ptr().cast(),
+            Extras { weights: weights.map(parts), mask: self.check_mask(mask)?, ..Extras::default() },
+        );
         // SAFETY: the slices were just checked to hold their layouts, and their borrows keep them apart.
         goals.try_for_each(|(goal, output)| unsafe {
             self.raw.run(
@@ -318,6 +345,12 @@ impl<T: Element, U: Element> Plan<T, U> {
         let layout = self.raw.input_layout();
         layout.check_within("input", input.len())?;
         Ok(input.as_ptr().wrapping_add(layout.offset()).cast())
+    }
+
+    fn check_mask<'a>(&self, mask: Option<MaskArg<'a>>) -> Result<Option<Mask<'a>>> {
+        let Some((cells, shape)) = mask else { return Ok(None) };
+        check_dense("mask", cells.len(), &self.mask_layout(shape)?)?;
+        Ok(Some(Mask { start: cells.as_ptr().cast(), shape }))
     }
 
     fn check_indices(&self, indices: &[i64]) -> Result<()> {

@@ -6,7 +6,8 @@ use crate::element::{DType, Element};
 use crate::error::Result;
 use crate::geometry::resolve;
 use crate::layout::Layout;
-use crate::reduction::{Formula, Reduction};
+use crate::reduction::{Formula, Middle, Reduction};
+use crate::scalar::Scalar;
 use crate::simd::{Isa, SimdLevel, simd_level};
 use crate::window::Window;
 
@@ -67,6 +68,16 @@ impl Pool {
         Self::new(Reduction::Stochastic, window)
     }
 
+    /// [`Reduction::Median`] of each window.
+    pub fn median(window: Window) -> Self {
+        Self::new(Reduction::Median, window)
+    }
+
+    /// [`Reduction::Mode`] of each window.
+    pub fn mode(window: Window) -> Self {
+        Self::new(Reduction::Mode, window)
+    }
+
     /// Names the axes to pool, such as `[2, 3]` for NCHW or `[1, 2]` for NHWC. Negative ones count from the end.
     ///
     /// It may be left out only if the window has a size for every axis of the array.
@@ -107,6 +118,45 @@ impl Pool {
     #[must_use]
     pub fn training(mut self, training: bool) -> Self {
         self.formula.training = Some(training);
+        self
+    }
+
+    /// Sets what `Median` makes of two middle cells.
+    #[must_use]
+    pub fn middle(mut self, middle: Middle) -> Self {
+        self.formula.middle = Some(middle);
+        self
+    }
+
+    /// Leaves NaNs out of their windows, as a [mask](crate::Operands::mask) would.
+    ///
+    /// ```
+    /// use ndpool::{Pool, Window};
+    ///
+    /// let series = ndarray::array![1.0, 3.0, f64::NAN, 8.0, f64::NAN, f64::NAN];
+    /// let mean = Pool::mean(Window::sliding([3])).skip_nan(true).min_count(2).empty(-1.0);
+    /// assert_eq!(mean.forward(&series)?, ndarray::array![2.0, -1.0]);
+    /// # Ok::<(), ndpool::Error>(())
+    /// ```
+    #[must_use]
+    pub fn skip_nan(mut self, skip_nan: bool) -> Self {
+        self.formula.skip_nan = skip_nan;
+        self
+    }
+
+    /// Sets how many real cells a window needs, 1 by default. One with fewer gives [`empty`](Self::empty), the index
+    /// -1 and no gradient.
+    #[must_use]
+    pub fn min_count(mut self, min_count: usize) -> Self {
+        self.formula.min_count = Some(min_count);
+        self
+    }
+
+    /// Sets the result of a window with too few real cells: by default 0 for a sum, an integer or a `bool`, and else
+    /// NaN. The value may be of any type, as long as the result's can hold it.
+    #[must_use]
+    pub fn empty<T: Element>(mut self, empty: T) -> Self {
+        self.formula.empty = Some(Scalar::of(empty));
         self
     }
 

@@ -124,6 +124,11 @@ impl RawPlan {
         self.problem.input.densified()
     }
 
+    /// The layout that a mask of this shape must have: dense, with its axes in the input's order.
+    pub fn mask_layout(&self, shape: &[usize]) -> Result<Layout> {
+        self.problem.check_mask(shape).map(|full| self.problem.mask_layout(full))
+    }
+
     /// The type of the result.
     pub fn output_type(&self) -> DType {
         self.problem.output_type
@@ -195,6 +200,7 @@ impl RawPlan {
         let (problem, RawArgs { goal, input, output, upstream, accumulate, extras, .. }) = (&self.problem, *args);
         self.check_goal(goal)?;
         let weights_per_channel = problem.check_weights(extras.weights)?;
+        let mask = extras.mask.map(|mask| problem.check_mask(mask.shape)).transpose()?;
         let (format, picks) = self.check_picks(args)?;
         let (seed, starts) = if goal == Goal::Result { problem.randomness(&extras)? } else { (0, Vec::new()) };
         // SAFETY: unpooling's indices are dense, with a cell for each of the input's.
@@ -213,9 +219,10 @@ impl RawPlan {
             unsafe { output.write_bytes(0, bytes) };
             return Ok(());
         }
+        let weights = extras.weights.map_or(null(), |(start, _)| start);
         let arrays =
-            Arrays { input, output, picks, upstream, weights: extras.weights.map_or(null(), |(start, _)| start) };
-        let mut job = Job { goal, picks: format, accumulate, weights_per_channel, attempt: 0 };
+            Arrays { input, output, picks, upstream, weights, mask: extras.mask.map_or(null(), |mask| mask.start) };
+        let mut job = Job { goal, picks: format, accumulate, weights_per_channel, mask, attempt: 0 };
         // SAFETY: the program was made for this plan's layouts, and for the operands that were just checked.
         while !unsafe { tile::run(self.programs.get(problem, job), &arrays, seed, &starts, args.team, scratch)? } {
             check_indices(scratch)?;

@@ -10,6 +10,7 @@
 //! | [`map`] | converts cells on their way in and out |
 //! | [`correlate`] | sums each tap's products with a gradient, for the gradient of weights |
 //! | [`listed`] | moves cells to or from positions that the data names |
+//! | [`ranks`] | finds the medians or modes of large windows |
 //!
 //! The other files hold what these loops are generic over.
 
@@ -17,17 +18,22 @@ pub(crate) mod ahead;
 pub(crate) mod convert;
 pub(crate) mod correlate;
 pub(crate) mod fold;
+pub(crate) mod keys;
 pub(crate) mod lines;
 pub(crate) mod listed;
 pub(crate) mod map;
+pub(crate) mod middle;
 pub(crate) mod monoid;
 pub(crate) mod order;
 pub(crate) mod picks;
 pub(crate) mod powers;
+pub(crate) mod ranks;
 pub(crate) mod real;
 pub(crate) mod scan;
 pub(crate) mod shuffled;
+pub(crate) mod sieve;
 pub(crate) mod stencil;
+mod tally;
 pub(crate) mod total;
 pub(crate) mod transpose;
 pub(crate) mod unbounded;
@@ -97,4 +103,32 @@ macro_rules! with_type {
     };
 }
 
-pub(crate) use with_type;
+/// Like [`with_type`], for a float.
+macro_rules! with_float {
+    ($dtype:expr, $type:ident => $body:expr) => {
+        $crate::kernel::with_type!($dtype, $type => $body; F16 half::f16, BF16 half::bf16, F32 f32, F64 f64)
+    };
+}
+
+/// Like [`with_type`], for an integer or a bool.
+macro_rules! with_whole {
+    ($dtype:expr, $type:ident => $body:expr) => {
+        $crate::kernel::with_type!($dtype, $type => $body; Bool $crate::kernel::convert::Truth, U8 u8, U16 u16,
+            U32 u32, U64 u64, I8 i8, I16 i16, I32 i32, I64 i64)
+    };
+}
+
+/// Runs `$body` with `$type` naming the [integer lane](order::Bits) of `$size` bytes.
+macro_rules! with_bits {
+    ($size:expr, $type:ident => $body:expr) => {
+        $crate::kernel::with_bits!($size, $type => $body; 1 u8, 2 i16, 4 i32, 8 i64, 16 i128)
+    };
+    ($size:expr, $type:ident => $body:expr; $($bytes:literal $lane:ty),*) => {
+        match $size {
+            $($bytes => { type $type = $lane; $body })*
+            other => unreachable!("no lane has {other} bytes"),
+        }
+    };
+}
+
+pub(crate) use {with_bits, with_float, with_type, with_whole};

@@ -82,7 +82,7 @@ floats!(f16 i16, bf16 i16, f32 i32, f64 i64);
 
 /// A rank in the high half. In the low half, from the top: whether the cell is NaN; its position, reversed unless it
 /// is NaN, so that the first of equals and the last of NaNs wins; and the sign that the rank of -0 has lost.
-pub(crate) trait Key: Lane {
+pub(crate) trait Key: Bits {
     type Position: Copy + Into<i64>;
     /// The highest position that fits.
     const LAST: i64;
@@ -120,7 +120,7 @@ macro_rules! keys {
 keys!(i64 i32 u32, i128 i64 u64);
 
 /// An integer lane.
-pub(crate) trait Bits: Lane + BitXor<Output = Self> {
+pub(crate) trait Bits: Lane + Ord + Into<i128> + BitXor<Output = Self> {
     fn truncate(bits: i128) -> Self;
 }
 
@@ -133,7 +133,7 @@ macro_rules! bits {
     )*};
 }
 
-bits!(u8, i16, i32, i64);
+bits!(u8, i16, i32, i64, i128);
 
 /// Turns the bits of a half float into those of an integer in the same order, and back.
 #[inline(always)]

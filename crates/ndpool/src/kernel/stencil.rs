@@ -116,6 +116,8 @@ pub(crate) struct Stencils {
     pub shuffled: Option<Compiled<ShuffledArgs>>,
     /// Whether it can reduce one axis after another.
     pub separable: bool,
+    /// What a tap costs, beside one of a maximum.
+    pub effort: f32,
 }
 
 impl Stencils {
@@ -129,7 +131,13 @@ impl Stencils {
 
     /// For a kernel that has no shuffled form.
     pub fn across<K: Kernel<Args = StencilArgs>>(isa: Isa) -> Self {
-        Self { size: size_of::<K::Lane>(), across: Widths::new::<K>(isa), shuffled: None, separable: false }
+        Self {
+            size: size_of::<K::Lane>(),
+            across: Widths::new::<K>(isa),
+            shuffled: None,
+            separable: false,
+            effort: 1.0,
+        }
     }
 }
 
@@ -168,7 +176,7 @@ unsafe fn by_taps<R: TapReducer, V: Vector<Lane = R::Lane>, const STEP: usize>(a
 }
 
 #[inline(always)]
-unsafe fn walk<R: TapReducer, V: Vector<Lane = R::Lane>, const U: usize, const STEP: usize>(
+pub(super) unsafe fn walk<R: TapReducer, V: Vector<Lane = R::Lane>, const U: usize, const STEP: usize>(
     args: &StencilArgs,
     taps: &[Tap],
 ) {

@@ -9,7 +9,7 @@
 //! store unit does the rest, by taking each block of a vector from, or to, another row.
 
 use super::ahead::Ahead;
-use super::{Cursor, Loop};
+use super::{Cursor, Loop, with_bits};
 use crate::simd::{Isa, Kernel, Lane, Vector, Widths, prefetch};
 use std::marker::PhantomData;
 
@@ -106,13 +106,7 @@ pub(crate) struct Copier {
 
 impl Copier {
     pub fn new(isa: Isa, size: usize) -> Self {
-        match size {
-            1 => Self::of::<u8>(isa),
-            2 => Self::of::<i16>(isa),
-            4 => Self::of::<i32>(isa),
-            8 => Self::of::<i64>(isa),
-            _ => Self::of::<i128>(isa),
-        }
+        with_bits!(size, T => Self::of::<T>(isa))
     }
 
     fn of<T: Lane>(isa: Isa) -> Self {

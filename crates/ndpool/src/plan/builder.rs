@@ -17,7 +17,7 @@ pub(crate) struct Program {
     pub sweeps: Vec<Sweep>,
     /// The bytes of each temporary array.
     pub temporaries: Vec<usize>,
-    isa: Isa,
+    pub(super) isa: Isa,
 }
 
 /// A stencil that takes all the taps of a window at once.
@@ -25,6 +25,7 @@ pub(crate) struct Taps {
     pub stencils: Stencils,
     /// The pooled dims, slowest first, each with what one of its taps adds to a tag.
     pub dims: Vec<(usize, i64)>,
+    pub constant: i64,
 }
 
 /// A stencil that does the work of a monoid and of the maps around it.
@@ -140,7 +141,7 @@ impl Program {
         let cells = writer.load(source, Place::CELLS, taps.stencils.size);
         let cells = writer.fit(cells, pass, route.turn);
         let tag = |dim| taps.dims.iter().find(|&&(other, _)| other == dim).map_or(0, |&(_, tag)| tag);
-        let action = writer.stencil(pass, &taps.stencils, Constant::Bits(0), tag);
+        let action = writer.stencil(pass, &taps.stencils, Constant::Bits(taps.constant), tag);
         (writer, cells, action)
     }
 

@@ -9,6 +9,8 @@ pub(crate) struct Dim {
     pub axis: Axis,
     /// The input's stride, in cells.
     pub stride: isize,
+    /// The mask's.
+    pub mask: isize,
     /// What a step along it adds to the count of a [`Numbering`].
     pub place: isize,
     pub serial: isize,
@@ -16,13 +18,15 @@ pub(crate) struct Dim {
     pub pooled: Option<usize>,
 }
 
-/// Two ways to count along an array's axes, with a weight for each axis, that merging must not disturb.
+/// Ways to count along an array's axes, with a weight for each axis, that merging must not disturb.
 #[derive(Default)]
 pub(crate) struct Numbering {
     /// Gives a cell's index, or its pick.
     pub places: Vec<isize>,
     /// Gives whatever else a recipe needs: an output's position, its plane or its channel.
     pub serials: Vec<isize>,
+    /// Gives a cell's place in the mask.
+    pub masks: Vec<isize>,
     /// Gives every pooled axis a dim of its own.
     pub apart: bool,
 }
@@ -41,9 +45,9 @@ pub(crate) fn dims(layout: &Layout, windows: &[(usize, Axis)], numbering: &Numbe
     for index in layout.memory_order() {
         let pooled = windows.iter().position(|(other, _)| *other == index);
         let axis = pooled.map_or_else(|| Axis::identity(layout.shape()[index]), |pooled| windows[pooled].1.clone());
-        let [place, serial] =
-            [&numbering.places, &numbering.serials].map(|weights| weights.get(index).map_or(0, |&weight| weight));
-        let dim = Dim { axis, stride: layout.strides()[index], place, serial, pooled };
+        let [place, serial, mask] = [&numbering.places, &numbering.serials, &numbering.masks]
+            .map(|weights| weights.get(index).map_or(0, |&weight| weight));
+        let dim = Dim { axis, stride: layout.strides()[index], mask, place, serial, pooled };
         if dim.axis.len == 1 && dim.axis.is_whole() && !stays(&dim) {
             continue;
         }
@@ -52,18 +56,18 @@ pub(crate) fn dims(layout: &Layout, windows: &[(usize, Axis)], numbering: &Numbe
         }
     }
     if dims.is_empty() {
-        dims.push(Dim { axis: Axis::identity(1), stride: 1, place: 0, serial: 0, pooled: None });
+        dims.push(Dim { axis: Axis::identity(1), stride: 1, mask: 0, place: 0, serial: 0, pooled: None });
     }
     dims
 }
 
 impl Dim {
     fn absorb(&mut self, inner: &Self) -> bool {
-        let whole =
-            [inner.stride, inner.place, inner.serial].map(|weight| weight.saturating_mul(inner.axis.len as isize));
+        let whole = [inner.stride, inner.mask, inner.place, inner.serial]
+            .map(|weight| weight.saturating_mul(inner.axis.len as isize));
         let cells = self.axis.len * inner.axis.len;
         let axis = match (&self.axis, &inner.axis) {
-            _ if [self.stride, self.place, self.serial] != whole => return false,
+            _ if [self.stride, self.mask, self.place, self.serial] != whole => return false,
             (outer, inner) if outer.is_identity() && inner.is_identity() => Axis::identity(cells),
             (outer, inner) if outer.is_whole() && inner.is_whole() => Axis::blocks(1, cells),
             _ => return false,

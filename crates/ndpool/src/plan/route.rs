@@ -108,7 +108,7 @@ impl Router<'_> {
     pub fn direct(&self, dims: &[usize]) -> Route {
         let (first, last) = (dims.iter().min().map_or(0, |&dim| dim), dims.iter().max().map_or(0, |&dim| dim));
         let (lens, counts): (Vec<usize>, Vec<usize>) = self.axes.iter().map(|axis| (axis.len, axis.count)).unzip();
-        let taps = product(self.axes.iter().map(Axis::max_cells)) as f32;
+        let taps = product(self.axes.iter().map(Axis::max_cells)) as f32 * self.stencils.effort;
         let route = |turn: usize| {
             let inner = cells(&counts[last + 1..]).saturating_mul(cells(&counts[..turn]));
             let stencil =

@@ -4,9 +4,11 @@ use super::field::Field;
 use super::route::ScanMethod;
 use super::tiling::Tiling;
 use crate::geometry::{Axis, Segments};
+use crate::kernel::keys::Question;
 use crate::kernel::listed::{Decoder, ListedKernel};
 use crate::kernel::map::Map;
 use crate::kernel::monoid::Reducer;
+use crate::kernel::ranks::RanksKernel;
 use crate::kernel::shuffled::Group;
 use crate::kernel::stencil::Stencils;
 use crate::kernel::transpose::Copier;
@@ -47,6 +49,7 @@ pub(crate) enum Array {
     /// Which cell each window chose: as indices, or as bytes.
     Picks,
     Weights,
+    Mask,
     /// The gradient of the result.
     Upstream,
     /// What one sweep leaves for later ones.
@@ -107,6 +110,7 @@ pub(crate) enum Action {
     /// Reads each result from where its pick says, anywhere in the input.
     Gather(Moves),
     Select(ListedKernel, Selection),
+    Ranks(RanksStep),
 }
 
 pub(crate) struct StencilStep {
@@ -147,6 +151,16 @@ pub(crate) struct ScanStep {
     pub copier: Copier,
     /// The buffers in which a wrapped or stacked scan works.
     pub spare: [usize; 2],
+}
+
+pub(crate) struct RanksStep {
+    pub kernel: RanksKernel,
+    pub question: Question,
+    /// The pooled dims, and whether a tally slides along the last of them.
+    pub dims: Vec<usize>,
+    pub slides: bool,
+    /// The buffer in which it works.
+    pub room: usize,
 }
 
 /// How picks name the cells of a dense array, the *target*.
@@ -203,6 +217,7 @@ impl fmt::Display for Sweep {
             Action::Scatter(_) => write!(f, " Scatter"),
             Action::Gather(_) => write!(f, " Gather"),
             Action::Select(..) => write!(f, " Select"),
+            Action::Ranks(ranks) => write!(f, " {}{:?}", if ranks.slides { "Tally" } else { "Ranks" }, ranks.dims),
         })
     }
 }

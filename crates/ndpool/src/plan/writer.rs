@@ -72,7 +72,7 @@ impl Writer {
         (run, whole)
     }
 
-    fn new_buffer(&mut self, bytes: usize) -> usize {
+    pub fn new_buffer(&mut self, bytes: usize) -> usize {
         self.sweep.buffers.push(bytes);
         self.sweep.buffers.len() - 1
     }

@@ -29,7 +29,8 @@ impl Cook<'_> {
     pub(super) fn extreme(&mut self) {
         let taps = product(self.dims.iter().map(|dim| dim.axis.sliding().map_or(usize::MAX, |sliding| sliding.kernel)));
         let pyramid = matches!(self.problem.geometry.placement, Placement::Pyramid(_));
-        if self.job.picks.is_some() && self.problem.input_type.is_float() && taps <= FEW_TAPS && !pyramid {
+        let small = taps <= FEW_TAPS && !pyramid && !self.has_holes();
+        if self.job.picks.is_some() && self.problem.input_type.is_float() && small {
             return in_floats!(self.is_wide() || self.has_long_tags(), self.best());
         }
         let half = matches!(self.problem.input_type, DType::F16 | DType::BF16);
@@ -86,7 +87,7 @@ impl Cook<'_> {
         let mut pooled: Vec<usize> = (0..self.dims.len()).filter(|&dim| !self.dims[dim].axis.is_identity()).collect();
         pooled.sort_by_key(|&dim| Reverse(self.dims[dim].place));
         let tag = |dim: usize| (self.dims[dim].axis.step() as i64).wrapping_mul(self.dims[dim].place as i64);
-        Taps { stencils, dims: pooled.into_iter().map(|dim| (dim, tag(dim))).collect() }
+        Taps { stencils, dims: pooled.into_iter().map(|dim| (dim, tag(dim))).collect(), constant: 0 }
     }
 
     fn pick<R: Real>(&mut self, source: &Source, stencils: Stencils, operand: Operand) {
@@ -119,8 +120,7 @@ impl Cook<'_> {
         if self.job.picks.is_none() {
             return self.values(dtype);
         }
-        let last: f64 = self.dims.iter().map(|dim| (dim.axis.len - 1) as f64 * dim.place as f64).sum();
-        if dtype.size() <= 4 && last <= i64::LAST as f64 {
+        if self.has_short_keys(dtype) {
             with_type!(dtype, T => self.keyed::<T, i64>(); Bool Truth, U8 u8, U16 u16, U32 u32, I8 i8, I16 i16,
                 I32 i32, F16 f16, BF16 bf16, F32 f32)
         } else {
@@ -128,11 +128,19 @@ impl Cook<'_> {
         }
     }
 
+    /// Whether a cell and its index fit in 64 bits.
+    pub(super) fn has_short_keys(&self, dtype: DType) -> bool {
+        let last: f64 = self.dims.iter().map(|dim| (dim.axis.len - 1) as f64 * dim.place as f64).sum();
+        dtype.size() <= 4 && last <= i64::LAST as f64
+    }
+
     fn keyed<T: Ranked, K: Key>(&self) -> Recipe {
         let (isa, reverse) = (self.isa, self.reverse());
         let pack =
             Map::new::<Pack<T, K>>(isa).integer(reverse).with(Field::linear(self.dims.iter().map(|dim| dim.place)));
-        let keys = Recipe::plain(Reducer::new::<Max<K>>(isa)).before([pack]);
+        // A filler would tie with a real cell of its value, but no real cell has a lower key than this.
+        let holes = self.sieve(size_of::<K>(), K::LOWEST.into());
+        let keys = Recipe::plain(Reducer::new::<Max<K>>(isa)).before([pack]).before(holes);
         let picks = match self.job.picks {
             Some(PickFormat::Byte) => Map::broadcasting::<UnpackByte<K>>(isa).with(self.origins()),
             _ => Map::new::<UnpackPosition<K>>(isa).into(),

@@ -3,7 +3,9 @@
 mod extremes;
 mod powers;
 mod pyramid;
+mod ranks;
 mod scatter;
+mod sieve;
 mod totals;
 mod weighted;
 
@@ -21,6 +23,7 @@ use crate::plan::flow::{Sink, Source, Stage, View};
 use crate::plan::step::{Array, SelectDim, Selection};
 use crate::reduction::{Formula, Reduction};
 use crate::simd::Isa;
+use sieve::Census;
 
 /// An operator on one layout and type.
 pub(crate) struct Problem {
@@ -42,6 +45,8 @@ pub(crate) struct Job {
     /// Whether a gradient is added to what its array holds.
     pub accumulate: bool,
     pub weights_per_channel: bool,
+    /// If there is a mask, a bit for each axis along which it is not broadcast.
+    pub mask: Option<u32>,
     /// How many accumulators have had too little range.
     pub attempt: u8,
 }
@@ -80,8 +85,7 @@ impl Problem {
             return PickFormat::Byte;
         }
         let cells = self.geometry.pooled.iter().fold(1usize, |cells, (_, axis)| cells.saturating_mul(axis.extent()));
-        let nothing = self.formula.is_some_and(|formula| formula.draws());
-        let fits = matches!(self.geometry.placement, Placement::Direct) && cells <= 256 - usize::from(nothing);
+        let fits = matches!(self.geometry.placement, Placement::Direct) && cells <= u8::MAX.into();
         if fits { PickFormat::Byte } else { PickFormat::Index }
     }
 
@@ -90,11 +94,22 @@ impl Problem {
         (0..self.rank()).rfind(|&axis| self.windows_of(axis).is_none())
     }
 
+    /// The layout of a mask, given a bit for each axis along which it is not broadcast.
+    pub fn mask_layout(&self, full: u32) -> Layout {
+        let len = |(axis, &len): (usize, &usize)| if full >> axis & 1 == 1 { len } else { 1 };
+        let shape: Vec<usize> = self.input.shape().iter().enumerate().map(len).collect();
+        Layout::dense(&shape, self.input.memory_order().into_iter())
+    }
+
     /// The program of a job whose result is not empty.
-    pub fn program(&self, job: Job) -> Program {
+    pub fn program(&self, mut job: Job) -> Program {
         let formula = self.formula.unwrap_or(Formula::new(Reduction::Max));
-        let mut cook =
-            Cook { problem: self, formula, job, dims: Vec::new(), isa: self.isa, program: Program::new(self.isa) };
+        if formula.reduction == Reduction::Median && job.goal != Goal::Result {
+            // It finds its own.
+            job.picks = Some(PickFormat::Index);
+        }
+        let program = Program::new(self.isa);
+        let mut cook = Cook { problem: self, formula, job, dims: Vec::new(), isa: self.isa, census: None, program };
         cook.dims = dims(&self.input, &self.geometry.pooled, &cook.numbering());
         cook.cook();
         cook.program
@@ -149,6 +164,8 @@ struct Cook<'a> {
     job: Job,
     dims: Vec<Dim>,
     isa: Isa,
+    /// If some window may have too few real cells.
+    census: Option<Census>,
     program: Program,
 }
 
@@ -172,9 +189,14 @@ impl Cook<'_> {
             _ => Vec::new(),
         };
         let direct = matches!(problem.geometry.placement, Placement::Direct);
+        let masks = job.mask.map_or(Vec::new(), |full| {
+            let strides = problem.mask_layout(full).strides().to_vec();
+            (0..rank).map(|axis| if full >> axis & 1 == 1 { strides[axis] } else { 0 }).collect()
+        });
         Numbering {
             places,
             serials,
+            masks,
             apart: !direct || problem.formula.is_none() || formula.reduction == Reduction::Weighted,
         }
     }
@@ -182,6 +204,9 @@ impl Cook<'_> {
     fn cook(&mut self) {
         let wide = self.is_wide();
         let forward = self.job.goal == Goal::Result;
+        if forward || !self.formula.picks() {
+            self.take_census();
+        }
         match self.formula.reduction {
             _ if self.problem.formula.is_none() => self.unpool(),
             _ if self.formula.picks() && !forward => in_floats!(wide, self.picked_gradient()),
@@ -189,6 +214,8 @@ impl Cook<'_> {
             _ if self.formula.picks() => self.extreme(),
             Reduction::Sum | Reduction::Mean if forward => self.totals(),
             Reduction::Sum | Reduction::Mean => in_floats!(wide, self.total_gradient()),
+            Reduction::Median | Reduction::Mode if forward => self.ranked(),
+            Reduction::Median => self.median_gradient(),
             Reduction::Weighted => in_floats!(wide, self.weighted()),
             _ => self.powers(),
         }
@@ -220,7 +247,16 @@ impl Cook<'_> {
         self.dims.iter().map(len).collect()
     }
 
+    /// The input, where a cell that is not real has a value that changes nothing.
     fn input(&self) -> Source {
+        self.filled_input(match self.formula.reduction {
+            Reduction::Max => f64::NEG_INFINITY,
+            Reduction::Min => f64::INFINITY,
+            _ => 0.0,
+        })
+    }
+
+    fn raw_input(&self) -> Source {
         let strides = self.dims.iter().map(|dim| dim.stride).collect();
         Source::new(View { array: Array::Input, offset: 0, strides }, self.problem.input_type.size())
     }
@@ -247,7 +283,13 @@ impl Cook<'_> {
 
     /// The output or the picks of a forward pass.
     fn sink(&self, array: Array) -> Sink {
-        let sink = Sink::new(View::dense(array, &self.output_shape()));
+        let dtype = self.problem.output_type;
+        let empty = match (array, self.job.picks) {
+            (Array::Output, _) => self.unless_empty(dtype.size(), self.formula.empty(dtype).bits(dtype)),
+            (_, Some(PickFormat::Byte)) => self.unless_empty(1, -1),
+            _ => self.unless_empty(size_of::<i64>(), -1),
+        };
+        let sink = Sink::new(View::dense(array, &self.output_shape())).after(empty);
         let Placement::Fractional(axes) = &self.problem.geometry.placement else { return sink };
         let starts = |places: usize| axes[..places].iter().map(|axis| axis.count).sum();
         let role = |dim: &Dim| match dim.pooled {
@@ -267,7 +309,9 @@ impl Cook<'_> {
     }
 
     fn input_gradient<R: Real>(&self) -> Sink {
-        self.gradient_sink::<R>(View::dense(Array::Output, &self.input_shape()), self.problem.input_type)
+        let sink = self.gradient_sink::<R>(View::dense(Array::Output, &self.input_shape()), self.problem.input_type);
+        // No pick names a hole.
+        if self.job.picks.is_some() { sink } else { sink.after(self.sieve(size_of::<R>(), 0)) }
     }
 
     /// As [`Program::fuse`], which a pyramid cannot use.

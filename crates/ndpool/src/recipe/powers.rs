@@ -31,7 +31,8 @@ macro_rules! at_p {
 impl Cook<'_> {
     pub(super) fn powers(&mut self) {
         let euclidean = self.formula.reduction == Reduction::Lp && self.formula.p() == 2.0;
-        if euclidean && self.job.attempt == 0 && in_floats!(self.is_wide(), self.fused_norm()) {
+        if euclidean && self.job.attempt == 0 && self.census.is_none() && in_floats!(self.is_wide(), self.fused_norm())
+        {
             return;
         }
         match self.job.attempt + u8::from(self.is_wide()) {
@@ -84,7 +85,9 @@ impl Cook<'_> {
 
     /// Pools a function of the input: its mean for `gem`, and else its sum.
     fn mean_of<A: Accumulator>(&mut self, function: Map, sink: Sink) {
-        let (axes, source) = (self.axes(), self.real_input::<A::Real>().then([function]));
+        // In the others, a hole is read as 0 and stays that.
+        let holes = if self.formula.reduction == Reduction::Gem { self.sieve(size_of::<A>(), 0) } else { Vec::new() };
+        let (axes, source) = (self.axes(), self.real_input::<A::Real>().then([function]).then(holes));
         self.program.reduce(
             &axes,
             &source,
@@ -104,7 +107,8 @@ impl Cook<'_> {
     /// Gives each cell the sum of `source` over the windows that hold it, times its own part of the gradient.
     fn spread<A: Accumulator>(&mut self, source: &Source, chain: Map, sink: Sink) {
         let sink = sink.after([chain.with(self.real_input::<A::Real>())]);
-        self.program.reduce(&self.adjoint_axes(), source, &Reducer::new::<Sum<A>>(self.isa), &[sink]);
+        let source = source.clone().then(self.unless_empty(size_of::<A>(), 0));
+        self.program.reduce(&self.adjoint_axes(), &source, &Reducer::new::<Sum<A>>(self.isa), &[sink]);
     }
 
     fn norm_gradient<A: Accumulator>(&mut self) {
@@ -121,6 +125,7 @@ impl Cook<'_> {
         let times = self.map::<Times<A::Real>>().with(self.upstream::<A::Real>());
         let terms =
             self.keep_mean_of::<A>(self.raise::<A>(), vec![by_p, times]).then(self.widen::<f64>(A::Real::DTYPE));
+        let terms = terms.then(self.unless_empty(size_of::<f64>(), 0));
         let all: Vec<Axis> = self.output_shape().into_iter().map(|len| Axis::blocks(1, len)).collect();
         let sink = self.gradient_sink::<f64>(View::dense(Array::Output, &vec![1; all.len()]), DType::F64);
         self.program.reduce(&all, &terms, &Reducer::new::<Sum<f64>>(self.isa), &[sink]);

@@ -17,16 +17,23 @@ use std::cmp::Reverse;
 
 impl Cook<'_> {
     pub(super) fn picked_gradient<R: Real>(&mut self) {
+        let signs =
+            self.formula.is_max_norm().then(|| Map::new::<Chain<R, Whole<1>>>(self.isa).with(self.real_input::<R>()));
+        self.follow::<R>(
+            &self.upstream::<R>(),
+            self.picks(&self.output_shape()),
+            &self.input_gradient::<R>().after(signs),
+        );
+    }
+
+    /// Adds each window's gradient to the cell that it picked.
+    pub(super) fn follow<R: Real>(&mut self, upstream: &Source, picks: Source, sink: &Sink) {
         let (problem, outputs) = (self.problem, self.output_shape());
         let direct = matches!(problem.geometry.placement, Placement::Direct);
         let back = |(dim, &outputs): (&Dim, &usize)| {
             if direct || dim.pooled.is_none() { dim.axis.transposed() } else { Axis::anywhere(outputs, dim.axis.len) }
         };
         let axes: Vec<Axis> = self.dims.iter().zip(&outputs).map(back).collect();
-        let signs =
-            self.formula.is_max_norm().then(|| Map::new::<Chain<R, Whole<1>>>(self.isa).with(self.real_input::<R>()));
-        let (upstream, picks, sink) =
-            (self.upstream::<R>(), self.picks(&outputs), self.input_gradient::<R>().after(signs));
 
         // Where few windows hold each cell, it is faster to ask them all on vectors than to follow each pick alone.
         let taps = self.taps_by_index(Stencils::new::<Collect<R>>(self.isa));
@@ -34,10 +41,10 @@ impl Cook<'_> {
         if regular && self.program.route(&axes, &taps).cycles < Program::scatter_cycles(&axes) {
             let indices = self.job.picks == Some(PickFormat::Index);
             let tags = picks.then(indices.then(|| Map::broadcasting::<IndexToTag<R>>(self.isa).with(self.origins())));
-            return self.program.taps(&axes, &upstream, &taps, Operand::Cells(tags), &sink, None);
+            return self.program.taps(&axes, upstream, &taps, Operand::Cells(tags), sink, None);
         }
         let moves = self.moves(listed::run::<Add<R>>, &problem.input.densified(), &self.input_shape());
-        self.program.scatter(&axes, &upstream, size_of::<R>(), &picks, moves, &sink);
+        self.program.scatter(&axes, upstream, size_of::<R>(), &picks, moves, sink);
     }
 
     pub(super) fn unpool(&mut self) {

@@ -8,7 +8,8 @@ use crate::kernel::fold::Mean;
 use crate::kernel::map::Map;
 use crate::kernel::monoid::{Reducer, Sum};
 use crate::kernel::real::{Accumulator, Real};
-use crate::kernel::with_type;
+use crate::kernel::sieve::ExactCount;
+use crate::kernel::with_whole;
 use crate::plan::builder::Fused;
 use crate::plan::field::Field;
 use crate::plan::flow::Stage;
@@ -19,6 +20,8 @@ use crate::reduction::Reduction;
 enum Divisor {
     Same(i128),
     Each(Field),
+    /// It depends on which cells are real.
+    Counted,
 }
 
 impl Cook<'_> {
@@ -59,8 +62,7 @@ impl Cook<'_> {
         }
         macro_rules! of_input {
             ($function:ident) => {
-                with_type!(input, T => Map::new::<$function<T>>(isa);
-                    Bool Truth, U8 u8, U16 u16, U32 u32, U64 u64, I8 i8, I16 i16, I32 i32, I64 i64)
+                with_whole!(input, T => Map::new::<$function<T>>(isa))
             };
         }
         let Some(divisor) = self.divisor(axes) else {
@@ -70,6 +72,9 @@ impl Cook<'_> {
         Recipe::plain(Reducer::new::<Sum<i128>>(isa)).before([of_input!(WidenExactly)]).after([match divisor {
             Divisor::Same(divisor) => of_input!(DivideExactly).integer(divisor).into(),
             Divisor::Each(field) => of_input!(DivideEachExactly).with(field),
+            Divisor::Counted => {
+                of_input!(DivideEachExactly).with(self.counted_divisors::<f64>().then([Map::new::<ExactCount>(isa)]))
+            }
         }])
     }
 
@@ -80,7 +85,7 @@ impl Cook<'_> {
 
     /// Each cell sums the gradients of the windows that hold it, which is pooling again.
     pub(super) fn total_gradient<R: Real>(&mut self) {
-        if let Some(Divisor::Same(divisor)) = self.divisor(&self.axes()) {
+        if let (Some(Divisor::Same(divisor)), None) = (self.divisor(&self.axes()), &self.census) {
             let fused =
                 Fused::new::<Mean<R>, Sum<R>>(self.isa, Constant::Bits(float_bits(divisor as f64, size_of::<R>())));
             if self.fuse(&fused, &self.adjoint_axes(), &self.upstream::<R>(), &self.input_gradient::<R>()) {
@@ -89,7 +94,7 @@ impl Cook<'_> {
         }
         let source = match &self.problem.geometry.placement {
             Placement::Pyramid(pyramid) => self.atoms_gradient::<R>(pyramid),
-            _ => self.upstream::<R>().then(self.division::<R>(&self.axes())),
+            _ => self.upstream::<R>().then(self.division::<R>(&self.axes())).then(self.unless_empty(size_of::<R>(), 0)),
         };
         self.program.reduce(
             &self.adjoint_axes(),
@@ -107,6 +112,7 @@ impl Cook<'_> {
             }
             Divisor::Same(divisor) => Map::new::<Divide<A>>(self.isa).real(divisor as f64).into(),
             Divisor::Each(field) => Map::broadcasting::<DivideEach<A>>(self.isa).with(field),
+            Divisor::Counted => Map::broadcasting::<DivideEach<A>>(self.isa).with(self.counted_divisors::<A::Real>()),
         })
     }
 
@@ -116,6 +122,9 @@ impl Cook<'_> {
         }
         if let Some(divisor) = self.formula.divisor_override {
             return Some(Divisor::Same(divisor.into()));
+        }
+        if self.has_holes() {
+            return Some(Divisor::Counted);
         }
         let count_include_pad = self.formula.count_include_pad == Some(true);
         let same = axes.iter().try_fold(1i128, |product, axis| {

@@ -21,10 +21,11 @@ impl Cook<'_> {
             .filter(|_| self.job.weights_per_channel)
             .map_or(1, |axis| problem.input.shape()[axis]);
         let by_channel = self.dims.iter().map(|dim| dim.serial).collect();
+        let upstream = self.upstream::<R>().then(self.unless_empty(size_of::<R>(), 0));
 
         if self.job.goal == Goal::WeightsGradient {
             let stencil = self.tagged(Stencils::across::<Correlate<R>>(self.isa), channels * size_of::<f64>());
-            let (input, upstream) = (self.real_input::<R>(), self.upstream::<R>());
+            let input = self.real_input::<R>();
             let (totals, groups) =
                 self.program.correlate(&self.axes(), &input, &stencil, &upstream, by_channel, taps * channels);
             let source = Source::new(View::dense(totals, &[groups, taps, channels]), size_of::<f64>());
@@ -46,11 +47,7 @@ impl Cook<'_> {
             Goal::Result => {
                 (self.axes(), self.real_input::<R>(), self.sink(Array::Output).after(self.narrow::<R>(dtype)))
             }
-            _ => (
-                self.dims.iter().map(|dim| dim.axis.transposed()).collect(),
-                self.upstream::<R>(),
-                self.input_gradient::<R>(),
-            ),
+            _ => (self.dims.iter().map(|dim| dim.axis.transposed()).collect(), upstream, self.input_gradient::<R>()),
         };
         self.program.taps(&axes, &source, &stencil, Operand::Table(View { strides: by_channel, ..table }), &sink, None);
     }
@@ -59,6 +56,6 @@ impl Cook<'_> {
     fn tagged(&self, stencils: Stencils, row: usize) -> Taps {
         let strides = dense_strides(&self.problem.kernel_shape());
         let tag = |dim: usize| Some((dim, strides[self.dims[dim].pooled?] as i64 * row as i64));
-        Taps { stencils, dims: (0..self.dims.len()).filter_map(tag).collect() }
+        Taps { stencils, dims: (0..self.dims.len()).filter_map(tag).collect(), constant: 0 }
     }
 }

@@ -1,6 +1,6 @@
 //! 256-bit vectors.
 
-use super::vector::{Kind, Lane, Vector, bits, float, methods, repeated};
+use super::vector::{Kind, Lane, Vector, bits, by_size, float, methods, repeated};
 use std::arch::x86_64::*;
 use std::marker::PhantomData;
 
@@ -70,7 +70,10 @@ impl<T: Lane> Vector for Ymm<T> {
         }
         [fn sub(self, other: Self) -> Self] {
             ymm(match T::KIND {
+                Kind::U8 => _mm256_sub_epi8(self.0, other.0),
                 Kind::I16 => _mm256_sub_epi16(self.0, other.0),
+                Kind::I32 => _mm256_sub_epi32(self.0, other.0),
+                Kind::I64 => _mm256_sub_epi64(self.0, other.0),
                 _ => float!(_mm256_sub_ps, _mm256_sub_pd; self.0, other.0),
             })
         }
@@ -88,13 +91,26 @@ impl<T: Lane> Vector for Ymm<T> {
             })
         }
         [fn min(self, other: Self) -> Self] {
-            ymm(_mm256_or_si256(other.is_nan(), float!(_mm256_min_ps, _mm256_min_pd; other.0, self.0)))
+            ymm(match T::KIND {
+                Kind::U8 => _mm256_min_epu8(self.0, other.0),
+                Kind::I16 => _mm256_min_epi16(self.0, other.0),
+                Kind::I32 => _mm256_min_epi32(self.0, other.0),
+                Kind::I64 => other.select(_mm256_cmpgt_epi64(self.0, other.0), self).0,
+                _ => _mm256_or_si256(other.is_nan(), self.hasty_min(other).0),
+            })
         }
         [fn hasty_max(self, other: Self) -> Self] { ymm(float!(_mm256_max_ps, _mm256_max_pd; other.0, self.0)) }
         [fn hasty_min(self, other: Self) -> Self] { ymm(float!(_mm256_min_ps, _mm256_min_pd; other.0, self.0)) }
         [fn flip_negative(self) -> Self] {
             ymm(_mm256_xor_si256(self.0, _mm256_and_si256(_mm256_srai_epi16::<15>(self.0), _mm256_set1_epi16(i16::MAX))))
         }
+
+        [fn same(self, other: Self) -> Self] {
+            let (a, b) = (self.0, other.0);
+            ymm(by_size!(_mm256_cmpeq_epi8(a, b), _mm256_cmpeq_epi16(a, b), self.equals(other), self.equals(other)))
+        }
+        [fn and(self, other: Self) -> Self] { ymm(_mm256_and_si256(self.0, other.0)) }
+        [fn xor(self, other: Self) -> Self] { ymm(_mm256_xor_si256(self.0, other.0)) }
 
         [fn exceeds(self, other: Self) -> __m256i] {
             float!(_mm256_cmp_ps::<_CMP_GT_OQ>, _mm256_cmp_pd::<_CMP_GT_OQ>; self.0, other.0)

@@ -1,6 +1,6 @@
 //! 512-bit vectors.
 
-use super::vector::{Kind, Lane, Shuffle, Vector, bits, float, methods, repeated};
+use super::vector::{Kind, Lane, Shuffle, Vector, bits, by_size, float, methods, repeated};
 use std::arch::x86_64::*;
 use std::marker::PhantomData;
 
@@ -65,7 +65,10 @@ impl<T: Lane> Vector for Zmm<T> {
         }
         [fn sub(self, other: Self) -> Self] {
             zmm(match T::KIND {
+                Kind::U8 => _mm512_sub_epi8(self.0, other.0),
                 Kind::I16 => _mm512_sub_epi16(self.0, other.0),
+                Kind::I32 => _mm512_sub_epi32(self.0, other.0),
+                Kind::I64 => _mm512_sub_epi64(self.0, other.0),
                 _ => float!(_mm512_sub_ps, _mm512_sub_pd; self.0, other.0),
             })
         }
@@ -83,13 +86,30 @@ impl<T: Lane> Vector for Zmm<T> {
             }
         }
         [fn min(self, other: Self) -> Self] {
-            zmm(float!(_mm512_min_ps, _mm512_min_pd; other.0, self.0)).select(compare!(_CMP_ORD_Q, other, other), other)
+            match T::KIND {
+                Kind::U8 => zmm(_mm512_min_epu8(self.0, other.0)),
+                Kind::I16 => zmm(_mm512_min_epi16(self.0, other.0)),
+                Kind::I32 => zmm(_mm512_min_epi32(self.0, other.0)),
+                Kind::I64 => zmm(_mm512_min_epi64(self.0, other.0)),
+                _ => self.hasty_min(other).select(compare!(_CMP_ORD_Q, other, other), other),
+            }
         }
         [fn hasty_max(self, other: Self) -> Self] { zmm(float!(_mm512_max_ps, _mm512_max_pd; other.0, self.0)) }
         [fn hasty_min(self, other: Self) -> Self] { zmm(float!(_mm512_min_ps, _mm512_min_pd; other.0, self.0)) }
         [fn flip_negative(self) -> Self] {
             zmm(_mm512_xor_si512(self.0, _mm512_and_si512(_mm512_srai_epi16::<15>(self.0), _mm512_set1_epi16(i16::MAX))))
         }
+
+        [fn same(self, other: Self) -> Self] {
+            zmm(by_size!(
+                _mm512_movm_epi8(_mm512_cmpeq_epi8_mask(self.0, other.0)),
+                _mm512_movm_epi16(_mm512_cmpeq_epi16_mask(self.0, other.0)),
+                _mm512_movm_epi32(_mm512_cmpeq_epi32_mask(self.0, other.0)),
+                _mm512_movm_epi64(_mm512_cmpeq_epi64_mask(self.0, other.0)),
+            ))
+        }
+        [fn and(self, other: Self) -> Self] { zmm(_mm512_and_si512(self.0, other.0)) }
+        [fn xor(self, other: Self) -> Self] { zmm(_mm512_xor_si512(self.0, other.0)) }
 
         [fn exceeds(self, other: Self) -> u16] { compare!(_CMP_GT_OQ, self, other) }
         [fn equals(self, other: Self) -> u16] {
@@ -135,18 +155,6 @@ impl<T: Lane> Vector for Zmm<T> {
             }
         }
     }
-}
-
-/// Runs the one of four expressions that suits the size of the lanes.
-macro_rules! by_size {
-    ($bytes:expr, $halves:expr, $words:expr, $doubles:expr $(,)?) => {
-        match size_of::<T>() {
-            1 => $bytes,
-            2 => $halves,
-            4 => $words,
-            _ => $doubles,
-        }
-    };
 }
 
 impl<T: Lane> Zmm<T> {

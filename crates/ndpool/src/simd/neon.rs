@@ -1,13 +1,13 @@
 //! Arm's 128-bit vectors.
 
-use super::vector::{Kind, Lane, Vector, bits, float, methods, repeated};
+use super::vector::{Kind, Lane, Vector, bits, by_size, float, methods, repeated};
 use std::arch::aarch64::*;
 use std::marker::PhantomData;
 
 #[derive(Clone, Copy)]
 pub(super) struct Quad<T>(uint8x16_t, PhantomData<T>);
 
-bits!(uint8x16_t: int16x8_t, int32x4_t, int64x2_t, uint32x4_t, uint64x2_t, float32x4_t, float64x2_t);
+bits!(uint8x16_t: int16x8_t, uint16x8_t, int32x4_t, int64x2_t, uint32x4_t, uint64x2_t, float32x4_t, float64x2_t);
 
 #[inline(always)]
 fn quad<T>(bits: uint8x16_t) -> Quad<T> {
@@ -21,15 +21,15 @@ macro_rules! integer {
     };
 }
 
-/// Applies the one of four shuffles that suits the size of the lanes.
-macro_rules! shuffle {
+/// Applies the one of four intrinsics that suits the size of the lanes.
+macro_rules! sized {
     ($bytes:ident, $halves:ident, $words:ident, $doubles:ident; $a:expr, $b:expr) => {
-        quad::<T>(match size_of::<T>() {
-            1 => $bytes($a.0, $b.0),
-            2 => integer!($halves, $a, $b),
-            4 => integer!($words, $a, $b),
-            _ => integer!($doubles, $a, $b),
-        })
+        quad::<T>(by_size!(
+            $bytes($a.0, $b.0),
+            integer!($halves, $a, $b),
+            integer!($words, $a, $b),
+            integer!($doubles, $a, $b),
+        ))
     };
 }
 
@@ -54,10 +54,10 @@ impl<T: Lane> Vector for Quad<T> {
             })
         }
         [fn sub(self, other: Self) -> Self] {
-            quad(match T::KIND {
-                Kind::I16 => integer!(vsubq_s16, self, other),
-                _ => float!(vsubq_f32, vsubq_f64; self.0, other.0),
-            })
+            match T::KIND {
+                Kind::F32 | Kind::F64 => quad(float!(vsubq_f32, vsubq_f64; self.0, other.0)),
+                _ => sized!(vsubq_u8, vsubq_s16, vsubq_s32, vsubq_s64; self, other),
+            }
         }
         [fn div(self, other: Self) -> Self] { quad(float!(vdivq_f32, vdivq_f64; self.0, other.0)) }
         [fn sqrt(self) -> Self] { quad(float!(vsqrtq_f32, vsqrtq_f64; self.0)) }
@@ -71,12 +71,24 @@ impl<T: Lane> Vector for Quad<T> {
                 _ => float!(vmaxq_f32, vmaxq_f64; self.0, other.0),
             })
         }
-        [fn min(self, other: Self) -> Self] { quad(float!(vminq_f32, vminq_f64; self.0, other.0)) }
+        [fn min(self, other: Self) -> Self] {
+            quad(match T::KIND {
+                Kind::U8 => vminq_u8(self.0, other.0),
+                Kind::I16 => integer!(vminq_s16, self, other),
+                Kind::I32 => integer!(vminq_s32, self, other),
+                Kind::I64 => other.select(integer!(vcgtq_s64, self, other), self).0,
+                _ => float!(vminq_f32, vminq_f64; self.0, other.0),
+            })
+        }
         [fn hasty_max(self, other: Self) -> Self] { self.max(other) }
         [fn hasty_min(self, other: Self) -> Self] { self.min(other) }
         [fn flip_negative(self) -> Self] {
             quad(veorq_u8(self.0, vandq_s16(vshrq_n_s16::<15>(Bits::from_bits(self.0)), vdupq_n_s16(i16::MAX)).bits()))
         }
+
+        [fn same(self, other: Self) -> Self] { sized!(vceqq_u8, vceqq_s16, vceqq_s32, vceqq_s64; self, other) }
+        [fn and(self, other: Self) -> Self] { quad(vandq_u8(self.0, other.0)) }
+        [fn xor(self, other: Self) -> Self] { quad(veorq_u8(self.0, other.0)) }
 
         [fn exceeds(self, other: Self) -> uint8x16_t] { float!(vcgtq_f32, vcgtq_f64; self.0, other.0) }
         [fn equals(self, other: Self) -> uint8x16_t] {
@@ -92,14 +104,14 @@ impl<T: Lane> Vector for Quad<T> {
             self.select(ones.zip(zeros)[0].0, other)
         }
         [fn unweave(self) -> Self] {
-            let even = shuffle!(vuzp1q_u8, vuzp1q_s16, vuzp1q_s32, vuzp1q_s64; self, self);
-            let odd = shuffle!(vuzp2q_u8, vuzp2q_s16, vuzp2q_s32, vuzp2q_s64; self, self);
+            let even = sized!(vuzp1q_u8, vuzp1q_s16, vuzp1q_s32, vuzp1q_s64; self, self);
+            let odd = sized!(vuzp2q_u8, vuzp2q_s16, vuzp2q_s32, vuzp2q_s64; self, self);
             quad(vcombine_u8(vget_low_u8(even.0), vget_low_u8(odd.0)))
         }
         [fn zip(self, other: Self) -> [Self; 2]] {
             [
-                shuffle!(vzip1q_u8, vzip1q_s16, vzip1q_s32, vzip1q_s64; self, other),
-                shuffle!(vzip2q_u8, vzip2q_s16, vzip2q_s32, vzip2q_s64; self, other),
+                sized!(vzip1q_u8, vzip1q_s16, vzip1q_s32, vzip1q_s64; self, other),
+                sized!(vzip2q_u8, vzip2q_s16, vzip2q_s32, vzip2q_s64; self, other),
             ]
         }
     }

@@ -6,6 +6,17 @@ use super::vector::{Kind, Lane, Vector, repeated};
 pub(super) struct One<T>(T);
 
 impl<T: Lane> One<T> {
+    #[inline(always)]
+    fn bitwise(self, other: Self, function: fn(i128, i128) -> i128) -> Self {
+        let (mut a, mut b) = (0i128, 0i128);
+        // SAFETY: no lane is larger than these, and any bits are valid in one.
+        unsafe {
+            (&raw mut a).cast::<T>().write(self.0);
+            (&raw mut b).cast::<T>().write(other.0);
+            Self(std::mem::transmute_copy(&function(a, b)))
+        }
+    }
+
     /// For floats. A quotient or a root that is rounded twice, to `f64` and then to `f32`, is still the nearest.
     #[inline(always)]
     fn in_f64(self, other: Self, function: fn(f64, f64) -> f64) -> Self {
@@ -107,6 +118,21 @@ impl<T: Lane> Vector for One<T> {
     fn flip_negative(self) -> Self {
         let bits = repeated(self.0) as i16;
         Self(T::with_bits((bits ^ (bits >> 15 & i16::MAX)).into()))
+    }
+
+    #[inline(always)]
+    fn same(self, other: Self) -> Self {
+        Self(T::with_bits(-i64::from(self.0 == other.0)))
+    }
+
+    #[inline(always)]
+    fn and(self, other: Self) -> Self {
+        self.bitwise(other, |a, b| a & b)
+    }
+
+    #[inline(always)]
+    fn xor(self, other: Self) -> Self {
+        self.bitwise(other, |a, b| a ^ b)
     }
 
     #[inline(always)]

@@ -1,6 +1,6 @@
 //! 128-bit vectors, with only the instructions that every x86-64 processor has.
 
-use super::vector::{Kind, Lane, Vector, bits, float, methods, repeated};
+use super::vector::{Kind, Lane, Vector, bits, by_size, float, methods, repeated};
 use std::arch::x86_64::*;
 use std::marker::PhantomData;
 
@@ -35,7 +35,10 @@ impl<T: Lane> Vector for Xmm<T> {
         }
         [fn sub(self, other: Self) -> Self] {
             xmm(match T::KIND {
+                Kind::U8 => _mm_sub_epi8(self.0, other.0),
                 Kind::I16 => _mm_sub_epi16(self.0, other.0),
+                Kind::I32 => _mm_sub_epi32(self.0, other.0),
+                Kind::I64 => _mm_sub_epi64(self.0, other.0),
                 _ => float!(_mm_sub_ps, _mm_sub_pd; self.0, other.0),
             })
         }
@@ -58,13 +61,25 @@ impl<T: Lane> Vector for Xmm<T> {
             }
         }
         [fn min(self, other: Self) -> Self] {
-            xmm(_mm_or_si128(other.is_nan(), float!(_mm_min_ps, _mm_min_pd; other.0, self.0)))
+            match T::KIND {
+                Kind::U8 => xmm(_mm_min_epu8(self.0, other.0)),
+                Kind::I16 => xmm(_mm_min_epi16(self.0, other.0)),
+                Kind::I32 | Kind::I64 => self.xor(other).xor(self.max(other)),
+                _ => xmm(_mm_or_si128(other.is_nan(), self.hasty_min(other).0)),
+            }
         }
         [fn hasty_max(self, other: Self) -> Self] { xmm(float!(_mm_max_ps, _mm_max_pd; other.0, self.0)) }
         [fn hasty_min(self, other: Self) -> Self] { xmm(float!(_mm_min_ps, _mm_min_pd; other.0, self.0)) }
         [fn flip_negative(self) -> Self] {
             xmm(_mm_xor_si128(self.0, _mm_and_si128(_mm_srai_epi16::<15>(self.0), _mm_set1_epi16(i16::MAX))))
         }
+
+        [fn same(self, other: Self) -> Self] {
+            let (a, b) = (self.0, other.0);
+            xmm(by_size!(_mm_cmpeq_epi8(a, b), _mm_cmpeq_epi16(a, b), self.equals(other), self.equals(other)))
+        }
+        [fn and(self, other: Self) -> Self] { xmm(_mm_and_si128(self.0, other.0)) }
+        [fn xor(self, other: Self) -> Self] { xmm(_mm_xor_si128(self.0, other.0)) }
 
         [fn exceeds(self, other: Self) -> __m128i] { float!(_mm_cmpgt_ps, _mm_cmpgt_pd; self.0, other.0) }
         [fn equals(self, other: Self) -> __m128i] {

@@ -102,7 +102,7 @@ pub(crate) trait Vector: Copy {
 
     /// For floats, `i16` and `i64`.
     fn add(self, other: Self) -> Self;
-    /// For floats and `i16`.
+    /// Integers wrap.
     fn sub(self, other: Self) -> Self;
     /// For floats.
     fn mul(self, other: Self) -> Self;
@@ -112,7 +112,7 @@ pub(crate) trait Vector: Copy {
     fn sqrt(self) -> Self;
     /// NaN if either is. The result waits least for `self`, which should be the accumulator.
     fn max(self, other: Self) -> Self;
-    /// Like `max`, for floats.
+    /// Like `max`.
     fn min(self, other: Self) -> Self;
 
     /// For floats: [`max`](Self::max) in one instruction, which may lose a NaN.
@@ -121,6 +121,11 @@ pub(crate) trait Vector: Copy {
     fn hasty_min(self, other: Self) -> Self;
     /// For `i16`: turns the bits of a half float into those of an integer in the same order, and back.
     fn flip_negative(self) -> Self;
+
+    /// For integers: all ones in the lanes that are equal, and 0 in the others.
+    fn same(self, other: Self) -> Self;
+    fn and(self, other: Self) -> Self;
+    fn xor(self, other: Self) -> Self;
 
     /// For floats: `self > other`.
     fn exceeds(self, other: Self) -> Self::Mask;
@@ -192,6 +197,18 @@ macro_rules! float {
     };
 }
 
+/// Runs the one of four expressions that suits the size of the lanes.
+macro_rules! by_size {
+    ($bytes:expr, $halves:expr, $words:expr, $doubles:expr $(,)?) => {
+        match size_of::<T>() {
+            1 => $bytes,
+            2 => $halves,
+            4 => $words,
+            _ => $doubles,
+        }
+    };
+}
+
 /// Declares `Bits`, which views typed registers as the integer one.
 macro_rules! bits {
     ($integer:ty: $($typed:ty),*) => {
@@ -214,4 +231,4 @@ macro_rules! bits {
     };
 }
 
-pub(super) use {bits, float, methods};
+pub(super) use {bits, by_size, float, methods};

@@ -2,6 +2,7 @@
 
 mod moves;
 mod nest;
+mod ranks;
 mod run;
 mod scans;
 mod scratch;
@@ -31,6 +32,7 @@ pub(crate) struct Arrays {
     pub output: *mut u8,
     pub picks: *mut u8,
     pub weights: *const u8,
+    pub mask: *const u8,
     pub upstream: *const u8,
 }
 
@@ -44,6 +46,7 @@ impl Arrays {
             Array::Output => self.output,
             Array::Picks => self.picks,
             Array::Weights => self.weights.cast_mut(),
+            Array::Mask => self.mask.cast_mut(),
             Array::Upstream => self.upstream.cast_mut(),
             Array::Temporary(index) => shared.temporaries[index],
         }
@@ -119,6 +122,7 @@ impl<'a> Tile<'a> {
                     Action::Scan(scan) => tile.scan(&block, scan, workspace, index),
                     Action::Scatter(moves) => tile.scatter(&block, moves, step.to.size, workspace, index),
                     Action::Gather(moves) => tile.gather(&block, moves, workspace, index),
+                    Action::Ranks(ranks) => tile.ranks(&block, ranks, step.to.size, workspace),
                     Action::Select(kernel, selection) => {
                         tile.select(&block, *kernel, selection, &step.to, workspace, index)
                     }

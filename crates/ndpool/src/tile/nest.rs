@@ -2,8 +2,9 @@
 
 use crate::kernel::ahead::Ahead;
 use crate::kernel::transpose::Copier;
-use crate::kernel::{Cursor, Loop};
+use crate::kernel::{Cursor, Loop, with_bits};
 use crate::layout::PerAxis;
+use std::mem::MaybeUninit;
 
 /// Loops, outermost first, with those merged that make one longer loop.
 #[derive(Default)]
@@ -68,6 +69,11 @@ impl Nest {
         unsafe {
             if (write.from, write.to) == (size, size) && write.len * copier.size >= 16 {
                 return self.for_each(at, |at| at.to.copy_from_nonoverlapping(at.from, write.len * copier.size));
+            }
+            if (write.from, write.to) == (0, size) && write.len * copier.size >= 16 {
+                return with_bits!(size, T => self.for_each(at, |at| {
+                    std::slice::from_raw_parts_mut(at.to.cast::<MaybeUninit<T>>(), write.len).fill(*at.from.cast());
+                }));
             }
             let read = match self.loops.iter().rposition(|level| level.from == size) {
                 Some(level) => self.loops.remove(level),

@@ -2,10 +2,11 @@
 
 use crate::cases::{Case, Number, close, compare, on_threads, pick};
 use crate::forward::{Divisor, cases, shapes};
+use crate::holes::Holes;
 use crate::oracle::{self, Cell, Rule};
 use fastrand::Rng;
 use ndarray::{ArrayD, array};
-use ndpool::{Gradients, Operands, Pool, Reduction, SimdLevel, Window, bf16, f16};
+use ndpool::{Gradients, Middle, Operands, Pool, Reduction, SimdLevel, Window, bf16, f16};
 
 #[derive(Clone, Copy, Debug)]
 enum Formula {
@@ -15,9 +16,11 @@ enum Formula {
     Gem(f64),
     Weighted { per_channel: bool },
     Expectation,
+    Median(Middle),
 }
 
 const EPS: f64 = 0.01;
+const EMPTY: f64 = -3.0;
 
 /// One window's result, and its derivative by each of its cells and by `p`.
 fn derive(formula: Formula, x: &[f64], weights: &[f64], cells: &[Cell], padded: usize) -> (f64, Vec<f64>, f64) {
@@ -53,6 +56,15 @@ fn derive(formula: Formula, x: &[f64], weights: &[f64], cells: &[Cell], padded: 
             cells.iter().map(|cell| weights[cell.tap]).collect(),
             0.0,
         ),
+        Formula::Median(middle) => {
+            let [lower, upper] = oracle::middles(x, cells);
+            let both = [
+                if middle == Middle::Upper { upper } else { lower },
+                if middle == Middle::Lower { lower } else { upper },
+            ];
+            let share = |cell: &Cell| both.iter().filter(|middle| middle.flat == cell.flat).count() as f64 / 2.0;
+            (x[both[0].flat] / 2.0 + x[both[1].flat] / 2.0, cells.iter().map(share).collect(), 0.0)
+        }
         Formula::Expectation => {
             let total = sum(&|x| x.max(0.0));
             let y = if total > 0.0 { sum(&|x| x.max(0.0).powi(2)) / total } else { 0.0 };
@@ -83,6 +95,7 @@ struct Setup<'a> {
     weights_shape: Vec<usize>,
     /// The row-major stride and the length of the channels, if they have weights of their own.
     channels: (usize, usize),
+    holes: Holes,
 }
 
 impl<'a> Setup<'a> {
@@ -92,19 +105,20 @@ impl<'a> Setup<'a> {
         let channel_axis = case.rules.iter().rposition(|rule| matches!(rule, Rule::Keep)).filter(|_| rng.bool());
         let (p, gem) =
             (pick(rng, &[0.5, 1.0, 2.0, 2.0, 3.0, 4.7, 24.0, f64::INFINITY]), pick(rng, &[1.0, 2.5, 3.0, 17.0]));
-        let formula = match rng.u8(..9) {
+        let formula = match rng.u8(..10) {
             0 | 1 => Formula::Extreme(pick(rng, &[Reduction::Max, Reduction::Min])),
             2 | 3 if !weights_shape.is_empty() => Formula::Weighted { per_channel: channel_axis.is_some() },
             4 => Formula::Lp(p),
             5 => Formula::Gem(gem),
             6 => Formula::Expectation,
+            7 => Formula::Median(pick(rng, &[Middle::Lower, Middle::Upper, Middle::Midpoint])),
             _ => Formula::Total(pick(rng, &[Divisor::None, Divisor::Real, Divisor::Padded, Divisor::Fixed(-3)])),
         };
         let channels = channel_axis.map_or((1, 1), |axis| (case.shape[axis + 1..].iter().product(), case.shape[axis]));
         if let Formula::Weighted { per_channel: true } = formula {
             weights_shape.insert(0, channels.1);
         }
-        Self { case, formula, weights_shape, channels }
+        Self { case, formula, weights_shape, channels, holes: Holes::sometimes(case, rng) }
     }
 
     fn is_weighted(&self) -> bool {
@@ -112,22 +126,25 @@ impl<'a> Setup<'a> {
     }
 
     fn pool(&self) -> Pool {
-        match self.formula {
-            Formula::Extreme(reduction) => self.case.pool(reduction),
-            Formula::Total(divisor) => divisor.pool(self.case),
-            Formula::Lp(p) => self.case.pool(Reduction::Lp).p(p),
-            Formula::Gem(p) => self.case.pool(Reduction::Gem).p(p).eps(EPS),
-            Formula::Weighted { .. } => self.case.pool(Reduction::Weighted),
-            Formula::Expectation => self.case.pool(Reduction::Stochastic),
-        }
+        self.holes
+            .apply(match self.formula {
+                Formula::Extreme(reduction) => self.case.pool(reduction),
+                Formula::Total(divisor) => divisor.pool(self.case),
+                Formula::Lp(p) => self.case.pool(Reduction::Lp).p(p),
+                Formula::Gem(p) => self.case.pool(Reduction::Gem).p(p).eps(EPS),
+                Formula::Weighted { .. } => self.case.pool(Reduction::Weighted),
+                Formula::Expectation => self.case.pool(Reduction::Stochastic),
+                Formula::Median(middle) => self.case.pool(Reduction::Median).middle(middle),
+            })
+            .empty(EMPTY)
     }
 
     fn weights<T: Number>(&self, rng: &mut Rng) -> ArrayD<T> {
         random(if self.is_weighted() { &self.weights_shape } else { &[] }, rng)
     }
 
-    fn operands<'b, T: Number>(&self, x: &'b ArrayD<T>, weights: &'b ArrayD<T>) -> Operands<'b, ArrayD<T>> {
-        if self.is_weighted() { Operands::new(x).weights(weights) } else { x.into() }
+    fn operands<'b, T: Number>(&'b self, x: &'b ArrayD<T>, weights: &'b ArrayD<T>) -> Operands<'b, ArrayD<T>> {
+        if self.is_weighted() { self.holes.operands(x).weights(weights) } else { self.holes.operands(x) }
     }
 
     fn both_ways<T: Number>(
@@ -153,22 +170,25 @@ fn random<T: Number>(shape: &[usize], rng: &mut Rng) -> ArrayD<T> {
 fn check<T: Number>(case: &Case, rng: &mut Rng) {
     let setup = Setup::random(case, rng);
     let mut cells = case.cells::<T>(rng);
-    if !matches!(setup.formula, Formula::Extreme(_)) {
+    if !matches!(setup.formula, Formula::Extreme(_) | Formula::Median(_)) {
         cells.iter_mut().filter(|cell| !cell.real().is_finite()).for_each(|cell| *cell = T::of(0.0));
     }
+    setup.holes.spoil(&mut cells, rng);
     let (weights, dy) = (setup.weights::<T>(rng), setup.upstream::<T>(rng));
     let (x, w): (Vec<f64>, Vec<f64>) =
         (cells.iter().map(|cell| cell.real()).collect(), weights.iter().map(|w| w.real()).collect());
 
     let (mut dx, mut dw, mut dp) = (vec![Sum::default(); x.len()], vec![Sum::default(); w.len()], Sum::default());
     let mut upstream = dy.iter().map(|dy| dy.real());
-    let y = oracle::pool(&case.shape, &case.rules, |window, padded| {
+    let y = oracle::pool(&case.shape, &case.rules, |all, padded| {
+        let (dy, Some(window)) = (upstream.next().unwrap(), setup.holes.real(&x, all)) else { return Sum(EMPTY, 0.0) };
+        let (window, padded) = (&window[..], padded - (all.len() - window.len()));
         let own = if setup.is_weighted() {
             window[0].flat / setup.channels.0 % setup.channels.1 * (w.len() / setup.channels.1)
         } else {
             0
         };
-        let (dy, (y, slopes, by_p)) = (upstream.next().unwrap(), derive(setup.formula, &x, &w[own..], window, padded));
+        let (y, slopes, by_p) = derive(setup.formula, &x, &w[own..], window, padded);
         let mut size = y.abs();
         for (cell, slope) in window.iter().zip(slopes) {
             let cancelling = if let Formula::Expectation = setup.formula {
@@ -261,6 +281,7 @@ fn finite_differences_and_the_adjoint_identity() {
         assert!(close(slope, difference, 1e-6 * size), "{slope} is not {difference}: {context:?}");
 
         if matches!(setup.formula, Formula::Total(_) | Formula::Weighted { .. }) {
+            let y = y.mapv(|y| if y == EMPTY { 0.0 } else { y });
             assert!(close(dot(&y, &dy), dot(&x, &gradients.input), 1e-12 * size), "{context:?}");
         }
     }

@@ -98,6 +98,23 @@ pub fn best<T: PartialOrd>(x: &[T], cells: &[Cell], beats: fn(&T, &T) -> bool) -
     cells.iter().fold(cells[0], |best, &cell| if wins(cell, best) { cell } else { best })
 }
 
+/// The lower and the upper middle cell, or the last NaN twice. Of equal cells, the later comes first.
+pub fn middles<T: PartialOrd>(x: &[T], cells: &[Cell]) -> [Cell; 2] {
+    if let Some(&nan) = cells.iter().rfind(|cell| x[cell.flat].partial_cmp(&x[cell.flat]).is_none()) {
+        return [nan; 2];
+    }
+    let mut sorted: Vec<Cell> = cells.iter().rev().copied().collect();
+    sorted.sort_by(|a, b| x[a.flat].partial_cmp(&x[b.flat]).unwrap());
+    [sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2]]
+}
+
+/// The smallest of the most frequent values.
+pub fn mode(values: impl Iterator<Item = i128>) -> i128 {
+    let mut counts = std::collections::BTreeMap::new();
+    values.for_each(|value| *counts.entry(value).or_insert(0) += 1);
+    counts.into_iter().max_by_key(|&(value, count)| (count, -value)).unwrap().0
+}
+
 /// The integer nearest to `sum / divisor`, and the even one of two.
 pub fn nearest(sum: i128, divisor: i128) -> i128 {
     let around = sum / divisor - 1..=sum / divisor + 1;

@@ -139,9 +139,9 @@ fn a_forward_pass_saves_only_what_it_must() {
     let sliding = |k| Window::sliding([k]).stride([4]);
     for (why, pool, bytes_each) in [
         ("a mean needs nothing", Pool::mean(sliding(16)), 0),
-        ("256 cells fit a byte", Pool::max(sliding(16)), 1),
+        ("255 cells fit a byte", Pool::max(Window::sliding([15, 17]).stride([4])), 1),
         ("so do small bins", Pool::min(Window::adaptive([8])), 1),
-        ("larger windows need an index", Pool::max(sliding(17)), 8),
+        ("larger windows need an index", Pool::max(sliding(16)), 8),
     ] {
         let plan: Plan<f32> = pool.axes([1, 2]).plan(&Layout::row_major(&[8, 44, 44])).unwrap();
         let (mut y, mut picks) = (vec![0.0; plan.output_layout().len()], Picks::new());

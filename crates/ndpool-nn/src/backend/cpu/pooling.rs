@@ -5,7 +5,7 @@ use crate::backend::Storage;
 use crate::call::{Call, Record};
 use crate::dtype::with_type;
 use crate::{DType, Tensor};
-use ndpool::raw::{Extras, Goal, RawArgs, RawPicks};
+use ndpool::raw::{Extras, Goal, Mask, RawArgs, RawPicks};
 use ndpool::{Result, Scratch};
 use std::ptr::{null, null_mut};
 
@@ -67,7 +67,8 @@ fn arguments<'a>(call: &'a Call, input: Option<&'a Tensor>) -> RawArgs<'a> {
         _ => RawPicks::None,
     };
     let weights = operands.weights.as_ref().map(|weights| (start(weights, *dtype, weights.len()), weights.len()));
-    let extras = Extras { weights, seed: operands.seed, ..Extras::default() };
+    let mask = call.mask.as_ref().map(|(shape, cells)| Mask { start: cells.as_ptr().cast(), shape });
+    let extras = Extras { weights, mask, seed: operands.seed, ..Extras::default() };
     let input = input.map_or(null(), |input| start(input, *dtype, plan.input_layout().len()));
     RawArgs { picks, extras, ..RawArgs::new(input, null_mut()) }
 }

@@ -27,6 +27,9 @@ fn operands<'a>(
 
 impl GpuDevice {
     fn plan(&self, call: &Call) -> ndpool_wgpu::Result<Arc<Plan>> {
+        if call.mask.is_some() {
+            return Err(ndpool_wgpu::Error::Unsupported("masks".into()));
+        }
         let mut plans = self.shared.plans.lock().unwrap_or_else(PoisonError::into_inner);
         let layout = call.plan.input_layout();
         let plan = match plans.iter().rposition(|(known, _)| Arc::ptr_eq(known, &call.plan)) {

@@ -74,7 +74,21 @@ pub struct Spans {
 /// The one place that says what other back ends lack. The error is the name of that.
 fn operator(formula: Formula, placement: &Placement) -> std::result::Result<Operator, String> {
     // No `..` here, so that a new option cannot be overlooked.
-    let Formula { reduction, count_include_pad: _, divisor_override, p: _, eps: _, training: _ } = formula;
+    let Formula {
+        reduction,
+        count_include_pad: _,
+        divisor_override,
+        p: _,
+        eps: _,
+        training: _,
+        middle: _,
+        skip_nan,
+        min_count,
+        empty: _,
+    } = formula;
+    if skip_nan || min_count.is_some_and(|cells| cells > 1) {
+        return Err("skip_nan and min_count".into());
+    }
     if matches!(placement, Placement::Pyramid(_)) {
         return Err("spatial pyramid pooling".into());
     }

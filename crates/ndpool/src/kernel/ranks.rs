@@ -1,0 +1,231 @@
+//! The medians or modes of large windows, in one plane of a tile.
+//!
+//! Windows that overlap little are gathered one by one, and a median is selected in linear time. Where they overlap
+//! much, the plane is sorted once and a [`Tally`] slides over it, so a window costs only the cells that it gains and
+//! loses.
+
+use super::keys::{Question, least_nan};
+use super::order::Bits;
+use super::tally::{BLOCK, Histogram, Tally, Tournament};
+use crate::geometry::{Axis, Span};
+use crate::layout::PerAxis;
+use std::ops::Range;
+
+/// A pooled dim of the plane.
+#[derive(Clone)]
+pub(crate) struct Side<'a> {
+    pub axis: &'a Axis,
+    pub windows: Range<usize>,
+    pub cells: Range<usize>,
+    /// In keys, for the cells and for the results.
+    pub from: isize,
+    pub to: isize,
+}
+
+/// Valid if the plane's cells and results are, and `room` has the [`bytes`] that it needs, aligned to 16.
+pub(crate) struct RanksArgs<'a> {
+    pub from: *const u8,
+    pub to: *mut u8,
+    /// There is at least one. A tally slides along the last.
+    pub sides: &'a [Side<'a>],
+    pub question: Question,
+    pub slides: bool,
+    pub room: *mut u8,
+}
+
+pub(crate) type RanksKernel = unsafe fn(&RanksArgs<'_>);
+
+/// The room for a plane of this many cells and keys of this size.
+pub(crate) fn bytes(cells: usize, size: usize, slides: bool) -> usize {
+    // For each cell: a key with its position, its level, two counts and an offset.
+    if slides {
+        cells.max(256).saturating_add(BLOCK).saturating_mul(2 * size.max(4) + 28)
+    } else {
+        cells.saturating_mul(size)
+    }
+}
+
+/// # Safety
+/// The conditions of [`RanksArgs`]. If it slides, the plane has fewer than 2^32 cells.
+pub(crate) unsafe fn run<K: Bits>(args: &RanksArgs<'_>) {
+    // SAFETY: passed on.
+    unsafe { if args.slides { slide::<K>(args) } else { gather::<K>(args) } }
+}
+
+/// Evenly spaced offsets: the first, how many, and their distance.
+type Comb = (isize, usize, isize);
+
+impl Side<'_> {
+    fn comb(&self, window: usize) -> Comb {
+        let Span { first, cells } = self.axis.span(window);
+        ((first - self.cells.start) as isize * self.from, cells, (self.axis.step() as isize).wrapping_mul(self.from))
+    }
+}
+
+/// Visits every sum of one offset from each comb.
+fn each_offset(combs: &[Comb], base: isize, visit: &mut impl FnMut(isize)) {
+    match *combs {
+        [] => visit(base),
+        [(first, len, step)] => (0..len as isize).for_each(|at| visit(base + first + at * step)),
+        [(first, len, step), ref rest @ ..] => {
+            (0..len as isize).for_each(|at| each_offset(rest, base + first + at * step, visit));
+        }
+    }
+}
+
+/// Visits every window of these sides, with its combs and the offset of its result.
+fn each_window(sides: &[Side<'_>], combs: &mut PerAxis<Comb>, to: isize, visit: &mut impl FnMut(&[Comb], isize)) {
+    let [side, rest @ ..] = sides else { return visit(combs, to) };
+    for (index, window) in side.windows.clone().enumerate() {
+        combs.push(side.comb(window));
+        each_window(rest, combs, to + index as isize * side.to, visit);
+        combs.pop();
+    }
+}
+
+unsafe fn gather<K: Bits>(args: &RanksArgs<'_>) {
+    let (from, to, room, question) = (args.from.cast::<K>(), args.to.cast::<K>(), args.room.cast::<K>(), args.question);
+    // SAFETY: the combs name cells of the plane, for all of which there is room, and `len` of them are written.
+    each_window(args.sides, &mut PerAxis::new(), 0, &mut |combs, result| unsafe {
+        let (mut len, mut highest) = (0, K::LOWEST);
+        each_offset(combs, 0, &mut |cell| {
+            let key = *from.offset(cell);
+            room.add(len).write(key);
+            len += usize::from(!question.holes || key != K::LOWEST);
+            highest = highest.max(key);
+        });
+        let keys = std::slice::from_raw_parts_mut(room, len);
+        *to.offset(result) = if len == 0 || (question.nans && highest >= least_nan()) {
+            highest
+        } else if question.mode {
+            keys.sort_unstable();
+            keys.chunk_by(K::eq).rev().max_by_key(|run| run.len()).map_or(highest, |run| run[0])
+        } else {
+            *keys.select_nth_unstable(question.place(len)).1
+        };
+    });
+}
+
+/// Takes `len` items off the front of some room.
+///
+/// # Safety
+/// The room has them, and is aligned for them.
+unsafe fn take<'a, T: Copy>(room: &mut *mut u8, len: usize, value: T) -> &'a mut [T] {
+    // SAFETY: passed on, and every item is written before the slice is made.
+    unsafe {
+        let start = std::mem::replace(room, room.add(len * size_of::<T>())).cast::<T>();
+        (0..len).for_each(|index| start.add(index).write(value));
+        std::slice::from_raw_parts_mut(start, len)
+    }
+}
+
+unsafe fn slide<K: Bits>(args: &RanksArgs<'_>) {
+    let (question, mut room, mut sides) =
+        (args.question, args.room, args.sides.iter().cloned().collect::<PerAxis<_>>());
+    let whole: PerAxis<Comb> = sides.iter().map(|side| (0, side.cells.len(), side.from)).collect();
+    // From here on the plane is row-major.
+    let cells = sides.iter_mut().rev().fold(1, |cells, side| {
+        side.from = cells as isize;
+        cells * side.cells.len()
+    });
+    // SAFETY: `bytes` has counted these, and each has a size that keeps the next aligned.
+    let (keys, counts, offsets, levels) = unsafe {
+        let keys = take(&mut room, cells.max(256), (K::LOWEST, 0u32));
+        (keys, take(&mut room, 2 * cells.max(256) + BLOCK, 0), take(&mut room, cells, 0), take(&mut room, cells, 0))
+    };
+    let mut position = 0;
+    each_offset(&whole, 0, &mut |cell| {
+        // SAFETY: the combs name the plane's cells.
+        keys[position] = (unsafe { *args.from.cast::<K>().offset(cell) }, position as u32);
+        position += 1;
+    });
+    let keys = level(keys, levels);
+    let hole = (question.holes && keys[0].0 == K::LOWEST).then_some(0);
+    let plane = Plane { sides: &sides, levels, to: args.to.cast::<K>() };
+    // SAFETY: passed on.
+    unsafe {
+        if question.mode {
+            let mut tally = Tournament::new(counts, keys.len());
+            let change =
+                |tally: &mut Tournament<'_>, level, by| tally.change(level, by * i64::from(Some(level) != hole));
+            return plane.walk(offsets, &mut tally, change, |tally, _| keys[tally.winner()].0);
+        }
+        let nans = keys.partition_point(|&(key, _)| !question.nans || key < least_nan());
+        let mut state = (Histogram::new(counts, keys.len()), 0);
+        let change = |(tally, nan_count): &mut (Histogram<'_>, i64), level, by| {
+            tally.change(level, by);
+            *nan_count += by * i64::from(level >= nans);
+        };
+        plane.walk(offsets, &mut state, change, |(tally, nan_count), cells| {
+            let holes = hole.map_or(0, |level| tally.count(level));
+            let place = if *nan_count > 0 { cells } else { holes + question.place(cells - holes) };
+            keys[tally.level_at(place.min(cells - 1))].0
+        });
+    }
+}
+
+/// Gives each cell its level, and returns the key of each level. `keys` starts as the cells, with their positions.
+fn level<'a, K: Bits>(keys: &'a mut [(K, u32)], levels: &mut [u32]) -> &'a [(K, u32)] {
+    if size_of::<K>() == 1 {
+        levels.iter_mut().zip(&*keys).for_each(|(level, &(key, _))| *level = key.into() as u32);
+        (0..256).for_each(|level| keys[level].0 = K::truncate(level as i128));
+        return &keys[..256];
+    }
+    keys[..levels.len()].sort_unstable_by_key(|&(key, _)| key);
+    let mut last = 0;
+    for index in 0..levels.len() {
+        let (key, position) = keys[index];
+        last += usize::from(key != keys[last].0);
+        (keys[last].0, levels[position as usize]) = (key, last as u32);
+    }
+    &keys[..=last]
+}
+
+struct Plane<'a, K> {
+    sides: &'a [Side<'a>],
+    levels: &'a [u32],
+    to: *mut K,
+}
+
+impl<K> Plane<'_, K> {
+    /// Slides a tally along each line of windows. `answer` is also told how many cells it holds.
+    ///
+    /// # Safety
+    /// The results are valid.
+    #[inline(always)]
+    unsafe fn walk<T>(
+        &self,
+        offsets: &mut [isize],
+        tally: &mut T,
+        change: impl Fn(&mut T, usize, i64),
+        answer: impl Fn(&mut T, usize) -> K,
+    ) {
+        let (Side { axis, windows, cells, to, .. }, across) = self.sides.split_last().expect("a dim is pooled");
+        each_window(across, &mut PerAxis::new(), 0, &mut |combs, line| {
+            let mut len = 0;
+            each_offset(combs, 0, &mut |offset| (offsets[len], len) = (offset, len + 1));
+            let (section, step) = (&offsets[..len], axis.step());
+            let cut = |tally: &mut T, columns: Range<usize>, by| {
+                for column in columns.step_by(step) {
+                    let levels = &self.levels[column - cells.start..];
+                    section.iter().for_each(|&offset| change(tally, levels[offset as usize] as usize, by));
+                }
+            };
+            // Windows a period apart have their cells on one grid, and move only forward.
+            for first_window in windows.clone().take(axis.period()) {
+                let mut held = 0..0;
+                for window in (first_window..windows.end).step_by(axis.period()) {
+                    let Span { first, cells } = axis.span(window);
+                    let next = first..first + cells * step;
+                    cut(tally, held.start..held.end.min(next.start), -1);
+                    cut(tally, held.end.max(next.start)..next.end, 1);
+                    held = next;
+                    let result = line + (window - windows.start) as isize * to;
+                    // SAFETY: that is this window's result.
+                    unsafe { self.to.offset(result).write(answer(tally, cells * section.len())) };
+                }
+                cut(tally, held, -1);
+            }
+        });
+    }
+}
