@@ -47,7 +47,7 @@ pub fn flag(name: &str, value: &Object<'_>) -> PyResult<bool> {
     })
 }
 
-fn is_sequence(value: &Object<'_>) -> bool {
+pub fn is_sequence(value: &Object<'_>) -> bool {
     let scalar = value.is_instance_of::<PyInt>() || value.is_none();
     let lookalike =
         || value.is_instance_of::<PyString>() || value.is_instance_of::<PyBytes>() || value.is_instance_of::<PyDict>();

@@ -43,14 +43,14 @@ pub unsafe fn run(py: Python<'_>, plan: &RawPlan, args: &RawArgs<'_>) -> PyResul
 pub struct Call<'a, 'py> {
     operator: &'a Operator,
     pub plan: Arc<RawPlan>,
-    input: Array<'py>,
-    result_type: Descr<'py>,
+    pub input: Array<'py>,
+    pub result_type: Descr<'py>,
     weights: Option<Array<'py>>,
     seed: Option<u64>,
     samples: Option<Array<'py>>,
     /// Those that unpooling reads.
     indices: Option<Array<'py>>,
-    mask: Option<Array<'py>>,
+    pub mask: Option<Array<'py>>,
 }
 
 impl<'a, 'py> Call<'a, 'py> {

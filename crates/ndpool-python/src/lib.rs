@@ -4,8 +4,10 @@ mod arguments;
 mod array;
 mod call;
 mod operator;
+mod parts;
 mod plans;
 mod pointers;
+mod pyramid;
 mod torch_threads;
 
 use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
@@ -27,6 +29,12 @@ mod _native {
 
     #[pymodule_export]
     use super::{call::Saved, operator::Operator, plans::operator, pointers::Plan, torch_threads::use_torch_threads};
+
+    #[pymodule_export]
+    use super::{
+        parts::{Whole, override_threads, part_operator},
+        pyramid::{one_pass_pyramid, pyramid_kernels},
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -9,12 +9,15 @@ use numpy::PyUntypedArray;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 #[derive(Clone, PartialEq)]
 pub enum Core {
     Pool(Pool),
     Unpool(Unpool),
+    /// A range of windows on each axis of an array of this shape.
+    Part(Arc<Core>, Vec<usize>, Vec<Range<usize>>),
 }
 
 /// What a family of Python functions makes of the arguments, and of the result.
@@ -206,6 +209,10 @@ impl Operator {
             )));
         }
         plans::plan(&self.core, shape, strides, types)
+    }
+
+    pub fn part(&self, shape: Vec<usize>, windows: Vec<Range<usize>>) -> Self {
+        Self { core: Arc::new(Core::Part(self.core.clone(), shape, windows)), axes: self.axes.clone(), form: self.form }
     }
 
     pub fn pools(&self, axis: usize, rank: usize) -> bool {

@@ -53,6 +53,14 @@ struct Entry {
     plan: Arc<RawPlan>,
 }
 
+fn new_plan(core: &Core, layout: Layout, types: (DType, Option<DType>)) -> ndpool::Result<RawPlan> {
+    match core {
+        Core::Pool(pool) => pool.raw_plan(layout, types.0, types.1),
+        Core::Unpool(unpool) => unpool.raw_plan(layout, types.0),
+        Core::Part(whole, shape, windows) => new_plan(whole, Layout::row_major(shape), types)?.part(windows, layout),
+    }
+}
+
 /// The plan for an input with this shape, these strides in cells, and this type. A result's type may be asked for.
 pub fn plan(
     core: &Arc<Core>,
@@ -74,10 +82,7 @@ pub fn plan(
             Some(place) => entries[..=place].rotate_right(1),
             None => {
                 let layout = Layout::new(shape, &strides.clone().collect::<Vec<_>>(), 0);
-                let plan = match &**core {
-                    Core::Pool(pool) => pool.raw_plan(layout, types.0, types.1)?,
-                    Core::Unpool(unpool) => unpool.raw_plan(layout, types.0)?,
-                };
+                let plan = new_plan(core, layout, types)?;
                 entries.truncate(CAPACITY - 1);
                 entries.insert(0, Entry { core: core.clone(), types, plan: Arc::new(plan) });
             }

@@ -14,6 +14,7 @@
 //! ```
 
 mod api;
+mod cascade;
 mod element;
 mod error;
 mod geometry;
@@ -33,6 +34,7 @@ pub use api::arrays::Input;
 pub use api::calls::{Gradients, Operands, Saved};
 pub use api::plan::{Args, BackwardArgs, Picks, Plan};
 pub use api::pool::Pool;
+pub use api::pyramid::Pyramid;
 pub use api::unpool::Unpool;
 pub use element::Element;
 pub use error::{Error, Result};
@@ -48,11 +50,12 @@ pub use window::{Bins, Padding, Window};
 #[doc(hidden)]
 pub mod raw {
     pub use crate::api::raw::describe::{Description, Operator, Placing, PooledAxis, Spans};
+    pub use crate::api::raw::pyramid::RawPyramid;
     pub use crate::api::raw::{RawArgs, RawPicks, RawPlan};
     pub use crate::api::{Extras, Mask, Samples};
     pub use crate::element::DType;
     pub use crate::recipe::Goal;
-    pub use crate::threads::{Job, Team};
+    pub use crate::threads::{Job, Team, override_threads};
 }
 
 #[cfg(doctest)]

@@ -5,7 +5,9 @@
 
 use crate::error::{Result, invalid, require};
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
+use std::cell::Cell;
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
@@ -15,6 +17,13 @@ const MAX_THREADS: usize = 1024;
 
 /// 0 until it is first set or asked for.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local!(static OVERRIDE: Cell<Option<NonZeroUsize>> = const { Cell::new(None) });
+
+/// Gives the calls of this thread a [`num_threads`] of their own, or with `None` takes it away. Returns what they had.
+pub fn override_threads(threads: Option<NonZeroUsize>) -> Option<NonZeroUsize> {
+    OVERRIDE.replace(threads)
+}
 
 /// Sets how many threads a call may use, the caller's included. Results do not depend on it.
 pub fn set_num_threads(threads: usize) -> Result<()> {
@@ -30,6 +39,9 @@ pub fn set_num_threads(threads: usize) -> Result<()> {
 ///
 /// It is an error, here and in every pooling call, if that variable holds something else than a thread count.
 pub fn num_threads() -> Result<usize> {
+    if let Some(threads) = OVERRIDE.get() {
+        return Ok(threads.get().min(MAX_THREADS));
+    }
     if THREADS.load(Relaxed) == 0 {
         let threads = match std::env::var("NDPOOL_NUM_THREADS").unwrap_or_default().trim() {
             "" => std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS)),

@@ -29,7 +29,7 @@ type Like<X> = <X as Input>::Owned<<X as Input>::Cell>;
 /// # Ok::<(), ndpool::Error>(())
 /// ```
 pub struct Operands<'a, X: Input + ?Sized> {
-    input: &'a X,
+    pub(super) input: &'a X,
     weights: Option<Result<Weights<'a, X::Cell>>>,
     seed: Option<u64>,
     samples: Option<Samples<'a>>,
@@ -38,7 +38,7 @@ pub struct Operands<'a, X: Input + ?Sized> {
 
 /// Gives a mask's shape, and its bytes as a plan wants them.
 type ReadMask<'a> = dyn Fn(&RawPlan) -> Result<MaskBytes<'a>> + Send + Sync + 'a;
-type MaskBytes<'a> = (Layout, Cow<'a, [u8]>);
+pub(super) type MaskBytes<'a> = (Layout, Cow<'a, [u8]>);
 
 /// Row-major.
 type Weights<'a, T> = (Layout, Cow<'a, [T]>);
@@ -97,13 +97,22 @@ impl<'a, X: Input + ?Sized> Operands<'a, X> {
         Self { samples: Some(Samples::new(samples)), ..self }
     }
 
-    fn read_mask(&self, plan: &RawPlan) -> Result<Option<MaskBytes<'a>>> {
+    pub(super) fn read_mask(&self, plan: &RawPlan) -> Result<Option<MaskBytes<'a>>> {
         self.mask.as_ref().map(|read| read(plan)).transpose()
+    }
+
+    pub(super) fn has_only_a_mask(&self) -> bool {
+        matches!(self, Self { input: _, mask: _, weights: None, seed: None, samples: None })
     }
 
     /// # Safety
     /// `plan` is for the cells at `input` and for results of type `U`, and `picks` is valid for it.
-    unsafe fn run<U: Element>(&self, plan: &RawPlan, input: *const X::Cell, picks: RawPicks) -> Result<X::Owned<U>> {
+    pub(super) unsafe fn run<U: Element>(
+        &self,
+        plan: &RawPlan,
+        input: *const X::Cell,
+        picks: RawPicks,
+    ) -> Result<X::Owned<U>> {
         let weights = self.weights.as_ref().map(|weights| weights.as_ref().map_err(Clone::clone)).transpose()?;
         weights.map_or(Ok(()), |(layout, _)| plan.check_weights_shape(layout.shape()))?;
         let (weights, mask) = (weights.map(|(_, cells)| parts(cells)), self.read_mask(plan)?);

@@ -5,6 +5,7 @@ pub(crate) mod calls;
 mod operands;
 pub(crate) mod plan;
 pub(crate) mod pool;
+pub(crate) mod pyramid;
 pub(crate) mod raw;
 pub(crate) mod unpool;
 

@@ -17,8 +17,8 @@ use crate::window::Window;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pool {
     formula: Formula,
-    window: Window,
-    axes: Option<Vec<isize>>,
+    pub(super) window: Window,
+    pub(super) axes: Option<Vec<isize>>,
     level: Option<SimdLevel>,
 }
 

@@ -1,6 +1,8 @@
 //! A plan whose element types are values. It has all the code, so that users' crates compile none of it.
 
 pub(crate) mod describe;
+mod part;
+pub(crate) mod pyramid;
 
 use super::Extras;
 use super::pool::Pool;
@@ -105,7 +107,7 @@ impl RawPlan {
         let search =
             || Pool::max(Window::global()).raw_plan(Layout::row_major(&[input.len()]), DType::U64, None).map(Box::new);
         let largest_index = (formula.is_none() && !input.is_empty()).then(search).transpose()?;
-        let problem = Problem { formula, geometry, input, output, input_type, output_type, isa };
+        let problem = Problem { formula, geometry, input, output, input_type, output_type, isa, part: None };
         Ok(Self { problem, programs: Programs::default(), largest_index })
     }
 
@@ -229,6 +231,8 @@ impl RawPlan {
             require!(!self.unpools(), "indices changed while they were being read");
             job.attempt += 1;
         }
+        // SAFETY: the run has written any indices that it was given.
+        unsafe { self.renumber_in_whole(args.picks) };
         Ok(())
     }
 

@@ -20,6 +20,8 @@ pub(crate) enum Rule {
     Adaptive(Bins),
     /// Each window of another axis, cut into this many pieces.
     Pieces(Box<Axis>, usize),
+    /// The windows of another axis from this one on, over the cells from its first on.
+    Part(Box<Axis>, usize),
     /// These ranges of cells, which move only forward.
     Listed(Vec<Range<usize>>),
     /// Another axis seen from its cells: window `i` here holds the windows there that hold cell `i`.
@@ -121,6 +123,10 @@ impl Axis {
             Rule::Sliding(sliding) => return sliding.span(window, self.len),
             Rule::Transposed(forward) => return transposed::span(forward, window),
             Rule::Adaptive(bins) => self.bin(*bins, window),
+            Rule::Part(whole, start) => {
+                let span = whole.span(start + window);
+                return Span { first: span.first - whole.span(*start).first, ..span };
+            }
             Rule::Listed(windows) => windows[window].clone(),
             Rule::Anywhere => 0..self.len,
             Rule::Pieces(whole, pieces) => {
@@ -174,6 +180,7 @@ impl Axis {
             Rule::Adaptive(Bins::Block) => windows * (self.len / self.count) + self.len % self.count,
             Rule::Adaptive(_) if windows == 1 => self.len.div_ceil(self.count) + 1,
             Rule::Adaptive(_) => scale(windows, self.len, self.count).0 + 2,
+            Rule::Part(whole, _) => whole.max_reach(windows),
             Rule::Listed(all) => {
                 all.chunks(windows).map(|row| row[row.len() - 1].end - row[0].start).max().unwrap_or(0)
             }

@@ -2,6 +2,8 @@
 
 mod axis;
 mod fractional;
+mod multiscale;
+mod part;
 mod pyramid;
 mod resolve;
 mod segments;
@@ -10,7 +12,9 @@ mod transposed;
 
 pub(crate) use axis::{Axis, Rule, Span};
 pub(crate) use fractional::Fractional;
+pub(crate) use multiscale::level_kernels;
+pub(crate) use part::PartAxis;
 pub(crate) use pyramid::Pyramid;
-pub(crate) use resolve::{Geometry, Placement, resolve, resolve_unpooled};
+pub(crate) use resolve::{Geometry, Placement, pooled_axes, resolve, resolve_unpooled};
 pub(crate) use segments::Segments;
 pub(crate) use sliding::Sliding;

@@ -127,7 +127,7 @@ fn check_options(window: &Window) -> Result<()> {
     Ok(())
 }
 
-fn pooled_axes(window: &Window, axes: Option<&[isize]>, shape: &[usize]) -> Result<Vec<usize>> {
+pub(crate) fn pooled_axes(window: &Window, axes: Option<&[isize]>, shape: &[usize]) -> Result<Vec<usize>> {
     let rank = shape.len();
     let Some(axes) = axes else {
         let (name, entries) = match &window.size {

@@ -11,6 +11,7 @@
 //! | [`correlate`] | sums each tap's products with a gradient, for the gradient of weights |
 //! | [`listed`] | moves cells to or from positions that the data names |
 //! | [`ranks`] | finds the medians or modes of large windows |
+//! | [`halving`] | adds rows and pairs of cells, for a pyramid of means |
 //!
 //! The other files hold what these loops are generic over.
 
@@ -18,6 +19,7 @@ pub(crate) mod ahead;
 pub(crate) mod convert;
 pub(crate) mod correlate;
 pub(crate) mod fold;
+pub(crate) mod halving;
 pub(crate) mod keys;
 pub(crate) mod lines;
 pub(crate) mod listed;

@@ -1,6 +1,7 @@
 //! What each operator computes, forward and backward, in terms of sweeps.
 
 mod extremes;
+mod part;
 mod powers;
 mod pyramid;
 mod ranks;
@@ -10,7 +11,7 @@ mod totals;
 mod weighted;
 
 use crate::element::DType;
-use crate::geometry::{Axis, Geometry, Placement};
+use crate::geometry::{Axis, Geometry, PartAxis, Placement};
 use crate::kernel::convert::{Narrow, Plus, Widen};
 use crate::kernel::map::Map;
 use crate::kernel::monoid::Reducer;
@@ -35,6 +36,8 @@ pub(crate) struct Problem {
     pub input_type: DType,
     pub output_type: DType,
     pub isa: Isa,
+    /// For each axis, where the input lies in a larger array, if it is part of one.
+    pub part: Option<Vec<PartAxis>>,
 }
 
 /// One kind of run.
@@ -182,7 +185,7 @@ impl Cook<'_> {
             Placement::Fractional(_) => {
                 row_major(rank, |axis| problem.windows_of(axis).is_none().then_some(shape[axis]))
             }
-            _ if formula.draws() => row_major(rank, |axis| Some(problem.output.shape()[axis]).filter(|&len| len > 1)),
+            _ if formula.draws() => problem.draw_serials(),
             _ if job.weights_per_channel => {
                 (0..rank).map(|axis| (Some(axis) == problem.channel_axis()).into()).collect()
             }
@@ -210,6 +213,7 @@ impl Cook<'_> {
         match self.formula.reduction {
             _ if self.problem.formula.is_none() => self.unpool(),
             _ if self.formula.picks() && !forward => in_floats!(wide, self.picked_gradient()),
+            _ if self.formula.draws() && self.problem.part.is_some() => in_floats!(wide, self.draw_part()),
             _ if self.formula.draws() => self.lottery(),
             _ if self.formula.picks() => self.extreme(),
             Reduction::Sum | Reduction::Mean if forward => self.totals(),

@@ -1,0 +1,65 @@
+//! Arrays that are pooled a part at a time, as Dask's are.
+
+use crate::array::{Descr, element_type};
+use crate::operator::Operator;
+use crate::raise;
+use ndpool::Layout;
+use ndpool::raw::RawPlan;
+use pyo3::prelude::*;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+/// The windows of an operator on an array that need not exist.
+#[pyclass(frozen, module = "ndpool._native")]
+pub struct Whole {
+    plan: Arc<RawPlan>,
+    /// That of the result, with all the input's axes.
+    #[pyo3(get)]
+    shape: Vec<usize>,
+    /// The pooled axes, in the array's order.
+    #[pyo3(get)]
+    axes: Vec<usize>,
+}
+
+#[pymethods]
+impl Whole {
+    #[new]
+    fn new(operator: &Operator, shape: Vec<usize>, dtype: Descr<'_>, asked: Option<Descr<'_>>) -> PyResult<Self> {
+        let asked = asked.map(|descr| element_type("the result", &descr)).transpose()?;
+        let types = (element_type("the input", &dtype)?, asked);
+        let plan = operator.plan(&shape, Layout::row_major(&shape).strides().iter().copied(), types)?;
+        let axes = (0..shape.len()).filter(|&axis| operator.pools(axis, shape.len())).collect();
+        Ok(Self { shape: plan.output_layout().shape().into(), axes, plan })
+    }
+
+    /// Whether weights of this shape are per channel. Refuses them, or the lack of them, as a run would.
+    fn weights_are_per_channel(&self, shape: Option<Vec<usize>>) -> PyResult<bool> {
+        self.plan.weights_are_per_channel(shape.as_deref()).map_err(raise)
+    }
+
+    fn check_mask_shape(&self, shape: Vec<usize>) -> PyResult<()> {
+        self.plan.mask_layout(&shape).map(drop).map_err(raise)
+    }
+
+    /// The start and the end of the cells that windows `start..end` of an axis need.
+    fn reach(&self, axis: usize, start: usize, end: usize) -> PyResult<(usize, usize)> {
+        self.plan.reach(axis, start..end).map(|cells| (cells.start, cells.end)).map_err(raise)
+    }
+
+    /// How many windows of an axis it takes to advance by about `cells`.
+    fn windows_in(&self, axis: usize, cells: usize) -> PyResult<usize> {
+        self.plan.windows_in(axis, cells).map_err(raise)
+    }
+}
+
+/// The operator for a `(start, end)` of the windows on each axis, which takes just the cells that they reach.
+#[pyfunction]
+pub fn part_operator(whole: &Operator, shape: Vec<usize>, windows: Vec<(usize, usize)>) -> Operator {
+    whole.part(shape, windows.into_iter().map(|(start, end)| start..end).collect())
+}
+
+/// Gives this thread's calls a number of threads of their own, or with `None` takes it away. Returns what they had.
+#[pyfunction]
+pub fn override_threads(threads: Option<NonZeroUsize>) -> Option<NonZeroUsize> {
+    ndpool::raw::override_threads(threads)
+}

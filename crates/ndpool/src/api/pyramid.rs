@@ -1,0 +1,118 @@
+//! Multiscale pyramids: ever smaller versions of an array.
+
+use super::arrays::Input;
+use super::calls::Operands;
+use super::pool::Pool;
+use super::raw::RawPicks;
+use crate::element::Element;
+use crate::error::{Result, invalid, require, reserve};
+use crate::geometry::{level_kernels, pooled_axes};
+use crate::reduction::Reduction;
+use crate::window::{Size, Window};
+use std::ptr::null;
+
+/// Ever smaller versions of an array, which is not itself among them.
+///
+/// Each level is what its [`Pool`] makes of the source with the product of the factors so far for a kernel, and with
+/// [`ceil_mode`](Window::ceil_mode). So ragged edges are kept, and rounding and ties do not pile up. For a maximum,
+/// minimum, sum or mean, all levels come from one pass over the source.
+///
+/// ```
+/// use ndarray::Array3;
+/// use ndpool::{Pool, Pyramid, Window};
+///
+/// let volume = Array3::<u8>::ones((10, 100, 100));
+/// let pyramid = Pyramid::new(Pool::mean(Window::sliding([1, 2, 2]))).then([2, 2, 2]).levels(3);
+/// let shapes: Vec<_> = pyramid.forward(&volume)?.iter().map(|level| level.dim()).collect();
+/// assert_eq!(shapes, [(10, 50, 50), (5, 25, 25), (3, 13, 13)]);
+/// # Ok::<(), ndpool::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pyramid {
+    first: Pool,
+    later_factors: Vec<Vec<usize>>,
+    levels: Option<usize>,
+}
+
+impl Pyramid {
+    /// A pyramid whose first factor is the kernel of `first`, which has sliding windows and no other window option.
+    pub fn new(first: Pool) -> Self {
+        Self { first, later_factors: Vec::new(), levels: None }
+    }
+
+    /// Gives the factor of the next level. The last one that is given serves all further levels.
+    #[must_use]
+    pub fn then(mut self, factor: impl IntoIterator<Item = usize>) -> Self {
+        self.later_factors.push(factor.into_iter().collect());
+        self
+    }
+
+    /// Sets the number of levels. Without it, they go on for as long as the last factor shrinks an axis.
+    #[must_use]
+    pub fn levels(self, levels: usize) -> Self {
+        Self { levels: Some(levels), ..self }
+    }
+
+    /// The pooled axes of an array, and for each level its kernel: the cells of the source that one result covers.
+    #[doc(hidden)]
+    pub fn kernels(&self, shape: &[usize]) -> Result<(Vec<usize>, Vec<Vec<usize>>)> {
+        let Pool { window, axes, .. } = &self.first;
+        require!(self.first.reduction() != Reduction::Weighted, "a pyramid cannot be weighted: its kernels differ");
+        let first = match &window.size {
+            Size::Kernel(first) if *window == Window::sliding(first.clone()).ceil_mode(window.ceil_mode) => first,
+            _ => return Err(invalid!("a pyramid needs sliding windows with no stride, padding or dilation")),
+        };
+        let (entries, rank) = (first.len(), shape.len());
+        require!(
+            axes.is_some() || entries == rank,
+            "axes must say which axes to pool, since factor covers {entries} of the {rank} in shape {shape:?}"
+        );
+        let axes = pooled_axes(window, axes.as_deref(), shape)?;
+        // An empty axis is refused with the plan.
+        let lens: Vec<usize> = axes.iter().map(|&axis| shape[axis].max(1)).collect();
+        let factors = [std::slice::from_ref(first), &self.later_factors].concat();
+        Ok((axes, level_kernels(&factors, self.levels, &lens)?))
+    }
+
+    /// The levels, largest first. They have the input's rank and type, and its order of axes in memory.
+    pub fn forward<'a, X: Input + ?Sized + 'a>(
+        &self,
+        input: impl Into<Operands<'a, X>>,
+    ) -> Result<Vec<X::Owned<X::Cell>>> {
+        self.forward_as(input)
+    }
+
+    /// The levels in another type, as [`Pool::forward_as`] allows.
+    pub fn forward_as<'a, U: Element, X: Input + ?Sized + 'a>(
+        &self,
+        input: impl Into<Operands<'a, X>>,
+    ) -> Result<Vec<X::Owned<U>>> {
+        let operands = input.into();
+        let (layout, start) = operands.input.parts();
+        let (axes, kernels) = self.kernels(layout.shape())?;
+        let plan = |kernel: &[usize]| {
+            let mut pool = self.first.clone();
+            pool.window = Window::sliding(kernel.iter().copied()).ceil_mode(true);
+            pool.raw_plan(layout.clone(), X::Cell::DTYPE, Some(U::DTYPE))
+        };
+        let source = plan(&vec![1; axes.len()])?;
+        let mask = operands.read_mask(&source)?;
+        let pyramid = source.pyramid(&kernels, mask.as_ref().map(|(layout, _)| layout.shape()))?;
+        let Some(pyramid) = pyramid.filter(|_| operands.has_only_a_mask()) else {
+            // SAFETY: each plan is for this input and this type.
+            let level = |kernel: &Vec<usize>| unsafe { operands.run(&plan(kernel)?, start, RawPicks::None) };
+            return kernels.iter().map(level).collect();
+        };
+        let mut levels =
+            pyramid.layouts().iter().map(|layout| reserve(layout.len())).collect::<Result<Vec<Vec<U>>>>()?;
+        let starts: Vec<*mut u8> = levels.iter_mut().map(|cells| cells.as_mut_ptr().cast()).collect();
+        // SAFETY: the pyramid is for this input, mask and type, and there is room for each level.
+        unsafe { pyramid.run(start.cast(), mask.as_ref().map_or(null(), |(_, bytes)| bytes.as_ptr()), &starts)? };
+        let owned = levels.into_iter().zip(pyramid.layouts()).map(|(mut cells, layout)| {
+            // SAFETY: a run that succeeds writes every cell.
+            unsafe { cells.set_len(layout.len()) };
+            X::owned(layout, cells)
+        });
+        Ok(owned.collect())
+    }
+}
