@@ -28,6 +28,7 @@ from ._named import (
 )
 from ._native import VERSION as _VERSION
 from ._native import get_num_threads, set_num_threads, simd_level
+from ._pyramid import pyramid
 from ._vjp import vjp
 
 __version__ = _VERSION
@@ -57,6 +58,7 @@ __all__ = [
     "max_unpool2d",
     "max_unpool3d",
     "pool",
+    "pyramid",
     "set_num_threads",
     "simd_level",
     "spatial_pyramid_pool2d",

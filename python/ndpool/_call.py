@@ -1,5 +1,6 @@
 """The one way from a Python function to the core."""
 
+import sys
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, SupportsIndex
 
@@ -61,15 +62,24 @@ def call(x: Any, spec: tuple[Any, ...], return_indices: bool, out: Any, operands
     if type(x) is not np.ndarray:
         if isinstance(x, Proxy):
             return x.pooled(Spec(*spec), return_indices, out, operands or Operands())
+        if is_dask(x):
+            from ._dask import lazy_pool
+
+            return lazy_pool(x, Spec(*spec), return_indices, out, operands or Operands())
         x = as_array(x, "the input")
     return operator(spec).forward(x, return_indices, out, operands and operands.as_arrays())
+
+
+def is_dask(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
 def as_array(value: Any, name: str) -> Array:
     """`value` as a NumPy array, without a copy where it has memory of its own."""
     library = type(value).__module__.partition(".")[0]
     if library in ("dask", "zarr", "h5py"):
-        raise TypeError(f"{name} is a {library} array, which may not fit in memory: load it with numpy.asarray")
+        lazily = "" if library == "dask" else "wrap it with dask.array.from_array, or "
+        raise TypeError(f"{name} is a {library} array, which may not fit in memory: {lazily}load it with numpy.asarray")
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(
             f"{name} is a masked array, whose mask would be ignored: pass its .data, with mask=~numpy.ma.getmaskarray(it)"

@@ -51,6 +51,7 @@ from ._modules import (
 )
 from ._more_modules import GeM, LearnablePool2d, SpatialPyramidPool2d, StochasticPool2d
 from ._override import disable, enable, enabled
+from ._pyramid import pyramid
 
 __all__ = [
     "AdaptiveAvgPool1d",
@@ -103,6 +104,7 @@ __all__ = [
     "max_unpool2d",
     "max_unpool3d",
     "pool",
+    "pyramid",
     "spatial_pyramid_pool2d",
     "stochastic_pool2d",
 ]

@@ -1,0 +1,66 @@
+"""Shares out an array's windows among tasks, so that the results have regular chunks."""
+
+import math
+from collections.abc import Sequence
+
+import dask
+from dask.array.core import Array as Lazy
+from dask.utils import format_bytes, parse_bytes
+
+from .._native import Whole
+from .graph import Cut, Cuts
+
+# A task must hold each of its windows whole, and workers have a few gigabytes for each task.
+MAX_WINDOW_BYTES = 1 << 30
+
+
+def largest_chunk(array: Lazy) -> list[int]:
+    return [int(max(sizes)) for sizes in array.chunks]
+
+
+def comfortable_cells(array: Lazy) -> int:
+    """How many of an array's cells one task may well take."""
+    usual: int = parse_bytes(dask.config.get("array.chunk-size")) // array.itemsize
+    return max(2 * math.prod(largest_chunk(array)), usual)
+
+
+def share_out(array: Lazy, whole: Whole, cells: Sequence[int] | None = None) -> Cuts:
+    """Cuts that advance by about `cells` along each axis, by default a chunk, unless that makes a task too large."""
+    counts = whole.shape
+    steps = [whole.windows_in(axis, each) for axis, each in enumerate(cells or largest_chunk(array))]
+
+    def reach(axis: int, windows: int) -> int:
+        # In the middle, where padding shortens them least.
+        first = (counts[axis] - windows) // 2
+        start, end = whole.reach(axis, first, first + windows)
+        return end - start
+
+    def box() -> int:
+        return math.prod(reach(axis, step) for axis, step in enumerate(steps))
+
+    def halving_leaves(axis: int) -> float:
+        return reach(axis, -(-steps[axis] // 2)) / reach(axis, steps[axis])
+
+    most = max(MAX_WINDOW_BYTES // array.itemsize, math.prod(largest_chunk(array)))
+    window = [reach(axis, 1) for axis in range(array.ndim)]
+    if math.prod(window) > most:
+        raise ValueError(
+            f"a window spans {window} cells, or {format_bytes(math.prod(window) * array.itemsize)}, but on a Dask "
+            f"array one task must hold it, and the limit is {format_bytes(MAX_WINDOW_BYTES)}; only global_pool and "
+            "pyramid with max, min, sum or mean take larger ones"
+        )
+    comfortable = min(comfortable_cells(array), most)
+    while box() > comfortable and max(steps) > 1:
+        axis = min((axis for axis, step in enumerate(steps) if step > 1), key=halving_leaves)
+        # Where windows overlap much, smaller tasks would each need nearly the same cells.
+        if halving_leaves(axis) > 0.75 and box() <= most:
+            break
+        steps[axis] = -(-steps[axis] // 2)
+    return [
+        [Cut(windows, whole.reach(axis, *windows)) for windows in spans(count, step)]
+        for axis, (count, step) in enumerate(zip(counts, steps, strict=True))
+    ]
+
+
+def spans(length: int, step: int) -> list[tuple[int, int]]:
+    return [(start, min(start + step, length)) for start in range(0, length, step)]

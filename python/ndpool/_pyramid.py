@@ -1,0 +1,63 @@
+"""Multiscale pyramids."""
+
+from collections.abc import Sequence
+from typing import Any, SupportsIndex
+
+from numpy.typing import ArrayLike
+
+from ._call import Operands, Proxy, Spec, as_array, is_dask
+from ._levels import in_memory, level_by_level
+from ._native import pyramid_kernels
+from ._types import Array, DType, Middle, Op, Size
+
+
+def pyramid(
+    x: ArrayLike,
+    op: Op,
+    factor: Size | Sequence[Sequence[SupportsIndex]],
+    levels: SupportsIndex | None = None,
+    *,
+    axes: Size | None = None,
+    dtype: DType = None,
+    mask: ArrayLike | None = None,
+    skip_nan: bool = False,
+    min_count: SupportsIndex = 1,
+    empty: float | None = None,
+    count_include_pad: bool | None = None,
+    divisor_override: SupportsIndex | None = None,
+    p: float | None = None,
+    eps: float | None = None,
+    training: bool | None = None,
+    seed: SupportsIndex | None = None,
+    median: Middle | None = None,
+) -> list[Array]:
+    """Ever smaller versions of an array, which is not itself among them.
+
+    Each level equals `pool(x, op, f, ceil_mode=True)`, where `f` is the product of the factors so far. So ragged edges
+    are kept, and rounding and ties do not pile up. For "max", "min", "sum" and "mean", all levels come from one pass
+    over `x`. The options that are not described here are those of `pool`.
+
+    Args:
+        x: The array, with any strides. It is read in place, also if it is memory-mapped.
+        op: Any reduction but "weighted".
+        factor: One size for all levels, or a list with a sequence for each, such as `[(1, 2, 2), (2, 2, 2)]`.
+        levels: How many levels to make. By default one size serves for as long as it shrinks an axis.
+        axes: The axes to pool. It may be left out only if the first factor has an entry for every axis of `x`.
+
+    Returns:
+        The levels, largest first.
+    """
+    source: Any = x if isinstance(x, Proxy) or is_dask(x) else as_array(x, "the input")
+    if is_dask(source):
+        from ._dask import check_chunks
+
+        check_chunks(source, "the input")
+    pooled, kernels = pyramid_kernels(source.shape, op, factor, levels, axes)
+    options = count_include_pad, divisor_override, p, eps, training, median, skip_nan, min_count, empty
+    spec = Spec("general", op, tuple(pooled), 1, None, None, 0, 1, True, "cover", *options)
+    operands = Operands(dtype, seed=seed, mask=mask)
+    if is_dask(source):
+        from ._dask import lazy_pyramid
+
+        return lazy_pyramid(source, spec, kernels, operands)
+    return (level_by_level if isinstance(source, Proxy) else in_memory)(source, spec, kernels, operands)

@@ -1,0 +1,64 @@
+"""Multiscale pyramids of tensors."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _pyramid
+from .._native import pyramid_kernels
+from .._threads import threads
+from ._functions import pool
+from ._run import is_unwatched, type_name
+
+_NOT_OPTIONS = (
+    "kernel_size",
+    "stride",
+    "padding",
+    "dilation",
+    "ceil_mode",
+    "output_size",
+    "bins",
+    "return_indices",
+    "out",
+)
+
+
+def pyramid(x: Tensor, op: Any, factor: Any, levels: Any = None, *, axes: Any = None, **options: Any) -> list[Tensor]:
+    """`ndpool.pyramid` on a tensor, with autograd.
+
+    Each level pools `x` anew if a gradient is wanted, on a GPU, under a compiler, and for bfloat16.
+    """
+    if not isinstance(x, Tensor):
+        raise TypeError(f"the input must be a tensor, not {type(x).__name__}")
+    for name in _NOT_OPTIONS:
+        if name in options:
+            raise TypeError(f"pyramid() got an unexpected keyword argument {name!r}")
+    mask, dtype = options.get("mask"), options.get("dtype")
+    if op in ("max", "min", "sum", "mean") and _numpy_can_stand_in(x, mask, dtype):
+        options |= {"mask": None if mask is None else mask.numpy(), "dtype": dtype and type_name(dtype)}
+        with threads(torch.get_num_threads()):
+            arrays = _pyramid.pyramid(x.detach().numpy(), op, factor, levels, axes=axes, **options)
+        return [torch.from_numpy(array) for array in arrays]
+    pooled, kernels = _kernels(_integers(x.shape), op, factor, levels, axes)
+    return [pool(x, op, _integers(kernel), ceil_mode=True, axes=_integers(pooled), **options) for kernel in kernels]
+
+
+def _integers(sizes: Any) -> list[int]:
+    """Sizes that a compiler takes for plain constants."""
+    return [operator.index(size) for size in sizes]
+
+
+def _numpy_can_stand_in(x: Tensor, mask: Any, dtype: Any) -> bool:
+    if not (mask is None or isinstance(mask, Tensor)) or not is_unwatched(x, mask):
+        return False
+    learns = torch.is_grad_enabled() and x.requires_grad
+    floats = [each for each in (x.dtype, dtype) if getattr(each, "is_floating_point", False)]
+    return not learns and all(each in (torch.float16, torch.float32, torch.float64) for each in floats)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _kernels(*arguments: Any) -> Any:
+    axes, kernels = pyramid_kernels(*arguments)
+    return tuple(axes), tuple(map(tuple, kernels))
