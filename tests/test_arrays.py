@@ -5,7 +5,9 @@ import pickle
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
+from PIL import Image
 
 import ndpool
 
@@ -54,6 +56,13 @@ def test_any_out_is_written(make):
     out = make(np.zeros_like(WANT))
     assert ndpool.max_pool2d(X, 2, out=out) is out
     np.testing.assert_array_equal(out, WANT)
+
+
+def test_frames_images_and_maps(tmp_path):
+    plane = np.arange(24, dtype=np.uint8).reshape(4, 6)
+    np.save(tmp_path / "plane.npy", np.asfortranarray(plane))
+    for x in pd.DataFrame(plane), Image.fromarray(plane), np.load(tmp_path / "plane.npy", mmap_mode="r"):
+        np.testing.assert_array_equal(ndpool.pool(x, "max", (2, 2)), plane[1::2, 1::2], strict=True)
 
 
 def test_out_may_be_the_input():

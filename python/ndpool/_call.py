@@ -81,9 +81,7 @@ def as_array(value: Any, name: str) -> Array:
         lazily = "" if library == "dask" else "wrap it with dask.array.from_array, or "
         raise TypeError(f"{name} is a {library} array, which may not fit in memory: {lazily}load it with numpy.asarray")
     if isinstance(value, np.ma.MaskedArray):
-        raise TypeError(
-            f"{name} is a masked array, whose mask would be ignored: pass its .data, with mask=~numpy.ma.getmaskarray(it)"
-        )
+        raise TypeError(f"{name} is a masked array: pass its .data, with mask=~numpy.ma.getmaskarray(it)")
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
     return np.asarray(value)

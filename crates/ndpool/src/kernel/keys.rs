@@ -16,17 +16,28 @@ pub(crate) struct Question {
     pub holes: bool,
     /// Whether the [highest](least_nan) are NaNs. The median of a window that has any is its highest key.
     pub nans: bool,
+    /// Whether keys are in the other order than their lane's, signed or unsigned. Only a stencil's mode allows that.
+    pub resigned: bool,
 }
 
 impl Question {
     /// As a stencil's constant.
     pub fn to_bits(self) -> i64 {
-        [self.mode, self.upper, self.holes, self.nans].iter().rev().fold(0, |bits, &flag| 2 * bits + i64::from(flag))
+        [self.mode, self.upper, self.holes, self.nans, self.resigned]
+            .iter()
+            .rev()
+            .fold(0, |bits, &flag| 2 * bits + i64::from(flag))
     }
 
     #[inline(always)]
     pub fn from_bits(bits: i64) -> Self {
-        Self { mode: bits & 1 != 0, upper: bits & 2 != 0, holes: bits & 4 != 0, nans: bits & 8 != 0 }
+        Self {
+            mode: bits & 1 != 0,
+            upper: bits & 2 != 0,
+            holes: bits & 4 != 0,
+            nans: bits & 8 != 0,
+            resigned: bits & 16 != 0,
+        }
     }
 
     /// How many of `real` keys come before their median.

@@ -38,6 +38,12 @@ pub(crate) trait Cellwise {
 
     fn apply(cell: Self::From, with: Self::With, constants: &Constants) -> Self::To;
 
+    /// The result, if the second operand alone decides it.
+    #[inline(always)]
+    fn settled(_: Self::With, _: &Constants) -> Option<Self::To> {
+        None
+    }
+
     /// Whether the run should be done again in a type with more range.
     #[inline(always)]
     fn doubts(_: Self::From) -> bool {
@@ -66,7 +72,8 @@ impl<F: Cellwise, const BROADCASTS: bool> Kernel for EachCell<F, BROADCASTS> {
     unsafe fn run<V: Vector>(args: &MapArgs) {
         /// The cells between ticks.
         const STRETCH: usize = 256;
-        let (MapArgs { at, rows, run, constants, .. }, mut doubted) = (args, false);
+        // A copy, because a constant that had to be loaded in one arm of a select would make that a branch.
+        let (MapArgs { at, rows, run, .. }, constants, mut doubted) = (args, &{ args.constants }, false);
         for row in 0..rows.len {
             for start in (0..run.len).step_by(STRETCH) {
                 let (at, len) = (at.advanced(rows, row).advanced(run, start), STRETCH.min(run.len - start));
@@ -74,9 +81,13 @@ impl<F: Cellwise, const BROADCASTS: bool> Kernel for EachCell<F, BROADCASTS> {
                     if size_of::<F::With>() == 0 { std::ptr::dangling() } else { at.with.cast() };
                 // SAFETY: these are the conditions of `MapArgs`.
                 unsafe {
-                    let (from, to) =
-                        (slice::from_raw_parts(at.from.cast(), len), slice::from_raw_parts_mut(at.to.cast(), len));
+                    let from = slice::from_raw_parts(at.from.cast(), len);
+                    let to: &mut [MaybeUninit<F::To>] = slice::from_raw_parts_mut(at.to.cast(), len);
                     doubted |= if BROADCASTS && run.with == 0 {
+                        if let Some(result) = F::settled(*with, constants) {
+                            to.fill(MaybeUninit::new(result));
+                            continue;
+                        }
                         each_cell::<F, 0>(from, &[*with], to, constants)
                     } else {
                         each_cell::<F, 1>(from, slice::from_raw_parts(with, len), to, constants)

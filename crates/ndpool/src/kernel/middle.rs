@@ -8,9 +8,10 @@ use super::stencil::{Setting, StencilArgs, Tap, TapReducer, load, store, walk};
 use super::{Cursor, Loop};
 use crate::simd::{Kernel, Vector};
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 
 /// The most taps of a sorting network. It must fit in registers to be worth having.
-pub(crate) const MAX_SORTED: usize = 27;
+pub(crate) const MAX_SORTED: usize = 25;
 /// The most taps that the narrowest lane can count.
 pub(crate) const MAX_COUNTED: usize = 255;
 
@@ -40,11 +41,11 @@ unsafe fn by_taps<K: Bits, V: Vector<Lane = K>, const STEP: usize>(args: &Stenci
         match (Question::from_bits(args.setting.constant).mode, &*args.taps) {
             (true, &[a, b, c, d]) => walk::<Vote<K>, V, 1, STEP>(args, &[a, b, c, d]),
             (true, taps) => walk::<Vote<K>, V, 1, STEP>(args, taps),
+            (_, taps) if V::LANES > 1 && is_square(args) => square::<K, V, STEP>(args, [taps[0], taps[1], taps[2]]),
             (_, taps) if taps.len() <= 5 => walk::<Sort<K, 5>, V, 1, STEP>(args, taps),
             (_, taps) if taps.len() <= 9 => walk::<Sort<K, 9>, V, 1, STEP>(args, taps),
             (_, taps) if taps.len() <= MAX_SORTED => walk::<Sort<K, MAX_SORTED>, V, 1, STEP>(args, taps),
-            (_, taps) if V::LANES == 1 => walk::<Bisect<K>, V, 1, STEP>(args, taps),
-            (_, taps) => walk::<Bisect<K>, V, 4, STEP>(args, taps),
+            (_, taps) => walk::<Bisect<K>, V, 1, STEP>(args, taps),
         }
     }
 }
@@ -69,8 +70,8 @@ fn unless_nan<V: Vector<Lane: Bits>>(median: V, highest: V) -> V {
 }
 
 /// The exchanges that sort `slots` keys by Batcher's method, and how many there are.
-const fn network(slots: usize) -> ([[usize; 2]; 160], usize) {
-    let (mut pairs, mut len, mut half) = ([[0; 2]; 160], 0, slots.next_power_of_two() / 2);
+const fn network(slots: usize) -> ([[usize; 2]; 140], usize) {
+    let (mut pairs, mut len, mut half) = ([[0; 2]; 140], 0, slots.next_power_of_two() / 2);
     while half > 0 {
         let (mut reach, mut side, mut gap) = (slots.next_power_of_two() / 2, 0, half);
         while gap > 0 {
@@ -107,7 +108,7 @@ macro_rules! unrolled {
 struct Sort<K, const N: usize>(PhantomData<K>);
 
 impl<K, const N: usize> Sort<K, N> {
-    const NETWORK: ([[usize; 2]; 160], usize) = network(N);
+    const NETWORK: ([[usize; 2]; 140], usize) = network(N);
 }
 
 impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
@@ -146,7 +147,7 @@ impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
                     (*key, filler) = (choose(hole, filler, *key), filler.xor(hole));
                 }
             }
-            unrolled!(PAIR in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15] {
+            unrolled!(PAIR in [0 1 2 3 4 5 6 7 8 9 10 11 12 13] {
                 if const { PAIR < Self::NETWORK.1 } {
                     let [low, high] = const { Self::NETWORK.0[PAIR] };
                     (keys[low], keys[high]) = (keys[low].min(keys[high]), keys[low].max(keys[high]));
@@ -155,6 +156,60 @@ impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
             store::<V, STEP>(if nans { unless_nan(keys[N / 2], highest) } else { keys[N / 2] }, at.to, 0);
         }
         true
+    }
+}
+
+/// How many rows of windows [`square`] takes at once.
+const SHARING: usize = 4;
+
+/// Whether the taps are three rows of three, with no holes, and each row of windows is one row further on.
+#[inline(always)]
+unsafe fn is_square(args: &StencilArgs) -> bool {
+    // SAFETY: the caller vouches for the pointer.
+    let taps = unsafe { &*args.taps };
+    let below = |(upper, lower): (&Tap, &Tap)| upper.offset.wrapping_add(args.rows.from) == lower.offset;
+    let holes = Question::from_bits(args.setting.constant).holes;
+    taps.len() == 9 && args.rows.len >= SHARING && !holes && taps.iter().zip(&taps[3..]).all(below)
+}
+
+#[inline(always)]
+fn sorted<V: Vector>([a, b, c]: [V; 3]) -> [V; 3] {
+    let (low, high) = (a.min(b), a.max(b));
+    [low.min(c), low.max(c).min(high), high.max(c)]
+}
+
+/// The 3x3 median filter. With its rows sorted, a window's median is that of the highest low, the middle middle and
+/// the lowest high, and windows above each other share that sorting.
+#[inline(always)]
+unsafe fn square<K: Bits, V: Vector<Lane = K>, const STEP: usize>(args: &StencilArgs, row: [Tap; 3]) {
+    let StencilArgs { at, planes, rows, run, .. } = *args;
+    let nans = size_of::<K>() > 1 && Question::from_bits(args.setting.constant).nans;
+    for plane in 0..planes.len {
+        for first in (0..rows.len).step_by(SHARING) {
+            let at = at.advanced(&planes, plane).advanced(&rows, first.min(rows.len - SHARING));
+            for x in (0..run.len).step_by(V::LANES) {
+                let at = at.advanced(&run, x.min(run.len - V::LANES));
+                // SAFETY: the rows and the vector were moved back until they fit, and their taps reach two rows more.
+                unsafe {
+                    let mut lines = [[V::splat(K::ZERO); 3]; SHARING + 2];
+                    for (index, line) in lines.iter_mut().enumerate() {
+                        for (key, tap) in line.iter_mut().zip(&row) {
+                            *key = load::<V, STEP>(at.advanced(&rows, index).from.wrapping_offset(tap.offset), 0);
+                        }
+                        *line = sorted(*line);
+                    }
+                    for index in 0..SHARING {
+                        // A pair of windows has two lines in common, so what is made of those is made once.
+                        let [a, b, c] = [lines[index | 1], lines[(index | 1) + 1], lines[index + 2 * (index & 1)]];
+                        let middle = sorted([a[1], b[1], c[1]])[1];
+                        let median = sorted([a[0].max(b[0]).max(c[0]), middle, a[2].min(b[2]).min(c[2])])[1];
+                        let result = if nans { unless_nan(median, a[2].max(b[2]).max(c[2])) } else { median };
+                        store::<V, STEP>(result, at.advanced(&rows, index).to, 0);
+                    }
+                    (*args.ahead).tick(4 * SHARING);
+                }
+            }
+        }
     }
 }
 
@@ -172,41 +227,31 @@ impl<K: Bits> TapReducer for Bisect<K> {
         setting: &Setting,
     ) -> bool {
         let question = Question::from_bits(setting.constant);
-        // SAFETY: the caller vouches for `U` vectors at each tap and at the output.
+        let mut room = [const { MaybeUninit::<V>::uninit() }; MAX_COUNTED];
+        // SAFETY: the caller vouches for a vector at each tap and at the output, and each tap's is written to `room`.
         unsafe {
-            let (lowest, zero) = (V::splat(K::LOWEST), V::splat(K::ZERO));
+            // Each round reads them again, which is faster from here: aligned, and with no two in one set of the cache.
+            for (key, tap) in room[..taps.len()].iter_mut().zip(taps) {
+                key.write(load::<V, STEP>(at.from.offset(tap.offset), 0));
+            }
+            let keys = std::slice::from_raw_parts(room.as_ptr().cast::<V>(), taps.len());
+            let (lowest, splat) = (V::splat(K::LOWEST), |number: usize| K::truncate(number as i128));
             // How many keys reach the median. Every other hole makes that one fewer.
-            let mut needed = [V::splat(K::truncate((taps.len() - question.place(taps.len())) as i128)); U];
-            let mut due = [V::splat(K::truncate((taps.len() % 2 == usize::from(question.upper)).into())); U];
-            let mut highest = [lowest; U];
-            for tap in taps.iter().take_while(|_| question.holes || question.nans) {
-                for index in 0..U {
-                    let key = load::<V, STEP>(at.from.offset(tap.offset), index);
-                    let hole = key.same(lowest).and(V::splat(K::truncate(question.holes.into())));
-                    (needed[index], due[index]) = (needed[index].sub(hole.and(due[index])), due[index].xor(hole));
-                    highest[index] = highest[index].max(key);
-                }
+            let mut needed = V::splat(splat(keys.len() - question.place(keys.len())));
+            let (mut due, mut highest) = (V::splat(splat((keys.len() + usize::from(!question.upper)) % 2)), lowest);
+            for &key in keys.iter().take_while(|_| question.holes || question.nans) {
+                let hole = key.same(lowest).and(V::splat(splat(question.holes.into())));
+                (needed, due, highest) = (needed.sub(hole.and(due)), due.xor(hole), highest.max(key));
             }
-            let mut medians = [lowest; U];
+            let mut median = lowest;
             for bit in (0..8 * size_of::<K>()).rev() {
-                let (mut guesses, mut counts) = (medians, [zero; U]);
-                for guess in &mut guesses {
-                    *guess = guess.xor(V::splat(K::truncate(1 << bit)));
+                let (guess, mut count) = (median.xor(V::splat(K::truncate(1 << bit))), V::splat(K::ZERO));
+                for &key in keys {
+                    count = count.sub(at_least(key, guess));
                 }
-                for tap in taps {
-                    for index in 0..U {
-                        let key = load::<V, STEP>(at.from.offset(tap.offset), index);
-                        counts[index] = counts[index].sub(at_least(key, guesses[index]));
-                    }
-                }
-                for index in 0..U {
-                    medians[index] = choose(at_least(counts[index], needed[index]), guesses[index], medians[index]);
-                }
+                median = choose(at_least(count, needed), guess, median);
             }
-            for index in 0..U {
-                let median = if question.nans { unless_nan(medians[index], highest[index]) } else { medians[index] };
-                store::<V, STEP>(median, at.to, index);
-            }
+            store::<V, STEP>(if question.nans { unless_nan(median, highest) } else { median }, at.to, 0);
         }
         true
     }
@@ -228,20 +273,22 @@ impl<K: Bits> TapReducer for Vote<K> {
         // SAFETY: the caller vouches for a vector at each tap and at the output.
         unsafe {
             let (lowest, zero, one) = (V::splat(K::LOWEST), V::splat(K::ZERO), V::splat(K::truncate(1)));
+            let question = Question::from_bits(setting.constant);
+            let sign = V::splat(K::truncate(i128::from(question.resigned) << (8 * size_of::<K>() - 1)));
             let (mut mode, mut most) = (lowest, zero);
             for (place, tap) in taps.iter().enumerate() {
                 let (key, mut votes) = (load::<V, STEP>(at.from.offset(tap.offset), 0), one);
                 for later in &taps[place + 1..] {
                     votes = votes.sub(key.same(load::<V, STEP>(at.from.offset(later.offset), 0)));
                 }
-                if Question::from_bits(setting.constant).holes {
+                if question.holes {
                     votes = choose(key.same(lowest), zero, votes);
                 }
-                let record = most.max(votes);
+                let (key, record) = (key.xor(sign), most.max(votes));
                 mode = choose(record.same(most), choose(record.same(votes), mode.min(key), mode), key);
                 most = record;
             }
-            store::<V, STEP>(mode, at.to, 0);
+            store::<V, STEP>(mode.xor(sign), at.to, 0);
         }
         true
     }

@@ -11,11 +11,16 @@
 //! | [`correlate`] | sums each tap's products with a gradient, for the gradient of weights |
 //! | [`listed`] | moves cells to or from positions that the data names |
 //! | [`ranks`] | finds the medians or modes of large windows |
+//! | [`columns`] | does so on vectors, for the medians of an image of bytes |
 //! | [`halving`] | adds rows and pairs of cells, for a pyramid of means |
 //!
 //! The other files hold what these loops are generic over.
 
+// A loop of constant length over an array of vectors is unrolled in every profile, and the array kept in registers.
+#![allow(clippy::needless_range_loop)]
+
 pub(crate) mod ahead;
+pub(crate) mod columns;
 pub(crate) mod convert;
 pub(crate) mod correlate;
 pub(crate) mod fold;

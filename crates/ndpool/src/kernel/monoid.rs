@@ -6,6 +6,7 @@ use super::scan::{Scan, ScanArgs};
 use super::stencil::Stencils;
 use crate::simd::{Isa, Lane, Vector, Widths};
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 
 pub(crate) trait Monoid {
     type Lane: Lane;
@@ -75,6 +76,9 @@ impl<T: Lane> Monoid for Sum<T> {
 pub(crate) struct Reducer {
     /// The bytes of one lane.
     pub size: usize,
+    pub idempotent: bool,
+    /// Writes the identity to this many aligned lanes.
+    pub fill: unsafe fn(*mut u8, usize),
     pub stencils: Stencils,
     pub scan: Widths<ScanArgs>,
     pub lines: Option<Widths<ScanArgs>>,
@@ -85,6 +89,11 @@ impl Reducer {
         let (stencils, scan) = (Stencils::new::<Fold<M>>(isa), Widths::new::<Scan<M>>(isa));
         let lines =
             if const { M::IDEMPOTENT || M::Lane::IS_FLOAT } { Some(Widths::new::<Lines<M>>(isa)) } else { None };
-        Self { size: size_of::<M::Lane>(), stencils, scan, lines }
+        Self { size: size_of::<M::Lane>(), idempotent: M::IDEMPOTENT, fill: fill::<M>, stencils, scan, lines }
     }
+}
+
+unsafe fn fill<M: Monoid>(to: *mut u8, len: usize) {
+    // SAFETY: the caller vouches for the lanes.
+    unsafe { std::slice::from_raw_parts_mut(to.cast(), len) }.fill(MaybeUninit::new(M::IDENTITY));
 }

@@ -4,6 +4,7 @@
 //! much, the plane is sorted once and a [`Tally`] slides over it, so a window costs only the cells that it gains and
 //! loses.
 
+use super::columns::advance;
 use super::keys::{Question, least_nan};
 use super::order::Bits;
 use super::tally::{BLOCK, Histogram, Tally, Tournament};
@@ -13,8 +14,8 @@ use std::ops::Range;
 
 /// A pooled dim of the plane.
 #[derive(Clone)]
-pub(crate) struct Side<'a> {
-    pub axis: &'a Axis,
+pub(crate) struct Side {
+    pub axis: Axis,
     pub windows: Range<usize>,
     pub cells: Range<usize>,
     /// In keys, for the cells and for the results.
@@ -22,40 +23,26 @@ pub(crate) struct Side<'a> {
     pub to: isize,
 }
 
-/// Valid if the plane's cells and results are, and `room` has the [`bytes`] that it needs, aligned to 16.
-pub(crate) struct RanksArgs<'a> {
+/// Valid if the plane's cells and results are, and `room` has the bytes that the kernel needs, aligned to 16.
+pub(crate) struct RanksArgs {
     pub from: *const u8,
     pub to: *mut u8,
     /// There is at least one. A tally slides along the last.
-    pub sides: &'a [Side<'a>],
+    pub sides: *const [Side],
     pub question: Question,
-    pub slides: bool,
     pub room: *mut u8,
 }
 
-pub(crate) type RanksKernel = unsafe fn(&RanksArgs<'_>);
-
-/// The room for a plane of this many cells and keys of this size.
-pub(crate) fn bytes(cells: usize, size: usize, slides: bool) -> usize {
+/// The bytes of room that [`slide`] needs, for a plane of this many keys of this size.
+pub(crate) fn sliding_room(cells: usize, size: usize) -> usize {
     // For each cell: a key with its position, its level, two counts and an offset.
-    if slides {
-        cells.max(256).saturating_add(BLOCK).saturating_mul(2 * size.max(4) + 28)
-    } else {
-        cells.saturating_mul(size)
-    }
-}
-
-/// # Safety
-/// The conditions of [`RanksArgs`]. If it slides, the plane has fewer than 2^32 cells.
-pub(crate) unsafe fn run<K: Bits>(args: &RanksArgs<'_>) {
-    // SAFETY: passed on.
-    unsafe { if args.slides { slide::<K>(args) } else { gather::<K>(args) } }
+    (cells.max(256) + BLOCK) * (2 * size.max(4) + 28)
 }
 
 /// Evenly spaced offsets: the first, how many, and their distance.
 type Comb = (isize, usize, isize);
 
-impl Side<'_> {
+impl Side {
     fn comb(&self, window: usize) -> Comb {
         let Span { first, cells } = self.axis.span(window);
         ((first - self.cells.start) as isize * self.from, cells, (self.axis.step() as isize).wrapping_mul(self.from))
@@ -74,7 +61,7 @@ fn each_offset(combs: &[Comb], base: isize, visit: &mut impl FnMut(isize)) {
 }
 
 /// Visits every window of these sides, with its combs and the offset of its result.
-fn each_window(sides: &[Side<'_>], combs: &mut PerAxis<Comb>, to: isize, visit: &mut impl FnMut(&[Comb], isize)) {
+fn each_window(sides: &[Side], combs: &mut PerAxis<Comb>, to: isize, visit: &mut impl FnMut(&[Comb], isize)) {
     let [side, rest @ ..] = sides else { return visit(combs, to) };
     for (index, window) in side.windows.clone().enumerate() {
         combs.push(side.comb(window));
@@ -83,10 +70,14 @@ fn each_window(sides: &[Side<'_>], combs: &mut PerAxis<Comb>, to: isize, visit: 
     }
 }
 
-unsafe fn gather<K: Bits>(args: &RanksArgs<'_>) {
+/// # Safety
+/// The conditions of [`RanksArgs`], with room for the plane's keys.
+pub(crate) unsafe fn gather<K: Bits>(args: &RanksArgs) {
     let (from, to, room, question) = (args.from.cast::<K>(), args.to.cast::<K>(), args.room.cast::<K>(), args.question);
+    // SAFETY: the caller vouches for the pointer.
+    let sides = unsafe { &*args.sides };
     // SAFETY: the combs name cells of the plane, for all of which there is room, and `len` of them are written.
-    each_window(args.sides, &mut PerAxis::new(), 0, &mut |combs, result| unsafe {
+    each_window(sides, &mut PerAxis::new(), 0, &mut |combs, result| unsafe {
         let (mut len, mut highest) = (0, K::LOWEST);
         each_offset(combs, 0, &mut |cell| {
             let key = *from.offset(cell);
@@ -119,16 +110,19 @@ unsafe fn take<'a, T: Copy>(room: &mut *mut u8, len: usize, value: T) -> &'a mut
     }
 }
 
-unsafe fn slide<K: Bits>(args: &RanksArgs<'_>) {
-    let (question, mut room, mut sides) =
-        (args.question, args.room, args.sides.iter().cloned().collect::<PerAxis<_>>());
+/// # Safety
+/// The conditions of [`RanksArgs`], with [`sliding_room`]. The plane has fewer than 2^32 cells.
+pub(crate) unsafe fn slide<K: Bits>(args: &RanksArgs) {
+    // SAFETY: the caller vouches for the pointer.
+    let sides = unsafe { &*args.sides };
+    let (question, mut room, mut sides) = (args.question, args.room, sides.iter().cloned().collect::<PerAxis<_>>());
     let whole: PerAxis<Comb> = sides.iter().map(|side| (0, side.cells.len(), side.from)).collect();
     // From here on the plane is row-major.
     let cells = sides.iter_mut().rev().fold(1, |cells, side| {
         side.from = cells as isize;
         cells * side.cells.len()
     });
-    // SAFETY: `bytes` has counted these, and each has a size that keeps the next aligned.
+    // SAFETY: `sliding_room` has counted these, and each has a size that keeps the next aligned.
     let (keys, counts, offsets, levels) = unsafe {
         let keys = take(&mut room, cells.max(256), (K::LOWEST, 0u32));
         (keys, take(&mut room, 2 * cells.max(256) + BLOCK, 0), take(&mut room, cells, 0), take(&mut room, cells, 0))
@@ -182,7 +176,7 @@ fn level<'a, K: Bits>(keys: &'a mut [(K, u32)], levels: &mut [u32]) -> &'a [(K, 
 }
 
 struct Plane<'a, K> {
-    sides: &'a [Side<'a>],
+    sides: &'a [Side],
     levels: &'a [u32],
     to: *mut K,
 }
@@ -216,10 +210,9 @@ impl<K> Plane<'_, K> {
                 let mut held = 0..0;
                 for window in (first_window..windows.end).step_by(axis.period()) {
                     let Span { first, cells } = axis.span(window);
-                    let next = first..first + cells * step;
-                    cut(tally, held.start..held.end.min(next.start), -1);
-                    cut(tally, held.end.max(next.start)..next.end, 1);
-                    held = next;
+                    let (leaving, entering) = advance(&mut held, first..first + cells * step);
+                    cut(tally, leaving, -1);
+                    cut(tally, entering, 1);
                     let result = line + (window - windows.start) as isize * to;
                     // SAFETY: that is this window's result.
                     unsafe { self.to.offset(result).write(answer(tally, cells * section.len())) };

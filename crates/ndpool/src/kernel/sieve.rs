@@ -1,21 +1,47 @@
 //! The maps that take out cells that are not real, and the results of windows that have too few.
 
 use super::convert::Cell;
-use super::map::cellwise;
+use super::map::{Cellwise, Constants, cellwise};
 use super::order::{Bits, Ranked};
 use super::real::Real;
+use crate::element::Element;
+use crate::simd::Lane;
+use std::marker::PhantomData;
+
+/// What is not kept gets the bits of the integer constant.
+pub(crate) struct Keep<T>(PhantomData<T>);
+
+impl<T: Bits> Cellwise for Keep<T> {
+    type From = T;
+    type With = u8;
+    type To = T;
+
+    #[inline(always)]
+    fn apply(cell: T, kept: u8, constants: &Constants) -> T {
+        Self::settled(kept, constants).unwrap_or(cell)
+    }
+
+    #[inline(always)]
+    fn settled(kept: u8, constants: &Constants) -> Option<T> {
+        (kept == 0).then_some(T::truncate(constants.integer))
+    }
+}
 
 cellwise! {
-    /// What is not kept gets the bits of the integer constant.
-    Keep<T: Bits>(cell: T, kept: u8, constants) -> T { if kept != 0 { cell } else { T::truncate(constants.integer) } }
     /// Like [`Keep`], where a count reaches the real constant.
-    KeepEnough<T: Bits, R: Real>(cell: T, count: R, constants) -> T {
-        if count >= R::of(constants.real) { cell } else { T::truncate(constants.integer) }
+    KeepEnough<T: Bits, C: Count>(cell: T, count: C, constants) -> T {
+        if count >= C::from_real(constants.real) { cell } else { T::truncate(constants.integer) }
+    }
+    /// A division and [`KeepEnough`] in one.
+    MeanOfEnough<R: Real, C: Count>(sum: R, count: C, constants) -> R {
+        let mean = sum / R::of(count);
+        if count >= C::from_real(constants.real) { mean } else { R::with_bits(constants.integer as i64) }
     }
     /// A NaN becomes the real constant.
     SkipNan<T: Float>(cell: T, _: (), constants) -> T { if cell.unordered() { T::from_real(constants.real) } else { cell } }
 
-    IsNumber<T: Float, U: Cell>(cell: T, _: (), _) -> U { U::from_real(if cell.unordered() { 0f32 } else { 1.0 }) }
+    IsNumber<T: Float, C: Count>(cell: T, _: (), _) -> C { if cell.unordered() { C::ZERO } else { C::from_real(1f32) } }
+    IsKept<C: Count>(kept: u8, _: (), _) -> C { if kept == 0 { C::ZERO } else { C::from_real(1f32) } }
     Minus<R: Real>(count: R, less: R, _) -> R { count - less }
     /// A count as a divisor. An empty window's result is not used, but must not trap.
     ExactCount(count: f64, _: (), _) -> i128 { (count as i64).max(1).into() }
@@ -24,3 +50,8 @@ cellwise! {
 pub(crate) trait Float: Cell + Ranked {}
 
 impl<T: Cell + Ranked> Float for T {}
+
+/// What real cells are counted in: `u8`, `f32` or `f64`.
+pub(crate) trait Count: Cell + Lane + Element {}
+
+impl<T: Cell + Lane + Element> Count for T {}

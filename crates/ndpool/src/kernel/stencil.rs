@@ -166,6 +166,7 @@ unsafe fn by_taps<R: TapReducer, V: Vector<Lane = R::Lane>, const STEP: usize>(a
     // SAFETY: passed on.
     unsafe {
         match *args.taps {
+            [a] if STEP == 1 => walk::<R, V, 1, STEP>(args, &[a]),
             [a, b] => walk::<R, V, 1, STEP>(args, &[a, b]),
             [a, b, c] => walk::<R, V, 1, STEP>(args, &[a, b, c]),
             [a, b, c, d] => walk::<R, V, 1, STEP>(args, &[a, b, c, d]),

@@ -1,7 +1,7 @@
 //! The kinds of sweep that recipes are made of.
 
 use super::flow::{Sink, Source, View};
-use super::route::{Method, Pass, Route, Router, product};
+use super::route::{Route, Router, product};
 use super::step::{Action, Array, Constant, Home, Moves, Place, Sweep, Totals};
 use super::tiling::{Demands, Tiling};
 use super::writer::{Track, Writer};
@@ -70,7 +70,7 @@ impl Program {
 
     /// Pools with a monoid: in one sweep, unless the windows are too large for a tile.
     pub fn reduce(&mut self, axes: &[Axis], source: &Source, reducer: &Reducer, sinks: &[Sink]) {
-        if let Some(pieces) = pieces(axes, reducer.size) {
+        if let Some(pieces) = pieces(axes, reducer.size, !source.stages.is_empty()) {
             let both = || axes.iter().zip(&pieces);
             let cut: Vec<Axis> =
                 both().map(|(axis, &pieces)| if pieces > 1 { axis.pieces(pieces) } else { axis.clone() }).collect();
@@ -83,17 +83,26 @@ impl Program {
         }
     }
 
-    fn separable(&self, axes: &[Axis], reducer: &Reducer) -> Route {
+    fn separable(&self, axes: &[Axis], reducer: &Reducer, minds_order: bool) -> Route {
         let (stencils, copier) = (&reducer.stencils, &Copier::new(self.isa, reducer.size));
-        Router { axes, stencils, copier, has_lines: reducer.lines.is_some() }.separable()
+        Router {
+            axes,
+            stencils,
+            copier,
+            has_lines: reducer.lines.is_some(),
+            idempotent: reducer.idempotent,
+            minds_order,
+        }
+        .separable()
     }
 
     /// Pools with a fused stencil, unless its monoid would take more than one pass. Returns whether it did.
     pub fn fuse(&mut self, axes: &[Axis], source: &Source, fused: &Fused, sink: &Sink) -> bool {
-        let route = self.separable(axes, &fused.monoid);
-        let [pass @ Pass { method: Method::Stencil | Method::Shuffled(_), .. }] = &route.passes[..] else {
+        let routes = [true, false].into_iter().map(|minds_order| self.separable(axes, &fused.monoid, minds_order));
+        let Some(route) = { routes }.find(|route| matches!(&route.passes[..], [pass] if pass.is_stencil())) else {
             return false;
         };
+        let pass = &route.passes[0];
         let mut writer = self.writer(axes, source, &route, &fused.stencils, sink.select.is_some());
         let cells = writer.load(source, Place::CELLS, fused.monoid.size);
         let cells = writer.fit(cells, pass, route.turn);
@@ -113,7 +122,7 @@ impl Program {
     }
 
     fn sweep(&mut self, axes: &[Axis], source: &Source, reducer: &Reducer, sinks: &[Sink]) {
-        let route = self.separable(axes, reducer);
+        let route = self.separable(axes, reducer, true);
         let mut writer = self.writer(axes, source, &route, &reducer.stencils, sinks[0].select.is_some());
         let mut track = writer.load(source, Place::CELLS, reducer.size);
         for pass in &route.passes {
@@ -131,7 +140,7 @@ impl Program {
     pub fn route(&self, axes: &[Axis], taps: &Taps) -> Route {
         let dims: Vec<usize> = taps.dims.iter().map(|&(dim, _)| dim).collect();
         let (stencils, copier) = (&taps.stencils, &Copier::new(self.isa, taps.stencils.size));
-        Router { axes, stencils, copier, has_lines: false }.direct(&dims)
+        Router { axes, stencils, copier, has_lines: false, idempotent: false, minds_order: true }.direct(&dims)
     }
 
     /// Starts a sweep of one stencil. Returns its input, turned if that is faster, and its action.
@@ -243,10 +252,12 @@ impl Program {
 ///
 /// The pieces are pooled by different tiles, and so threads, and then joined by another sweep. Windows that overlap
 /// much are left whole, since they would have more pieces than there are cells: their tiles grow instead.
-fn pieces(axes: &[Axis], size: usize) -> Option<Vec<usize>> {
+fn pieces(axes: &[Axis], size: usize, buffered: bool) -> Option<Vec<usize>> {
     const TOO_LARGE: usize = 256 << 10;
     const PIECE: usize = 64 << 10;
-    let across = axes.last().filter(|axis| axis.is_identity()).map_or(1, |axis| axis.len.min(512 / size));
+    // If a tile is copied first, that is fastest in long runs. Only where the windows are few are their pieces few too.
+    let run = if buffered && axes.iter().all(|axis| axis.count == 1 || axis.is_identity()) { 4096 } else { 512 };
+    let across = axes.last().filter(|axis| axis.is_identity()).map_or(1, |axis| axis.len.min(run / size));
     let mut bytes = product(axes.iter().map(Axis::max_cells).chain([across, size]));
     if bytes <= TOO_LARGE {
         return None;

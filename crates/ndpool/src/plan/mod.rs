@@ -8,6 +8,7 @@ pub(crate) mod dims;
 pub(crate) mod field;
 pub(crate) mod flow;
 pub(crate) mod groups;
+pub(crate) mod ladder;
 mod ranks;
 pub(crate) mod route;
 pub(crate) mod step;

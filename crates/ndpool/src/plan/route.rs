@@ -1,6 +1,7 @@
 //! Chooses the loop for each axis, and whether to turn the tile first, from estimates of their cycles.
 
 use super::groups::Line;
+use super::ladder::{Ladder, RUNG_BYTES};
 use crate::geometry::{Axis, Rule};
 use crate::kernel::lines::MAX_VECTORS;
 use crate::kernel::stencil::{StencilArgs, Stencils};
@@ -9,7 +10,7 @@ use crate::layout::PerAxis;
 use crate::simd::Widths;
 
 /// The most taps of a stencil. It also bounds a float sum's error, since a stencil adds them in one chain.
-const MAX_TAPS: usize = 9;
+pub(super) const MAX_TAPS: usize = 9;
 /// An input of fewer bytes than this, or an output of half as many, is likely in cache already.
 pub(super) const STREAMED: usize = 14 << 20;
 
@@ -32,6 +33,8 @@ pub(crate) enum ScanMethod {
     Lines,
     /// With stretches of one long line.
     Stacked,
+    /// With neighbouring windows of stride 1.
+    Ladder,
 }
 
 /// The pooling of one dim, or of several at once.
@@ -78,6 +81,9 @@ pub(crate) struct Router<'a> {
     pub stencils: &'a Stencils,
     pub copier: &'a Copier,
     pub has_lines: bool,
+    pub idempotent: bool,
+    /// Whether reading a large array in order is worth more passes.
+    pub minds_order: bool,
 }
 
 impl Router<'_> {
@@ -131,11 +137,10 @@ impl Router<'_> {
         let (taps, columns) =
             (product(outer.iter().map(|&dim| self.axes[dim].max_cells())) as f32, line.axis.max_cells() as f32);
         let shuffles = if self.stencils.separable { columns } else { 1.5 * taps * columns };
-        let streamed = product(self.axes.iter().map(|axis| axis.len).chain([line.size])) >= STREAMED;
         let route = |vectors: usize| {
             let groups = line.count(vectors)?;
-            // Several groups take turns over a few rows, and memory is slower out of order.
-            let order = if streamed && (2..16).contains(&groups) { 1.3 } else { 0.75 };
+            // Several groups take turns over a few rows.
+            let order = 0.75 * if (2..16).contains(&groups) { self.disorder() } else { 1.0 };
             let cycles = order * lines * groups as f32 * (1.5 * vectors as f32 * taps + 1.25 * shuffles + 2.5);
             let pass = Pass { dims: dims.iter().copied().collect(), method: Method::Shuffled(vectors), turned: false };
             Some(Route { turn: 0, passes: vec![pass], cycles })
@@ -143,10 +148,16 @@ impl Router<'_> {
         [1, 2].into_iter().filter_map(route).reduce(Route::or)
     }
 
+    /// How much slower a pass is for not reading in order. Hardware fetches only such streams at the speed of memory.
+    fn disorder(&self) -> f32 {
+        let bytes = product(self.axes.iter().map(|axis| axis.len.max(axis.count)).chain([self.stencils.size]));
+        if self.minds_order && bytes >= STREAMED { 2.0 } else { 1.0 }
+    }
+
     fn turning(&self, shape: &[usize], turn: usize, back: bool) -> f32 {
         let (lanes, rest) = (cells(&shape[..turn]), cells(&shape[turn..]));
         let (read, write) = if back { (lanes, rest) } else { (rest, lanes) };
-        if rest == 1 { 0.0 } else { self.copier.estimate(read, write).0 }
+        if rest == 1 { 0.0 } else { self.copier.estimate(read, write).0 * self.disorder() }
     }
 
     /// What one tap of a stencil costs along one line of an axis, in loads of a vector.
@@ -225,6 +236,18 @@ impl Router<'_> {
         let mut offer = |method, cycles| best = if cycles < best.1 { (method, cycles) } else { best };
         if axis.stencil_taps().is_some_and(|taps| taps <= MAX_TAPS) {
             offer(Method::Stencil, self.stencil_vectors(axis, inner) * (1.25 * taps + 1.0) + 4.0);
+        }
+        let bytes = inner.saturating_mul(self.stencils.size);
+        // Wider lanes are cheap to turn, and a scan across them reads each cell fewer times.
+        let narrow = self.stencils.size <= 2 && inner < lanes;
+        if let Some(sliding) = axis.sliding().filter(|_| narrow && Ladder::suits(axis, bytes)) {
+            let (Ladder { rungs, parts }, overlap) =
+                (Ladder::new(sliding.kernel, self.idempotent), sliding.extent() as f32);
+            let padded = len + overlap * (len * bytes as f32 / RUNG_BYTES as f32).max(0.5);
+            let climbing = 6.0 * rungs as f32 * padded * inner as f32 / lanes as f32;
+            let ends =
+                2.5 * vectors(axis.len * inner) + (1.25 * parts.len() as f32 + 1.0) * vectors(axis.count * inner);
+            offer(Method::Scan(ScanMethod::Ladder), 0.5 * (climbing + ends) + 4.0);
         }
         if inner < lanes && axis.step() == 1 {
             let per_vector = inner as f32 / lanes as f32;

@@ -1,6 +1,7 @@
 //! What a plan comes down to: sweeps, each of which runs the same steps on every tile of an array.
 
 use super::field::Field;
+use super::ladder::Ladder;
 use super::route::ScanMethod;
 use super::tiling::Tiling;
 use crate::geometry::{Axis, Segments};
@@ -8,10 +9,11 @@ use crate::kernel::keys::Question;
 use crate::kernel::listed::{Decoder, ListedKernel};
 use crate::kernel::map::Map;
 use crate::kernel::monoid::Reducer;
-use crate::kernel::ranks::RanksKernel;
+use crate::kernel::ranks::RanksArgs;
 use crate::kernel::shuffled::Group;
 use crate::kernel::stencil::Stencils;
 use crate::kernel::transpose::Copier;
+use crate::simd::Compiled;
 use std::fmt;
 use std::ops::Range;
 
@@ -149,18 +151,28 @@ pub(crate) struct ScanStep {
     pub method: ScanMethod,
     pub reducer: Reducer,
     pub copier: Copier,
-    /// The buffers in which a wrapped or stacked scan works.
+    pub ladder: Option<Ladder>,
+    /// The buffers in which some methods work.
     pub spare: [usize; 2],
 }
 
 pub(crate) struct RanksStep {
-    pub kernel: RanksKernel,
+    pub method: RankMethod,
+    pub kernel: Compiled<RanksArgs>,
     pub question: Question,
-    /// The pooled dims, and whether a tally slides along the last of them.
+    /// The pooled dims, in the kernel's order.
     pub dims: Vec<usize>,
-    pub slides: bool,
-    /// The buffer in which it works.
+    /// The most cells that a tile has along those, and the buffer in which the kernel has room for that.
+    pub plane: usize,
     pub room: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum RankMethod {
+    Gather,
+    Tally,
+    /// With histograms of this many bytes.
+    Columns(usize),
 }
 
 /// How picks name the cells of a dense array, the *target*.
@@ -217,7 +229,7 @@ impl fmt::Display for Sweep {
             Action::Scatter(_) => write!(f, " Scatter"),
             Action::Gather(_) => write!(f, " Gather"),
             Action::Select(..) => write!(f, " Select"),
-            Action::Ranks(ranks) => write!(f, " {}{:?}", if ranks.slides { "Tally" } else { "Ranks" }, ranks.dims),
+            Action::Ranks(ranks) => write!(f, " Ranks by {:?}", ranks.method),
         })
     }
 }

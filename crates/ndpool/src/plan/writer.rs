@@ -2,6 +2,7 @@
 
 use super::flow::{Origin, Sink, Source, Stage, View};
 use super::groups::Line;
+use super::ladder::{Ladder, RUNG_BYTES};
 use super::route::{Method, Pass, STREAMED, ScanMethod, product};
 use super::step::{Action, Array, Constant, Home, Place, ScanStep, ShuffledDim, StencilDim, StencilStep, Step, Sweep};
 use super::tiling::Tiling;
@@ -167,6 +168,17 @@ impl Writer {
 
     /// Reads a map's second operand. Where that is the same for many channels, one cell stands for them.
     fn operand(&mut self, source: &Source, pooled: u32, map: &Map) -> Track {
+        if let (Origin::View(view, size), [], true) = (&source.origin, &source.stages[..], map.broadcasts) {
+            let track = Self::in_place(view, *size, pooled);
+            let alike = self.lengths(&track.place).zip(&view.strides).rev().take_while(|&(_, &stride)| stride == 0);
+            if product(alike.map(|((_, tile), _)| tile)) >= 4 * SHORT_RUN {
+                if view.array == Array::Mask {
+                    // The runs that it hides are never read, and so must not be fetched.
+                    self.sweep.streams.retain(|place| !matches!(place.home, Home::Array(Array::Input, ..)));
+                }
+                return track;
+            }
+        }
         let mut track = self.load(source, pooled, map.with_size);
         if let (Origin::Field(field), [], true) = (&source.origin, &source.stages[..], map.broadcasts) {
             let flat = field.constant_from();
@@ -231,14 +243,24 @@ impl Writer {
         let action = match pass.method {
             Method::Stencil | Method::Shuffled(_) => self.stencil(pass, &reducer.stencils, Constant::Bits(0), |_| 0),
             Method::Scan(method) => {
+                let kernel = self.sweep.axes[pass.dims[0]].sliding().filter(|_| method == ScanMethod::Ladder);
+                let ladder = kernel.map(|sliding| Ladder::new(sliding.kernel, reducer.idempotent));
                 let bytes = match method {
+                    ScanMethod::Ladder => ladder.as_ref().map_or(0, |ladder| (ladder.rungs + 1) * RUNG_BYTES),
                     ScanMethod::Across | ScanMethod::Lines => 0,
                     ScanMethod::Wrapped => self.tile_bytes(&from.place) / 2,
                     ScanMethod::Stacked => self.tile_bytes(&from.place).saturating_mul(2),
                 };
                 let spare = [self.new_buffer(bytes), self.new_buffer(bytes)];
                 let copier = Copier::new(self.isa, reducer.size);
-                Action::Scan(Box::new(ScanStep { dim: pass.dims[0], method, reducer: reducer.clone(), copier, spare }))
+                Action::Scan(Box::new(ScanStep {
+                    dim: pass.dims[0],
+                    method,
+                    reducer: reducer.clone(),
+                    copier,
+                    ladder,
+                    spare,
+                }))
             }
         };
         let pooled = pass.dims.iter().fold(from.place.pooled, |pooled, dim| pooled | 1 << dim);

@@ -10,7 +10,7 @@ use crate::kernel::order::{Bits, Flip, FlipToTruth, Key, Pack, Ranked, UnpackPos
 use crate::kernel::real::Real;
 use crate::kernel::stencil::Stencils;
 use crate::kernel::{with_bits, with_type, with_whole};
-use crate::plan::builder::{Operand, Program, Taps};
+use crate::plan::builder::{Operand, Taps};
 use crate::plan::dims::Dim;
 use crate::plan::field::Field;
 use crate::plan::flow::{Sink, Source};
@@ -66,6 +66,13 @@ impl Cook<'_> {
             DType::Bool => (Some(Map::new::<FlipToTruth>(isa)), None),
             DType::U8 | DType::I16 | DType::I32 | DType::I64 => (None, None),
             _ => {
+                // Label maps are mostly unsigned, and flipping them would take as long as the voting.
+                let question = Question { resigned: true, ..self.question(upper) };
+                if question.mode
+                    && with_bits!(dtype.size(), K => self.on_vectors::<K>(&self.raw_input(), question, &sink))
+                {
+                    return;
+                }
                 let flip = with_bits!(dtype.size(), K => Map::new::<Flip<K>>(isa)).integer(1 << (8 * dtype.size() - 1));
                 (Some(flip.clone()), Some(flip))
             }
@@ -75,26 +82,36 @@ impl Cook<'_> {
         with_bits!(size, K => self.among::<K>(keys, upper, &sink));
     }
 
-    /// Pools keys, on vectors if the windows are small enough for that to be faster.
-    fn among<K: Bits>(&mut self, keys: Source, upper: bool, sink: &Sink) {
+    fn question(&self, upper: bool) -> Question {
         let (mode, nans) = (self.formula.reduction == Reduction::Mode, self.problem.input_type.is_float());
-        let question = Question { mode, upper, holes: self.has_holes(), nans };
-        let (axes, keys) = (self.axes(), keys.then(self.sieve(size_of::<K>(), K::LOWEST.into())));
+        Question { mode, upper, holes: self.has_holes(), nans, resigned: false }
+    }
+
+    fn among<K: Bits>(&mut self, keys: Source, upper: bool, sink: &Sink) {
+        let (keys, question) = (keys.then(self.sieve(size_of::<K>(), K::LOWEST.into())), self.question(upper));
+        if !self.on_vectors::<K>(&keys, question, sink) {
+            self.program.rank::<K>(&self.axes(), &keys, question, sink);
+        }
+    }
+
+    /// Pools keys with a stencil, if the windows are small enough for that to be fastest. Returns whether it did.
+    fn on_vectors<K: Bits>(&mut self, keys: &Source, question: Question, sink: &Sink) -> bool {
+        let axes = self.axes();
         let cells = product(axes.iter().map(|axis| axis.max_cells()));
         // How many times the stencil goes over its taps, in effect.
         let rounds = match cells {
-            _ if mode => cells / 4 + 1,
+            _ if question.mode => cells / 4 + 1,
             ..=MAX_SORTED => cells / 8 + 2,
-            _ => 4 * size_of::<K>(),
+            _ => 10 * size_of::<K>(),
         };
         let stencils = Stencils { effort: rounds as f32, ..Stencils::across::<MiddleKernel<K>>(self.isa) };
         let taps = Taps { constant: question.to_bits(), ..self.taps_by_index(stencils) };
-        if cells == 1 || (cells <= MAX_COUNTED && self.program.route(&axes, &taps).cycles < Program::rank_cycles(&axes))
-        {
-            self.program.taps(&axes, &keys, &taps, Operand::None, sink, None);
-        } else {
-            self.program.rank::<K>(&axes, &keys, question, sink);
+        let (_, otherwise) = self.program.rank_method(&axes, size_of::<K>(), question);
+        let fastest = cells == 1 || (cells <= MAX_COUNTED && self.program.route(&axes, &taps).cycles < otherwise);
+        if fastest {
+            self.program.taps(&axes, keys, &taps, Operand::None, sink, None);
         }
+        fastest
     }
 
     /// Finds the middle cells again, with their positions in their keys, and sends the gradient there.

@@ -3,24 +3,29 @@
 //! Such a cell is replaced, as it is read, by one that changes nothing. A first sweep, the *census*, counts the real
 //! cells of each window.
 
-use super::{Cook, in_floats};
+use super::Cook;
 use crate::element::DType;
 use crate::geometry::Axis;
-use crate::kernel::convert::{Plus, Truth, Widen};
+use crate::kernel::convert::Plus;
 use crate::kernel::map::Map;
 use crate::kernel::monoid::{Reducer, Sum};
 use crate::kernel::real::Real;
 use crate::kernel::sieve::*;
-use crate::kernel::{with_bits, with_float};
+use crate::kernel::{with_bits, with_float, with_type};
 use crate::plan::builder::counts;
 use crate::plan::field::Field;
 use crate::plan::flow::{Sink, Source, Stage, View};
 use crate::plan::step::Array;
+use crate::reduction::{Formula, Reduction};
 use crate::scalar::Scalar;
 
-/// The number of real cells in each window, as floats of a type.
+/// The number of real cells in each window, in a type of [`Count`].
 #[derive(Clone)]
 pub(super) struct Census(Source, DType);
+
+macro_rules! with_count {
+    ($dtype:expr, $type:ident => $body:expr) => { with_type!($dtype, $type => $body; U8 u8, F32 f32, F64 f64) };
+}
 
 impl Cook<'_> {
     fn skips_nan(&self) -> bool {
@@ -34,29 +39,32 @@ impl Cook<'_> {
 
     pub(super) fn take_census(&mut self) {
         let cells: f64 = self.dims.iter().map(|dim| dim.axis.max_cells() as f64).product();
-        let wide = cells.max(self.formula.min_count() as f64) > f64::from(1 << f32::MANTISSA_DIGITS);
         if self.has_holes() {
-            self.census = Some(in_floats!(wide, self.count()));
+            self.census = Some(match cells.max(self.formula.min_count() as f64) as u64 {
+                ..=0xFF => self.count::<u8>(),
+                0x100..=0x100_0000 => self.count::<f32>(),
+                _ => self.count::<f64>(),
+            });
         } else if self.formula.min_count() > 1 {
             self.census = Some(Census(Field::Divisors(self.axes(), false).into(), DType::F64));
         }
     }
 
-    fn count<R: Real>(&mut self) -> Census {
+    fn count<C: Count>(&mut self) -> Census {
         let (isa, mut axes) = (self.isa, self.axes());
         let ones = if self.skips_nan() {
-            let numbers = with_float!(self.problem.input_type, T => Map::new::<IsNumber<T, R>>(isa));
-            self.raw_input().then([numbers]).then(self.masking(size_of::<R>(), 0))
+            let numbers = with_float!(self.problem.input_type, T => Map::new::<IsNumber<T, C>>(isa));
+            self.raw_input().then([numbers]).then(self.masking(size_of::<C>(), 0))
         } else {
             // Planes that share a mask share its counts.
             let shared = axes.iter_mut().zip(&self.dims).filter(|(axis, dim)| dim.mask == 0 && axis.is_identity());
             shared.for_each(|(axis, _)| *axis = Axis::identity(1));
-            self.mask().then([Map::new::<Widen<Truth, R>>(isa)])
+            self.mask().then([Map::new::<IsKept<C>>(isa)])
         };
-        let (mut view, _) = self.program.temporary(&counts(&axes), size_of::<R>());
-        self.program.reduce(&axes, &ones, &Reducer::new::<Sum<R>>(isa), &[Sink::new(view.clone())]);
+        let (mut view, _) = self.program.temporary(&counts(&axes), size_of::<C>());
+        self.program.reduce(&axes, &ones, &Reducer::new::<Sum<C>>(isa), &[Sink::new(view.clone())]);
         view.strides.iter_mut().zip(&axes).filter(|(_, axis)| axis.count == 1).for_each(|(stride, _)| *stride = 0);
-        Census(Source::new(view, size_of::<R>()), R::DTYPE)
+        Census(Source::new(view, size_of::<C>()), C::DTYPE)
     }
 
     fn mask(&self) -> Source {
@@ -64,7 +72,7 @@ impl Cook<'_> {
     }
 
     fn keep(&self, size: usize, bits: i128, kept: Source) -> Stage {
-        with_bits!(size, T => Map::new::<Keep<T>>(self.isa)).integer(bits).with(kept)
+        with_bits!(size, T => Map::broadcasting::<Keep<T>>(self.isa)).integer(bits).with(kept)
     }
 
     fn masking(&self, size: usize, bits: i128) -> Option<Stage> {
@@ -74,7 +82,7 @@ impl Cook<'_> {
     /// Gives these bits to whatever belongs to a cell that is not real.
     pub(super) fn sieve(&self, size: usize, bits: i128) -> Vec<Stage> {
         let numbers = self.skips_nan().then(|| {
-            let test = with_float!(self.problem.input_type, T => Map::new::<IsNumber<T, Truth>>(self.isa));
+            let test = with_float!(self.problem.input_type, T => Map::new::<IsNumber<T, u8>>(self.isa));
             self.keep(size, bits, self.raw_input().then([test]))
         });
         numbers.into_iter().chain(self.masking(size, bits)).collect()
@@ -90,11 +98,23 @@ impl Cook<'_> {
     /// Gives these bits to whatever belongs to a window with too few real cells.
     pub(super) fn unless_empty(&self, size: usize, bits: i128) -> Option<Stage> {
         let Census(counts, dtype) = self.census.clone()?;
-        let keep = match dtype {
-            DType::F32 => with_bits!(size, T => Map::new::<KeepEnough<T, f32>>(self.isa)),
-            _ => with_bits!(size, T => Map::new::<KeepEnough<T, f64>>(self.isa)),
-        };
+        let keep = with_count!(dtype, C => with_bits!(size, T => Map::new::<KeepEnough<T, C>>(self.isa)));
         Some(keep.integer(bits).real(self.formula.min_count() as f64).with(counts))
+    }
+
+    /// Pools the commonest mean with holes, for which one map does all that follows the sum. Returns whether it did.
+    pub(super) fn counted_mean<R: Real>(&mut self) -> bool {
+        let Formula { reduction, divisor_override, count_include_pad, .. } = self.formula;
+        let plain = reduction == Reduction::Mean && divisor_override.is_none() && count_include_pad != Some(true);
+        let Some(Census(counts, dtype)) = self.census.clone().filter(|_| plain && self.problem.output_type == R::DTYPE)
+        else {
+            return false;
+        };
+        let mean = with_count!(dtype, C => Map::new::<MeanOfEnough<R, C>>(self.isa));
+        let mean = mean.integer(self.formula.empty(R::DTYPE).bits(R::DTYPE)).real(self.formula.min_count() as f64);
+        let sink = Sink::new(View::dense(Array::Output, &self.output_shape())).after([mean.with(counts)]);
+        self.program.reduce(&self.axes(), &self.real_input::<R>(), &Reducer::new::<Sum<R>>(self.isa), &[sink]);
+        true
     }
 
     /// The divisor of each window's mean, where there may be holes.

@@ -32,6 +32,9 @@ impl Cook<'_> {
     }
 
     fn fused_mean<R: Real>(&mut self) -> bool {
+        if self.counted_mean::<R>() {
+            return true;
+        }
         let axes = self.axes();
         let constant = match self.divisor(&axes) {
             Some(Divisor::Same(divisor)) => Constant::Bits(float_bits(divisor as f64, size_of::<R>())),

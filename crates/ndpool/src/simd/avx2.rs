@@ -63,6 +63,7 @@ impl<T: Lane> Vector for Ymm<T> {
 
         [fn add(self, other: Self) -> Self] {
             ymm(match T::KIND {
+                Kind::U8 => _mm256_add_epi8(self.0, other.0),
                 Kind::I16 => _mm256_add_epi16(self.0, other.0),
                 Kind::I64 => _mm256_add_epi64(self.0, other.0),
                 _ => float!(_mm256_add_ps, _mm256_add_pd; self.0, other.0),
@@ -80,6 +81,9 @@ impl<T: Lane> Vector for Ymm<T> {
         [fn div(self, other: Self) -> Self] { ymm(float!(_mm256_div_ps, _mm256_div_pd; self.0, other.0)) }
         [fn sqrt(self) -> Self] { ymm(float!(_mm256_sqrt_ps, _mm256_sqrt_pd; self.0)) }
         [fn mul(self, other: Self) -> Self] { ymm(float!(_mm256_mul_ps, _mm256_mul_pd; self.0, other.0)) }
+        [fn add_product(self, a: Self, b: Self) -> Self] {
+            ymm(float!(_mm256_fmadd_ps, _mm256_fmadd_pd; a.0, b.0, self.0))
+        }
         // Given a NaN, the float instructions return their second operand. A mask of ones is a NaN for the first.
         [fn max(self, other: Self) -> Self] {
             ymm(match T::KIND {

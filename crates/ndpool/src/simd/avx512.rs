@@ -58,6 +58,7 @@ impl<T: Lane> Vector for Zmm<T> {
 
         [fn add(self, other: Self) -> Self] {
             zmm(match T::KIND {
+                Kind::U8 => _mm512_add_epi8(self.0, other.0),
                 Kind::I16 => _mm512_add_epi16(self.0, other.0),
                 Kind::I64 => _mm512_add_epi64(self.0, other.0),
                 _ => float!(_mm512_add_ps, _mm512_add_pd; self.0, other.0),
@@ -75,6 +76,9 @@ impl<T: Lane> Vector for Zmm<T> {
         [fn div(self, other: Self) -> Self] { zmm(float!(_mm512_div_ps, _mm512_div_pd; self.0, other.0)) }
         [fn sqrt(self) -> Self] { zmm(float!(_mm512_sqrt_ps, _mm512_sqrt_pd; self.0)) }
         [fn mul(self, other: Self) -> Self] { zmm(float!(_mm512_mul_ps, _mm512_mul_pd; self.0, other.0)) }
+        [fn add_product(self, a: Self, b: Self) -> Self] {
+            zmm(float!(_mm512_fmadd_ps, _mm512_fmadd_pd; a.0, b.0, self.0))
+        }
         // Given a NaN, the float instructions return their second operand, so only the first needs looking at.
         [fn max(self, other: Self) -> Self] {
             match T::KIND {

@@ -72,6 +72,11 @@ impl<A> Compiled<A> {
         Self { lanes: (bytes / size_of::<K::Lane>()).max(1), entry }
     }
 
+    /// A function that has no use for vectors.
+    pub fn scalar(entry: unsafe fn(&A)) -> Self {
+        Self { lanes: 1, entry }
+    }
+
     /// The kernel at the full width of `isa`.
     pub fn widest<K: Kernel<Args = A>>(isa: Isa) -> Self {
         match isa.level() {

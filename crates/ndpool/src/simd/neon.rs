@@ -48,6 +48,7 @@ impl<T: Lane> Vector for Quad<T> {
 
         [fn add(self, other: Self) -> Self] {
             quad(match T::KIND {
+                Kind::U8 => vaddq_u8(self.0, other.0),
                 Kind::I16 => integer!(vaddq_s16, self, other),
                 Kind::I64 => integer!(vaddq_s64, self, other),
                 _ => float!(vaddq_f32, vaddq_f64; self.0, other.0),
@@ -62,6 +63,7 @@ impl<T: Lane> Vector for Quad<T> {
         [fn div(self, other: Self) -> Self] { quad(float!(vdivq_f32, vdivq_f64; self.0, other.0)) }
         [fn sqrt(self) -> Self] { quad(float!(vsqrtq_f32, vsqrtq_f64; self.0)) }
         [fn mul(self, other: Self) -> Self] { quad(float!(vmulq_f32, vmulq_f64; self.0, other.0)) }
+        [fn add_product(self, a: Self, b: Self) -> Self] { quad(float!(vfmaq_f32, vfmaq_f64; self.0, a.0, b.0)) }
         [fn max(self, other: Self) -> Self] {
             quad(match T::KIND {
                 Kind::U8 => vmaxq_u8(self.0, other.0),

@@ -28,6 +28,7 @@ impl<T: Lane> Vector for Xmm<T> {
 
         [fn add(self, other: Self) -> Self] {
             xmm(match T::KIND {
+                Kind::U8 => _mm_add_epi8(self.0, other.0),
                 Kind::I16 => _mm_add_epi16(self.0, other.0),
                 Kind::I64 => _mm_add_epi64(self.0, other.0),
                 _ => float!(_mm_add_ps, _mm_add_pd; self.0, other.0),

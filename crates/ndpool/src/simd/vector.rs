@@ -100,12 +100,17 @@ pub(crate) trait Vector: Copy {
         (0..Self::LANES).for_each(|lane| unsafe { to.add(lane).write(*bytes.add(lane * size + lowest)) });
     }
 
-    /// For floats, `i16` and `i64`.
+    /// For all but `i32`.
     fn add(self, other: Self) -> Self;
     /// Integers wrap.
     fn sub(self, other: Self) -> Self;
     /// For floats.
     fn mul(self, other: Self) -> Self;
+    /// For floats: rounds once or twice, whichever is faster.
+    #[inline(always)]
+    fn add_product(self, a: Self, b: Self) -> Self {
+        self.add(a.mul(b))
+    }
     /// For floats.
     fn div(self, other: Self) -> Self;
     /// For floats.

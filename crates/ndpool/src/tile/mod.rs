@@ -1,5 +1,6 @@
 //! Runs a sweep's steps on one tile: it finds each step's blocks, and hands them to a kernel.
 
+mod ladders;
 mod moves;
 mod nest;
 mod ranks;

@@ -8,6 +8,7 @@ use crate::kernel::ahead::Ahead;
 use crate::kernel::lines::MAX_VECTORS;
 use crate::kernel::scan::ScanArgs;
 use crate::kernel::{Cursor, Loop};
+use crate::plan::ladder::Ladder;
 use crate::plan::route::ScanMethod;
 use crate::plan::step::ScanStep;
 use std::ops::Range;
@@ -44,23 +45,23 @@ impl Table {
 
 /// A pooled dim, with the loops outside and inside it.
 #[derive(Clone, Copy)]
-struct Lines {
-    at: Cursor,
-    planes: Loop,
-    along: Loop,
+pub(super) struct Lines {
+    pub at: Cursor,
+    pub planes: Loop,
+    pub along: Loop,
     /// The contiguous cells at each position along the dim.
-    across: usize,
+    pub across: usize,
 }
 
-struct Scanner<'a> {
-    step: &'a ScanStep,
-    axis: &'a Axis,
-    windows: &'a Range<usize>,
+pub(super) struct Scanner<'a> {
+    pub step: &'a ScanStep,
+    pub axis: &'a Axis,
+    pub windows: &'a Range<usize>,
     /// The cell of the axis at which the block starts.
-    origin: usize,
-    workspace: &'a mut Workspace,
-    notes: usize,
-    ahead: *mut Ahead,
+    pub origin: usize,
+    pub workspace: &'a mut Workspace,
+    pub notes: usize,
+    pub ahead: *mut Ahead,
 }
 
 impl Tile<'_> {
@@ -73,10 +74,13 @@ impl Tile<'_> {
         let across = nest.pop_if(|run| (run.from, run.to) == (size, size)).len;
         let (planes, along) = (nest.pop(), block.loops[dim]);
         let dense = [along.from, along.to] == [across as isize * size; 2];
-        let method =
-            if dense && (across == 1 || step.method != ScanMethod::Lines) { step.method } else { ScanMethod::Across };
-
         let (axis, windows, origin) = (&self.sweep.axes[dim], &self.windows[dim], self.cells[dim].start);
+        let suits = match step.method {
+            ScanMethod::Lines => across == 1,
+            ScanMethod::Ladder => Ladder::suits(axis, along.from as usize),
+            _ => true,
+        };
+        let method = if dense && suits { step.method } else { ScanMethod::Across };
         // Apart from the workspace, which the scanner borrows.
         let mut own = std::mem::take(&mut workspace.ahead);
         let ahead = &raw mut own;
@@ -90,6 +94,7 @@ impl Tile<'_> {
                     ScanMethod::Lines => scanner.short(lines),
                     ScanMethod::Wrapped => scanner.wrapped(lines),
                     ScanMethod::Stacked => scanner.stacked(lines),
+                    ScanMethod::Ladder => scanner.climb(lines, step.ladder.as_ref().expect("the method has one")),
                 }
             }
         });

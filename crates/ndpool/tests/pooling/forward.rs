@@ -4,6 +4,7 @@ use crate::cases::{Case, Number, close, compare, on_threads, pick};
 use crate::oracle::{self, Rule};
 use fastrand::Rng;
 use ndarray::ArrayD;
+use ndpool::raw::DType;
 use ndpool::{Bins, Layout, Pool, Reduction, SimdLevel, bf16, f16};
 
 fn check_extreme<T: Number>(case: &Case, cells: &[T], reduction: Reduction) {
@@ -148,6 +149,8 @@ pub fn shapes() -> Vec<(&'static str, Case)> {
         ("Wrapped", Case::dense(&[2, 2500], &[Keep, all])),
         ("Wrapped", Case::dense(&[9000, 3], &[bins, Keep])),
         ("Stacked", Case::dense(&[9001], &[window(21, 1, 10)])),
+        ("Ladder", Case::dense(&[5001], &[window(23, 1, 11)])),
+        ("Ladder", Case::dense(&[3, 200, 3], &[Keep, window(19, 1, 9), Keep])),
         ("\n", Case::dense(&[300, 301], &[all, all])),
         ("\n", Case::dense(&[1200, 130], &[Adaptive(2, Bins::Partition), Keep])),
     ]
@@ -160,11 +163,9 @@ fn every_loop_shape_is_reached_and_right() {
         for level in
             SimdLevel::supported().filter(|&level| cfg!(target_arch = "x86_64") || level != SimdLevel::Baseline)
         {
-            let plan = case.pool(Reduction::Max).simd_level(level).raw_plan(
-                Layout::row_major(&case.shape),
-                ndpool::raw::DType::F32,
-                None,
-            );
+            let dtype = if words == "Ladder" { DType::U8 } else { DType::F32 };
+            let plan =
+                case.pool(Reduction::Max).simd_level(level).raw_plan(Layout::row_major(&case.shape), dtype, None);
             let steps = plan.unwrap().explain(false);
             // Only one instruction set can shuffle, and there that may well be the best way for the other stencils.
             let exempt = match level {

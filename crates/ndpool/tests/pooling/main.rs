@@ -4,6 +4,8 @@ mod accuracy;
 mod cases;
 mod forward;
 mod gradients;
+#[cfg(unix)]
+mod guarded;
 mod holes;
 mod oracle;
 mod parts;

@@ -61,12 +61,14 @@ fn every_method_is_reached_and_right() {
     let rng = &mut Rng::with_seed(0);
     for (why, words, case) in [
         ("a short network", "Stencil", Case::dense(&[6, 259], &[window(2, 2, 0); 2])),
-        ("a network of nine", "Stencil", square([5, 140], 3)),
-        ("the longest network", "Stencil", Case::dense(&[3, 3, 140], &[window(3, 1, 1); 3])),
-        ("bisection", "Stencil", square([9, 300], 7)),
-        ("a tally", "Tally", square([30, 40], 17)),
+        ("a network of nine", "Stencil", square([11, 140], 3)),
+        ("the longest network", "Stencil", square([7, 140], 5)),
+        ("bisection", "Stencil", Case::dense(&[9, 9, 128], &[window(7, 2, 3), window(7, 2, 3), Rule::Keep])),
+        ("histograms of columns", "Columns(256)", square([20, 150], 15)),
+        ("histograms that need two bytes", "Columns(512)", square([30, 70], 17)),
+        ("a tally", "Tally", Case::dense(&[9, 9, 12], &[window(7, 1, 3); 3])),
         ("a tally of dilated windows", "Tally", Case::dense(&[1300, 2], &[dilated, Rule::Keep])),
-        ("selection", "Ranks", Case::dense(&[3, 900], &[Rule::Keep, Rule::Adaptive(2, Bins::Cover)])),
+        ("selection", "Gather", Case::dense(&[3, 900], &[Rule::Keep, Rule::Adaptive(2, Bins::Cover)])),
     ] {
         let plan = case.pool(Reduction::Median).raw_plan(Layout::row_major(&case.shape), ndpool::raw::DType::U8, None);
         let steps = plan.unwrap().explain(false);
