@@ -43,8 +43,10 @@ fn stem() -> Window {
     Window::sliding([3, 3]).stride([2, 2]).padding([1, 1])
 }
 
-/// Each operator, with its weights or its `p`.
-fn operators() -> Vec<(Pool, Option<Tensor>, Option<Tensor>, Option<u64>)> {
+/// An operator, with its weights, its `p` and its seed.
+type Operator = (Pool, Option<Tensor>, Option<Tensor>, Option<u64>);
+
+fn operators() -> Vec<Operator> {
     [
         (Pool::max(stem()), None, None, None),
         (Pool::min(Window::sliding([2]).dilation([2]).ceil_mode(true)), None, None, None),

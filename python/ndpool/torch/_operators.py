@@ -222,7 +222,7 @@ class _Pool(torch.autograd.Function):
         whole = spec.form != "pyramid" and set(each(spec.output_size, 1)) == {1}
         if spec.op in ("sum", "mean") and whole and not counts_cells(spec, saved[-1]):
             return _spread(dy, spec, ctx.input[0]), *(None,) * 7
-        backward = _pool_backward if not torch.is_grad_enabled() and is_unwatched(dy, *saved) else pool_backward
+        backward: Any = _pool_backward if not torch.is_grad_enabled() and is_unwatched(dy, *saved) else pool_backward
         gradients = [
             backward(dy, *saved, ctx.recipe, ctx.saved, wrt, *ctx.input) if needed else None
             for wrt, needed in zip(("input", "weights", "p"), ctx.needs_input_grad, strict=False)

@@ -28,7 +28,7 @@ def is_unwatched(*tensors: Tensor | None) -> bool:
         or torch._C._is_torch_function_mode_enabled()
         or torch._C._are_functorch_transforms_active()
         or torch._C._get_tracing_state()
-        or torch.autograd._profiler_enabled()
+        or torch._C._autograd._profiler_enabled()
         or forward_ad._current_level >= 0
         or any(tensor is not None and torch._C._dispatch_keys(tensor) not in _PLAIN for tensor in tensors)
         or torch.overrides.has_torch_function(tensors)

@@ -1,7 +1,8 @@
 //! The maps of sums and means: into an accumulator, division, and back out with one rounding.
 
-use super::map::cellwise;
+use super::map::{Cellwise, Constants, cellwise};
 use super::real::{Accumulator, Real};
+use crate::simd::Vector;
 use half::{bf16, f16};
 
 /// A bool as foreign arrays store it: any byte but 0 is true.
@@ -143,6 +144,32 @@ impl Cell for f16 {
         let finite = if value.abs() < Self::MIN_POSITIVE.to_f32_const() { subnormal } else { normal };
         Self::from_bits((if value.is_nan() { 0x7E00 } else { finite } | value.to_bits() >> 16 & 0x8000) as u16)
     }
+}
+
+/// [`Widen`] and [`Narrow`] between `f16` and `f32`, which x86-64 has instructions for.
+macro_rules! halves {
+    ($($name:ident $from:ident $to:ident $narrow:literal;)*) => {$(
+        pub(crate) struct $name;
+
+        impl Cellwise for $name {
+            type From = $from;
+            type With = ();
+            type To = $to;
+
+            #[inline(always)]
+            fn apply(cell: $from, _: (), _: &Constants) -> $to { Cell::from_real(Cell::to_f32(cell)) }
+            #[inline(always)]
+            unsafe fn at_once<V: Vector>(from: *const u8, to: *mut u8) -> bool {
+                // SAFETY: passed on.
+                unsafe { V::convert_halves::<$narrow>(from, to) }
+            }
+        }
+    )*};
+}
+
+halves! {
+    WidenHalf f16 f32 false;
+    NarrowHalf f32 f16 true;
 }
 
 /// `sum / divisor` to the nearest integer, halves to even.

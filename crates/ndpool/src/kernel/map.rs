@@ -38,6 +38,13 @@ pub(crate) trait Cellwise {
 
     fn apply(cell: Self::From, with: Self::With, constants: &Constants) -> Self::To;
 
+    /// Does the cells of one vector of `f32`s by an instruction made for that, and returns whether there is one. Only
+    /// for a map with no second operand.
+    #[inline(always)]
+    unsafe fn at_once<V: Vector>(_from: *const u8, _to: *mut u8) -> bool {
+        false
+    }
+
     /// The result, if the second operand alone decides it.
     #[inline(always)]
     fn settled(_: Self::With, _: &Constants) -> Option<Self::To> {
@@ -81,8 +88,15 @@ impl<F: Cellwise, const BROADCASTS: bool> Kernel for EachCell<F, BROADCASTS> {
                     if size_of::<F::With>() == 0 { std::ptr::dangling() } else { at.with.cast() };
                 // SAFETY: these are the conditions of `MapArgs`.
                 unsafe {
-                    let from = slice::from_raw_parts(at.from.cast(), len);
+                    let from: &[F::From] = slice::from_raw_parts(at.from.cast(), len);
                     let to: &mut [MaybeUninit<F::To>] = slice::from_raw_parts_mut(at.to.cast(), len);
+                    let (lanes, mut done) = (V::BYTES / size_of::<f32>(), 0);
+                    while (1..=len - done).contains(&lanes)
+                        && F::at_once::<V>(from[done..].as_ptr().cast(), to[done..].as_mut_ptr().cast())
+                    {
+                        done += lanes;
+                    }
+                    let (from, to) = (&from[done..], &mut to[done..]);
                     doubted |= if BROADCASTS && run.with == 0 {
                         if let Some(result) = F::settled(*with, constants) {
                             to.fill(MaybeUninit::new(result));

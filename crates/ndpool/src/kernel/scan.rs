@@ -77,6 +77,10 @@ impl<M: Monoid> Kernel for Scan<M> {
 /// How many windows, from the first, move only forward and start before the first one ends.
 #[inline(always)]
 fn group_len(windows: &[Range<usize>]) -> usize {
+    // Sharing a few cells saves less than writing each result twice costs.
+    if windows[0].len() <= 3 && windows.get(1).is_none_or(|next| next.len() <= 3) {
+        return 1;
+    }
     let pivot = windows[0].end;
     let joins = |pair: &[Range<usize>]| (pair[0].start..pivot).contains(&pair[1].start) && pair[0].end <= pair[1].end;
     1 + windows.windows(2).take_while(|pair| joins(pair)).count()

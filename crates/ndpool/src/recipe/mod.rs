@@ -12,7 +12,7 @@ mod weighted;
 
 use crate::element::DType;
 use crate::geometry::{Axis, Geometry, PartAxis, Placement};
-use crate::kernel::convert::{Narrow, Plus, Widen};
+use crate::kernel::convert::{Narrow, NarrowHalf, Plus, Widen, WidenHalf};
 use crate::kernel::map::Map;
 use crate::kernel::monoid::Reducer;
 use crate::kernel::real::Real;
@@ -278,11 +278,17 @@ impl Cook<'_> {
     }
 
     fn widen<R: Real>(&self, from: DType) -> Option<Map> {
-        (from != R::DTYPE).then(|| with_type!(from, T => Map::new::<Widen<T, R>>(self.isa)))
+        (from != R::DTYPE).then(|| match (from, R::DTYPE) {
+            (DType::F16, DType::F32) => Map::new::<WidenHalf>(self.isa),
+            _ => with_type!(from, T => Map::new::<Widen<T, R>>(self.isa)),
+        })
     }
 
     fn narrow<R: Real>(&self, to: DType) -> Option<Map> {
-        (to != R::DTYPE).then(|| with_type!(to, T => Map::new::<Narrow<R, T>>(self.isa)))
+        (to != R::DTYPE).then(|| match (R::DTYPE, to) {
+            (DType::F32, DType::F16) => Map::new::<NarrowHalf>(self.isa),
+            _ => with_type!(to, T => Map::new::<Narrow<R, T>>(self.isa)),
+        })
     }
 
     /// The output or the picks of a forward pass.

@@ -60,6 +60,14 @@ impl<T: Lane> Vector for Ymm<T> {
                 _ => _mm_storeu_si32(to, _mm_unpacklo_epi16(low, high)),
             }
         }
+        unsafe [fn convert_halves<const NARROW: bool>(from: *const u8, to: *mut u8) -> bool] {
+            if NARROW {
+                to.cast::<__m128i>().write_unaligned(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_loadu_ps(from.cast())));
+            } else {
+                _mm256_storeu_ps(to.cast(), _mm256_cvtph_ps(from.cast::<__m128i>().read_unaligned()));
+            }
+            true
+        }
 
         [fn add(self, other: Self) -> Self] {
             ymm(match T::KIND {

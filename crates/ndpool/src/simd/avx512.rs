@@ -55,6 +55,14 @@ impl<T: Lane> Vector for Zmm<T> {
         unsafe [fn store_bytes(self, to: *mut u8)] {
             if size_of::<T>() == 4 { _mm_storeu_si128(to.cast(), self.narrowed()) } else { _mm_storeu_si64(to, self.narrowed()) }
         }
+        unsafe [fn convert_halves<const NARROW: bool>(from: *const u8, to: *mut u8) -> bool] {
+            if NARROW {
+                to.cast::<__m256i>().write_unaligned(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm512_loadu_ps(from.cast())));
+            } else {
+                _mm512_storeu_ps(to.cast(), _mm512_cvtph_ps(from.cast::<__m256i>().read_unaligned()));
+            }
+            true
+        }
 
         [fn add(self, other: Self) -> Self] {
             zmm(match T::KIND {

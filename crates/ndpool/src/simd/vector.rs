@@ -100,6 +100,13 @@ pub(crate) trait Vector: Copy {
         (0..Self::LANES).for_each(|lane| unsafe { to.add(lane).write(*bytes.add(lane * size + lowest)) });
     }
 
+    /// Converts as many `f16`s to `f32`s as the vector has room for, or back if `NARROW`. Returns whether the
+    /// instruction set can: compilers do not find that instruction by themselves.
+    #[inline(always)]
+    unsafe fn convert_halves<const NARROW: bool>(_from: *const u8, _to: *mut u8) -> bool {
+        false
+    }
+
     /// For all but `i32`.
     fn add(self, other: Self) -> Self;
     /// Integers wrap.

@@ -72,8 +72,14 @@ pub(crate) fn cells<T: Cell>(tensor: &Tensor) -> &[T] {
     &block.expect("the tensor's device and type have been checked").0
 }
 
+/// Tests that free large blocks take turns.
+#[cfg(test)]
+pub(crate) static SPARES_IN_TESTS: Mutex<()> = Mutex::new(());
+
 #[test]
 fn spares_are_reused_and_bounded() {
+    let _turn = SPARES_IN_TESTS.lock();
+    spares().clear();
     let len = MIN_SPARE_BYTES + 1;
     let block = allocate::<f32>(len).unwrap();
     let start = block.as_ptr();

@@ -1,7 +1,7 @@
 //! The CPU back end.
 
 mod joins;
-mod memory;
+pub(super) mod memory;
 #[allow(unsafe_code)]
 mod pooling;
 

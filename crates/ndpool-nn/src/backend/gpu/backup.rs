@@ -82,6 +82,7 @@ impl Backup {
 
 #[test]
 fn a_history_grows_heavy_with_its_length_and_its_roots() {
+    let _turn = crate::backend::cpu::memory::SPARES_IN_TESTS.lock();
     const BATCH: usize = 64 << 20;
     let root = |bytes: usize| Backup::held(Tensor::from_vec(vec![0f32; bytes / 4], &[bytes / 4]).unwrap());
     for (why, bytes, fresh, own_bytes, steps) in [
