@@ -252,9 +252,10 @@ cellwise! {
         R::with_bits(if index >= 0 && (0..=i32::MAX.into()).contains(&tag) { tag } else { NOTHING })
     }
 
-/// The random number in `(0, 1]` of an output's position.
+    /// The random number in `(0, 1]` of an output's position, which counts from the integer constant.
     Uniform<R: Real>(position: i64, _: (), constants) -> R {
-        R::of(1u8) - R::fraction(random::bits(constants.seed, position.wrapping_add(constants.offset) as u64))
+        let position = position.wrapping_add(constants.offset).wrapping_add(constants.integer as i64);
+        R::of(1u8) - R::fraction(random::bits(constants.seed, position as u64))
     }
 
     /// Adds the index at which the window starts.

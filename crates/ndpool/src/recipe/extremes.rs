@@ -77,8 +77,11 @@ impl Cook<'_> {
     }
 
     fn draw<R: Real>(&mut self) {
+        // A part of an array gets the draws that the whole would.
+        let starts = self.problem.part.iter().flatten().map(|axis| axis.windows.start as i128);
+        let first = starts.zip(self.problem.draw_serials()).map(|(start, serial)| start * serial as i128).sum();
         let positions = Source::from(Field::linear(self.dims.iter().map(|dim| dim.serial)));
-        let draws = Operand::Windows(positions.then([Map::new::<Uniform<R>>(self.isa)]));
+        let draws = Operand::Windows(positions.then([Map::new::<Uniform<R>>(self.isa).integer(first)]));
         self.pick::<R>(&self.real_input::<R>(), Stencils::across::<Stencil<Lottery<R>>>(self.isa), draws);
     }
 

@@ -1,7 +1,6 @@
 //! What each operator computes, forward and backward, in terms of sweeps.
 
 mod extremes;
-mod part;
 mod powers;
 mod pyramid;
 mod ranks;
@@ -95,6 +94,12 @@ impl Problem {
     /// The last axis that is not pooled.
     pub fn channel_axis(&self) -> Option<usize> {
         (0..self.rank()).rfind(|&axis| self.windows_of(axis).is_none())
+    }
+
+    /// What a step along each axis adds to an output's position in the whole result.
+    fn draw_serials(&self) -> Vec<isize> {
+        let len = |axis: usize| self.part.as_ref().map_or(self.output.shape()[axis], |part| part[axis].whole.count);
+        row_major(self.rank(), |axis| Some(len(axis)).filter(|&len| len > 1))
     }
 
     /// The layout of a mask, given a bit for each axis along which it is not broadcast.
@@ -213,7 +218,6 @@ impl Cook<'_> {
         match self.formula.reduction {
             _ if self.problem.formula.is_none() => self.unpool(),
             _ if self.formula.picks() && !forward => in_floats!(wide, self.picked_gradient()),
-            _ if self.formula.draws() && self.problem.part.is_some() => in_floats!(wide, self.draw_part()),
             _ if self.formula.draws() => self.lottery(),
             _ if self.formula.picks() => self.extreme(),
             Reduction::Sum | Reduction::Mean if forward => self.totals(),
