@@ -68,9 +68,9 @@ def measure(run, seconds=0.25):
     return statistics.median(times) * 1e6
 
 
-def best_of(runs, rounds=3):
+def best_of(runs, rounds=6):
     """The lowest median of each function. They take turns, so that a slow spell of the machine hits them all."""
-    return [min(times) for times in zip(*([measure(run, 0.15) for run in runs] for _ in range(rounds)), strict=True)]
+    return [min(times) for times in zip(*([measure(run, 0.08) for run in runs] for _ in range(rounds)), strict=True)]
 
 
 def geomean(values):

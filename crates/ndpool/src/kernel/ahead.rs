@@ -57,7 +57,7 @@ impl Ahead {
     #[inline(always)]
     pub fn tick(&mut self, work: usize) {
         self.ticks += work;
-        if work > 0 && self.ticks >= self.due {
+        while work > 0 && self.ticks >= self.due {
             self.burst();
         }
     }
@@ -66,7 +66,7 @@ impl Ahead {
     #[cold]
     #[inline(always)]
     fn burst(&mut self) {
-        self.due += self.period;
+        self.due += self.period.max(1);
         for Stream { left, done, burst } in self.streams.iter_mut().take(self.len) {
             if left.runs > 0 {
                 let end = left.run.min(*done + *burst);

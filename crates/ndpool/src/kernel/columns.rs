@@ -59,10 +59,16 @@ impl<C: Bits> Kernel for Columns<C> {
                 }
                 let (mut total, mut held) = ([C::ZERO; BINS], 0..0);
                 for (index, span) in (first - across.windows.start..).zip(&spans[..windows.len()]) {
-                    let (mut leaving, mut entering) = advance(&mut held, span.clone());
-                    while let moving @ ([Some(_), _] | [_, Some(_)]) = [leaving.next(), entering.next()] {
-                        let [less, more] = moving.map(|column| column.map_or(nothing, |column| &columns[column]));
-                        exchange(&mut total, less, more);
+                    let (leaving, entering) = advance(&mut held, span.clone());
+                    if leaving.len() == 1 && entering.len() == 1 {
+                        exchange(&mut total, &columns[leaving.start], &columns[entering.start]);
+                    } else {
+                        for column in leaving {
+                            exchange(&mut total, &columns[column], nothing);
+                        }
+                        for column in entering {
+                            exchange(&mut total, nothing, &columns[column]);
+                        }
                     }
                     let place = C::truncate(args.question.place(rows.len() * span.len()) as i128);
                     let mut median = C::ZERO;

@@ -45,12 +45,6 @@ pub(crate) trait Cellwise {
         false
     }
 
-    /// The result, if the second operand alone decides it.
-    #[inline(always)]
-    fn settled(_: Self::With, _: &Constants) -> Option<Self::To> {
-        None
-    }
-
     /// Whether the run should be done again in a type with more range.
     #[inline(always)]
     fn doubts(_: Self::From) -> bool {
@@ -98,10 +92,6 @@ impl<F: Cellwise, const BROADCASTS: bool> Kernel for EachCell<F, BROADCASTS> {
                     }
                     let (from, to) = (&from[done..], &mut to[done..]);
                     doubted |= if BROADCASTS && run.with == 0 {
-                        if let Some(result) = F::settled(*with, constants) {
-                            to.fill(MaybeUninit::new(result));
-                            continue;
-                        }
                         each_cell::<F, 0>(from, &[*with], to, constants)
                     } else {
                         each_cell::<F, 1>(from, slice::from_raw_parts(with, len), to, constants)

@@ -19,12 +19,15 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 /// Valid if every cell that the loop above names is, and `len` fills a vector.
+///
+/// If the cursor has a second operand, that is a byte for each cell, and those where it is 0 are not read.
 pub(crate) struct ScanArgs {
     pub at: Cursor,
     pub planes: Loop,
     pub windows: *const [Range<usize>],
     /// The bytes from one cell to the next.
     pub cell_stride: isize,
+    pub gate_stride: isize,
     /// The bytes from one window's result to the next.
     pub result_stride: isize,
     pub len: usize,
@@ -39,7 +42,7 @@ impl<M: Monoid> Kernel for Scan<M> {
 
     #[inline(always)]
     unsafe fn run<V: Vector<Lane = M::Lane>>(args: &ScanArgs) {
-        let ScanArgs { at, planes, cell_stride, result_stride, len, .. } = *args;
+        let ScanArgs { at, planes, cell_stride, gate_stride, result_stride, len, .. } = *args;
         let size = size_of::<M::Lane>() as isize;
         let across = Loop::new(len, size, size);
         // SAFETY: the caller vouches for the pointer.
@@ -50,8 +53,8 @@ impl<M: Monoid> Kernel for Scan<M> {
             let mut windows = unsafe { &*args.windows };
             while !windows.is_empty() {
                 let group;
-                (group, windows) = windows.split_at(group_len(windows));
-                let strip = |x| Strip { at: at.advanced(&across, x), group, cell_stride, result_stride };
+                (group, windows) = windows.split_at(if at.with.is_null() { group_len(windows) } else { 1 });
+                let strip = |x| Strip { at: at.advanced(&across, x), group, cell_stride, gate_stride, result_stride };
                 let mut x = 0;
                 // SAFETY: each strip ends at or before `len`, by its loop's condition.
                 unsafe {
@@ -91,6 +94,7 @@ struct Strip<'a> {
     at: Cursor,
     group: &'a [Range<usize>],
     cell_stride: isize,
+    gate_stride: isize,
     result_stride: isize,
 }
 
@@ -118,7 +122,9 @@ impl Strip<'_> {
                 let mut total = Total::<M, V, U>::new();
                 for at in window.clone() {
                     ahead.tick(ticks);
-                    total.push(cell(at));
+                    if self.at.with.is_null() || *self.at.with.offset(at as isize * self.gate_stride) != 0 {
+                        total.push(cell(at));
+                    }
                 }
                 ahead.tick(ticks);
                 return total.store(result(0));

@@ -1,33 +1,15 @@
 //! The maps that take out cells that are not real, and the results of windows that have too few.
 
 use super::convert::Cell;
-use super::map::{Cellwise, Constants, cellwise};
+use super::map::cellwise;
 use super::order::{Bits, Ranked};
 use super::real::Real;
 use crate::element::Element;
 use crate::simd::Lane;
-use std::marker::PhantomData;
-
-/// What is not kept gets the bits of the integer constant.
-pub(crate) struct Keep<T>(PhantomData<T>);
-
-impl<T: Bits> Cellwise for Keep<T> {
-    type From = T;
-    type With = u8;
-    type To = T;
-
-    #[inline(always)]
-    fn apply(cell: T, kept: u8, constants: &Constants) -> T {
-        Self::settled(kept, constants).unwrap_or(cell)
-    }
-
-    #[inline(always)]
-    fn settled(kept: u8, constants: &Constants) -> Option<T> {
-        (kept == 0).then_some(T::truncate(constants.integer))
-    }
-}
 
 cellwise! {
+    /// What is not kept gets the bits of the integer constant.
+    Keep<T: Bits>(cell: T, kept: u8, constants) -> T { if kept != 0 { cell } else { T::truncate(constants.integer) } }
     /// Like [`Keep`], where a count reaches the real constant.
     KeepEnough<T: Bits, C: Count>(cell: T, count: C, constants) -> T {
         if count >= C::from_real(constants.real) { cell } else { T::truncate(constants.integer) }

@@ -205,10 +205,10 @@ pub(super) unsafe fn walk<R: TapReducer, V: Vector<Lane = R::Lane>, const U: usi
                         x += U * V::LANES;
                         continue;
                     }
-                    let end = if U > 1 { run.len.min(x + U * V::LANES) } else { run.len };
+                    let end = run.len.min(x + if U > 1 { U } else { 8 } * V::LANES);
+                    ahead.tick((end - x).div_ceil(V::LANES) * ticks);
                     while x < end {
                         R::reduce::<V, 1, STEP>(row.advanced(&run, x.min(last)), &run, taps, &setting);
-                        ahead.tick(ticks);
                         x += V::LANES;
                     }
                 }

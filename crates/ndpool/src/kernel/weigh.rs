@@ -2,14 +2,67 @@
 
 use super::monoid::Sum;
 use super::real::Real;
-use super::stencil::{Setting, Tap, TapReducer, load, load_in_order, store};
+use super::stencil::{Setting, Stencil, StencilArgs, Tap, TapReducer, load, load_in_order, store};
 use super::total::Total;
 use super::{Cursor, Loop};
-use crate::simd::Vector;
+use crate::simd::{Kernel, Vector};
 use std::marker::PhantomData;
 
 /// A tap's tag is the offset of its weight in the second operand, which is contiguous along the run or does not move.
 pub(crate) struct Weigh<R>(PhantomData<R>);
+
+/// The rows and vectors of a block of windows that load each weight once.
+const ROWS: usize = 4;
+const WIDTH: usize = 2;
+
+impl<R: Real> Kernel for Weigh<R> {
+    type Lane = R;
+    type Args = StencilArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector<Lane = R>>(args: &StencilArgs) {
+        let StencilArgs { at, planes, rows, run, .. } = *args;
+        let contiguous = [run.from, run.with] == [size_of::<R>() as isize; 2] && run.len >= WIDTH * V::LANES;
+        let shares = V::LANES > 1 && contiguous && rows.with == 0 && args.taps.len() <= CHAIN;
+        let blocked = if shares { rows.len - rows.len % ROWS } else { 0 };
+        // SAFETY: the blocks and the rest make up the rows, and a block is moved back until it fits in the run.
+        unsafe {
+            for plane in 0..if blocked > 0 { planes.len } else { 0 } {
+                for row in (0..blocked).step_by(ROWS) {
+                    for x in (0..run.len).step_by(WIDTH * V::LANES) {
+                        let at = at.advanced(&planes, plane).advanced(&rows, row);
+                        block::<R, V>(at.advanced(&run, x.min(run.len - WIDTH * V::LANES)), &rows, &*args.taps);
+                        (*args.ahead).tick(ROWS * WIDTH * (args.taps.len() + 1));
+                    }
+                }
+            }
+            let rest = Loop { len: rows.len - blocked, ..rows };
+            Stencil::<Self>::run::<V>(&StencilArgs { at: at.advanced(&rows, blocked), rows: rest, ..*args });
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn block<R: Real, V: Vector<Lane = R>>(at: Cursor, rows: &Loop, taps: &[Tap]) {
+    // SAFETY: the caller vouches for the block at each tap and at the output, and for its weights.
+    unsafe {
+        let mut sums = [[V::splat(R::ZERO); WIDTH]; ROWS];
+        for tap in taps {
+            for index in 0..WIDTH {
+                let weights = load::<V, 1>(at.with.offset(tap.tag as isize), index);
+                for row in 0..ROWS {
+                    let cells = load::<V, 1>(at.advanced(rows, row).from.offset(tap.offset), index);
+                    sums[row][index] = sums[row][index].add_product(weights, cells);
+                }
+            }
+        }
+        for row in 0..ROWS {
+            for index in 0..WIDTH {
+                store::<V, 1>(sums[row][index], at.advanced(rows, row).to, index);
+            }
+        }
+    }
+}
 
 impl<R: Real> TapReducer for Weigh<R> {
     type Lane = R;

@@ -1,10 +1,10 @@
 //! The kinds of sweep that recipes are made of.
 
 use super::flow::{Sink, Source, View};
-use super::route::{Route, Router, product};
+use super::route::{Method, Pass, Route, Router, ScanMethod, product};
 use super::step::{Action, Array, Constant, Home, Moves, Place, Sweep, Totals};
 use super::tiling::{Demands, Tiling};
-use super::writer::{Track, Writer};
+use super::writer::{LONG_RUN, Track, Writer};
 use crate::geometry::Axis;
 use crate::kernel::fold::{Fold, Folding};
 use crate::kernel::monoid::{Monoid, Reducer};
@@ -124,10 +124,23 @@ impl Program {
     fn sweep(&mut self, axes: &[Axis], source: &Source, reducer: &Reducer, sinks: &[Sink]) {
         let route = self.separable(axes, reducer, true);
         let mut writer = self.writer(axes, source, &route, &reducer.stencils, sinks[0].select.is_some());
-        let mut track = writer.load(source, Place::CELLS, reducer.size);
+        // A scan can skip the rows that a mask hides whole, which spares the copy with their fillers.
+        let skips = |mask: &&View| match route.passes.first() {
+            Some(Pass { method: Method::Scan(ScanMethod::Across), turned: false, dims }) => {
+                !axes[dims[0]].overlaps_much()
+                    && writer.alike(mask, &Writer::in_place(mask, 1, Place::CELLS).place) >= LONG_RUN
+            }
+            _ => false,
+        };
+        let mut gate = source.gate().filter(skips).map(|mask| Writer::in_place(mask, 1, Place::CELLS));
+        let bare = Source { stages: Vec::new(), ..source.clone() };
+        let mut track = writer.load(if gate.is_some() { &bare } else { source }, Place::CELLS, reducer.size);
+        if gate.is_some() {
+            writer.sweep.streams.clear();
+        }
         for pass in &route.passes {
             track = writer.fit(track, pass, route.turn);
-            track = writer.pass(track, pass, reducer);
+            track = writer.pass(track, gate.take(), pass, reducer);
         }
         let (last, others) = sinks.split_last().expect("results go somewhere");
         let track = writer.turn(track, 0);

@@ -58,6 +58,14 @@ impl Source {
         Self { origin: Origin::View(view, size), stages: Vec::new() }
     }
 
+    /// The mask, if all that happens to the cells is that it hides some.
+    pub fn gate(&self) -> Option<&View> {
+        let [Stage { with: Some(Self { origin: Origin::View(view, _), stages }), .. }] = &self.stages[..] else {
+            return None;
+        };
+        Some(view).filter(|view| view.array == Array::Mask && stages.is_empty())
+    }
+
     pub fn then(mut self, stages: impl IntoIterator<Item: Into<Stage>>) -> Self {
         self.stages.extend(stages.into_iter().map(Into::into));
         self

@@ -19,6 +19,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 /// A run of fewer contiguous cells than this is not worth reading or writing in place.
 const SHORT_RUN: usize = 16;
+/// A run of this many cells is worth a loop of its own, if they share one cell of another operand.
+pub(super) const LONG_RUN: usize = 64;
 
 /// A block between two steps.
 #[derive(Clone)]
@@ -71,6 +73,12 @@ impl Writer {
             run *= if whole { tile } else { 1 };
         }
         (run, whole)
+    }
+
+    /// The cells in a row of a tile for which `view` stands still.
+    pub fn alike(&self, view: &View, place: &Place) -> usize {
+        let still = self.lengths(place).zip(&view.strides).rev().take_while(|&(_, &stride)| stride == 0);
+        product(still.map(|((_, tile), _)| tile))
     }
 
     pub fn new_buffer(&mut self, bytes: usize) -> usize {
@@ -170,19 +178,14 @@ impl Writer {
     fn operand(&mut self, source: &Source, pooled: u32, map: &Map) -> Track {
         if let (Origin::View(view, size), [], true) = (&source.origin, &source.stages[..], map.broadcasts) {
             let track = Self::in_place(view, *size, pooled);
-            let alike = self.lengths(&track.place).zip(&view.strides).rev().take_while(|&(_, &stride)| stride == 0);
-            if product(alike.map(|((_, tile), _)| tile)) >= 4 * SHORT_RUN {
-                if view.array == Array::Mask {
-                    // The runs that it hides are never read, and so must not be fetched.
-                    self.sweep.streams.retain(|place| !matches!(place.home, Home::Array(Array::Input, ..)));
-                }
+            if self.alike(view, &track.place) >= LONG_RUN {
                 return track;
             }
         }
         let mut track = self.load(source, pooled, map.with_size);
         if let (Origin::Field(field), [], true) = (&source.origin, &source.stages[..], map.broadcasts) {
             let flat = field.constant_from();
-            if product(self.lengths(&track.place).skip(flat).map(|(_, tile)| tile)) >= 4 * SHORT_RUN {
+            if product(self.lengths(&track.place).skip(flat).map(|(_, tile)| tile)) >= LONG_RUN {
                 track.place.flat = flat;
                 self.sweep.steps.last_mut().expect("it writes the field").to.flat = flat;
             }
@@ -238,8 +241,8 @@ impl Writer {
         Action::Stencil(StencilStep { stencils: stencils.clone(), dims, line, constant })
     }
 
-    /// Pools some dims with a monoid.
-    pub fn pass(&mut self, from: Track, pass: &Pass, reducer: &Reducer) -> Track {
+    /// Pools some dims with a monoid. Only a scan across its dim can have a gate.
+    pub fn pass(&mut self, from: Track, gate: Option<Track>, pass: &Pass, reducer: &Reducer) -> Track {
         let action = match pass.method {
             Method::Stencil | Method::Shuffled(_) => self.stencil(pass, &reducer.stencils, Constant::Bits(0), |_| 0),
             Method::Scan(method) => {
@@ -265,7 +268,7 @@ impl Writer {
         };
         let pooled = pass.dims.iter().fold(from.place.pooled, |pooled, dim| pooled | 1 << dim);
         let to = self.block(reducer.size, pooled, from.place.turn);
-        self.push(action, from, None, &to, None);
+        self.push(action, from, gate, &to, None);
         to
     }
 

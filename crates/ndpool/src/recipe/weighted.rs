@@ -5,7 +5,7 @@ use crate::geometry::Axis;
 use crate::kernel::correlate::Correlate;
 use crate::kernel::monoid::{Reducer, Sum};
 use crate::kernel::real::Real;
-use crate::kernel::stencil::{Stencil, Stencils};
+use crate::kernel::stencil::Stencils;
 use crate::kernel::weigh::Weigh;
 use crate::plan::builder::{Operand, Taps};
 use crate::plan::dims::dense_strides;
@@ -42,7 +42,7 @@ impl Cook<'_> {
         let axes = [Axis::identity(taps), Axis::identity(channels)];
         self.program.reduce(&axes, &given, &Reducer::new::<Sum<R>>(self.isa), &[Sink::new(table.clone())]);
 
-        let stencil = self.tagged(Stencils::across::<Stencil<Weigh<R>>>(self.isa), channels * size_of::<R>());
+        let stencil = self.tagged(Stencils::across::<Weigh<R>>(self.isa), channels * size_of::<R>());
         let (axes, source, sink) = match self.job.goal {
             Goal::Result => {
                 (self.axes(), self.real_input::<R>(), self.sink(Array::Output).after(self.narrow::<R>(dtype)))

@@ -71,7 +71,7 @@ impl Tile<'_> {
         let (dim, size) = (step.dim, step.reducer.size as isize);
         let mut nest = Nest::default();
         block.nest(&mut nest, Some(dim));
-        let across = nest.pop_if(|run| (run.from, run.to) == (size, size)).len;
+        let across = nest.pop_if(|run| (run.from, run.to, run.with) == (size, size, 0)).len;
         let (planes, along) = (nest.pop(), block.loops[dim]);
         let dense = [along.from, along.to] == [across as isize * size; 2];
         let (axis, windows, origin) = (&self.sweep.axes[dim], &self.windows[dim], self.cells[dim].start);
@@ -106,8 +106,16 @@ impl Scanner<'_> {
     /// Reduces `windows`, which count cells from the start of `lines`.
     unsafe fn call(&self, lines: Lines, windows: &[Range<usize>]) {
         let Lines { at, planes, along, across: len } = lines;
-        let args =
-            ScanArgs { at, planes, windows, cell_stride: along.from, result_stride: along.to, len, ahead: self.ahead };
+        let args = ScanArgs {
+            at,
+            planes,
+            windows,
+            cell_stride: along.from,
+            gate_stride: along.with,
+            result_stride: along.to,
+            len,
+            ahead: self.ahead,
+        };
         // SAFETY: the kernel fits, and the caller vouches for the cells.
         unsafe { self.step.reducer.scan.fitting(len).call(&args) }
     }
@@ -118,7 +126,7 @@ impl Scanner<'_> {
             return;
         }
         let Lines { at, along, .. } = lines;
-        let at = at.advanced(&Loop { from: 0, ..along }, windows.start - self.windows.start);
+        let at = at.advanced(&Loop { from: 0, with: 0, ..along }, windows.start - self.windows.start);
         let at = at.advanced(&Loop { to: 0, ..along }, self.axis.reach(windows).start - self.origin);
         // SAFETY: `at` is now at the first of these windows and of their cells.
         unsafe { self.by_table(Lines { at, ..lines }, windows) }
@@ -134,12 +142,14 @@ impl Scanner<'_> {
             notes.ranges.push(alike);
         }
         let (table, along) = (&self.workspace.notes[self.notes].table, lines.along);
-        let (from, to) = (along.from.wrapping_mul(axis.step() as isize), along.to.wrapping_mul(axis.period() as isize));
+        let [from, with] = [along.from, along.with].map(|stride| stride.wrapping_mul(axis.step() as isize));
+        let to = along.to.wrapping_mul(axis.period() as isize);
         for (phase, (grid, part)) in table.phases.iter().enumerate() {
-            let at = lines.at.advanced(&Loop { to: 0, ..along }, *grid).advanced(&Loop { from: 0, ..along }, phase);
+            let at =
+                lines.at.advanced(&Loop { to: 0, ..along }, *grid).advanced(&Loop { from: 0, with: 0, ..along }, phase);
             // SAFETY: the table names the real cells of the windows.
             unsafe {
-                self.call(Lines { at, along: Loop { from, to, ..along }, ..lines }, &table.windows[part.clone()])
+                self.call(Lines { at, along: Loop { from, to, with, ..along }, ..lines }, &table.windows[part.clone()])
             };
         }
     }
@@ -152,7 +162,16 @@ impl Scanner<'_> {
             let Span { first, cells: len } = self.axis.span(window);
             let from = lines.at.advanced(&along, first.saturating_sub(self.origin)).from;
             let at = Cursor::new(from, lines.at.advanced(&along, index).to);
-            let args = ScanArgs { at, planes, windows: &[], cell_stride: 0, result_stride: 0, len, ahead: self.ahead };
+            let args = ScanArgs {
+                at,
+                planes,
+                windows: &[],
+                cell_stride: 0,
+                gate_stride: 0,
+                result_stride: 0,
+                len,
+                ahead: self.ahead,
+            };
             let kernel = kernels.fitting(len.min(planes.len));
             // SAFETY: the window's cells are contiguous, and the kernel fits both them and the planes.
             unsafe {

@@ -2,10 +2,12 @@
 
 use crate::cases::{Case, Number, close, compare, pick};
 use crate::forward::{Divisor, cases, shapes};
-use crate::oracle::{self, Cell};
+use crate::oracle::{self, Cell, Rule};
 use fastrand::Rng;
 use ndarray::{ArrayD, array};
-use ndpool::{Args, BackwardArgs, Error, Layout, Operands, Pool, Reduction, Scratch, SimdLevel, Window, bf16, f16};
+use ndpool::{
+    Args, BackwardArgs, Bins, Error, Layout, Operands, Pool, Reduction, Scratch, SimdLevel, Window, bf16, f16,
+};
 
 #[derive(Debug)]
 pub struct Holes {
@@ -109,6 +111,20 @@ fn extremes_and_integer_means() {
     cases(31, 1100).for_each(|(case, mut rng)| pick(&mut rng, &checks)(&case, &mut rng));
     let rng = &mut Rng::with_seed(0);
     shapes().iter().for_each(|(_, case)| [check::<f32>, check::<u8>].into_iter().for_each(|check| check(case, rng)));
+}
+
+#[test]
+fn rows_that_a_mask_hides_whole_are_skipped() {
+    let dilated = Rule::Sliding { k: 11, s: 23, d: 2, before: 3, after: 0, ceil: true };
+    let (rng, bins) = (&mut Rng::with_seed(0), Rule::Adaptive(3, Bins::Cover));
+    for case in [
+        Case::dense(&[3, 400, 300], &[Rule::Keep, Rule::Adaptive(1, Bins::Cover), Rule::Keep]),
+        Case::dense(&[40, 7, 130], &[bins, bins, Rule::Keep]),
+        Case::dense(&[900, 70], &[dilated, Rule::Keep]),
+    ] {
+        // A third of the masks are broadcast along the last axis.
+        (0..12).for_each(|_| [check::<f32>, check::<u8>].into_iter().for_each(|check| check(&case, rng)));
+    }
 }
 
 #[test]
