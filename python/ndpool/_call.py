@@ -45,8 +45,12 @@ class Operands(NamedTuple):
     mask: Any = None
 
     def as_arrays(self) -> "Operands":
-        arrays = {name: getattr(self, name) for name in ("weights", "samples", "indices", "mask")}
-        return self._replace(**{name: as_array(value, name) for name, value in arrays.items() if value is not None})
+        operands = self
+        for name in "weights", "samples", "indices", "mask":
+            value = getattr(self, name)
+            if value is not None and type(value) is not np.ndarray:
+                operands = operands._replace(**{name: as_array(value, name)})
+        return operands
 
 
 class Proxy(ABC):

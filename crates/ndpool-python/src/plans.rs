@@ -19,7 +19,9 @@ pub fn operator<'py>(spec: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, Operator
     type Known = (Vec<Py<PyAny>>, Py<Operator>);
     static OLDEST_FIRST: Mutex<Vec<Known>> = Mutex::new(Vec::new());
     let py = spec.py();
-    let same = |known: &[Py<PyAny>]| known.len() == spec.len() && spec.iter_borrowed().zip(known).all(|(a, b)| a.is(b));
+    let same = |known: &[Py<PyAny>]| {
+        known.len() == spec.len() && spec.iter_borrowed().zip(known).all(|(a, b)| is_same(&a, b.bind(py)))
+    };
     // Never wait for the lock: after a fork, its holder may not exist.
     if let Ok(known) = OLDEST_FIRST.try_lock()
         && let Some((_, operator)) = known.iter().rfind(|(arguments, _)| same(arguments))
@@ -36,6 +38,13 @@ pub fn operator<'py>(spec: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, Operator
         known.push((spec.iter().map(Bound::unbind).collect(), operator.clone().unbind()));
     }
     Ok(operator)
+}
+
+/// Whether these are one object, or tuples of the same objects, as a slice of a shape is each time.
+fn is_same(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>) -> bool {
+    a.is(b)
+        || matches!((a.cast_exact::<PyTuple>(), b.cast_exact::<PyTuple>()), (Ok(a), Ok(b))
+            if a.len() == b.len() && a.iter_borrowed().zip(b.iter_borrowed()).all(|(a, b)| a.is(&*b)))
 }
 
 /// Whether an object can never come to mean something else.

@@ -31,6 +31,12 @@ impl Lanes {
     }
 
     #[inline(always)]
+    pub(super) fn first<T: Lane>(&self) -> T {
+        // SAFETY: no lane is wider, and any bits are valid in one.
+        unsafe { std::mem::transmute_copy(&self.0) }
+    }
+
+    #[inline(always)]
     pub(super) unsafe fn load<V: Shuffle>(&self) -> V {
         // SAFETY: no vector is wider, and the caller's processor has this one.
         unsafe { V::load(self.0.as_ptr()) }

@@ -2,10 +2,11 @@
 
 use super::monoid::Sum;
 use super::real::Real;
+use super::shuffled::{Column, LineReducer, Shape, permuted};
 use super::stencil::{Setting, Stencil, StencilArgs, Tap, TapReducer, load, load_in_order, store};
 use super::total::Total;
 use super::{Cursor, Loop};
-use crate::simd::{Kernel, Vector};
+use crate::simd::{Kernel, Shuffle, Vector};
 use std::marker::PhantomData;
 
 /// A tap's tag is the offset of its weight in the second operand, which is contiguous along the run or does not move.
@@ -82,8 +83,37 @@ impl<R: Real> TapReducer for Weigh<R> {
     }
 }
 
+/// For a line that has no edges and one channel, so that a column has the same tag, and weight, in every lane.
+impl<R: Real> LineReducer for Weigh<R> {
+    #[inline(always)]
+    unsafe fn reduce_group<V: Shuffle<Lane = R>, const U: usize, const N: usize>(
+        at: Cursor,
+        along: &Loop,
+        group: &Shape,
+        columns: &[Column],
+        taps: &[Tap],
+        _: &Setting,
+    ) -> bool {
+        for index in 0..U {
+            // SAFETY: the caller vouches for the group at each place and tap, and for the weight that each tag names.
+            unsafe {
+                let (at, mut sum) = (at.advanced(along, index), V::splat(R::ZERO));
+                for tap in taps {
+                    let line: [V; N] = group.load(at.from.wrapping_offset(tap.offset));
+                    for column in columns {
+                        let weight = at.with.offset((tap.tag + column.tags.first::<R>().bits()) as isize).cast::<R>();
+                        sum = sum.add_product(V::splat(*weight), permuted(line, column.indices.load()));
+                    }
+                }
+                sum.store_some(at.to, group.results);
+            }
+        }
+        true
+    }
+}
+
 /// The products that are summed in one chain.
-const CHAIN: usize = 16;
+pub(crate) const CHAIN: usize = 16;
 
 /// # Safety
 /// `U` vectors are valid at each tap and at the output, and so are their weights: one for all lanes if `SHARED`.

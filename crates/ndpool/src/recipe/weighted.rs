@@ -5,12 +5,14 @@ use crate::geometry::Axis;
 use crate::kernel::correlate::Correlate;
 use crate::kernel::monoid::{Reducer, Sum};
 use crate::kernel::real::Real;
+use crate::kernel::shuffled::Shuffled;
 use crate::kernel::stencil::Stencils;
-use crate::kernel::weigh::Weigh;
+use crate::kernel::weigh::{CHAIN, Weigh};
 use crate::plan::builder::{Operand, Taps};
 use crate::plan::dims::dense_strides;
 use crate::plan::flow::{Sink, Source, View};
 use crate::plan::step::Array;
+use crate::simd::Compiled;
 
 impl Cook<'_> {
     pub(super) fn weighted<R: Real>(&mut self) {
@@ -42,7 +44,11 @@ impl Cook<'_> {
         let axes = [Axis::identity(taps), Axis::identity(channels)];
         self.program.reduce(&axes, &given, &Reducer::new::<Sum<R>>(self.isa), &[Sink::new(table.clone())]);
 
-        let stencil = self.tagged(Stencils::across::<Weigh<R>>(self.isa), channels * size_of::<R>());
+        let (line, row) = (&self.dims[self.dims.len() - 1], channels * size_of::<R>());
+        let plain = line.pooled.is_some() && !line.axis.is_identity() && line.axis.interior().len() == line.axis.count;
+        let shuffles = self.job.goal == Goal::Result && plain && taps <= CHAIN && i32::try_from(taps * row).is_ok();
+        let shuffled = Compiled::shuffling::<Shuffled<Weigh<R>>>(self.isa).filter(|_| shuffles);
+        let stencil = self.tagged(Stencils { shuffled, ..Stencils::across::<Weigh<R>>(self.isa) }, row);
         let (axes, source, sink) = match self.job.goal {
             Goal::Result => {
                 (self.axes(), self.real_input::<R>(), self.sink(Array::Output).after(self.narrow::<R>(dtype)))
