@@ -1,17 +1,18 @@
 """Whole networks in inference, with and without `ndpool.torch.enable()`. With --compile, also under `torch.compile`."""
 
 import sys
+import timeit
 from functools import partial
 
 import timm
 import torch
 import torchvision
-from common import WARM_HEAP, measure, restart_with
+from common import WARM_HEAP, restart_with
 
 import ndpool.torch
 
 BATCH = 4
-ROUNDS = 5
+ROUNDS = 15
 
 
 def models():
@@ -24,14 +25,19 @@ def models():
     yield "PoolFormer S12", timm.create_model("poolformer_s12"), 224
 
 
+def once(run):
+    """In milliseconds."""
+    return timeit.timeit(run, number=1) * 1e3
+
+
 def with_and_without(run):
-    """The lowest median of each, in milliseconds. They take turns, so that a slow spell hits both."""
+    """The lowest time of each. They take turns, so that a slow spell hits both."""
     plain, enabled = [], []
     for _ in range(ROUNDS):
-        plain.append(measure(run))
+        plain.append(once(run))
         with ndpool.torch.enabled():
-            enabled.append(measure(run))
-    return min(plain) / 1e3, min(enabled) / 1e3
+            enabled.append(once(run))
+    return min(plain), min(enabled)
 
 
 if __name__ == "__main__":
@@ -51,5 +57,5 @@ if __name__ == "__main__":
             line += f"{plain:9.1f}{enabled:9.1f}{plain / enabled:6.2f} "
         if "--compile" in sys.argv:
             run = partial(torch.compile(model.to(memory_format=torch.contiguous_format)), x)
-            line += f"{min(measure(run) for _ in range(ROUNDS)) / 1e3:9.1f}"
+            line += f"{min(once(run) for _ in range(ROUNDS)):9.1f}"
         print(line, flush=True)

@@ -78,6 +78,13 @@ impl Program {
             self.sweep(&cut, source, reducer, &[Sink::new(view)]);
             let joined: Vec<Axis> = both().map(|(axis, &pieces)| Axis::blocks(axis.count, pieces)).collect();
             self.reduce(&joined, &partial, reducer, sinks);
+        } else if let Some(dim) = pooled_apart(axes, reducer.size) {
+            let mut first: Vec<Axis> = axes.iter().map(|axis| Axis::identity(axis.len)).collect();
+            let mut rest = axes.to_vec();
+            first[dim] = std::mem::replace(&mut rest[dim], Axis::identity(axes[dim].count));
+            let (view, partial) = self.temporary(&counts(&first), reducer.size);
+            self.sweep(&first, source, reducer, &[Sink::new(view)]);
+            self.reduce(&rest, &partial, reducer, sinks);
         } else {
             self.sweep(axes, source, reducer, sinks);
         }
@@ -282,4 +289,14 @@ fn pieces(axes: &[Axis], size: usize, buffered: bool) -> Option<Vec<usize>> {
         pieces
     };
     Some(axes.iter().map(cut).collect::<Vec<_>>()).filter(|pieces| pieces.iter().any(|&pieces| pieces > 1))
+}
+
+/// A dim to pool in a sweep of its own, if windows overlap along several and a tile with few shared cells would be far
+/// too large for the cache.
+fn pooled_apart(axes: &[Axis], size: usize) -> Option<usize> {
+    const TOO_LARGE: usize = 768 << 10;
+    let overlapping = || (0..axes.len()).filter(|&dim| axes[dim].overlaps_much());
+    let across = axes.last().filter(|axis| axis.is_identity()).map_or(1, |axis| axis.len.min(512 / size));
+    let tile = overlapping().map(|dim| axes[dim].extent().saturating_mul(2).min(axes[dim].len));
+    overlapping().next().filter(|_| overlapping().count() > 1 && product(tile.chain([across, size])) > TOO_LARGE)
 }

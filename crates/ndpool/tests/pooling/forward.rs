@@ -195,6 +195,27 @@ fn a_nan_or_a_tie_in_any_lane() {
     }
 }
 
+/// The oracle would take minutes over such windows, but a maximum may go an axis at a time.
+#[test]
+fn large_overlapping_windows_take_a_sweep_for_each_axis() {
+    let (case, wide) =
+        (Case::dense(&[90, 100, 64], &[window(41, 1, 20), window(41, 1, 20), Rule::Keep]), window(41, 1, 20));
+    let plan = case.pool(Reduction::Max).raw_plan(Layout::row_major(&case.shape), DType::F32, None);
+    assert_eq!(plan.unwrap().explain(true).lines().count(), 2);
+
+    let rng = &mut Rng::with_seed(0);
+    let x = ArrayD::from_shape_simple_fn(&case.shape[..], || rng.f32());
+    let along = |x: &ArrayD<f32>, rules| Case::dense(x.shape(), rules).pool(Reduction::Max).forward(x).unwrap();
+    let rules = [[wide, Rule::Keep, Rule::Keep], [Rule::Keep, wide, Rule::Keep]];
+    let (values, indices) = case.pool(Reduction::Max).forward_with_indices(&x).unwrap();
+    assert!(values == along(&along(&x, &rules[0]), &rules[1]));
+    assert!(
+        indices
+            .indexed_iter()
+            .all(|(at, &index)| x[[index as usize / 100, index as usize % 100, at[2]]] == values[&at])
+    );
+}
+
 #[test]
 fn broadcast_input() {
     let row = ArrayD::from_shape_fn(vec![1, 70], |at| (at[1] * 7 % 11) as f32);
