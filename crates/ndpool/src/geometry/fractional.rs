@@ -13,8 +13,9 @@ macro_rules! starts {
         /// Appends each window's first cell. Every step rounds in the sample's type, as PyTorch's does.
         pub fn $name(&self, sample: $float, starts: &mut Vec<usize>) {
             let alpha = self.last as $float / (self.count - 1) as $float;
-            let start = |window: usize| ((window as $float + sample) * alpha) as usize - (sample * alpha) as usize;
-            starts.extend((0..self.count - 1).map(|window| start(window).min(self.last)));
+            // Signed, because only those convert in one instruction.
+            let start = |window: i64| ((window as $float + sample) * alpha) as i64 - (sample * alpha) as i64;
+            starts.extend((0..self.count as i64 - 1).map(|window| (start(window) as usize).min(self.last)));
             starts.push(self.last);
         }
     };

@@ -28,8 +28,6 @@ pub(crate) struct Level {
 /// How a pick becomes an offset in the target.
 #[derive(Clone, Debug)]
 pub(crate) enum Decoder {
-    /// There are no picks.
-    None,
     /// A byte looks it up.
     Table(Box<[isize; 256]>),
     /// An index below the first number is multiplied by the second.
@@ -113,7 +111,6 @@ pub(crate) unsafe fn run<M: Move>(args: &ListedArgs<'_>) {
     // SAFETY: the decoder says what type the picks have, and `walk` passes only picks of the block.
     unsafe {
         match args.decoder {
-            Decoder::None => walk::<M>(args, args.levels, start, |_| 0),
             Decoder::Table(table) => walk::<M>(args, args.levels, start, |pick| table[usize::from(*pick)]),
             &Decoder::Scale(len, stride) => walk::<M>(args, args.levels, start, move |pick| {
                 let index = *pick.cast::<u64>();

@@ -10,6 +10,7 @@
 //! | [`map`] | converts cells on their way in and out |
 //! | [`correlate`] | sums each tap's products with a gradient, for the gradient of weights |
 //! | [`listed`] | moves cells to or from positions that the data names |
+//! | [`select`] | copies the results of fractional windows out of those of all windows |
 //! | [`ranks`] | finds the medians or modes of large windows |
 //! | [`columns`] | does so on vectors, for the medians of an image of bytes |
 //! | [`halving`] | adds rows and pairs of cells, for a pyramid of means |
@@ -37,6 +38,7 @@ pub(crate) mod powers;
 pub(crate) mod ranks;
 pub(crate) mod real;
 pub(crate) mod scan;
+pub(crate) mod select;
 pub(crate) mod shuffled;
 pub(crate) mod sieve;
 pub(crate) mod stencil;

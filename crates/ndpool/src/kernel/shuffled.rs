@@ -43,6 +43,12 @@ impl Lanes {
     }
 }
 
+/// The set of this many lanes, from the first.
+#[inline(always)]
+pub(crate) fn first_lanes(count: usize) -> u64 {
+    ((1u128 << count) - 1) as u64
+}
+
 /// One cell of each window of a group.
 #[derive(Clone, Copy)]
 pub(crate) struct Column {

@@ -1,7 +1,7 @@
 //! Cuts a line of windows into the groups of a shuffled stencil.
 
 use crate::geometry::{Axis, Span};
-use crate::kernel::shuffled::{Column, Group, Lanes, Shape};
+use crate::kernel::shuffled::{Column, Group, Lanes, Shape, first_lanes};
 use std::ops::Range;
 
 /// The most cells that a window may have along the line. It also bounds a float sum's error.
@@ -85,7 +85,7 @@ impl Line<'_> {
                 tags: Lanes::new(size, |lane| tags[of_lane(lane)].wrapping_mul(tag)),
             }
         };
-        let first = |count: usize| ((1u128 << count.min(lanes)) - 1) as u64;
+        let first = |count: usize| first_lanes(count.min(lanes));
         let loaded = cells.len() * inner;
         assert!(loaded <= 2 * lanes, "the router has checked that a window fits");
         Group {

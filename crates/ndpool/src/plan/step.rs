@@ -10,6 +10,7 @@ use crate::kernel::listed::{Decoder, ListedKernel};
 use crate::kernel::map::Map;
 use crate::kernel::monoid::Reducer;
 use crate::kernel::ranks::RanksArgs;
+use crate::kernel::select::Selector;
 use crate::kernel::shuffled::Group;
 use crate::kernel::stencil::Stencils;
 use crate::kernel::transpose::Copier;
@@ -111,7 +112,7 @@ pub(crate) enum Action {
     Scatter(Moves),
     /// Reads each result from where its pick says, anywhere in the input.
     Gather(Moves),
-    Select(ListedKernel, Selection),
+    Select(Selector, Selection),
     Ranks(RanksStep),
 }
 

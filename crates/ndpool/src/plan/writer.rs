@@ -8,9 +8,9 @@ use super::step::{Action, Array, Constant, Home, Place, ScanStep, ShuffledDim, S
 use super::tiling::Tiling;
 use crate::geometry::Axis;
 use crate::kernel::ahead::Ahead;
-use crate::kernel::listed::put_and_get;
 use crate::kernel::map::Map;
 use crate::kernel::monoid::Reducer;
+use crate::kernel::select::Selector;
 use crate::kernel::stencil::Stencils;
 use crate::kernel::transpose::Copier;
 use crate::simd::Isa;
@@ -109,7 +109,9 @@ impl Writer {
         let (run, whole) = self.run(view, place);
         let bytes = product(self.lengths(place).map(|(whole, _)| whole).chain([place.size]));
         self.sweep.cycles += bytes as f32 / 16.0;
-        if run * place.size >= 512 && self.sweep.streams.len() < Ahead::STREAMS && bytes >= STREAMED >> side {
+        // A larger tile would push the one before it out of the cache.
+        let fits = self.tile_bytes(place) <= 512 << 10;
+        if fits && run * place.size >= 512 && self.sweep.streams.len() < Ahead::STREAMS && bytes >= STREAMED >> side {
             self.sweep.streams.push(place.clone());
         }
         whole || run >= SHORT_RUN
@@ -280,8 +282,8 @@ impl Writer {
         let mut track = self.maps(track, &sink.stages);
         let array = Self::in_place(&sink.view, track.place.size, Place::WINDOWS);
         if let Some(select) = &sink.select {
-            let kernel = put_and_get(track.place.size).1;
-            return self.push(Action::Select(kernel, select.clone()), track, None, &array, None);
+            let selector = Selector::new(self.isa, track.place.size);
+            return self.push(Action::Select(selector, select.clone()), track, None, &array, None);
         }
         let long_runs = self.stream(1, &sink.view, &array.place);
         let can_write = |step: usize| match &self.sweep.steps[step].action {

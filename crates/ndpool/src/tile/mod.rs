@@ -7,6 +7,7 @@ mod ranks;
 mod run;
 mod scans;
 mod scratch;
+mod select;
 mod stencils;
 
 pub(crate) use run::run;
@@ -124,8 +125,8 @@ impl<'a> Tile<'a> {
                     Action::Scatter(moves) => tile.scatter(&block, moves, step.to.size, workspace, index),
                     Action::Gather(moves) => tile.gather(&block, moves, workspace, index),
                     Action::Ranks(ranks) => tile.ranks(&block, ranks, step.to.size, workspace),
-                    Action::Select(kernel, selection) => {
-                        tile.select(&block, *kernel, selection, &step.to, workspace, index)
+                    Action::Select(selector, selection) => {
+                        tile.select(&block, selector, selection, &step.to, workspace, index)
                     }
                 }
             }

@@ -3,9 +3,9 @@
 use super::scratch::Workspace;
 use super::{Block, Tile};
 use crate::kernel::Loop;
-use crate::kernel::listed::{Decoder, Level, ListedArgs, ListedKernel};
+use crate::kernel::listed::{Level, ListedArgs};
 use crate::layout::PerAxis;
-use crate::plan::step::{Home, Moves, Place, SelectDim, Selection};
+use crate::plan::step::Moves;
 use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -88,68 +88,6 @@ impl Tile<'_> {
         unsafe { (moves.kernel)(args) };
         if moves.strict && args.strayed.get() {
             self.shared.doubted.store(true, Relaxed);
-        }
-    }
-
-    /// # Safety
-    /// `block`'s input is valid, and `output` is its result's place.
-    pub(super) unsafe fn select(
-        &self,
-        block: &Block,
-        kernel: ListedKernel,
-        step: &Selection,
-        output: &Place,
-        workspace: &mut Workspace,
-        notes: usize,
-    ) {
-        let (offsets, ahead) = (&mut workspace.notes[notes].offsets, &raw mut workspace.ahead);
-        let Home::Array(array, ..) = output.home else { unreachable!("fractional windows are selected last") };
-        let size = output.size as isize;
-        let planes_along =
-            |dim: usize| if let SelectDim::Planes(_) = step.dims[dim] { self.windows[dim].len() } else { 1 };
-        for mut rest in 0..(0..step.dims.len()).map(planes_along).product() {
-            let (mut plane, mut from, mut to) = (0, block.at.from, self.arrays.start(array, self.shared));
-            for (dim, role) in step.dims.iter().enumerate().rev() {
-                if let SelectDim::Planes(weight) = role {
-                    let (within, windows) = (rest % self.windows[dim].len(), &self.windows[dim]);
-                    plane += (windows.start + within) * weight;
-                    from = from.wrapping_offset(within as isize * block.loops[dim].from);
-                    to = to.wrapping_offset((windows.start + within) as isize * block.loops[dim].to);
-                    rest /= windows.len();
-                }
-            }
-            offsets.clear();
-            let (mut levels, mut lowest, mut len) = (PerAxis::new(), 0, 1);
-            for (dim, role) in step.dims.iter().enumerate() {
-                let SelectDim::Windows(part) = role else { continue };
-                let (starts, windows) = (&self.shared.starts[plane * step.starts..][part.clone()], &self.windows[dim]);
-                let [first, end] =
-                    [windows.start, windows.end].map(|cell| starts.partition_point(|&start| start < cell));
-                let (listed, stride) = (offsets.len(), block.loops[dim].from / size);
-                // A block that is read in place may run backwards, and the target starts at its lowest cell.
-                let reach = (windows.len() as isize - 1) * stride;
-                (lowest, len) = (lowest + reach.min(0), len + reach.unsigned_abs());
-                offsets.extend(
-                    starts[first..end].iter().map(|start| (start - windows.start) as isize * stride - reach.min(0)),
-                );
-                levels.push(Level { offsets: listed..offsets.len(), cell_stride: block.loops[dim].to, pick_stride: 0 });
-                to = to.wrapping_offset(first as isize * block.loops[dim].to);
-            }
-            let (target, picks) = (from.wrapping_offset(lowest * size).cast_mut(), std::ptr::null());
-            // SAFETY: the lists name cells of this plane of the block, and the outputs whose windows start in this tile.
-            unsafe {
-                kernel(&ListedArgs {
-                    ahead,
-                    strayed: Cell::new(false),
-                    levels: &levels,
-                    offsets,
-                    block: to,
-                    picks,
-                    decoder: &Decoder::None,
-                    target,
-                    len,
-                })
-            };
         }
     }
 }

@@ -3,6 +3,7 @@
 use super::scans::Table;
 use crate::error::{Result, reserve};
 use crate::kernel::ahead::Ahead;
+use crate::kernel::select::Hop;
 use crate::kernel::stencil::Tap;
 use crate::plan::step::Sweep;
 use std::fmt;
@@ -115,6 +116,7 @@ pub(super) struct Notes {
     pub table: Table,
     pub taps: Vec<Tap>,
     pub offsets: Vec<isize>,
+    pub hops: Vec<Hop>,
 }
 
 impl Workspace {

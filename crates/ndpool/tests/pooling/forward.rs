@@ -81,7 +81,7 @@ fn check_total<T: Number, U: Number>(case: &Case, cells: &[T], divisor: Divisor)
     }
 }
 
-fn check<T: Number>(case: &Case, rng: &mut Rng) {
+pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
     let cells = case.cells::<T>(rng);
     check_extreme(case, &cells, pick(rng, &[Reduction::Max, Reduction::Min]));
     let fixed = Divisor::Fixed(pick(rng, &[1, 2, 3, -7]));

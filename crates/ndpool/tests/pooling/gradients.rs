@@ -167,7 +167,7 @@ fn random<T: Number>(shape: &[usize], rng: &mut Rng) -> ArrayD<T> {
     ArrayD::from_shape_simple_fn(shape, || T::random(rng))
 }
 
-fn check<T: Number>(case: &Case, rng: &mut Rng) {
+pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
     let setup = Setup::random(case, rng);
     let mut cells = case.cells::<T>(rng);
     if !matches!(setup.formula, Formula::Extreme(_) | Formula::Median(_)) {

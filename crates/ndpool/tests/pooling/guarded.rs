@@ -4,7 +4,7 @@
 use crate::cases::{Case, Number, pick};
 use crate::forward::{cases, shapes};
 use fastrand::Rng;
-use ndpool::{Args, BackwardArgs, Layout, Picks, Reduction, Scratch, SimdLevel, bf16};
+use ndpool::{Args, BackwardArgs, Layout, Picks, Pool, Reduction, Scratch, SimdLevel, Window, bf16};
 use std::ops::{Deref, DerefMut};
 
 /// A multiple of every page size in use.
@@ -55,6 +55,12 @@ impl<T> Drop for Guarded<T> {
     }
 }
 
+fn fractional(case: &Case, rng: &mut Rng) -> Pool {
+    let sizes = |&axis: &usize| (rng.usize(1..=case.shape[axis].min(3)), rng.usize(1..=case.shape[axis]));
+    let (kernel, counts): (Vec<_>, Vec<_>) = case.axes().iter().map(sizes).unzip();
+    Pool::max(Window::fractional(kernel, counts)).axes(case.axes().into_iter().map(|axis| axis as isize))
+}
+
 fn check<T: Number>(case: &Case, rng: &mut Rng) {
     use Reduction::*;
     let float = T::EPSILON > 0.0;
@@ -62,8 +68,10 @@ fn check<T: Number>(case: &Case, rng: &mut Rng) {
     let (cells, masked) = (case.cells::<T>(rng), rng.u8(..4) == 0);
     let kept: Vec<bool> = cells.iter().map(|_| rng.bool()).collect();
     let with_indices = matches!(reduction, Max | Min) && rng.bool();
+    let is_fractional = reduction == Max && !masked && rng.bool();
+    let pool = if is_fractional { fractional(case, rng) } else { case.pool(reduction) };
     for level in SimdLevel::supported() {
-        let plan = case.pool(reduction).simd_level(level).plan::<T>(&Layout::row_major(&case.shape)).unwrap();
+        let plan = pool.clone().simd_level(level).plan::<T>(&Layout::row_major(&case.shape)).unwrap();
         let (len, scratch) = (plan.output_layout().len(), &mut Scratch::new());
         let [at_start, at_end] = [false, true].map(|at_end| {
             let (x, mask, mut dx) =
@@ -71,6 +79,7 @@ fn check<T: Number>(case: &Case, rng: &mut Rng) {
             let (mut y, mut indices) =
                 (Guarded::new(&vec![T::of(0.0); len], at_end), Guarded::new(&vec![0; len], at_end));
             let (args, mut picks) = (Args::new(&x, &mut y), Picks::new());
+            let args = if is_fractional { args.seed(1) } else { args };
             let args = if masked { args.mask(&mask, &case.shape) } else { args };
             plan.run(if with_indices { args.indices(&mut indices) } else { args.saving(&mut picks) }, scratch).unwrap();
             if float {

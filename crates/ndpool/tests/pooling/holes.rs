@@ -59,7 +59,7 @@ impl Holes {
     }
 }
 
-fn check<T: Number>(case: &Case, rng: &mut Rng) {
+pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
     let (holes, mut cells) = (Holes::random(case, rng), case.cells::<T>(rng));
     holes.spoil(&mut cells, rng);
     let (x, reduction) = (case.array(&cells), pick(rng, &[Reduction::Max, Reduction::Min]));

@@ -12,7 +12,7 @@ fn signed(axes: &[usize]) -> impl Iterator<Item = isize> {
 }
 
 /// A pyramid's result and gradient are those of its levels.
-fn check_pyramid<T: Number>(case: &Case, rng: &mut Rng) {
+pub fn check_pyramid<T: Number>(case: &Case, rng: &mut Rng) {
     let (axes, x) = (case.axes(), case.array(&case.cells::<T>(rng)));
     let most = if axes.len() > 3 { 2 } else { 5 };
     let levels: Vec<usize> = (0..rng.usize(1..=3)).map(|_| rng.usize(1..=most)).collect();
@@ -53,7 +53,7 @@ fn a_pyramid_joins_its_levels() {
     cases(42, 100).for_each(|(case, mut rng)| check_pyramid::<u8>(&case, &mut rng));
 }
 
-fn check_unpool<T: Number>(case: &Case, rng: &mut Rng) {
+pub fn check_unpool<T: Number>(case: &Case, rng: &mut Rng) {
     let (axes, x) = (case.axes(), case.array(&case.cells::<T>(rng)));
     let mut shape = case.shape.clone();
     axes.iter().for_each(|&axis| shape[axis] = rng.usize(1..=2 * shape[axis]));

@@ -71,7 +71,7 @@ fn a_seed_decides_the_draws_and_nothing_else_does() {
     }
 }
 
-fn check_fractional<T: Number>(case: &Case, rng: &mut Rng) -> Option<()> {
+pub fn check_fractional<T: Number>(case: &Case, rng: &mut Rng) -> Option<()> {
     let (axes, shape) = (case.axes(), &case.shape);
     let kernel: Vec<usize> =
         axes.iter().map(|&axis| rng.usize(1..=shape[axis].min(pick(&mut rng.clone(), &[2, 3, 7])))).collect();

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use ndarray::array;
 use ndpool::{Bins, Layout, Middle, Pool, Reduction, SimdLevel, Window, bf16, f16};
 
-fn check<T: Number>(case: &Case, rng: &mut Rng) {
+pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
     let (holes, mut cells) = (Holes::sometimes(case, rng), case.cells::<T>(rng));
     holes.spoil(&mut cells, rng);
     let middle = pick(rng, &[Middle::Lower, Middle::Upper, Middle::Midpoint]);
