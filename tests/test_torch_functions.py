@@ -92,10 +92,29 @@ def test_gradcheck(call):
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
 def test_opcheck(call, memory_format, monkeypatch):
     operator, seen = torch.ops.ndpool.pool.default, []
+    monkeypatch.setattr(_calls, "_direct", lambda *_: None)
     monkeypatch.setattr(_calls, "call_pool", lambda *args: seen.append(args) or operator(*args))
     call(*operands(memory_format))
     leaf = lambda t: t.detach().requires_grad_(t.requires_grad) if isinstance(t, torch.Tensor) else t  # noqa: E731
     assert set(torch.library.opcheck(operator, tuple(map(leaf, seen[-1]))).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize(
+    "layer", [P.MaxPool2d(3, 2, 1), P.AvgPool2d(2), P.LPPool2d(2, 2), P.AdaptiveAvgPool2d(1)], ids=str
+)
+@pytest.mark.parametrize("keep", [lambda t: t, torch.Tensor.contiguous], ids=["in place", "moved by a hook"])
+def test_the_short_way_agrees_with_the_operator(layer, keep, monkeypatch):
+    def run():
+        x = operands(torch.channels_last)[0]
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda t: t):
+            y = layer(x)
+        return y, gradient(y, x)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_calls, "call_pool", None)
+        short = run()
+    monkeypatch.setattr(_calls, "_direct", lambda *_: None)
+    assert_close(short, run(), rtol=0, atol=0, check_stride=True)
 
 
 @each_call

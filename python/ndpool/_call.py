@@ -53,6 +53,9 @@ class Operands(NamedTuple):
         return operands
 
 
+NO_OPERANDS = Operands()
+
+
 class Proxy(ABC):
     """Stands in for an input, and takes over each call that it is passed to."""
 
@@ -65,11 +68,11 @@ class Proxy(ABC):
 def call(x: Any, spec: tuple[Any, ...], return_indices: bool, out: Any, operands: Operands | None = None) -> Any:
     if type(x) is not np.ndarray:
         if isinstance(x, Proxy):
-            return x.pooled(Spec(*spec), return_indices, out, operands or Operands())
+            return x.pooled(Spec(*spec), return_indices, out, operands or NO_OPERANDS)
         if is_dask(x):
             from ._dask import lazy_pool
 
-            return lazy_pool(x, Spec(*spec), return_indices, out, operands or Operands())
+            return lazy_pool(x, Spec(*spec), return_indices, out, operands or NO_OPERANDS)
         x = as_array(x, "the input")
     return operator(spec).forward(x, return_indices, out, operands and operands.as_arrays())
 

@@ -12,10 +12,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._call import Operands, Proxy, Spec
+from .. import _native
+from .._call import NO_OPERANDS, Operands, Proxy, Spec
 from ._composed import composed
+from ._direct import Direct
 from ._operators import INDICES, NOTHING, call_pool
-from ._run import type_name
+from ._run import is_unwatched, type_name
 from ._windows import each, pooled_axes
 
 
@@ -40,6 +42,8 @@ class _Input(Proxy):
         self.tensor = tensor
 
     def pooled(self, spec: Spec, return_indices: bool, out: Any, operands: Operands) -> Any:
+        if out is None and not return_indices and (direct := _direct(spec, self.tensor, operands)):
+            return direct(self.tensor)
         if out is not None and not isinstance(out, Tensor):
             raise TypeError(f"out must be a tensor, not {type(out).__name__}")
         learned = isinstance(spec.p, Tensor)
@@ -53,6 +57,28 @@ class _Input(Proxy):
         if out.dtype != y.dtype:
             raise TypeError(f"out has dtype {out.dtype}, but the result has {y.dtype}")
         return (out.copy_(y), result[1]) if return_indices else out.copy_(y)
+
+
+_known: dict[Any, Direct | None] = {}
+
+
+def _direct(spec: Spec, x: Tensor, operands: Operands) -> Direct | None:
+    """The short way for this call, if it has one."""
+    plain = spec.op in ("max", "mean", "lp") and spec.form == "named" and not isinstance(spec.p, Tensor)
+    if not (plain and is_unwatched(x) and operands is NO_OPERANDS) or torch.is_autocast_enabled("cpu"):
+        return None
+    try:
+        # Arguments that cannot change give the same operator each time.
+        key = _native.operator(spec), x.shape, x.stride(), x.dtype
+    except (TypeError, ValueError):
+        return None
+    if key not in _known:
+        if len(_known) >= 256:
+            _known.clear()
+        spec = Spec(*map(_plain, spec))
+        ours = _is_true_norm(spec, x) if spec.op == "lp" else _is_ordinary_mean(spec, x, len(each(spec.axes, 1)))
+        _known[key] = Direct(_recipe(list(spec), None, None), x) if ours and x.is_floating_point() else None
+    return _known.get(key)
 
 
 def _plain(value: Any) -> Any:

@@ -44,14 +44,16 @@ class Recipe(NamedTuple):
 
 
 @lru_cache(256)
-def _read(recipe: str) -> Recipe:
+def read_recipe(recipe: str) -> Recipe:
     spec, dtype, seed = json.loads(recipe)
     return Recipe(Spec(*spec), dtype, seed)
 
 
 @lru_cache(256)
-def _plan(recipe: str, p: float | None, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Plan:
-    spec, result, _ = _read(recipe)
+def cached_plan(
+    recipe: str, p: float | None, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
+) -> Plan:
+    spec, result, _ = read_recipe(recipe)
     return make_plan(Operator(*(spec if p is None else spec._replace(p=p))), shape, strides, dtype, result)
 
 
@@ -62,7 +64,7 @@ def _weights(plan: Plan, weights: Tensor | None, dtype: torch.dtype) -> Tensor |
     return weights
 
 
-def _picks_type(plan: Plan, picks: int) -> torch.dtype | None:
+def picks_type(plan: Plan, picks: int) -> torch.dtype | None:
     return torch.int64 if picks == INDICES else {1: torch.uint8, 8: torch.int64}.get(plan.saved_size) if picks else None
 
 
@@ -76,15 +78,15 @@ def _pool(
     recipe: str,
     picks: int,
 ) -> tuple[Tensor, Tensor]:
-    spec, _, seed = _read(recipe)
-    plan = _plan(recipe, None if p is None else p.item(), x.shape, x.stride(), x.dtype)
-    shape, strides, picks_type, samples = plan.shape, plan.strides, _picks_type(plan, picks), None
+    spec, _, seed = read_recipe(recipe)
+    plan = cached_plan(recipe, None if p is None else p.item(), x.shape, x.stride(), x.dtype)
+    shape, strides, kind, samples = plan.shape, plan.strides, picks_type(plan, picks), None
     if random is not None and spec.op == "stochastic":
         seed = int(random)
     elif random is not None:
         pooled = pooled_axes(spec, x.dim())
         samples = ordered_samples(random, [*(n for axis, n in enumerate(x.shape) if axis not in pooled), len(pooled)])
-    chosen = None if picks_type is None else empty(shape, strides, picks_type)
+    chosen = None if kind is None else empty(shape, strides, kind)
     if indices is not None:
         indices = conformed("indices", indices, x.shape, plan.gradient_strides, torch.int64)
     y, used = empty(shape, strides, getattr(torch, plan.dtype)), chosen if indices is None else indices
@@ -108,20 +110,22 @@ def _pool_backward(
     strides: list[int],
     dtype: torch.dtype,
 ) -> Tensor:
-    plan = _plan(recipe, None if p is None else p.item(), tuple(shape), tuple(strides), dtype)
+    plan = cached_plan(recipe, None if p is None else p.item(), tuple(shape), tuple(strides), dtype)
     if plan.needs_input:
         if x is None:
             raise TypeError("this gradient needs the forward pass's input")
         if (x.shape, x.stride(), x.dtype) != (tuple(shape), tuple(strides), dtype):
             # A hook on saved tensors has moved it.
-            plan = _plan(recipe, None if p is None else p.item(), tuple(shape), tuple(plan.gradient_strides), dtype)
+            plan = cached_plan(
+                recipe, None if p is None else p.item(), tuple(shape), tuple(plan.gradient_strides), dtype
+            )
             x = conformed("the input", x, shape, plan.gradient_strides, dtype)
     dy = conformed("the gradient", dy, plan.shape, plan.strides, getattr(torch, plan.dtype))
-    if picks is not None and _read(recipe).spec.form == "unpool":
+    if picks is not None and read_recipe(recipe).spec.form == "unpool":
         picks = conformed("indices", picks, shape, plan.gradient_strides, torch.int64)
     elif picks is not None:
-        picks_type = _picks_type(plan, SAVED if saved else INDICES)
-        picks = None if picks_type is None else conformed("picks", picks, plan.shape, plan.strides, picks_type)
+        kind = picks_type(plan, SAVED if saved else INDICES)
+        picks = None if kind is None else conformed("picks", picks, plan.shape, plan.strides, kind)
     gradient = _gradient_like(wrt, weights, shape, plan.gradient_strides, dtype)
     return run(plan, wrt, gradient, x, picks, dy, saved=saved, weights=_weights(plan, weights, dtype), mask=mask)
 
@@ -151,8 +155,8 @@ def _dense_like(shape: Sequence[int], example: Sequence[int], example_shape: Seq
 
 
 def _fake_pool(x: Tensor, weights: Any, p: Any, random: Any, indices: Any, mask: Any, recipe: str, picks: int) -> Any:
-    spec = _read(recipe).spec
-    plan = _plan(recipe, None, _hints(x.shape), _hints(x.stride()), x.dtype)
+    spec = read_recipe(recipe).spec
+    plan = cached_plan(recipe, None, _hints(x.shape), _hints(x.stride()), x.dtype)
     pooled, shape = pooled_axes(spec, x.dim()), list[Any](x.shape)
     lengths = [shape[axis] for axis in pooled]
     regular = spec.form in ("named", "general", "squeezed")
@@ -170,16 +174,16 @@ def _fake_pool(x: Tensor, weights: Any, p: Any, random: Any, indices: Any, mask:
         if spec.form == "pyramid":
             shape.insert(min(pooled), plan.shape[min(pooled)])
 
-    strides, picks_type = _dense_like(shape, plan.strides, plan.shape), _picks_type(plan, picks)
+    strides, kind = _dense_like(shape, plan.strides, plan.shape), picks_type(plan, picks)
     y = x.new_empty_strided(shape, strides, dtype=getattr(torch, plan.dtype))
-    return y, x.new_empty(0, dtype=torch.uint8) if picks_type is None else torch.empty_like(y, dtype=picks_type)
+    return y, x.new_empty(0, dtype=torch.uint8) if kind is None else torch.empty_like(y, dtype=kind)
 
 
 def _fake_pool_backward(
     dy: Tensor, x: Any, weights: Any, p: Any, picks: Any, mask: Any, recipe: str, saved: bool, *of: Any
 ) -> Any:
     wrt, shape, strides, dtype = of
-    plan = _plan(recipe, None, _hints(shape), _hints(strides), dtype)
+    plan = cached_plan(recipe, None, _hints(shape), _hints(strides), dtype)
     return _gradient_like(wrt, weights, shape, _dense_like(shape, plan.gradient_strides, _hints(shape)), dtype)
 
 
@@ -197,7 +201,7 @@ class _Pool(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weights: Any, p: Any, random: Any, indices: Any, mask: Any, recipe: str, asked: int
     ) -> Any:
-        spec = _read(recipe).spec
+        spec = read_recipe(recipe).spec
         # Indices have one type at any shape, which a compiler needs where the size of a window follows the shape.
         picks = asked or (INDICES if spec.op in ("max", "min") and spec.kernel_size is None else SAVED)
         if is_unwatched(x, weights, p, random, indices, mask):
@@ -216,12 +220,11 @@ class _Pool(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor | None, _: Any) -> Any:
-        spec, saved = _read(ctx.recipe).spec, ctx.saved_tensors
+        spec, saved = read_recipe(ctx.recipe).spec, ctx.saved_tensors
         if dy is None:
             return (None,) * 8
-        whole = spec.form != "pyramid" and set(each(spec.output_size, 1)) == {1}
-        if spec.op in ("sum", "mean") and whole and not counts_cells(spec, saved[-1]):
-            return _spread(dy, spec, ctx.input[0]), *(None,) * 7
+        if spreads(spec, saved[-1]):
+            return spread(dy, spec, ctx.input[0]), *(None,) * 7
         backward: Any = _pool_backward if not torch.is_grad_enabled() and is_unwatched(dy, *saved) else pool_backward
         gradients = [
             backward(dy, *saved, ctx.recipe, ctx.saved, wrt, *ctx.input) if needed else None
@@ -232,7 +235,13 @@ class _Pool(torch.autograd.Function):
         return *gradients, *(None,) * 5
 
 
-def _spread(dy: Tensor, spec: Spec, shape: Sequence[int]) -> Any:
+def spreads(spec: Spec, mask: Tensor | None) -> bool:
+    """Whether all cells of a plane have the same gradient."""
+    whole = spec.form != "pyramid" and set(each(spec.output_size, 1)) == {1}
+    return spec.op in ("sum", "mean") and whole and not counts_cells(spec, mask)
+
+
+def spread(dy: Tensor, spec: Spec, shape: Sequence[int]) -> Any:
     """The gradient of a global sum or mean, as a view that takes no memory."""
     pooled = pooled_axes(spec, len(shape))
     divisor: Any = (spec.divisor_override or math.prod(shape[axis] for axis in pooled)) if spec.op == "mean" else 1

@@ -1,0 +1,65 @@
+"""The short way for a call that has been seen before, on one plain tensor of floats.
+
+Pooling pushes the interpreter out of the cache, so that the general way costs as much as pooling a few megabytes does.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._operators import SAVED, cached_plan, picks_type, pool_backward, read_recipe, spread, spreads
+from ._run import conformed, is_unwatched
+
+_CPU = torch.device("cpu")
+
+
+class Direct:
+    """All that a call needs to know, given a recipe and its input's shape, strides and type."""
+
+    def __init__(self, recipe: str, x: Tensor) -> None:
+        self.recipe, self.input, self.dtype = recipe, (x.shape, x.stride(), x.dtype), x.dtype
+        self.plan = plan = cached_plan(recipe, None, *self.input)
+        self.result, self.gradient = (tuple(plan.shape), tuple(plan.strides)), (x.shape, tuple(plan.gradient_strides))
+        self.picks_type, self.needs_input = picks_type(plan, SAVED), plan.needs_input
+        self.spreads = spreads(read_recipe(recipe).spec, None)
+
+    def __call__(self, x: Tensor) -> Any:
+        return _Direct.apply(x, self) if x.requires_grad and torch.is_grad_enabled() else self.forward(x, None)
+
+    def forward(self, x: Tensor, picks: Tensor | None) -> Tensor:
+        y = torch.empty_strided(*self.result, dtype=self.dtype, device=_CPU)
+        self.plan.run(torch.get_num_threads(), None, x.data_ptr(), y.data_ptr(), None, _address(picks))
+        return y
+
+    def backward(self, dy: Tensor, x: Tensor | None, picks: Tensor | None) -> Any:
+        if self.spreads:
+            return spread(dy, read_recipe(self.recipe).spec, self.input[0])
+        # Hooks on saved tensors may have moved them.
+        moved = (x is not None and (x.shape, x.stride(), x.dtype) != self.input) or (
+            picks is not None and (picks.shape, picks.stride(), picks.dtype) != (*self.result, self.picks_type)
+        )
+        if moved or torch.is_grad_enabled() or not is_unwatched(dy, x, picks):
+            return pool_backward(dy, x, None, None, picks, None, self.recipe, True, "input", *self.input)
+        if (dy.shape, dy.stride()) != self.result or dy.dtype != self.dtype:
+            dy = conformed("the gradient", dy, *self.result, self.dtype)
+        dx, threads = torch.empty_strided(*self.gradient, dtype=self.dtype, device=_CPU), torch.get_num_threads()
+        self.plan.run(threads, "input", _address(x) or 0, dx.data_ptr(), None, _address(picks), dy.data_ptr())
+        return dx
+
+
+def _address(tensor: Tensor | None) -> int | None:
+    return None if tensor is None else tensor.data_ptr()
+
+
+class _Direct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, call: Direct) -> Tensor:
+        picks = torch.empty_strided(*call.result, dtype=call.picks_type, device=_CPU) if call.picks_type else None
+        ctx.save_for_backward(x if call.needs_input else None, picks)
+        ctx.call = call
+        return call.forward(x, picks)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        return ctx.call.backward(dy, *ctx.saved_tensors), None
