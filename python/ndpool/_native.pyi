@@ -4,13 +4,52 @@ from typing import Any, SupportsIndex, final
 import numpy as np
 
 from ._call import Operands
-from ._types import Array
+from ._types import Array, Bins, Middle, Op, Padding, Size
+
+__all__ = [
+    "VERSION",
+    "Operator",
+    "Plan",
+    "Saved",
+    "Whole",
+    "get_num_threads",
+    "one_pass_pyramid",
+    "operator",
+    "override_threads",
+    "part_operator",
+    "pyramid_kernels",
+    "set_num_threads",
+    "simd_level",
+    "use_torch_threads",
+]
 
 VERSION: str
 
 @final
 class Operator:
-    def __new__(cls, *spec: Any) -> Operator: ...
+    def __new__(
+        cls,
+        form: str,
+        op: Op,
+        axes: Size | None,
+        kernel_size: Size | None,
+        output_size: Any,
+        stride: Size | None,
+        padding: Padding,
+        dilation: Size,
+        ceil_mode: bool,
+        bins: Bins,
+        count_include_pad: bool | None = None,
+        divisor_override: SupportsIndex | None = None,
+        p: Any = None,
+        eps: float | None = None,
+        training: bool | None = None,
+        median: Middle | None = None,
+        skip_nan: bool | None = None,
+        min_count: SupportsIndex | None = None,
+        empty: float | None = None,
+        /,
+    ) -> Operator: ...
     def forward(self, x: Array, return_indices: bool, out: Array | None, operands: Operands | None, /) -> Any: ...
     def forward_saving(
         self, x: Array, return_indices: bool, out: Array | None, operands: Operands | None, /
