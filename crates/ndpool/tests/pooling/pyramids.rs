@@ -76,7 +76,7 @@ impl Levels {
         self.check::<T, T>(&cells, Pool::min);
         self.check::<T, T>(&cells, Pool::mean);
         self.check::<T, T::Sum>(&cells, Pool::sum);
-        self.check::<T, f32>(&cells, pick(rng, &[Pool::sum, Pool::mean]));
+        self.check::<T, f32>(&cells, if rng.bool() { Pool::sum } else { Pool::mean });
         if T::EPSILON == 0.0 {
             self.check::<T, T>(&cells, |window| Pool::mean(window).divisor_override(divisor));
         }
@@ -113,7 +113,7 @@ fn large_sources_are_cut_into_blocks() {
         levels.check::<i16, i16>(&cells, Pool::mean);
         levels.check::<u8, u8>(&cells.iter().map(|&cell| cell as u8).collect::<Vec<_>>(), Pool::mean);
         levels.check::<f32, f32>(&cells.iter().map(|&cell| cell.into()).collect::<Vec<_>>(), Pool::mean);
-        levels.with_holes(&mut rng).check::<i16, i16>(&cells, pick(&mut rng, &[Pool::mean, Pool::max]));
+        levels.with_holes(&mut rng).check::<i16, i16>(&cells, if rng.bool() { Pool::mean } else { Pool::max });
     }
 }
 

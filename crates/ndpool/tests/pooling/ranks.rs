@@ -65,7 +65,7 @@ fn every_method_is_reached_and_right() {
         ("the longest network", "Stencil", square([7, 140], 5)),
         ("bisection", "Stencil", Case::dense(&[9, 9, 128], &[window(7, 2, 3), window(7, 2, 3), Rule::Keep])),
         ("histograms of columns", "Columns(256)", square([20, 150], 15)),
-        ("histograms that need two bytes", "Columns(512)", square([30, 70], 17)),
+        ("histograms that need two bytes", "Columns(512)", square([24, 70], 23)),
         ("a tally", "Tally", Case::dense(&[9, 9, 12], &[window(7, 1, 3); 3])),
         ("a tally of dilated windows", "Tally", Case::dense(&[1300, 2], &[dilated, Rule::Keep])),
         ("selection", "Gather", Case::dense(&[3, 900], &[Rule::Keep, Rule::Adaptive(2, Bins::Cover)])),
