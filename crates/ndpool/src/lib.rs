@@ -13,6 +13,9 @@
 //! # Ok::<(), ndpool::Error>(())
 //! ```
 
+// Some loops are reached only from x86's instruction sets.
+#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+
 mod api;
 mod cascade;
 mod element;

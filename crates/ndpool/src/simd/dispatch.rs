@@ -40,7 +40,6 @@ pub(crate) trait Kernel {
 }
 
 /// A loop that needs more of its vectors than most instruction sets have.
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub(crate) trait ShuffleKernel {
     type Lane: Lane;
     type Args;
