@@ -9,9 +9,7 @@ import torch
 from torch import Tensor
 
 from ._operators import SAVED, cached_plan, picks_type, pool_backward, read_recipe, spread, spreads
-from ._run import conformed, is_unwatched
-
-_CPU = torch.device("cpu")
+from ._run import conformed, empty, is_unwatched, run
 
 
 class Direct:
@@ -28,9 +26,7 @@ class Direct:
         return _Direct.apply(x, self) if x.requires_grad and torch.is_grad_enabled() else self.forward(x, None)
 
     def forward(self, x: Tensor, picks: Tensor | None) -> Tensor:
-        y = torch.empty_strided(*self.result, dtype=self.dtype, device=_CPU)
-        self.plan.run(torch.get_num_threads(), None, x.data_ptr(), y.data_ptr(), None, _address(picks))
-        return y
+        return run(self.plan, None, empty(*self.result, self.dtype), x, picks, saved=True)
 
     def backward(self, dy: Tensor, x: Tensor | None, picks: Tensor | None) -> Any:
         if self.spreads:
@@ -43,19 +39,13 @@ class Direct:
             return pool_backward(dy, x, None, None, picks, None, self.recipe, True, "input", *self.input)
         if (dy.shape, dy.stride()) != self.result or dy.dtype != self.dtype:
             dy = conformed("the gradient", dy, *self.result, self.dtype)
-        dx, threads = torch.empty_strided(*self.gradient, dtype=self.dtype, device=_CPU), torch.get_num_threads()
-        self.plan.run(threads, "input", _address(x) or 0, dx.data_ptr(), None, _address(picks), dy.data_ptr())
-        return dx
-
-
-def _address(tensor: Tensor | None) -> int | None:
-    return None if tensor is None else tensor.data_ptr()
+        return run(self.plan, "input", empty(*self.gradient, self.dtype), x, picks, dy, saved=True)
 
 
 class _Direct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, call: Direct) -> Tensor:
-        picks = torch.empty_strided(*call.result, dtype=call.picks_type, device=_CPU) if call.picks_type else None
+        picks = empty(*call.result, call.picks_type) if call.picks_type else None
         ctx.save_for_backward(x if call.needs_input else None, picks)
         ctx.call = call
         return call.forward(x, picks)
