@@ -91,6 +91,10 @@ pub struct Case {
     pub steps: Vec<isize>,
 }
 
+pub fn signed(axes: &[usize]) -> impl Iterator<Item = isize> {
+    axes.iter().map(|&axis| axis as isize)
+}
+
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
@@ -200,7 +204,7 @@ impl Case {
     }
 
     pub fn pool(&self, reduction: Reduction) -> Pool {
-        Pool::new(reduction, self.window()).axes(self.axes().into_iter().map(|axis| axis as isize))
+        Pool::new(reduction, self.window()).axes(signed(&self.axes()))
     }
 
     /// Cells in row-major order: all different, or full of ties, or with NaNs, infinities and zeros of both signs.

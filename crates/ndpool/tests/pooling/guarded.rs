@@ -1,7 +1,7 @@
 //! Runs plans on slices that start or end at a page which faults, so that no load or store outside them goes unseen.
 //! A sanitizer cannot do that for masked ones.
 
-use crate::cases::{Case, Number, pick};
+use crate::cases::{Case, Number, pick, signed};
 use crate::forward::{cases, shapes};
 use fastrand::Rng;
 use ndpool::{Args, BackwardArgs, Layout, Picks, Pool, Reduction, Scratch, SimdLevel, Window, bf16};
@@ -58,7 +58,7 @@ impl<T> Drop for Guarded<T> {
 fn fractional(case: &Case, rng: &mut Rng) -> Pool {
     let sizes = |&axis: &usize| (rng.usize(1..=case.shape[axis].min(3)), rng.usize(1..=case.shape[axis]));
     let (kernel, counts): (Vec<_>, Vec<_>) = case.axes().iter().map(sizes).unzip();
-    Pool::max(Window::fractional(kernel, counts)).axes(case.axes().into_iter().map(|axis| axis as isize))
+    Pool::max(Window::fractional(kernel, counts)).axes(signed(&case.axes()))
 }
 
 fn check<T: Number>(case: &Case, rng: &mut Rng) {

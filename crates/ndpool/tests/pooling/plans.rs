@@ -1,15 +1,11 @@
 //! What is built on plain pooling: pyramids, unpooling, and backward passes on slices.
 
-use crate::cases::{Case, Number, close, compare, pick};
+use crate::cases::{Case, Number, close, compare, pick, signed};
 use crate::forward::cases;
 use crate::oracle::{self, Rule};
 use fastrand::Rng;
 use ndarray::{ArrayD, Dimension};
 use ndpool::{Args, BackwardArgs, Bins, Layout, Picks, Plan, Pool, Reduction, Scratch, Unpool, Window, f16};
-
-fn signed(axes: &[usize]) -> impl Iterator<Item = isize> {
-    axes.iter().map(|&axis| axis as isize)
-}
 
 /// A pyramid's result and gradient are those of its levels.
 pub fn check_pyramid<T: Number>(case: &Case, rng: &mut Rng) {

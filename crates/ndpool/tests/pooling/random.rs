@@ -1,6 +1,6 @@
 //! The operators that draw: stochastic pooling in training, and fractional windows.
 
-use crate::cases::{Case, Number, close, compare, on_threads, pick};
+use crate::cases::{Case, Number, close, compare, on_threads, pick, signed};
 use crate::forward::{cases, window};
 use crate::oracle::{self, Cell, Rule};
 use fastrand::Rng;
@@ -105,9 +105,7 @@ pub fn check_fractional<T: Number>(case: &Case, rng: &mut Rng) -> Option<()> {
     let operands = || Operands::new(&x).samples(&samples);
     let same = |got: &T, want: &Cell| close(got.real(), cells[want.flat].real(), 0.0);
     for level in SimdLevel::supported() {
-        let pool = Pool::max(Window::fractional(kernel.clone(), counts.clone()))
-            .axes(axes.iter().map(|&axis| axis as isize))
-            .simd_level(level);
+        let pool = Pool::max(Window::fractional(kernel.clone(), counts.clone())).axes(signed(&axes)).simd_level(level);
         compare(&pool.forward(operands()).unwrap(), &want, &context, same);
         let (y, indices) = pool.forward_with_indices(operands()).unwrap();
         compare(&y, &want, &context, same);
