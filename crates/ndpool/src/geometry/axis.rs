@@ -85,6 +85,13 @@ impl Axis {
         self.count == self.len && self.sliding().is_some_and(|s| (s.kernel, s.stride, s.before) == (1, 1, 0))
     }
 
+    /// The kernel, if windows and their taps are one cell apart and each window has a real cell.
+    pub fn unit_kernel(&self) -> Option<usize> {
+        let sliding = self.sliding().filter(|sliding| (sliding.stride, sliding.dilation) == (1, 1))?;
+        let real = sliding.before >= 0 && self.span(0).cells > 0 && self.span(self.count - 1).cells > 0;
+        real.then_some(sliding.kernel)
+    }
+
     /// Whether there is just one window, which has every cell and no padding.
     pub fn is_whole(&self) -> bool {
         self.count == 1 && self.span(0).cells == self.len && self.divisor(0, true) == self.len

@@ -29,10 +29,10 @@ struct Stream {
 
 #[derive(Default)]
 pub(crate) struct Ahead {
-    ticks: usize,
-    /// The tick of the next burst, and the ticks between bursts.
-    due: usize,
-    period: usize,
+    /// The ticks until the next burst, from the start of the tile to it, and between bursts.
+    left: isize,
+    due: isize,
+    period: isize,
     streams: [Stream; Self::STREAMS],
     len: usize,
 }
@@ -42,22 +42,22 @@ impl Ahead {
 
     /// Aims at some memory, to be covered in as many ticks as the last tile took.
     pub fn aim(&mut self, targets: impl Iterator<Item = Stretches>) {
-        let ticks = std::mem::take(&mut self.ticks);
+        let ticks = self.due.abs_diff(self.left);
         self.len = self.streams.iter_mut().zip(targets).map(|(stream, left)| stream.left = left).count();
         let streams = &mut self.streams[..self.len];
         let lines = |stream: &Stream| stream.left.runs * stream.left.run.div_ceil(LINE);
         let bursts = (streams.iter().map(lines).sum::<usize>() / BURST).min(ticks / 4);
-        self.period = ticks.checked_div(bursts).unwrap_or(usize::MAX);
-        self.due = self.period;
-        let bursts = (ticks / self.period).max(1);
+        let period = ticks.checked_div(bursts).unwrap_or(usize::MAX / 4);
+        [self.left, self.due, self.period] = [period as isize; 3];
+        let bursts = (ticks / period).max(1);
         streams.iter_mut().for_each(|stream| (stream.done, stream.burst) = (0, lines(stream).div_ceil(bursts) * LINE));
     }
 
     /// `work` is about the vectors that were loaded since the last call.
     #[inline(always)]
     pub fn tick(&mut self, work: usize) {
-        self.ticks += work;
-        while work > 0 && self.ticks >= self.due {
+        self.left -= work as isize;
+        while work > 0 && self.left <= 0 {
             self.burst();
         }
     }
@@ -66,14 +66,17 @@ impl Ahead {
     #[cold]
     #[inline(always)]
     fn burst(&mut self) {
+        self.left += self.period.max(1);
         self.due += self.period.max(1);
         for Stream { left, done, burst } in self.streams.iter_mut().take(self.len) {
             if left.runs > 0 {
                 let end = left.run.min(*done + *burst);
-                while *done < end {
-                    prefetch::<false>(std::ptr::without_provenance(left.start.wrapping_add(*done)));
-                    *done += LINE;
+                let (start, mut at) = (left.start, *done);
+                while at < end {
+                    prefetch::<false>(std::ptr::without_provenance(start.wrapping_add(at)));
+                    at += LINE;
                 }
+                *done = at;
                 if *done >= left.run {
                     (left.start, left.runs, *done) = (left.start.wrapping_add_signed(left.pitch), left.runs - 1, 0);
                 }

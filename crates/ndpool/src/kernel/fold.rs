@@ -15,6 +15,8 @@ pub(crate) trait Folding {
     const IDENTITY: Self::Lane;
     /// Whether taking a cell twice changes nothing.
     const IDEMPOTENT: bool;
+    /// Whether it changes cells as they [`enter`](Self::enter).
+    const ENTERS: bool = false;
 
     #[inline(always)]
     fn enter<V: Vector<Lane = Self::Lane>>(cell: V, _constant: V, _hasty: bool) -> V {
@@ -99,6 +101,7 @@ impl<R: Real> Folding for Norm<R> {
     type Lane = R;
     const IDENTITY: R = R::ZERO;
     const IDEMPOTENT: bool = false;
+    const ENTERS: bool = true;
 
     /// With care, only 0 gives 0, so that a sum of 0 is beyond doubt.
     #[inline(always)]
@@ -144,6 +147,7 @@ impl Folding for HalfMax {
     type Lane = i16;
     const IDENTITY: i16 = i16::MIN;
     const IDEMPOTENT: bool = true;
+    const ENTERS: bool = true;
 
     #[inline(always)]
     fn enter<V: Vector<Lane = i16>>(cell: V, nans: V, _: bool) -> V {
@@ -166,7 +170,7 @@ pub(crate) struct Fold<F>(PhantomData<F>);
 
 /// Adds a cell to the sum that tells of NaNs. It costs nothing unless that is looked at.
 #[inline(always)]
-fn watch<V: Vector>(sum: &mut V, cell: V) {
+pub(super) fn watch<V: Vector>(sum: &mut V, cell: V) {
     if V::Lane::IS_FLOAT {
         *sum = sum.add(cell);
     }

@@ -150,7 +150,8 @@ unsafe fn walk<M: Move>(
         }
         return;
     }
-    let elsewhere = &raw mut elsewhere;
+    // Hidden, or the compiler would see that nothing reads it, and branch after all.
+    let elsewhere = std::hint::black_box(&raw mut elsewhere);
     let place = |offset: isize, pick| {
         let position = base.wrapping_add(offset).wrapping_add(decode(pick)) as usize;
         // At the edge of a tile the picks fall in or out at random, which a branch could not predict.

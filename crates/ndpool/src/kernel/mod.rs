@@ -4,13 +4,16 @@
 //! |---|---|
 //! | [`stencil`] | reduces a short list of taps, over any number of axes at once |
 //! | [`shuffled`] | does so along a line too, with its edges, where nothing lies across it to fill a vector |
+//! | [`rolling`] | does either with small windows of stride 1 along one more axis, which stay in registers |
+//! | [`blocks`] | reduces windows of stride 1 and a few dozen cells along one axis |
+//! | [`doubling`] | does so along a line |
 //! | [`scan`] | reduces any windows of one axis, in a time that does not depend on their size |
 //! | [`lines`] | reduces a short, contiguous window in each of many planes |
 //! | [`transpose`] | swaps two axes, so that the others can run on whole vectors |
 //! | [`map`] | converts cells on their way in and out |
 //! | [`correlate`] | sums each tap's products with a gradient, for the gradient of weights |
 //! | [`listed`] | moves cells to or from positions that the data names |
-//! | [`select`] | copies the results of fractional windows out of those of all windows |
+//! | [`select`] | finds the extremes of fractional windows |
 //! | [`ranks`] | finds the medians or modes of large windows |
 //! | [`columns`] | does so on vectors, for the medians of an image of bytes |
 //! | [`halving`] | adds rows and pairs of cells, for a pyramid of means |
@@ -21,9 +24,11 @@
 #![allow(clippy::needless_range_loop)]
 
 pub(crate) mod ahead;
+pub(crate) mod blocks;
 pub(crate) mod columns;
 pub(crate) mod convert;
 pub(crate) mod correlate;
+pub(crate) mod doubling;
 pub(crate) mod fold;
 pub(crate) mod halving;
 pub(crate) mod keys;
@@ -37,10 +42,12 @@ pub(crate) mod picks;
 pub(crate) mod powers;
 pub(crate) mod ranks;
 pub(crate) mod real;
+pub(crate) mod rolling;
 pub(crate) mod scan;
 pub(crate) mod select;
 pub(crate) mod shuffled;
 pub(crate) mod sieve;
+pub(crate) mod slide;
 pub(crate) mod stencil;
 mod tally;
 pub(crate) mod total;

@@ -1,8 +1,8 @@
 //! The reductions that can be done in any grouping, and so one axis at a time.
 
-use super::fold::Fold;
 use super::lines::Lines;
 use super::scan::{Scan, ScanArgs};
+use super::select::Selector;
 use super::stencil::Stencils;
 use crate::simd::{Isa, Lane, Vector, Widths};
 use std::marker::PhantomData;
@@ -82,14 +82,26 @@ pub(crate) struct Reducer {
     pub stencils: Stencils,
     pub scan: Widths<ScanArgs>,
     pub lines: Option<Widths<ScanArgs>>,
+    /// If it is idempotent, and has vectors for fractional windows.
+    pub selector: Option<Selector>,
 }
 
 impl Reducer {
     pub fn new<M: Monoid>(isa: Isa) -> Self {
-        let (stencils, scan) = (Stencils::new::<Fold<M>>(isa), Widths::new::<Scan<M>>(isa));
+        let (stencils, scan) = (Stencils::folding::<M>(isa), Widths::new::<Scan<M>>(isa));
         let lines =
             if const { M::IDEMPOTENT || M::Lane::IS_FLOAT } { Some(Widths::new::<Lines<M>>(isa)) } else { None };
-        Self { size: size_of::<M::Lane>(), idempotent: M::IDEMPOTENT, fill: fill::<M>, stencils, scan, lines }
+        let selector =
+            if const { M::IDEMPOTENT && M::Lane::HAS_VECTORS } { Some(Selector::new::<M>(isa)) } else { None };
+        let selector = selector.filter(|selector| selector.along.is_some());
+        Self { size: size_of::<M::Lane>(), idempotent: M::IDEMPOTENT, fill: fill::<M>, stencils, scan, lines, selector }
+    }
+
+    /// The same, for one of several sweeps whose rounding errors add up.
+    pub fn with_short_chains(&self) -> Self {
+        let mut reducer = self.clone();
+        reducer.stencils.slides.blocks.take_if(|_| !self.idempotent);
+        reducer
     }
 }
 

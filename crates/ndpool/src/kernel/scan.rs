@@ -12,7 +12,7 @@
 
 use super::ahead::Ahead;
 use super::monoid::Monoid;
-use super::total::Total;
+use super::total::{TERMS, Total};
 use super::{Cursor, Loop};
 use crate::simd::{Kernel, Vector, prefetch};
 use std::marker::PhantomData;
@@ -58,6 +58,22 @@ impl<M: Monoid> Kernel for Scan<M> {
                 let mut x = 0;
                 // SAFETY: each strip ends at or before `len`, by its loop's condition.
                 unsafe {
+                    if let [_] = group {
+                        // A narrow strip would cost nearly as much as a wide one, so the last takes all that is left.
+                        while x + 6 * V::LANES < len {
+                            strip(x).reduce_alone::<M, V, 4>(4 * V::LANES, ahead);
+                            x += 4 * V::LANES;
+                        }
+                        match (len - x).div_ceil(V::LANES) {
+                            1 => strip(x).reduce_alone::<M, V, 1>(len - x, ahead),
+                            2 => strip(x).reduce_alone::<M, V, 2>(len - x, ahead),
+                            3 => strip(x).reduce_alone::<M, V, 3>(len - x, ahead),
+                            4 => strip(x).reduce_alone::<M, V, 4>(len - x, ahead),
+                            5 => strip(x).reduce_alone::<M, V, 5>(len - x, ahead),
+                            _ => strip(x).reduce_alone::<M, V, 6>(len - x, ahead),
+                        }
+                        x = len;
+                    }
                     while x + 4 * V::LANES <= len {
                         strip(x).reduce::<M, V, 4>(ahead);
                         x += 4 * V::LANES;
@@ -81,10 +97,13 @@ impl<M: Monoid> Kernel for Scan<M> {
 #[inline(always)]
 fn group_len(windows: &[Range<usize>]) -> usize {
     // Sharing a few cells saves less than writing each result twice costs.
-    if windows[0].len() <= 3 && windows.get(1).is_none_or(|next| next.len() <= 3) {
+    let pivot = windows[0].end;
+    if windows
+        .get(1)
+        .is_none_or(|next| next.len() <= 3 && windows[0].len() <= 3 || next.start + 2 >= pivot && next.end > pivot)
+    {
         return 1;
     }
-    let pivot = windows[0].end;
     let joins = |pair: &[Range<usize>]| (pair[0].start..pivot).contains(&pair[1].start) && pair[0].end <= pair[1].end;
     1 + windows.windows(2).take_while(|pair| joins(pair)).count()
 }
@@ -99,36 +118,66 @@ struct Strip<'a> {
 }
 
 impl Strip<'_> {
+    /// Hardware follows only so many rows, so a long walk down distant ones fetches the strip beside it.
+    #[inline(always)]
+    fn is_far<const U: usize>(&self) -> bool {
+        U == 4 && self.cell_stride.abs() >= 2048 && self.group[0].len().max(self.group.len()) > 24
+    }
+
+    #[inline(always)]
+    fn cell<V: Vector, const U: usize>(&self, cell: usize, far: bool) -> *const u8 {
+        let cell = self.at.from.wrapping_offset(cell as isize * self.cell_stride);
+        if far {
+            (0..(U * V::BYTES).div_ceil(64))
+                .for_each(|line| prefetch::<false>(cell.wrapping_add(U * V::BYTES + 64 * line)));
+        }
+        cell
+    }
+
+    /// Reduces the only window forward, the way that memory streams best.
+    ///
+    /// # Safety
+    /// `len` cells, which take `U` vectors and fill one, are valid at each cell of the window and at its result.
+    #[inline(always)]
+    unsafe fn reduce_alone<M: Monoid, V: Vector<Lane = M::Lane>, const U: usize>(&self, len: usize, ahead: &mut Ahead) {
+        let (Range { mut start, end }, far) = (self.group[0].clone(), self.is_far::<U>());
+        let offset =
+            |index: usize| if index + 1 < U { index * V::BYTES } else { (len - V::LANES) * size_of::<M::Lane>() };
+        // SAFETY: the last vector is moved back until it fits.
+        unsafe {
+            let mut total = Total::<M, V, U>::new();
+            loop {
+                let cells = start..end.min(start + TERMS);
+                ahead.tick(if V::LANES > 1 { U * (cells.len() + 1) } else { 0 });
+                for at in cells {
+                    if self.at.with.is_null() || *self.at.with.offset(at as isize * self.gate_stride) != 0 {
+                        let from = self.cell::<V, U>(at, far);
+                        for index in 0..U {
+                            total.add(index, V::load(from.add(offset(index))));
+                        }
+                    }
+                }
+                start += TERMS;
+                if start >= end {
+                    break;
+                }
+                total.settle();
+            }
+            for index in 0..U {
+                total.value(index).store(self.at.to.add(offset(index)));
+            }
+        }
+    }
+
     /// # Safety
     /// `U` vectors are valid at each cell of the group's windows, and at each of their results.
     #[inline(always)]
     unsafe fn reduce<M: Monoid, V: Vector<Lane = M::Lane>, const U: usize>(&self, ahead: &mut Ahead) {
-        let ticks = if V::LANES > 1 { U } else { 0 };
-        // Hardware follows only so many rows, so a long walk down distant ones fetches the strip beside it.
-        let far = U == 4 && self.cell_stride.abs() >= 2048 && self.group[0].len().max(self.group.len()) > 24;
-        let beside = |cell: *const u8| {
-            if far {
-                (0..(U * V::BYTES).div_ceil(64))
-                    .for_each(|line| prefetch::<false>(cell.wrapping_add(U * V::BYTES + 64 * line)));
-            }
-            cell
-        };
-        let cell = |cell: usize| beside(self.at.from.wrapping_offset(cell as isize * self.cell_stride));
+        let (ticks, far) = (if V::LANES > 1 { U } else { 0 }, self.is_far::<U>());
+        let cell = |cell: usize| self.cell::<V, U>(cell, far);
         let result = |window: usize| self.at.to.wrapping_offset(window as isize * self.result_stride);
         // SAFETY: both walks stay between the pivot and an end of one of the windows, which all reach the pivot.
         unsafe {
-            if let [window] = self.group {
-                // Forward, the way that memory streams best.
-                let mut total = Total::<M, V, U>::new();
-                for at in window.clone() {
-                    ahead.tick(ticks);
-                    if self.at.with.is_null() || *self.at.with.offset(at as isize * self.gate_stride) != 0 {
-                        total.push(cell(at));
-                    }
-                }
-                ahead.tick(ticks);
-                return total.store(result(0));
-            }
             // Nearly always a window adds one cell, so the first is taken apart from the loop for any more.
             let pivot = self.group[0].end;
             let (mut total, mut at, mut to) = (Total::<M, V, U>::new(), pivot, result(self.group.len()));

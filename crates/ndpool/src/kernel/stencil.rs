@@ -9,7 +9,9 @@
 //! loop's concern: they are further calls, with fewer taps.
 
 use super::ahead::Ahead;
+use super::fold::{Fold, Folding};
 use super::shuffled::{LineReducer, Shuffled, ShuffledArgs};
+use super::slide::Slides;
 use super::{Cursor, Loop};
 use crate::simd::{Compiled, Isa, Kernel, Lane, Vector, Widths};
 use std::marker::PhantomData;
@@ -114,6 +116,7 @@ pub(crate) struct Stencils {
     pub size: usize,
     pub across: Widths<StencilArgs>,
     pub shuffled: Option<Compiled<ShuffledArgs>>,
+    pub slides: Slides,
     /// Whether it can reduce one axis after another.
     pub separable: bool,
     /// What a tap costs, beside one of a maximum.
@@ -121,6 +124,10 @@ pub(crate) struct Stencils {
 }
 
 impl Stencils {
+    pub fn folding<F: Folding>(isa: Isa) -> Self {
+        Self { slides: Slides::new::<F>(isa), ..Self::new::<Fold<F>>(isa) }
+    }
+
     pub fn new<R: TapReducer + LineReducer>(isa: Isa) -> Self {
         Self {
             shuffled: Compiled::shuffling::<Shuffled<R>>(isa),
@@ -135,6 +142,7 @@ impl Stencils {
             size: size_of::<K::Lane>(),
             across: Widths::new::<K>(isa),
             shuffled: None,
+            slides: Slides::default(),
             separable: false,
             effort: 1.0,
         }

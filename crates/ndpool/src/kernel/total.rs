@@ -4,23 +4,24 @@ use super::monoid::Monoid;
 use crate::simd::Vector;
 use std::marker::PhantomData;
 
+/// The most that are added between two settlements.
+pub(super) const TERMS: usize = 8;
+
 /// `U` vectors of running totals. A float sum settles every few terms and carries its rounding error forward, as in
 /// Kahan's method, so that its error does not grow with its length.
 pub(super) struct Total<M, V, const U: usize> {
     recent: [V; U],
     settled: [V; U],
-    room: u32,
+    room: usize,
     monoid: PhantomData<M>,
 }
 
 impl<M: Monoid, V: Vector<Lane = M::Lane>, const U: usize> Total<M, V, U> {
-    const TERMS: u32 = 8;
-
     #[inline(always)]
     pub unsafe fn new() -> Self {
         // SAFETY: the caller's processor has `V`.
         let identity = [unsafe { V::splat(M::IDENTITY) }; U];
-        Self { recent: identity, settled: identity, room: Self::TERMS, monoid: PhantomData }
+        Self { recent: identity, settled: identity, room: TERMS, monoid: PhantomData }
     }
 
     /// Makes room for one more term in each total.
@@ -49,7 +50,10 @@ impl<M: Monoid, V: Vector<Lane = M::Lane>, const U: usize> Total<M, V, U> {
     }
 
     #[inline(always)]
-    fn settle(&mut self) {
+    pub fn settle(&mut self) {
+        if !M::ROUNDS {
+            return;
+        }
         for (recent, settled) in self.recent.iter_mut().zip(&mut self.settled) {
             let total = settled.add(*recent);
             let lost = recent.sub(total.sub(*settled));
@@ -58,7 +62,7 @@ impl<M: Monoid, V: Vector<Lane = M::Lane>, const U: usize> Total<M, V, U> {
             // An infinite total has no error to carry, and its `lost` is not finite.
             (*settled, *recent) = (total, zero.select(lost.sub(lost).is_nan(), lost));
         }
-        self.room = Self::TERMS;
+        self.room = TERMS;
     }
 
     #[inline(always)]

@@ -1,12 +1,12 @@
 //! The kinds of sweep that recipes are made of.
 
 use super::flow::{Sink, Source, View};
-use super::route::{Method, Pass, Route, Router, ScanMethod, product};
+use super::route::{MAX_TAPS, Method, Pass, Route, Router, STREAMED, ScanMethod, product};
 use super::step::{Action, Array, Constant, Home, Moves, Place, Sweep, Totals};
 use super::tiling::{Demands, Tiling};
 use super::writer::{LONG_RUN, Track, Writer};
 use crate::geometry::Axis;
-use crate::kernel::fold::{Fold, Folding};
+use crate::kernel::fold::Folding;
 use crate::kernel::monoid::{Monoid, Reducer};
 use crate::kernel::stencil::Stencils;
 use crate::kernel::transpose::Copier;
@@ -18,6 +18,8 @@ pub(crate) struct Program {
     /// The bytes of each temporary array.
     pub temporaries: Vec<usize>,
     pub(super) isa: Isa,
+    /// An input of this many bytes, or an output of half as many, is fetched ahead.
+    pub(super) streamed: usize,
 }
 
 /// A stencil that takes all the taps of a window at once.
@@ -33,11 +35,22 @@ pub(crate) struct Fused {
     stencils: Stencils,
     constant: Constant,
     monoid: Reducer,
+    /// Whether the monoid may pool other dims first.
+    follows: bool,
 }
 
 impl Fused {
     pub fn new<F: Folding, M: Monoid<Lane = F::Lane>>(isa: Isa, constant: Constant) -> Self {
-        Self { stencils: Stencils::new::<Fold<F>>(isa), constant, monoid: Reducer::new::<M>(isa) }
+        let follows = !F::ENTERS && matches!(constant, Constant::Bits(_));
+        Self { stencils: Stencils::folding::<F>(isa), constant, monoid: Reducer::new::<M>(isa), follows }
+    }
+
+    fn can_end(&self, route: &Route) -> bool {
+        let [before @ .., last] = &route.passes[..] else { return false };
+        let counts = !matches!(last.method, Method::Blocks | Method::Doubling);
+        last.is_stencil()
+            && (self.follows || before.is_empty())
+            && (counts || matches!(self.constant, Constant::Bits(_)))
     }
 }
 
@@ -57,8 +70,10 @@ pub(crate) fn counts(axes: &[Axis]) -> Vec<usize> {
 }
 
 impl Program {
-    pub fn new(isa: Isa) -> Self {
-        Self { sweeps: Vec::new(), temporaries: Vec::new(), isa }
+    pub fn new(isa: Isa, backward: bool) -> Self {
+        // What a backward pass reads has mostly left the cache since the forward pass.
+        let streamed = if backward { STREAMED / 4 } else { STREAMED };
+        Self { sweeps: Vec::new(), temporaries: Vec::new(), isa, streamed }
     }
 
     /// A dense array for one sweep to write, and the source from which later ones read it.
@@ -71,6 +86,7 @@ impl Program {
     /// Pools with a monoid: in one sweep, unless the windows are too large for a tile.
     pub fn reduce(&mut self, axes: &[Axis], source: &Source, reducer: &Reducer, sinks: &[Sink]) {
         if let Some(pieces) = pieces(axes, reducer.size, !source.stages.is_empty()) {
+            let reducer = &reducer.with_short_chains();
             let both = || axes.iter().zip(&pieces);
             let cut: Vec<Axis> =
                 both().map(|(axis, &pieces)| if pieces > 1 { axis.pieces(pieces) } else { axis.clone() }).collect();
@@ -79,6 +95,7 @@ impl Program {
             let joined: Vec<Axis> = both().map(|(axis, &pieces)| Axis::blocks(axis.count, pieces)).collect();
             self.reduce(&joined, &partial, reducer, sinks);
         } else if let Some(dim) = pooled_apart(axes, reducer.size) {
+            let reducer = &reducer.with_short_chains();
             let mut first: Vec<Axis> = axes.iter().map(|axis| Axis::identity(axis.len)).collect();
             let mut rest = axes.to_vec();
             first[dim] = std::mem::replace(&mut rest[dim], Axis::identity(axes[dim].count));
@@ -103,20 +120,24 @@ impl Program {
         .separable()
     }
 
-    /// Pools with a fused stencil, unless its monoid would take more than one pass. Returns whether it did.
+    /// Pools with a fused stencil, if that can be the last pass of one sweep. Returns whether it did.
     pub fn fuse(&mut self, axes: &[Axis], source: &Source, fused: &Fused, sink: &Sink) -> bool {
-        let routes = [true, false].into_iter().map(|minds_order| self.separable(axes, &fused.monoid, minds_order));
-        let Some(route) = { routes }.find(|route| matches!(&route.passes[..], [pass] if pass.is_stencil())) else {
-            return false;
-        };
-        let pass = &route.passes[0];
-        let mut writer = self.writer(axes, source, &route, &fused.stencils, sink.select.is_some());
-        let cells = writer.load(source, Place::CELLS, fused.monoid.size);
-        let cells = writer.fit(cells, pass, route.turn);
-        let action = writer.stencil(pass, &fused.stencils, fused.constant, |_| 0);
-        let to = writer.block(fused.monoid.size, Place::WINDOWS, cells.place.turn);
-        writer.push(action, cells, None, &to, None);
-        writer.store(to, sink);
+        let (monoid, buffered) = (&fused.monoid, !source.stages.is_empty());
+        let routes = [true, false].map(|minds_order| self.separable(axes, monoid, minds_order));
+        let fits = pieces(axes, monoid.size, buffered).is_none() && pooled_apart(axes, monoid.size).is_none();
+        let alone = routes.iter().find(|route| route.passes.len() == 1 && fused.can_end(route));
+        let Some(route) = alone.or(routes.first().filter(|route| fits && fused.can_end(route))) else { return false };
+        let (last, before) = route.passes.split_last().expect("it has an end");
+        let mut writer = self.writer(axes, source, route, &fused.stencils, sink.select.is_some());
+        let mut track = writer.load(source, Place::CELLS, monoid.size);
+        for pass in before {
+            track = writer.fit(track, pass, route.turn);
+            track = writer.pass(track, None, pass, monoid);
+        }
+        let track = writer.fit(track, last, route.turn);
+        let action = writer.stencil(last, &fused.stencils, fused.constant, |_| 0);
+        let track = writer.pool(action, track, None, last);
+        writer.store(track, sink);
         self.sweeps.push(writer.sweep);
         true
     }
@@ -124,12 +145,28 @@ impl Program {
     fn writer(&self, axes: &[Axis], source: &Source, route: &Route, stencils: &Stencils, selects: bool) -> Writer {
         let (size, lanes, turn, whole_from) = (stencils.size, stencils.across.lanes(), route.turn, route.whole_from());
         let read_in_place = if source.stages.is_empty() { route.read_in_place() } else { &[] };
-        let demands = Demands { size, lanes, turn, read_in_place, selects, whole_from };
-        Writer::new(axes.to_vec(), Tiling::new(axes, &demands), route.cycles, self.isa)
+        let shrinking =
+            |pass: &Pass| pass.dims.iter().map(|&dim| axes[dim].len as f32 / axes[dim].count as f32).product::<f32>();
+        // A tile that is fetched ahead has to wait in the cache, however soon it is thinned.
+        let thins = source.stages.is_empty()
+            && product(axes.iter().map(|axis| axis.len).chain([size])) < self.streamed
+            && route.passes.first().is_some_and(|pass| !pass.turned && shrinking(pass) >= 8.0);
+        let demands = Demands { size, lanes, turn, read_in_place, thins, selects, whole_from };
+        Writer::new(axes.to_vec(), Tiling::new(axes, &demands), route.cycles, self)
     }
 
     fn sweep(&mut self, axes: &[Axis], source: &Source, reducer: &Reducer, sinks: &[Sink]) {
         let route = self.separable(axes, reducer, true);
+        if let ([sink @ Sink { select: Some(_), .. }], Some(selector)) = (sinks, &reducer.selector)
+            && sink.stages.is_empty()
+            && product(axes.iter().map(Axis::extent)) <= MAX_TAPS
+        {
+            let route = Route { turn: 0, passes: Vec::new(), ..route };
+            let mut writer = self.writer(axes, source, &route, &reducer.stencils, true);
+            let cells = writer.load(source, Place::CELLS, reducer.size);
+            writer.select(cells, selector.clone(), sink);
+            return self.sweeps.push(writer.sweep);
+        }
         let mut writer = self.writer(axes, source, &route, &reducer.stencils, sinks[0].select.is_some());
         // A scan can skip the rows that a mask hides whole, which spares the copy with their fillers.
         let skips = |mask: &&View| match route.passes.first() {
@@ -246,7 +283,7 @@ impl Program {
     /// Moves each cell of `source`, which is `size` bytes once it is loaded, to the window that its pick names.
     pub fn scatter(&mut self, axes: &[Axis], source: &Source, size: usize, picks: &Source, moves: Moves, sink: &Sink) {
         let tiling = Tiling::contiguous(axes, &Demands::plain(size));
-        let mut writer = Writer::new(axes.to_vec(), tiling, Self::scatter_cycles(axes), self.isa);
+        let mut writer = Writer::new(axes.to_vec(), tiling, Self::scatter_cycles(axes), self);
         let (cells, picks) = (writer.load(source, Place::CELLS, size), writer.load(picks, Place::CELLS, 0));
         let to = writer.block(size, Place::WINDOWS, 0);
         writer.push(Action::Scatter(moves), cells, Some(picks), &to, None);
@@ -258,7 +295,7 @@ impl Program {
     pub fn gather(&mut self, shape: &[usize], target: Array, size: usize, picks: &Source, moves: Moves, sink: &Sink) {
         let axes: Vec<Axis> = shape.iter().map(|&len| Axis::identity(len)).collect();
         let tiling = Tiling::contiguous(&axes, &Demands::plain(size));
-        let mut writer = Writer::new(axes, tiling, 4.0 * product(shape.iter().copied()) as f32, self.isa);
+        let mut writer = Writer::new(axes, tiling, 4.0 * product(shape.iter().copied()) as f32, self);
         let whole =
             Writer::in_place(&View { array: target, offset: 0, strides: vec![0; shape.len()] }, size, Place::CELLS);
         let (picks, to) = (writer.load(picks, Place::WINDOWS, 0), writer.block(size, Place::WINDOWS, 0));

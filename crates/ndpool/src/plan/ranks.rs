@@ -60,7 +60,7 @@ impl Program {
             }
             _ => (Compiled::scalar(ranks::gather::<K>), plane.saturating_mul(size)),
         };
-        let mut writer = Writer::new(axes.to_vec(), tiling, cycles, self.isa);
+        let mut writer = Writer::new(axes.to_vec(), tiling, cycles, self);
         let cells = writer.load(keys, Place::CELLS, size);
         let (room, to) = (writer.new_buffer(bytes), writer.block(size, Place::WINDOWS, 0));
         writer.push(Action::Ranks(RanksStep { method, kernel, question, dims, plane, room }), cells, None, &to, None);

@@ -3,15 +3,17 @@
 use super::groups::Line;
 use super::ladder::{Ladder, RUNG_BYTES};
 use crate::geometry::{Axis, Rule};
+use crate::kernel::doubling::{self, Cut};
 use crate::kernel::lines::MAX_VECTORS;
 use crate::kernel::stencil::{StencilArgs, Stencils};
 use crate::kernel::transpose::Copier;
+use crate::kernel::{blocks, rolling};
 use crate::layout::PerAxis;
 use crate::simd::Widths;
 
 /// The most taps of a stencil. It also bounds a float sum's error, since a stencil adds them in one chain.
 pub(super) const MAX_TAPS: usize = 9;
-/// An input of fewer bytes than this, or an output of half as many, is likely in cache already.
+/// An input of fewer bytes than this is likely in cache already.
 pub(super) const STREAMED: usize = 14 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,6 +21,12 @@ pub(crate) enum Method {
     Stencil,
     /// A stencil that shuffles its last dim, from this many vectors.
     Shuffled(usize),
+    /// A stencil that rolls along its last dim.
+    Rolling,
+    /// A shuffled one that rolls along the dim before that.
+    RollingShuffled(usize),
+    Blocks,
+    Doubling,
     Scan(ScanMethod),
 }
 
@@ -54,25 +62,44 @@ pub(crate) struct Route {
 }
 
 impl Route {
+    fn of(dims: &[usize], method: Method, cycles: f32) -> Self {
+        Self { turn: 0, passes: vec![Pass { dims: dims.iter().copied().collect(), method, turned: false }], cycles }
+    }
+
     fn or(self, other: Self) -> Self {
         if other.cycles < self.cycles { other } else { self }
     }
 
     /// The first of the dims that tiles must not cut, if there are any.
     pub fn whole_from(&self) -> Option<usize> {
-        let shuffled = self.passes.iter().find(|pass| matches!(pass.method, Method::Shuffled(_)))?;
-        shuffled.dims.last().map(|dim| dim + 1)
+        self.passes.iter().find_map(Pass::line).map(|dim| dim + 1)
     }
 
     /// The dims that a stencil pools straight from the source.
     pub fn read_in_place(&self) -> &[usize] {
-        self.passes.first().filter(|pass| pass.is_stencil() && !pass.turned).map_or(&[], |pass| &pass.dims)
+        let first = self.passes.first().filter(|pass| pass.is_stencil() && !pass.turned);
+        first.map_or(&[], |pass| &pass.dims[..pass.slide().unwrap_or(pass.dims.len())])
     }
 }
 
 impl Pass {
     pub fn is_stencil(&self) -> bool {
         !matches!(self.method, Method::Scan(_))
+    }
+
+    /// The dim that it takes as one contiguous line, with all that lies inside.
+    pub fn line(&self) -> Option<usize> {
+        let lines = matches!(self.method, Method::Shuffled(_) | Method::RollingShuffled(_) | Method::Doubling);
+        self.dims.last().copied().filter(|_| lines)
+    }
+
+    /// Where in `dims` the one is whose windows share their work.
+    pub fn slide(&self) -> Option<usize> {
+        match self.method {
+            Method::Rolling | Method::Blocks | Method::Doubling => Some(self.dims.len() - 1),
+            Method::RollingShuffled(_) => Some(self.dims.len() - 2),
+            _ => None,
+        }
     }
 }
 
@@ -97,17 +124,27 @@ impl Router<'_> {
         let inner = |dim: usize| product(self.axes[dim + 1..].iter().map(|axis| axis.len.min(axis.count)));
         let narrow = pooled.iter().filter(|&&dim| dim > 0 && inner(dim) < self.widths().lanes());
         let turned = narrow.map(|&turn| self.route(turn, &pooled));
-        let shuffled = (0..pooled.len()).filter_map(|split| {
+        let ended = (0..pooled.len()).filter_map(|split| {
             let (before, together) = pooled.split_at(split);
-            let outer =
-                together[..together.len() - 1].iter().map(|&dim| self.axes[dim].stencil_taps().unwrap_or(usize::MAX));
-            let last = (product(outer) <= MAX_TAPS).then(|| self.shuffled(together))??;
+            let outer = together[..together.len() - 1].iter().map(|&dim| self.taps(dim).unwrap_or(usize::MAX));
+            let endings = || [self.shuffled(together), self.rolling(together), self.doubling(together)];
+            let last = (product(outer) <= MAX_TAPS).then(endings)?.into_iter().flatten().reduce(Route::or)?;
             let mut route = self.route(0, before);
             route.cycles += last.cycles;
             route.passes.extend(last.passes);
             Some(route)
         });
-        turned.chain(shuffled).fold(self.route(0, &pooled), Route::or)
+        turned.chain(ended).fold(self.route(0, &pooled), Route::or)
+    }
+
+    /// The taps of a stencil along a dim. Irregular windows each take a call, which many planes must share.
+    fn taps(&self, dim: usize) -> Option<usize> {
+        let (axis, planes) = (&self.axes[dim], &self.axes[0]);
+        let shared = dim == 1
+            && planes.is_identity()
+            && planes.len >= 64
+            && product(self.axes[1..].iter().map(|axis| axis.len)) <= 1024;
+        axis.stencil_taps().or_else(|| (shared && matches!(axis.rule, Rule::Adaptive(_))).then(|| axis.max_cells()))
     }
 
     /// The fastest way to pool `dims`, slowest first, with one stencil.
@@ -137,15 +174,59 @@ impl Router<'_> {
         let (taps, columns) =
             (product(outer.iter().map(|&dim| self.axes[dim].max_cells())) as f32, line.axis.max_cells() as f32);
         let shuffles = if self.stencils.separable { columns } else { 1.5 * taps * columns };
+        let rolled = outer.last().and_then(|&dim| self.axes[dim].unit_kernel()).filter(|&kernel| {
+            let compiled = self.stencils.slides.rolling_shuffled.is_some() && rolling::KERNELS.contains(&kernel);
+            compiled && line.axis.max_cells() <= kernel
+        });
+        let rolled = rolled.map(|kernel| kernel as f32);
         let route = |vectors: usize| {
             let groups = line.count(vectors)?;
             // Several groups take turns over a few rows.
             let order = 0.75 * if (2..16).contains(&groups) { self.disorder() } else { 1.0 };
             let cycles = order * lines * groups as f32 * (1.5 * vectors as f32 * taps + 1.25 * shuffles + 2.5);
-            let pass = Pass { dims: dims.iter().copied().collect(), method: Method::Shuffled(vectors), turned: false };
-            Some(Route { turn: 0, passes: vec![pass], cycles })
+            let route = Route::of(dims, Method::Shuffled(vectors), cycles);
+            let Some(kernel) = rolled else { return Some(route) };
+            let each = 1.5 * vectors as f32 * taps / kernel + 1.25 * columns + 0.5 * kernel + 1.5;
+            let cycles = 0.75 * lines * groups as f32 * each;
+            Some(route.or(Route::of(dims, Method::RollingShuffled(vectors), cycles)))
         };
         [1, 2].into_iter().filter_map(route).reduce(Route::or)
+    }
+
+    /// The pass that pools `dims` and rolls along the last, once all outer dims are pooled.
+    fn rolling(&self, dims: &[usize]) -> Option<Route> {
+        let (&last, outer) = dims.split_last().filter(|_| self.stencils.slides.rolling.is_some())?;
+        let kernel = self.axes[last].unit_kernel().filter(|kernel| rolling::KERNELS.contains(kernel))?;
+        let inner = product(self.axes[last + 1..].iter().map(|axis| axis.len));
+        let taps = product(outer.iter().map(|&dim| self.axes[dim].max_cells())) as f32;
+        let positions = product(self.axes[..=last].iter().map(|axis| axis.count)) as f32;
+        let cycles = positions * self.pairs(inner) * (1.25 * taps + 0.5 * kernel as f32 + 1.0);
+        (!outer.is_empty() && inner >= self.widths().lanes()).then(|| Route::of(dims, Method::Rolling, cycles))
+    }
+
+    /// The pass that pools the innermost pooled dim by doubling, once all outer dims are pooled.
+    fn doubling(&self, dims: &[usize]) -> Option<Route> {
+        let (&[dim], Some(kernels)) = (dims, &self.stencils.slides.doubling) else { return None };
+        let (axis, inner) = (&self.axes[dim], product(self.axes[dim + 1..].iter().map(|axis| axis.len)));
+        let kernel = axis.unit_kernel().filter(|kernel| kernel.saturating_mul(inner) <= 2 * kernels.lanes())?;
+        let cut = Cut::new(axis.count * inner, (kernel - 1) * inner, kernels.lanes());
+        let vectors = product(self.axes[..dim].iter().map(|axis| axis.count).chain([cut.width, cut.stretches]));
+        let each = doubling::steps(kernel, self.idempotent).len() as f32 + 3.5;
+        Some(Route::of(dims, Method::Doubling, vectors as f32 * each))
+    }
+
+    /// The vectors that cover some cells, two at a time.
+    fn pairs(&self, cells: usize) -> f32 {
+        2.0 * self.widths().vectors(cells).div_ceil(2) as f32
+    }
+
+    /// Whether each dim may add up its cells in one chain, within the error that a sum is allowed.
+    fn affords_chains(&self) -> bool {
+        /// The roundings in 32 eps, less those of a division; and the most of any method along one dim.
+        const ROUNDINGS: usize = 62;
+        const LONGEST: usize = MAX_VECTORS + 4;
+        self.idempotent
+            || self.axes.iter().map(|axis| axis.max_cells().min(LONGEST).saturating_sub(1)).sum::<usize>() <= ROUNDINGS
     }
 
     /// How much slower a pass is for not reading in order. Hardware fetches only such streams at the speed of memory.
@@ -236,6 +317,10 @@ impl Router<'_> {
         let mut offer = |method, cycles| best = if cycles < best.1 { (method, cycles) } else { best };
         if axis.stencil_taps().is_some_and(|taps| taps <= MAX_TAPS) {
             offer(Method::Stencil, self.stencil_vectors(axis, inner) * (1.25 * taps + 1.0) + 4.0);
+        }
+        let blocks = self.stencils.slides.blocks.is_some() && inner >= lanes;
+        if blocks && axis.unit_kernel().is_some_and(|kernel| kernel <= blocks::MAX_KERNEL) && self.affords_chains() {
+            offer(Method::Blocks, self.pairs(inner) * (3.0 * len + 4.5 * count));
         }
         let bytes = inner.saturating_mul(self.stencils.size);
         // Wider lanes are cheap to turn, and a scan across them reads each cell fewer times.

@@ -2,7 +2,7 @@
 
 use super::field::Field;
 use super::ladder::Ladder;
-use super::route::ScanMethod;
+use super::route::{Method, ScanMethod};
 use super::tiling::Tiling;
 use crate::geometry::{Axis, Segments};
 use crate::kernel::keys::Question;
@@ -12,9 +12,10 @@ use crate::kernel::monoid::Reducer;
 use crate::kernel::ranks::RanksArgs;
 use crate::kernel::select::Selector;
 use crate::kernel::shuffled::Group;
+use crate::kernel::slide::SlideArgs;
 use crate::kernel::stencil::Stencils;
 use crate::kernel::transpose::Copier;
-use crate::simd::Compiled;
+use crate::simd::{Compiled, Widths};
 use std::fmt;
 use std::ops::Range;
 
@@ -120,9 +121,25 @@ pub(crate) struct StencilStep {
     pub stencils: Stencils,
     /// The slowest in the order of the taps first.
     pub dims: Vec<StencilDim>,
-    /// The dim after those, if it is shuffled.
+    /// The dim after those, if its windows share their work.
+    pub slide: Option<SlideDim>,
+    /// The dim after all those, if it is shuffled.
     pub line: Option<ShuffledDim>,
     pub constant: Constant,
+}
+
+impl StencilStep {
+    /// The dim that must be one contiguous line, with all that lies inside.
+    pub fn contiguous_dim(&self) -> Option<usize> {
+        let doubled = self.slide.as_ref().filter(|slide| slide.method == Method::Doubling);
+        self.line.as_ref().map(|line| line.dim).or(doubled.map(|slide| slide.dim))
+    }
+}
+
+pub(crate) struct SlideDim {
+    pub dim: usize,
+    pub method: Method,
+    pub kernels: Widths<SlideArgs>,
 }
 
 /// What a stencil is told, beside its taps.
@@ -218,13 +235,14 @@ impl fmt::Display for Sweep {
             Action::Field(_) => write!(f, " Field"),
             Action::Map(_) => write!(f, " Map"),
             Action::Stencil(stencil) => {
-                let dims = stencil.dims.iter().map(|each| each.dim).chain(stencil.line.as_ref().map(|line| line.dim));
-                write!(
-                    f,
-                    " {}{:?}",
-                    if stencil.line.is_some() { "Shuffled" } else { "Stencil" },
-                    dims.collect::<Vec<_>>()
-                )
+                let (slide, line) = (stencil.slide.as_ref(), stencil.line.as_ref());
+                let last = slide.map(|slide| slide.dim).into_iter().chain(line.map(|line| line.dim));
+                let dims: Vec<usize> = stencil.dims.iter().map(|each| each.dim).chain(last).collect();
+                match (slide, line) {
+                    (None, None) => write!(f, " Stencil{dims:?}"),
+                    (None, Some(_)) => write!(f, " Shuffled{dims:?}"),
+                    (Some(slide), _) => write!(f, " {:?}{dims:?}", slide.method),
+                }
             }
             Action::Scan(scan) => write!(f, " {:?}[{}]", scan.method, scan.dim),
             Action::Scatter(_) => write!(f, " Scatter"),

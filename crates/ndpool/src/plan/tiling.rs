@@ -30,6 +30,8 @@ pub(super) struct Demands<'a> {
     pub turn: usize,
     /// The dims that a stencil pools straight from the input, so that cells which tiles share cost little.
     pub read_in_place: &'a [usize],
+    /// Whether the first step reads the cells where they are, and leaves few.
+    pub thins: bool,
     /// Whether each plane of a tile has its fractional windows selected.
     pub selects: bool,
     /// The first of the dims that tiles must not cut, if there are any.
@@ -38,7 +40,7 @@ pub(super) struct Demands<'a> {
 
 impl Demands<'_> {
     pub fn plain(size: usize) -> Self {
-        Self { size, lanes: 1, turn: 0, read_in_place: &[], selects: false, whole_from: None }
+        Self { size, lanes: 1, turn: 0, read_in_place: &[], thins: false, selects: false, whole_from: None }
     }
 }
 
@@ -50,6 +52,7 @@ impl Tiling {
         let contiguous = Self::contiguous(axes, demands);
         let Self { mut extents, .. } =
             if cost(&contiguous.extents) <= cost(&grown.extents) { contiguous } else { grown };
+        even_out(&mut extents, axes, demands);
         stagger(&mut extents, axes, demands);
         Self::of(axes, extents)
     }
@@ -93,6 +96,15 @@ impl Tiling {
             let start = tile % self.counts[dim] * self.extents[dim];
             windows[dim] = start..axes[dim].count.min(start + self.extents[dim]);
             tile /= self.counts[dim];
+        }
+    }
+}
+
+/// Makes tiles alike along pooled dims, so that they can share tables. Dims that fill vectors keep their round numbers.
+fn even_out(extents: &mut [usize], axes: &[Axis], demands: &Demands<'_>) {
+    for dim in demands.turn..axes.len().saturating_sub(1) {
+        if axes[dim].sliding().is_some() && !axes[dim].is_identity() {
+            extents[dim] = axes[dim].count.div_ceil(axes[dim].count.div_ceil(extents[dim]));
         }
     }
 }
@@ -154,7 +166,9 @@ fn cost(axes: &[Axis], extents: &[usize], demands: &Demands<'_>) -> f32 {
     }
     let vectors = across / demands.lanes as f32;
     let idle_lanes = if demands.turn > 0 { vectors.recip().max(1.0) + 0.5 / vectors } else { 1.0 };
-    let spilling = (bytes / COMFORTABLE).max(1.0).powf(0.15) * if bytes > CRAMPED { 1.15 } else { 1.0 };
+    let kept = if demands.thins { bytes / 4.0 } else { bytes };
+    let overflows = [(CRAMPED, 1.15), (2.0 * CRAMPED, 1.4)].map(|(size, cost)| if kept > size { cost } else { 1.0 });
+    let spilling = (kept / COMFORTABLE).max(1.0).powf(0.15) * overflows[0] * overflows[1];
     let idle_threads = 1.0 + 0.5 * share;
     // Only a tile that is one stretch of memory is fetched ahead.
     let waiting = if scattered { 1.15 } else { 1.0 };

@@ -1,18 +1,22 @@
 //! Writes a sweep's steps, and gives their blocks buffers.
 
+use super::builder::Program;
 use super::flow::{Origin, Sink, Source, Stage, View};
 use super::groups::Line;
 use super::ladder::{Ladder, RUNG_BYTES};
-use super::route::{Method, Pass, STREAMED, ScanMethod, product};
-use super::step::{Action, Array, Constant, Home, Place, ScanStep, ShuffledDim, StencilDim, StencilStep, Step, Sweep};
+use super::route::{Method, Pass, ScanMethod, product};
+use super::step::{
+    Action, Array, Constant, Home, Place, ScanStep, ShuffledDim, SlideDim, StencilDim, StencilStep, Step, Sweep,
+};
 use super::tiling::Tiling;
 use crate::geometry::Axis;
 use crate::kernel::ahead::Ahead;
 use crate::kernel::map::Map;
-use crate::kernel::monoid::Reducer;
+use crate::kernel::monoid::{Max, Reducer};
 use crate::kernel::select::Selector;
 use crate::kernel::stencil::Stencils;
 use crate::kernel::transpose::Copier;
+use crate::kernel::with_bits;
 use crate::simd::Isa;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -41,14 +45,16 @@ pub(super) struct Writer {
     pub sweep: Sweep,
     isa: Isa,
     free: Vec<usize>,
+    /// As [`Program::streamed`].
+    streamed: usize,
 }
 
 impl Writer {
-    pub fn new(axes: Vec<Axis>, tiling: Tiling, cycles: f32, isa: Isa) -> Self {
+    pub fn new(axes: Vec<Axis>, tiling: Tiling, cycles: f32, &Program { isa, streamed, .. }: &Program) -> Self {
         static SWEEPS: AtomicU64 = AtomicU64::new(1);
         let id = SWEEPS.fetch_add(1, Ordering::Relaxed);
         let sweep = Sweep { id, axes, tiling, steps: vec![], buffers: vec![], cycles, streams: vec![], totals: None };
-        Self { sweep, isa, free: Vec::new() }
+        Self { sweep, isa, free: Vec::new(), streamed }
     }
 
     /// The length of each dim of `place`: in the whole array, and at most in a tile.
@@ -111,7 +117,11 @@ impl Writer {
         self.sweep.cycles += bytes as f32 / 16.0;
         // A larger tile would push the one before it out of the cache.
         let fits = self.tile_bytes(place) <= 512 << 10;
-        if fits && run * place.size >= 512 && self.sweep.streams.len() < Ahead::STREAMS && bytes >= STREAMED >> side {
+        if fits
+            && run * place.size >= 512
+            && self.sweep.streams.len() < Ahead::STREAMS
+            && bytes >= self.streamed >> side
+        {
             self.sweep.streams.push(place.clone());
         }
         whole || run >= SHORT_RUN
@@ -217,8 +227,8 @@ impl Writer {
 
     /// A block that a pass can read.
     pub fn fit(&mut self, from: Track, pass: &Pass, turn: usize) -> Track {
-        match (pass.method, pass.dims.last()) {
-            (Method::Shuffled(_), Some(&dim)) if !self.is_line(&from.place, dim) => self.copy(from, 0),
+        match pass.line() {
+            Some(dim) if !self.is_line(&from.place, dim) => self.copy(from, 0),
             _ => self.turn(from, if pass.turned { turn } else { 0 }),
         }
     }
@@ -226,7 +236,9 @@ impl Writer {
     /// The action of a pass that is a stencil. `tag` says what one tap along a dim adds to a tag.
     pub fn stencil(&self, pass: &Pass, stencils: &Stencils, constant: Constant, tag: impl Fn(usize) -> i64) -> Action {
         let (Sweep { axes, tiling, .. }, mut dims, mut line) = (&self.sweep, &pass.dims[..], None);
-        if let (Method::Shuffled(vectors), &[ref outer @ .., dim]) = (pass.method, dims) {
+        if let (Method::Shuffled(vectors) | Method::RollingShuffled(vectors), &[ref outer @ .., dim]) =
+            (pass.method, dims)
+        {
             let (axis, extent, inner) =
                 (&axes[dim], tiling.extents[dim], product(axes[dim + 1..].iter().map(|axis| axis.len)));
             let cut = Line { axis, inner, size: stencils.size, lanes: stencils.across.lanes() };
@@ -239,14 +251,27 @@ impl Writer {
             }
             (dims, line) = (outer, Some(ShuffledDim { dim, groups }));
         }
+        let slide = pass.slide().map(|place| {
+            let kernels = match pass.method {
+                Method::Rolling => &stencils.slides.rolling,
+                Method::RollingShuffled(_) => &stencils.slides.rolling_shuffled,
+                Method::Blocks => &stencils.slides.blocks,
+                _ => &stencils.slides.doubling,
+            };
+            dims = &dims[..place];
+            SlideDim {
+                dim: pass.dims[place],
+                method: pass.method,
+                kernels: kernels.clone().expect("the router has looked"),
+            }
+        });
         let dims = dims.iter().map(|&dim| StencilDim { dim, segments: axes[dim].segments(), tag: tag(dim) }).collect();
-        Action::Stencil(StencilStep { stencils: stencils.clone(), dims, line, constant })
+        Action::Stencil(StencilStep { stencils: stencils.clone(), dims, slide, line, constant })
     }
 
     /// Pools some dims with a monoid. Only a scan across its dim can have a gate.
     pub fn pass(&mut self, from: Track, gate: Option<Track>, pass: &Pass, reducer: &Reducer) -> Track {
         let action = match pass.method {
-            Method::Stencil | Method::Shuffled(_) => self.stencil(pass, &reducer.stencils, Constant::Bits(0), |_| 0),
             Method::Scan(method) => {
                 let kernel = self.sweep.axes[pass.dims[0]].sliding().filter(|_| method == ScanMethod::Ladder);
                 let ladder = kernel.map(|sliding| Ladder::new(sliding.kernel, reducer.idempotent));
@@ -267,11 +292,24 @@ impl Writer {
                     spare,
                 }))
             }
+            _ => self.stencil(pass, &reducer.stencils, Constant::Bits(0), |_| 0),
         };
+        self.pool(action, from, gate, pass)
+    }
+
+    /// Adds the step of a pass.
+    pub fn pool(&mut self, action: Action, from: Track, gate: Option<Track>, pass: &Pass) -> Track {
         let pooled = pass.dims.iter().fold(from.place.pooled, |pooled, dim| pooled | 1 << dim);
-        let to = self.block(reducer.size, pooled, from.place.turn);
+        let to = self.block(from.place.size, pooled, from.place.turn);
         self.push(action, from, gate, &to, None);
         to
+    }
+
+    /// Writes the fractional windows of a sink, along the dims that are not pooled yet from their cells.
+    pub fn select(&mut self, track: Track, selector: Selector, sink: &Sink) {
+        let array = Self::in_place(&sink.view, track.place.size, Place::WINDOWS);
+        let selection = sink.select.clone().expect("the windows are fractional");
+        self.push(Action::Select(selector, selection), track, None, &array, None);
     }
 
     /// Writes a block whose every dim is pooled.
@@ -280,15 +318,19 @@ impl Writer {
         // The dims that no pass has touched have the same range on both sides.
         track.place.pooled = Place::WINDOWS;
         let mut track = self.maps(track, &sink.stages);
-        let array = Self::in_place(&sink.view, track.place.size, Place::WINDOWS);
-        if let Some(select) = &sink.select {
-            let selector = Selector::new(self.isa, track.place.size);
-            return self.push(Action::Select(selector, select.clone()), track, None, &array, None);
+        if sink.select.is_some() {
+            // The maximum of one cell copies it.
+            let selector =
+                with_bits!(track.place.size, T => Selector::new::<Max<T>>(self.isa); 1 u8, 2 i16, 4 i32, 8 i64);
+            return self.select(track, selector, sink);
         }
+        let array = Self::in_place(&sink.view, track.place.size, Place::WINDOWS);
         let long_runs = self.stream(1, &sink.view, &array.place);
         let can_write = |step: usize| match &self.sweep.steps[step].action {
             Action::Copy(_) => true,
-            Action::Stencil(StencilStep { line: Some(line), .. }) => self.is_line(&array.place, line.dim),
+            Action::Stencil(stencil) => {
+                stencil.contiguous_dim().map_or(long_runs, |dim| self.is_line(&array.place, dim))
+            }
             _ => long_runs,
         };
         if !track.writer.is_some_and(can_write) {

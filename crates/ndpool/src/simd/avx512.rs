@@ -206,6 +206,11 @@ impl<T: Lane> Shuffle for Zmm<T> {
             _mm_mask_storeu_epi8(to.cast(), lanes as u16, self.narrowed())
         }
 
+        unsafe [fn counting_from(first: usize) -> Self] {
+            let lanes: [T; 64] = std::array::from_fn(|lane| T::with_bits(lane as i64));
+            let (lanes, first) = (Self::load(lanes.as_ptr().cast()), Self::splat(T::with_bits(first as i64)));
+            lanes.add_bits(first)
+        }
         [fn permute(self, indices: Self) -> Self] {
             zmm(by_size!(
                 _mm512_permutexvar_epi8(indices.0, self.0),

@@ -76,6 +76,10 @@ impl<A> Compiled<A> {
         Self { lanes: 1, entry }
     }
 
+    pub fn one_lane<K: Kernel<Args = A>>() -> Self {
+        Self::new::<K>(K::one_lane, 0)
+    }
+
     /// The kernel at the full width of `isa`.
     pub fn widest<K: Kernel<Args = A>>(isa: Isa) -> Self {
         match isa.level() {
@@ -88,7 +92,7 @@ impl<A> Compiled<A> {
             #[cfg(target_arch = "x86_64")]
             _ => Self::new::<K>(K::sse2, 16),
             #[cfg(not(target_arch = "x86_64"))]
-            _ => Self::new::<K>(K::one_lane, 0),
+            _ => Self::one_lane::<K>(),
         }
     }
 
@@ -127,6 +131,12 @@ impl<A> Clone for Widths<A> {
     }
 }
 
+impl<A> From<Compiled<A>> for Widths<A> {
+    fn from(only: Compiled<A>) -> Self {
+        Self([only].into_iter().collect())
+    }
+}
+
 impl<A> Widths<A> {
     pub fn new<K: Kernel<Args = A>>(isa: Isa) -> Self {
         let mut widths = ArrayVec::new();
@@ -139,7 +149,7 @@ impl<A> Widths<A> {
                 _ => {}
             }
         }
-        widths.push(Compiled::new::<K>(K::one_lane, 0));
+        widths.push(Compiled::one_lane::<K>());
         Self(widths)
     }
 

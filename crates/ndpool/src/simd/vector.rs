@@ -168,13 +168,15 @@ pub(crate) trait Shuffle: Vector {
     /// As [`store_bytes`](Vector::store_bytes).
     unsafe fn store_some_bytes(self, to: *mut u8, lanes: u64);
 
+    /// The indices `first`, `first + 1` and so on.
+    unsafe fn counting_from(first: usize) -> Self;
     /// The lanes of `self` that `indices` name.
     fn permute(self, indices: Self) -> Self;
     /// Likewise, counting on into `second`.
     fn permute_two(self, second: Self, indices: Self) -> Self;
     /// These lanes of `self`, and the rest of `other`.
     fn only(self, lanes: u64, other: Self) -> Self;
-    /// For lanes of 4 or 8 bytes: adds them as integers.
+    /// Adds lanes as integers. Those of fewer than 4 bytes must not overflow.
     fn add_bits(self, other: Self) -> Self;
 }
 

@@ -126,7 +126,7 @@ impl<'a> Tile<'a> {
                     Action::Gather(moves) => tile.gather(&block, moves, workspace, index),
                     Action::Ranks(ranks) => tile.ranks(&block, ranks, step.to.size, workspace),
                     Action::Select(selector, selection) => {
-                        tile.select(&block, selector, selection, &step.to, workspace, index)
+                        tile.select(&block, selector, selection, step, workspace, index)
                     }
                 }
             }

@@ -2,26 +2,28 @@
 
 use super::scratch::Workspace;
 use super::{Block, Tile};
-use crate::kernel::select::{Hop, SelectArgs, Selector};
+use crate::kernel::select::{Hop, SelectArgs, Selector, windows};
 use crate::kernel::shuffled::first_lanes;
 use crate::kernel::{Cursor, Loop};
 use crate::layout::PerAxis;
-use crate::plan::step::{Home, Place, SelectDim, Selection};
+use crate::plan::step::{Home, SelectDim, Selection, Step};
+use arrayvec::ArrayVec;
 use std::ops::Range;
 
 impl Tile<'_> {
     /// # Safety
-    /// `block`'s input is valid, and `output` is its result's place.
+    /// `block`'s input is valid, and `places` are its step's.
     pub(super) unsafe fn select(
         &self,
         block: &Block,
         selector: &Selector,
         step: &Selection,
-        output: &Place,
+        places: &Step,
         workspace: &mut Workspace,
         notes: usize,
     ) {
         let (hops, ahead) = (&mut workspace.notes[notes].hops, &raw mut workspace.ahead);
+        let (output, pooled) = (&places.to, |dim| places.from.as_ref().is_some_and(|from| from.is_pooled(dim)));
         let Home::Array(array, ..) = output.home else { unreachable!("fractional windows are selected last") };
         let last = step.dims.len() - 1;
         let contiguous = [block.loops[last].from, block.loops[last].to] == [output.size as isize; 2];
@@ -53,53 +55,79 @@ impl Tile<'_> {
             for (dim, role) in step.dims.iter().enumerate() {
                 if let SelectDim::Windows(part) = role {
                     let starts = |lane: usize| &self.shared.starts[plane * step.starts + lane * apart..][part.clone()];
-                    let listed = hops.len();
-                    list(hops, planes, starts, &self.windows[dim], &block.loops[dim]);
+                    let (listed, kernel) = (hops.len(), if pooled(dim) { 1 } else { self.sweep.axes[dim].extent() });
+                    list(hops, planes, starts, kernel, &self.windows[dim], &block.loops[dim]);
                     levels.push(listed..hops.len());
                 }
             }
-            let [cells, rows] =
-                [levels.pop(), levels.pop()].map(|level| level.map_or(&[Hop::NONE][..], |at| &hops[at]));
+            let [cells, rows] = [levels.pop(), levels.into_iter().reduce(|outer, inner| join(hops, outer, inner))];
+            let [cells, rows] = [cells, rows].map(|level| level.map_or(&[Hop::NONE][..], |at| &hops[at]));
             // SAFETY: the hops name cells of these planes of the block, and the outputs whose windows start in this tile.
-            each(hops, &levels, Hop::NONE, &|outer| unsafe {
-                kernel.call(&SelectArgs { at, outer, rows, cells, ahead })
-            });
+            unsafe { kernel.call(&SelectArgs { at, rows, cells, ahead }) };
         }
     }
 }
 
-/// Lists the windows of one dim that start in `cells`, for some planes.
+/// Lists the cells of the windows of one dim that start in `cells`, for some planes.
 fn list<'a>(
     hops: &mut Vec<Hop>,
     planes: usize,
     starts: impl Fn(usize) -> &'a [usize],
+    kernel: usize,
     cells: &Range<usize>,
     by: &Loop,
 ) {
-    let hop = |window: usize, start: usize, planes| Hop {
-        from: (start - cells.start) as isize * by.from,
+    let hop = |window: usize, cell: usize, planes, closes| Hop {
+        from: (cell - cells.start) as isize * by.from,
         to: window as isize * by.to,
         planes,
+        closes,
     };
-    let before = |cell: usize| (0..planes).map(&starts).map(move |all| all.partition_point(|&start| start < cell));
+    let lists: ArrayVec<&[usize], 64> = (0..planes).map(starts).collect();
+    let before = |cell: usize| lists.iter().map(move |all| all.partition_point(|&start| start < cell));
     let windows = before(cells.start).min().unwrap_or(0)..before(cells.end).max().unwrap_or(0);
-    if planes == 1 {
-        return hops.extend(windows.clone().zip(&starts(0)[windows]).map(|(window, &start)| hop(window, start, 1)));
+    if let [starts] = lists[..] {
+        let listed = hops.len();
+        hops.resize(listed + windows.len() * kernel, Hop::NONE);
+        for tap in 0..kernel {
+            for (slots, window) in hops[listed..].chunks_exact_mut(kernel).zip(windows.clone()) {
+                slots[tap] = hop(window, starts[window] + tap, 1, tap + 1 == kernel);
+            }
+        }
+        return;
     }
-    let lists: arrayvec::ArrayVec<&[usize], 64> = (0..planes).map(&starts).collect();
     for window in windows {
-        let mut left = first_lanes(planes);
+        let (listed, mut left) = (hops.len(), first_lanes(planes));
         while left != 0 {
             let start = lists[left.trailing_zeros() as usize][window];
             let alike = lists.iter().rev().fold(0, |alike, list| 2 * alike + u64::from(list[window] == start));
-            hops.extend(cells.contains(&start).then(|| hop(window, start, alike)));
+            for cell in (start..start + kernel).take_while(|_| cells.contains(&start)) {
+                let new = hop(window, cell, alike, false);
+                match hops[listed..].iter_mut().find(|known| known.from == new.from) {
+                    Some(known) => known.planes |= alike,
+                    None => hops.push(new),
+                }
+            }
             left &= !alike;
+        }
+        if let Some(last) = hops[listed..].last_mut() {
+            last.closes = true;
         }
     }
 }
 
-/// Calls `body` with every way to take one hop of each level.
-fn each(hops: &[Hop], levels: &[Range<usize>], so_far: Hop, body: &dyn Fn(Hop)) {
-    let [level, inner @ ..] = levels else { return body(so_far) };
-    hops[level.clone()].iter().for_each(|hop| each(hops, inner, so_far.then(hop), body));
+/// Lists the windows of two dims as those of one.
+fn join(hops: &mut Vec<Hop>, outer: Range<usize>, inner: Range<usize>) -> Range<usize> {
+    let (listed, mut next) = (hops.len(), 0);
+    hops.resize(listed + outer.len() * inner.len(), Hop::NONE);
+    let (known, joined) = hops.split_at_mut(listed);
+    for outer in windows(&known[outer]) {
+        for inner in windows(&known[inner.clone()]) {
+            for hop in outer.iter().flat_map(|outer| inner.iter().map(|inner| outer.then(inner))) {
+                joined[next] = hop;
+                next += 1;
+            }
+        }
+    }
+    listed..hops.len()
 }

@@ -5,10 +5,13 @@ use super::scratch::Workspace;
 use super::{Block, Tile};
 use crate::kernel::ahead::Ahead;
 use crate::kernel::shuffled::{Group, ShuffledArgs};
+use crate::kernel::slide::{Slide, SlideArgs};
 use crate::kernel::stencil::{Setting, StencilArgs, Tap};
 use crate::kernel::{Cursor, Loop};
 use crate::plan::groups::float_bits;
-use crate::plan::step::{Constant, Place, StencilDim, StencilStep, Step};
+use crate::plan::route::Method;
+use crate::plan::step::{Constant, Place, SlideDim, StencilDim, StencilStep, Step};
+use std::ops::Range;
 
 impl Tile<'_> {
     /// # Safety
@@ -102,6 +105,10 @@ impl Parts<'_> {
         };
         let setting =
             Setting { constant, counted, bytes: self.tag_size < stencils.size, doubted: &self.tile.shared.doubted };
+        if let Some(slide) = &self.step.slide {
+            // SAFETY: passed on.
+            return unsafe { self.slide(slide, at, taps, setting) };
+        }
         let mut nest = Nest::default();
         self.block.nest(&mut nest, None);
         if let (Some(groups), Some(kernel)) = (self.groups, &stencils.shuffled) {
@@ -132,5 +139,26 @@ impl Parts<'_> {
         let (rows, planes) = (nest.pop_if(|rows| !totals || rows.to == 0), nest.pop());
         // SAFETY: the kernel fits the run, and the caller vouches for the loops and taps.
         nest.for_each(at, |at| unsafe { kernel.call(&StencilArgs { at, planes, rows, run, taps, setting, ahead }) });
+    }
+
+    unsafe fn slide(&self, step: &SlideDim, at: Cursor, taps: *const [Tap], setting: Setting) {
+        let (Tile { sweep, windows, cells, .. }, dim) = (self.tile, step.dim);
+        let (axis, size) = (&sweep.axes[dim], self.step.stencils.size as isize);
+        let lead = (cells[dim].start as i64 - axis.origin(windows[dim].start)) as usize;
+        let slide = Slide { along: self.block.loops[dim], kernel: axis.extent(), lead, cells: cells[dim].len() };
+        let mut nest = Nest::default();
+        let len = if step.method == Method::Doubling {
+            self.block.loops[..dim].iter().for_each(|&level| nest.push(level));
+            cells[dim + 1..].iter().map(Range::len).product()
+        } else {
+            self.block.nest(&mut nest, Some(dim));
+            nest.pop_if(|run| self.groups.is_none() && (run.from, run.to) == (size, size)).len
+        };
+        let (kernel, planes, groups, ahead) =
+            (step.kernels.fitting(len), nest.pop(), self.groups.unwrap_or(&[]), self.ahead);
+        // SAFETY: the router has checked the kernel's conditions, and the caller vouches for the loops and taps.
+        nest.for_each(at, |at| unsafe {
+            kernel.call(&SlideArgs { at, planes, slide, len, groups, taps, setting, ahead })
+        });
     }
 }

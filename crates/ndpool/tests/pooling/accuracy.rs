@@ -25,6 +25,27 @@ fn a_long_sum_keeps_its_small_terms() {
 }
 
 #[test]
+fn the_errors_of_several_axes_stay_within_the_bound() {
+    for (dims, kernel) in [(2, 31), (2, 32), (3, 21), (3, 31)] {
+        // Each axis loses all that it can: its small terms each round to nothing beside the last cell.
+        let small = f32::EPSILON * 0.49;
+        let cell = |at: ndarray::IxDyn| match (0..dims).filter(|&dim| at[dim] != kernel - 1).count() {
+            0 => 1.0,
+            1 => small,
+            _ => 0.0,
+        };
+        let x = ArrayD::from_shape_fn([vec![kernel + 8; dims], vec![16]].concat(), cell);
+        let want = 1.0 + (dims * (kernel - 1)) as f64 * f64::from(small);
+        for level in SimdLevel::supported() {
+            let pool = Pool::sum(Window::sliding([kernel]).stride([1])).axes(0..dims as isize).simd_level(level);
+            let got = *pool.forward(&x).unwrap().first().unwrap();
+            let error = (f64::from(got) - want).abs() / f64::from(f32::EPSILON);
+            assert!(error <= 32.0, "{dims} axes of {kernel} at {level}: {error} eps");
+        }
+    }
+}
+
+#[test]
 fn the_mean_of_ones_is_one() {
     for len in 1..200 {
         assert_eq!(Pool::mean(Window::global()).forward(&Array1::<f32>::ones(len)).unwrap()[0], 1.0, "{len} cells");

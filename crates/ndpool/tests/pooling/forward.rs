@@ -140,17 +140,26 @@ pub fn shapes() -> Vec<(&'static str, Case)> {
         ("Stencil[0, 1]", Case::dense(&[6, 259], &[window(2, 2, 0), window(2, 2, 0)])),
         ("Stencil[0]", Case::dense(&[261], &[window(3, 1, 1)])),
         ("Shuffled[1, 2]", Case::dense(&[3, 21, 45], &[Keep, window(3, 2, 1), window(3, 2, 1)])),
-        ("Shuffled[1, 2]", Case::dense(&[5, 14, 14], &[Keep, window(3, 1, 1), window(3, 1, 1)])),
+        ("Shuffled[1, 2]", Case::dense(&[5, 14, 14], &[Keep, window(2, 1, 1), window(3, 1, 1)])),
+        ("RollingShuffled(1)[1, 2]", Case::dense(&[5, 14, 14], &[Keep, window(3, 1, 1), window(3, 1, 1)])),
+        ("RollingShuffled", Case::dense(&[70, 131], &[window(5, 1, 2), window(3, 1, 0)])),
+        ("Rolling[0, 1]", Case::dense(&[7, 9, 67], &[window(3, 1, 1), window(3, 1, 1), Keep])),
+        ("Rolling[0, 1]", Case::dense(&[6, 11, 128], &[window(3, 2, 1), window(5, 1, 2), Keep])),
+        ("Doubling[1]", Case::dense(&[7, 19], &[Keep, window(13, 1, 6)])),
+        ("Doubling[0]", Case::dense(&[1001], &[window(23, 1, 11)])),
+        ("Doubling[1]", Case::dense(&[3, 200, 3], &[Keep, window(9, 1, 2), Keep])),
+        ("Blocks[0]", Case::dense(&[40, 131], &[window(13, 1, 6), Keep])),
         ("Shuffled[0, 1]", Case::dense(&[10, 301, 3], &[window(2, 2, 0), window(2, 2, 0), Keep])),
         ("Shuffled[0]", Case::dense(&[40_001], &[window(3, 3, 1)])),
-        ("Across[0]", Case::dense(&[40, 131], &[window(13, 1, 6), Keep])),
-        ("Turn", Case::dense(&[67, 13, 13], &[Keep, bins, bins])),
+        ("Across[0]", Case::dense(&[70, 131], &[window(33, 1, 6), Keep])),
+        ("Turn", Case::dense(&[47, 13, 13], &[Keep, bins, bins])),
+        ("Shuffled[1, 2]", Case::dense(&[67, 13, 13], &[Keep, bins, bins])),
         ("Lines", Case::dense(&[131, 49], &[Keep, all])),
         ("Wrapped", Case::dense(&[2, 2500], &[Keep, all])),
         ("Wrapped", Case::dense(&[9000, 3], &[bins, Keep])),
-        ("Stacked", Case::dense(&[9001], &[window(21, 1, 10)])),
-        ("Ladder", Case::dense(&[5001], &[window(23, 1, 11)])),
-        ("Ladder", Case::dense(&[3, 200, 3], &[Keep, window(19, 1, 9), Keep])),
+        ("Stacked", Case::dense(&[9001], &[window(41, 1, 20)])),
+        ("Ladder", Case::dense(&[5001], &[window(131, 1, 65)])),
+        ("Ladder", Case::dense(&[3, 400, 3], &[Keep, window(45, 1, 22), Keep])),
         ("\n", Case::dense(&[300, 301], &[all, all])),
         ("\n", Case::dense(&[1200, 130], &[Adaptive(2, Bins::Partition), Keep])),
     ]
@@ -170,7 +179,7 @@ fn every_loop_shape_is_reached_and_right() {
             // Only one instruction set can shuffle, and there that may well be the best way for the other stencils.
             let exempt = match level {
                 SimdLevel::Avx512 => words.starts_with("Stencil") && steps.contains("Shuffled"),
-                _ => words.starts_with("Shuffled"),
+                _ => words.contains("Shuffled") || words.starts_with("Doubling"),
             };
             assert!(exempt || steps.contains(words), "{case:?} at {level} runs {steps}, not {words:?}");
         }
@@ -180,6 +189,27 @@ fn every_loop_shape_is_reached_and_right() {
             check::<u8>(&case, rng);
             check::<bf16>(&case, rng);
         }
+    }
+}
+
+/// Their loops keep windows open in registers, so what matters is where the edges fall among kernels and vectors.
+#[test]
+fn windows_of_stride_one_with_any_padding() {
+    for seed in 0..300 {
+        let rng = &mut Rng::with_seed(seed);
+        let (mut shape, mut rules) = (vec![rng.usize(1..6)], vec![Rule::Keep]);
+        let (dims, channels) = (rng.usize(1..=2), pick(rng, &[1, 1, 1, 3, 19, 70]));
+        for dim in 0..dims {
+            let k = if dims == 1 { rng.i64(2..=34) } else { pick(rng, &[3, 3, 3, 5, 5, 7]) };
+            let (before, after) = (rng.i64(0..k), rng.i64(0..k));
+            let longest = if dim + 1 == dims { 8 + 300 / channels } else { 40 };
+            shape.push(rng.usize(1..longest).max((k - before - after).max(1) as usize));
+            rules.push(Rule::Sliding { k, s: 1, d: 1, before, after, ceil: false });
+        }
+        shape.push(channels);
+        rules.push(Rule::Keep);
+        let check = pick(rng, &[check::<f32>, check::<f32>, check::<f64>, check::<bf16>, check::<u8>]);
+        check(&Case::dense(&shape, &rules), rng);
     }
 }
 
