@@ -117,6 +117,16 @@ def test_the_short_way_agrees_with_the_operator(layer, keep, monkeypatch):
     assert_close(short, run(), rtol=0, atol=0, check_stride=True)
 
 
+def test_the_short_way_is_found_again_for_lists(monkeypatch):
+    known, x, kernel = {}, torch.randn(1, 2, 12, 12), [2, 2]
+    monkeypatch.setattr("ndpool.torch._calls._known", known)
+    for _ in range(3):
+        assert ndpool.torch.max_pool2d(x, kernel, [2, 2]).shape == (1, 2, 6, 6)
+    assert len(known) == 1
+    kernel[0] = 6
+    assert ndpool.torch.max_pool2d(x, kernel, [2, 2]).shape == (1, 2, 4, 6)
+
+
 @each_call
 def test_higher_and_forward_gradients_are_right_or_raise(call):
     x, w, p = operands()
