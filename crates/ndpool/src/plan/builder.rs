@@ -311,7 +311,7 @@ impl Program {
 /// much are left whole, since they would have more pieces than there are cells: their tiles grow instead.
 fn pieces(axes: &[Axis], size: usize, buffered: bool) -> Option<Vec<usize>> {
     const TOO_LARGE: usize = 256 << 10;
-    const PIECE: usize = 64 << 10;
+    const PIECE: usize = 128 << 10;
     // If a tile is copied first, that is fastest in long runs. Only where the windows are few are their pieces few too.
     let run = if buffered && axes.iter().all(|axis| axis.count == 1 || axis.is_identity()) { 4096 } else { 512 };
     let across = axes.last().filter(|axis| axis.is_identity()).map_or(1, |axis| axis.len.min(run / size));

@@ -126,7 +126,7 @@ impl Router<'_> {
         let turned = narrow.map(|&turn| self.route(turn, &pooled));
         let ended = (0..pooled.len()).filter_map(|split| {
             let (before, together) = pooled.split_at(split);
-            let outer = together[..together.len() - 1].iter().map(|&dim| self.taps(dim).unwrap_or(usize::MAX));
+            let outer = together[..together.len() - 1].iter().map(|&dim| self.outer_taps(dim).unwrap_or(usize::MAX));
             let endings = || [self.shuffled(together), self.rolling(together), self.doubling(together)];
             let last = (product(outer) <= MAX_TAPS).then(endings)?.into_iter().flatten().reduce(Route::or)?;
             let mut route = self.route(0, before);
@@ -137,14 +137,18 @@ impl Router<'_> {
         turned.chain(ended).fold(self.route(0, &pooled), Route::or)
     }
 
-    /// The taps of a stencil along a dim. Irregular windows each take a call, which many planes must share.
-    fn taps(&self, dim: usize) -> Option<usize> {
-        let (axis, planes) = (&self.axes[dim], &self.axes[0]);
-        let shared = dim == 1
-            && planes.is_identity()
-            && planes.len >= 64
-            && product(self.axes[1..].iter().map(|axis| axis.len)) <= 1024;
-        axis.stencil_taps().or_else(|| (shared && matches!(axis.rule, Rule::Adaptive(_))).then(|| axis.max_cells()))
+    /// The taps of a stencil along an axis. Adaptive windows each take a call, which many channels must share.
+    fn taps(&self, axis: &Axis) -> Option<usize> {
+        let shared = self.axes.last().is_some_and(|channels| channels.is_identity() && channels.len >= 512);
+        axis.stencil_taps().or(adaptive_taps(axis).filter(|_| shared))
+    }
+
+    /// Likewise outside a line, where a tile's many small planes can share the call.
+    fn outer_taps(&self, dim: usize) -> Option<usize> {
+        let [planes, plane @ ..] = self.axes else { return None };
+        let small = product(plane.iter().map(|axis| axis.len)) <= 1024;
+        let shared = dim == 1 && planes.is_identity() && planes.len >= 64 && small;
+        self.axes[dim].stencil_taps().or(adaptive_taps(&self.axes[dim]).filter(|_| shared))
     }
 
     /// The fastest way to pool `dims`, slowest first, with one stencil.
@@ -294,7 +298,7 @@ impl Router<'_> {
 
     /// Whether one stencil should pool `dim` together with the dims of `pass`.
     fn fuses(&self, pass: &Pass, dim: usize, inner: usize) -> bool {
-        let taps = || product(pass.dims.iter().chain([&dim]).filter_map(|&dim| self.axes[dim].stencil_taps()));
+        let taps = || product(pass.dims.iter().chain([&dim]).filter_map(|&dim| self.taps(&self.axes[dim])));
         // Along a line, loads straddle cache lines and each edge is a scalar loop, so taps that repeat are dear.
         let repeats = |axis: &Axis| axis.interior().len() < axis.count || axis.max_reach(2) < 2 * axis.max_cells();
         pass.method == Method::Stencil
@@ -315,7 +319,7 @@ impl Router<'_> {
 
         let mut best = (Method::Scan(ScanMethod::Across), scan(inner));
         let mut offer = |method, cycles| best = if cycles < best.1 { (method, cycles) } else { best };
-        if axis.stencil_taps().is_some_and(|taps| taps <= MAX_TAPS) {
+        if self.taps(axis).is_some_and(|taps| taps <= MAX_TAPS) {
             offer(Method::Stencil, self.stencil_vectors(axis, inner) * (1.25 * taps + 1.0) + 4.0);
         }
         let blocks = self.stencils.slides.blocks.is_some() && inner >= lanes;
@@ -353,6 +357,11 @@ impl Router<'_> {
         }
         best
     }
+}
+
+/// Every tile looks through the list of such windows, so it must be short.
+fn adaptive_taps(axis: &Axis) -> Option<usize> {
+    (matches!(axis.rule, Rule::Adaptive(_)) && axis.count <= 256).then(|| axis.max_cells())
 }
 
 fn cells(shape: &[usize]) -> usize {

@@ -107,7 +107,7 @@ pub(crate) enum Action {
     /// Brings a table up to date, and tells the next map its offset.
     Field(Field),
     Map(Map),
-    Stencil(StencilStep),
+    Stencil(Box<StencilStep>),
     Scan(Box<ScanStep>),
     /// Zeroes the result, whose tile is one stretch of memory, and moves each cell to where its pick says.
     Scatter(Moves),

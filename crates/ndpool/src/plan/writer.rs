@@ -266,7 +266,7 @@ impl Writer {
             }
         });
         let dims = dims.iter().map(|&dim| StencilDim { dim, segments: axes[dim].segments(), tag: tag(dim) }).collect();
-        Action::Stencil(StencilStep { stencils: stencils.clone(), dims, slide, line, constant })
+        Action::Stencil(Box::new(StencilStep { stencils: stencils.clone(), dims, slide, line, constant }))
     }
 
     /// Pools some dims with a monoid. Only a scan across its dim can have a gate.
