@@ -138,7 +138,7 @@ pub fn shapes() -> Vec<(&'static str, Case)> {
     vec![
         ("Stencil[0, 1]", Case::dense(&[9, 9, 67], &[window(3, 2, 1), window(3, 2, 1), Keep])),
         ("Stencil[0, 1]", Case::dense(&[6, 259], &[window(2, 2, 0), window(2, 2, 0)])),
-        ("Stencil[0, 1]", Case::dense(&[4, 7, 515], &[bins, bins, Keep])),
+        ("Stencil[1, 0]", Case::dense(&[4, 7, 515], &[bins, bins, Keep])),
         ("Stencil[0]", Case::dense(&[261], &[window(3, 1, 1)])),
         ("Shuffled[1, 2]", Case::dense(&[3, 21, 45], &[Keep, window(3, 2, 1), window(3, 2, 1)])),
         ("Shuffled[1, 2]", Case::dense(&[5, 14, 14], &[Keep, window(2, 1, 1), window(3, 1, 1)])),
