@@ -28,7 +28,7 @@ pub(crate) struct Hop {
 }
 
 impl Hop {
-    pub const NONE: Self = Self { from: 0, to: 0, planes: u64::MAX, closes: true };
+    pub const NONE: Self = Self { from: 0, to: 0, planes: 0, closes: true };
 
     pub fn then(&self, other: &Self) -> Self {
         let (planes, closes) = (self.planes & other.planes, self.closes && other.closes);

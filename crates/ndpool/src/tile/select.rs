@@ -61,7 +61,8 @@ impl Tile<'_> {
                 }
             }
             let [cells, rows] = [levels.pop(), levels.into_iter().reduce(|outer, inner| join(hops, outer, inner))];
-            let [cells, rows] = [cells, rows].map(|level| level.map_or(&[Hop::NONE][..], |at| &hops[at]));
+            let lone = [Hop { planes: first_lanes(planes), ..Hop::NONE }];
+            let [cells, rows] = [cells, rows].map(|level| level.map_or(&lone[..], |at| &hops[at]));
             // SAFETY: the hops name cells of these planes of the block, and the outputs whose windows start in this tile.
             unsafe { kernel.call(&SelectArgs { at, rows, cells, ahead }) };
         }

@@ -100,3 +100,17 @@ fn no_kernel_touches_a_byte_outside_its_slices() {
     let rng = &mut Rng::with_seed(0);
     shapes().iter().for_each(|(_, case)| checks.iter().cycle().take(15).for_each(|check| check(case, rng)));
 }
+
+/// A vector of planes is loaded under a mask, which must leave out those past the last.
+#[test]
+fn fractional_windows_stop_at_the_last_plane() {
+    for shape in [&[9, 3][..], &[9, 19], &[9, 8, 3], &[9, 8, 19], &[5, 6, 7, 19]] {
+        let axes = shape.len() - 1;
+        let pool = Pool::max(Window::fractional(vec![2; axes], vec![4; axes])).axes(0..axes as isize);
+        let plan = pool.plan::<f32>(&Layout::row_major(shape)).unwrap();
+        let x = Guarded::new(&vec![1.0; shape.iter().product()], true);
+        let mut y = Guarded::new(&vec![0.0; plan.output_layout().len()], true);
+        plan.run(Args::new(&x, &mut y).seed(1), &mut Scratch::new()).unwrap();
+        assert!(y.iter().all(|&cell| cell == 1.0), "{shape:?}");
+    }
+}
