@@ -207,7 +207,11 @@ impl<T: Lane> Shuffle for Zmm<T> {
         }
 
         unsafe [fn counting_from(first: usize) -> Self] {
-            let lanes: [T; 64] = std::array::from_fn(|lane| T::with_bits(lane as i64));
+            // A loop becomes a constant in any build, and `array::from_fn` only with link-time optimisation.
+            let mut lanes = [T::ZERO; 64];
+            for (index, lane) in lanes[..Self::LANES].iter_mut().enumerate() {
+                *lane = T::with_bits(index as i64);
+            }
             let (lanes, first) = (Self::load(lanes.as_ptr().cast()), Self::splat(T::with_bits(first as i64)));
             lanes.add_bits(first)
         }
