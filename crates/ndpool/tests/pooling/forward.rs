@@ -209,8 +209,8 @@ fn windows_of_stride_one_with_any_padding() {
         }
         shape.push(channels);
         rules.push(Rule::Keep);
-        let check = pick(rng, &[check::<f32>, check::<f32>, check::<f64>, check::<bf16>, check::<u8>]);
-        check(&Case::dense(&shape, &rules), rng);
+        let checks = [check::<f32>, check::<f32>, check::<f64>, check::<bf16>, check::<u8>];
+        pick(rng, &checks)(&Case::dense(&shape, &rules), rng);
     }
 }
 
