@@ -190,12 +190,12 @@ pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
         };
         let (y, slopes, by_p) = derive(setup.formula, &x, &w[own..], window, padded);
         let mut size = y.abs();
+        let cancelling = if let Formula::Expectation = setup.formula {
+            y / window.iter().map(|cell| x[cell.flat].max(1e-9)).sum::<f64>()
+        } else {
+            0.0
+        };
         for (cell, slope) in window.iter().zip(slopes) {
-            let cancelling = if let Formula::Expectation = setup.formula {
-                y / window.iter().map(|cell| x[cell.flat].max(1e-9)).sum::<f64>()
-            } else {
-                0.0
-            };
             dx[cell.flat].add(dy * slope, dy * (slope.abs() + cancelling) * 4.0);
             size += if slope == 0.0 { 0.0 } else { (slope * x[cell.flat]).abs() };
             if setup.is_weighted() {
