@@ -4,7 +4,7 @@ use super::lines::Lines;
 use super::scan::{Scan, ScanArgs};
 use super::select::Selector;
 use super::stencil::Stencils;
-use crate::simd::{Isa, Lane, Vector, Widths};
+use crate::simd::{Compiled, Isa, Lane, Vector, Widths};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
@@ -82,6 +82,7 @@ pub(crate) struct Reducer {
     pub stencils: Stencils,
     pub scan: Widths<ScanArgs>,
     pub lines: Option<Widths<ScanArgs>>,
+    pub long_lines: Option<Compiled<ScanArgs>>,
     /// If it is idempotent, and has vectors for fractional windows.
     pub selector: Option<Selector>,
 }
@@ -90,11 +91,25 @@ impl Reducer {
     pub fn new<M: Monoid>(isa: Isa) -> Self {
         let (stencils, scan) = (Stencils::folding::<M>(isa), Widths::new::<Scan<M>>(isa));
         let lines =
-            if const { M::IDEMPOTENT || M::Lane::IS_FLOAT } { Some(Widths::new::<Lines<M>>(isa)) } else { None };
+            if const { M::IDEMPOTENT || M::Lane::IS_FLOAT } { Some(Widths::new::<Lines<M, false>>(isa)) } else { None };
+        let long_lines = if const { (M::IDEMPOTENT || M::Lane::IS_FLOAT) && matches!(size_of::<M::Lane>(), 4 | 8) } {
+            Some(Compiled::widest::<Lines<M, true>>(isa))
+        } else {
+            None
+        };
         let selector =
             if const { M::IDEMPOTENT && M::Lane::HAS_VECTORS } { Some(Selector::new::<M>(isa)) } else { None };
         let selector = selector.filter(|selector| selector.along.is_some());
-        Self { size: size_of::<M::Lane>(), idempotent: M::IDEMPOTENT, fill: fill::<M>, stencils, scan, lines, selector }
+        Self {
+            size: size_of::<M::Lane>(),
+            idempotent: M::IDEMPOTENT,
+            fill: fill::<M>,
+            stencils,
+            scan,
+            lines,
+            long_lines,
+            selector,
+        }
     }
 
     /// The same, for one of several sweeps whose rounding errors add up.

@@ -37,7 +37,7 @@ pub(crate) enum ScanMethod {
     Across,
     /// With neighbouring cells of one long window.
     Wrapped,
-    /// With neighbouring cells of one short window, and then with planes.
+    /// With neighbouring cells of one window, and then with planes.
     Lines,
     /// With stretches of one long line.
     Stacked,
@@ -343,12 +343,12 @@ impl Router<'_> {
             if taps * per_vector >= 4.0 {
                 offer(Method::Scan(ScanMethod::Wrapped), count * (1.5 * taps * per_vector + 60.0));
             }
-            if self.has_lines
-                && inner == 1
-                && lines >= lanes
-                && (lanes..=MAX_VECTORS * lanes).contains(&axis.max_cells())
-            {
-                offer(Method::Scan(ScanMethod::Lines), count * (2.0 * taps * per_vector + 8.0));
+            // Long windows go four planes at a time, and a tile has that many only if they are small.
+            let fits = axis.max_cells() <= MAX_VECTORS * lanes || self.stencils.size >= 4 && axis.len <= 8192;
+            if self.has_lines && inner == 1 && lines >= lanes && axis.max_cells() >= lanes && fits {
+                let loads = taps * per_vector;
+                let cycles = 1.5 * loads + 0.5 * loads.min(MAX_VECTORS as f32) + 8.0;
+                offer(Method::Scan(ScanMethod::Lines), count * cycles);
             }
             if interior >= 16 * axis.max_cells() {
                 let whole = 1.5 * (3.0 * (len + count) + scan(4 * lanes) / 4.0) * per_vector;

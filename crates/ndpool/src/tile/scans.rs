@@ -91,7 +91,7 @@ impl Tile<'_> {
             unsafe {
                 match method {
                     ScanMethod::Across => scanner.across(lines, windows),
-                    ScanMethod::Lines => scanner.short(lines),
+                    ScanMethod::Lines => scanner.abreast(lines),
                     ScanMethod::Wrapped => scanner.wrapped(lines),
                     ScanMethod::Stacked => scanner.stacked(lines),
                     ScanMethod::Ladder => scanner.climb(lines, step.ladder.as_ref().expect("the method has one")),
@@ -155,9 +155,10 @@ impl Scanner<'_> {
     }
 
     /// Reduces each window in all planes at once. Nothing lies across the dim.
-    unsafe fn short(&mut self, lines: Lines) {
+    unsafe fn abreast(&mut self, lines: Lines) {
         let Lines { planes, along, .. } = lines;
-        let kernels = self.step.reducer.lines.as_ref().expect("the router has looked");
+        let reducer = &self.step.reducer;
+        let kernels = reducer.lines.as_ref().expect("the router has looked");
         for (index, window) in self.windows.clone().enumerate() {
             let Span { first, cells: len } = self.axis.span(window);
             let from = lines.at.advanced(&along, first.saturating_sub(self.origin)).from;
@@ -173,12 +174,12 @@ impl Scanner<'_> {
                 ahead: self.ahead,
             };
             let kernel = kernels.fitting(len.min(planes.len));
-            // SAFETY: the window's cells are contiguous, and the kernel fits both them and the planes.
+            let kernel = if len > MAX_VECTORS * kernel.lanes { reducer.long_lines.as_ref() } else { Some(kernel) };
+            // SAFETY: the window's cells are contiguous. The kernel fits them, and the planes if it needs to.
             unsafe {
-                if len == 0 || len > MAX_VECTORS * kernel.lanes {
-                    self.call(Lines { at, ..lines }, std::slice::from_ref(&(0..len)));
-                } else {
-                    kernel.call(&args);
+                match kernel.filter(|kernel| kernel.lanes <= len) {
+                    Some(kernel) => kernel.call(&args),
+                    None => self.call(Lines { at, ..lines }, std::slice::from_ref(&(0..len))),
                 }
             }
         }

@@ -5,17 +5,18 @@ use ndpool::{Pool, SimdLevel, Window, bf16, f16};
 
 #[test]
 fn a_long_sum_keeps_its_small_terms() {
-    for (why, shape, window) in [
-        ("one long line", vec![3_000_000, 1], Window::global()),
-        ("rows of channels", vec![40_000, 64], Window::global()),
-        ("rolling across channels", vec![3000, 64], Window::sliding([1500]).stride([1])),
-        ("rolling along a line", vec![60_000, 1], Window::sliding([1500]).stride([1])),
+    for (why, shape, axis, window) in [
+        ("one long line", vec![3_000_000, 1], 0, Window::global()),
+        ("many lines", vec![35, 8000], 1, Window::global()),
+        ("rows of channels", vec![40_000, 64], 0, Window::global()),
+        ("rolling across channels", vec![3000, 64], 0, Window::sliding([1500]).stride([1])),
+        ("rolling along a line", vec![60_000, 1], 0, Window::sliding([1500]).stride([1])),
     ] {
         // Each small term is lost if it is added to the large one alone.
         let small = f32::EPSILON * 0.49;
-        let x = ArrayD::from_shape_fn(shape, |at| if at[0] % 1500 == 0 { 1.0 } else { small });
+        let x = ArrayD::from_shape_fn(shape, |at| if at[axis] % 1500 == 0 { 1.0 } else { small });
         for level in SimdLevel::supported() {
-            let pool = Pool::sum(window.clone()).axes([0]).simd_level(level);
+            let pool = Pool::sum(window.clone()).axes([axis as isize]).simd_level(level);
             for (&got, want) in pool.forward(&x).unwrap().iter().zip(pool.forward(&x.mapv(f64::from)).unwrap()) {
                 let error = (f64::from(got) - want).abs() / want / f64::from(f32::EPSILON);
                 assert!(error <= 32.0, "{why} at {level}: {error} eps");

@@ -156,6 +156,7 @@ pub fn shapes() -> Vec<(&'static str, Case)> {
         ("Turn", Case::dense(&[47, 13, 13], &[Keep, bins, bins])),
         ("Shuffled[1, 2]", Case::dense(&[67, 13, 13], &[Keep, bins, bins])),
         ("Lines", Case::dense(&[131, 49], &[Keep, all])),
+        ("Lines", Case::dense(&[19, 601], &[Keep, all])),
         ("Wrapped", Case::dense(&[2, 2500], &[Keep, all])),
         ("Wrapped", Case::dense(&[9000, 3], &[bins, Keep])),
         ("Stacked", Case::dense(&[9001], &[window(41, 1, 20)])),
