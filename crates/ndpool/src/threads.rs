@@ -4,7 +4,7 @@
 //! therefore costs nothing, where rayon's `scope` would wait for it.
 
 use crate::error::{Result, invalid, require};
-use rayon_core::{ThreadPool, ThreadPoolBuilder};
+use rayon_core::{ThreadPool, ThreadPoolBuilder, Yield};
 use std::cell::Cell;
 use std::fmt;
 use std::num::NonZeroUsize;
@@ -12,6 +12,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 const MAX_THREADS: usize = 1024;
 
@@ -143,14 +144,38 @@ fn together(workers: usize, job: Job<'_>) {
     let door = Arc::new(Door::default());
     for worker in 1..workers {
         let door = Arc::clone(&door);
-        pool.spawn(move || enter(&door, job, worker));
+        pool.spawn(move || {
+            enter(&door, job, worker);
+            linger();
+        });
     }
     enter(&door, job, 0);
     door.closed.store(true, SeqCst);
     while door.inside.load(SeqCst) > 0 {
-        std::thread::yield_now();
+        pause(|| door.inside.load(SeqCst) == 0);
     }
     assert!(!door.panicked.load(SeqCst), "a pooling thread panicked");
+}
+
+/// Asks `done` for a microsecond or so, and failing that gives way to any thread that wants this core.
+fn pause(done: impl Fn() -> bool) {
+    if !(0..32).inspect(|_| std::hint::spin_loop()).any(|_| done()) {
+        std::thread::yield_now();
+    }
+}
+
+/// Keeps a helper awake for a moment after its job, since calls often follow each other and waking takes as long as
+/// pooling a few megabytes does.
+fn linger() {
+    const MOMENT: Duration = Duration::from_micros(200);
+    thread_local!(static UNTIL: Cell<Option<Instant>> = const { Cell::new(None) });
+    // A job that was run from the loop below only puts off its end.
+    if UNTIL.replace(Some(Instant::now() + MOMENT)).is_none() {
+        while UNTIL.get().is_some_and(|until| Instant::now() < until) {
+            pause(|| rayon_core::yield_now() == Some(Yield::Executed));
+        }
+        UNTIL.set(None);
+    }
 }
 
 /// A pool of at least `helpers` threads, unless none can be had just now.

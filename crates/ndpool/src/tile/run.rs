@@ -9,7 +9,7 @@ use crate::threads::{Team, for_each_tile, num_threads};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The least work that is worth waking a thread for.
-const CYCLES_PER_THREAD: f32 = 40_000.0;
+const CYCLES_PER_THREAD: f32 = 20_000.0;
 
 /// What the steps of a run share, beside its arrays.
 pub(super) struct Shared<'a> {
