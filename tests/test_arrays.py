@@ -151,3 +151,13 @@ def test_functions_are_documented_and_can_be_sent_to_other_processes(name):
     function = getattr(ndpool, name)
     assert function.__name__ == name and function.__doc__
     assert pickle.loads(pickle.dumps(function)) is function
+
+
+def test_a_list_that_has_changed_is_read_again():
+    x, kernel = np.arange(12.0).reshape(1, 1, 12), [2]
+    assert ndpool.max_pool1d(x, kernel).tolist() == [[[1, 3, 5, 7, 9, 11]]]
+    kernel[0] = 4
+    assert ndpool.max_pool1d(x, kernel).tolist() == [[[3, 7, 11]]]
+    kernel.append(4)
+    with pytest.raises(ValueError, match="kernel_size"):
+        ndpool.max_pool1d(x, kernel)

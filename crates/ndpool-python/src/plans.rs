@@ -5,7 +5,7 @@ use crate::raise;
 use ndpool::Layout;
 use ndpool::raw::{DType, RawPlan};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyFloat, PyInt, PyString, PyTuple};
+use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyString, PyTuple};
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex};
 
@@ -29,22 +29,34 @@ pub fn operator<'py>(spec: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, Operator
         return Ok(operator.bind(py).clone());
     }
     let operator: Bound<'_, Operator> = py.get_type::<Operator>().call1(spec)?.cast_into()?;
-    if is_constant(spec)
+    // A list may change, so what is kept is its items as they are now.
+    let frozen = |value: Bound<'py, PyAny>| {
+        value.cast_exact::<PyList>().map_or(value.clone(), |list| list.to_tuple().into_any())
+    };
+    let arguments: Vec<Bound<'py, PyAny>> = spec.iter().map(frozen).collect();
+    if arguments.iter().all(is_constant)
         && let Ok(mut known) = OLDEST_FIRST.try_lock()
     {
         if known.len() == CAPACITY {
             known.remove(0);
         }
-        known.push((spec.iter().map(Bound::unbind).collect(), operator.clone().unbind()));
+        known.push((arguments.into_iter().map(Bound::unbind).collect(), operator.clone().unbind()));
     }
     Ok(operator)
 }
 
-/// Whether these are one object, or tuples of the same objects, as a slice of a shape is each time.
-fn is_same(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>) -> bool {
-    a.is(b)
-        || matches!((a.cast_exact::<PyTuple>(), b.cast_exact::<PyTuple>()), (Ok(a), Ok(b))
-            if a.len() == b.len() && a.iter_borrowed().zip(b.iter_borrowed()).all(|(a, b)| a.is(&*b)))
+/// Whether a value is a known object, or has the very items of a known tuple, as a slice of a shape does each time.
+fn is_same(value: &Bound<'_, PyAny>, known: &Bound<'_, PyAny>) -> bool {
+    if value.is(known) {
+        return true;
+    }
+    let Ok(known) = known.cast_exact::<PyTuple>() else { return false };
+    let items = || known.iter_borrowed().map(|item| item.as_ptr());
+    match (value.cast_exact::<PyTuple>(), value.cast_exact::<PyList>()) {
+        (Ok(tuple), _) => tuple.iter_borrowed().map(|item| item.as_ptr()).eq(items()),
+        (_, Ok(list)) => list.iter().map(|item| item.as_ptr()).eq(items()),
+        _ => false,
+    }
 }
 
 /// Whether an object can never come to mean something else.

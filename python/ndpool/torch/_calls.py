@@ -69,10 +69,7 @@ def _direct(spec: Spec, x: Tensor, operands: Operands) -> Direct | None:
         return None
     try:
         # Arguments that cannot change give the same operator each time.
-        frozen = (
-            tuple(tuple(value) if type(value) is list else value for value in spec) if list in map(type, spec) else spec
-        )
-        key = _native.operator(frozen), x.shape, x.stride(), x.dtype
+        key = _native.operator(spec), x.shape, x.stride(), x.dtype
     except (TypeError, ValueError):
         return None
     if key not in _known:
