@@ -13,9 +13,17 @@ macro_rules! starts {
         /// Appends each window's first cell. Every step rounds in the sample's type, as PyTorch's does.
         pub fn $name(&self, sample: $float, starts: &mut Vec<usize>) {
             let alpha = self.last as $float / (self.count - 1) as $float;
-            // Signed, because only those convert in one instruction.
-            let start = |window: i64| ((window as $float + sample) * alpha) as i64 - (sample * alpha) as i64;
-            starts.extend((0..self.count as i64 - 1).map(|window| (start(window) as usize).min(self.last)));
+            let position = |window: $float| (window + sample) * alpha;
+            let (first, windows) = (position(0.0) as usize, self.count - 1);
+            if self.last.max(windows) < 1 << 24 && windows > 0 && (0.0..=1.0).contains(&sample) {
+                // Only this conversion has a vector instruction everywhere.
+                // SAFETY: a position is finite, and from 0 to about `last`.
+                let whole = |window: i32| unsafe { position(window as $float).to_int_unchecked::<i32>() };
+                let start = |window| (whole(window) - first as i32).min(self.last as i32) as u32 as usize;
+                starts.extend((0..windows as i32).map(start));
+            } else {
+                starts.extend((0..windows).map(|window| (position(window as $float) as usize - first).min(self.last)));
+            }
             starts.push(self.last);
         }
     };

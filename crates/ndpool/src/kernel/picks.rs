@@ -215,17 +215,22 @@ impl<R: Real> LineReducer for Collect<R> {
             let (zero, never) = (V::splat(R::ZERO), V::splat(R::with_bits(NOTHING - 1)));
             let (mut sums, mut lines, mut tags) = ([zero; U], [[zero; N]; U], [[zero; N]; U]);
             for tap in taps {
+                let from = at.from.wrapping_offset(tap.offset);
+                let picked = picked::<R>(at, from, setting);
                 for index in 0..U {
-                    let from = at.advanced(along, index).from.wrapping_offset(tap.offset);
-                    let picked = picked::<R>(at, from, setting);
-                    lines[index] = group.load(from);
-                    if setting.bytes {
+                    lines[index] = group.load(from.wrapping_offset(index as isize * along.from));
+                }
+                if setting.bytes {
+                    for index in 0..U {
+                        let picked = picked.wrapping_offset(index as isize * (along.from >> size_of::<R>().ilog2()));
                         for half in 0..N {
                             tags[index][half] =
                                 V::load_some_bytes(picked.wrapping_add(half * V::LANES), group.loads[half]);
                         }
-                    } else {
-                        tags[index] = group.load(picked);
+                    }
+                } else {
+                    for index in 0..U {
+                        tags[index] = group.load(picked.wrapping_offset(index as isize * along.from));
                     }
                 }
                 for column in columns {

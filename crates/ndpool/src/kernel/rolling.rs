@@ -219,23 +219,39 @@ unsafe fn roll<F: Folding, V: Vector<Lane = F::Lane>, const K: usize, const U: u
         }
     }
     let (mut open, mut sums, first) = ([[identity; U]; K], [zero; U], K - 1 - lead);
-    for position in 0..first + along.len {
-        let (row, past) =
-            if position < cells { (read(from, &mut sums), 0) } else { ([identity; U], position + 1 - cells) };
-        for index in 0..U {
-            for age in (1..K).rev() {
-                open[age][index] = F::combine(open[age - 1][index], row[index], hasty);
-            }
-        }
-        (open[0], from) = (row, from.wrapping_offset(along.from));
-        if position >= first {
-            let constant = constants[(position.min(K - 1) - past).min(K - 1)];
+    let (end, mut constant) = (first + along.len, constants[first]);
+    macro_rules! step {
+        ($position:ident, $row:expr, $real:expr) => {
+            let row = $row;
             for index in 0..U {
-                write(F::finish(open[K - 1][index], constant, hasty, &args.setting), to, index);
+                for age in (1..K).rev() {
+                    open[age][index] = F::combine(open[age - 1][index], row[index], hasty);
+                }
             }
-            to = to.wrapping_offset(along.to);
+            open[0] = row;
+            if $position >= first {
+                if let Some(real) = $real {
+                    constant = constants[real];
+                }
+                for index in 0..U {
+                    write(F::finish(open[K - 1][index], constant, hasty, &args.setting), to, index);
+                }
+                to = to.wrapping_offset(along.to);
+            }
+        };
+    }
+    for position in 0..cells.min(end) {
+        step!(position, read(from, &mut sums), (position < K).then_some(position));
+        from = from.wrapping_offset(along.from);
+        if U > 1 && V::LANES > 1 {
+            ahead.tick(4 * U);
         }
-        ahead.tick(if V::LANES > 1 { 4 * U } else { 0 });
+    }
+    for position in cells..end {
+        step!(position, [identity; U], Some((position.min(K - 1) + cells - 1 - position).min(K - 1)));
+    }
+    if U == 1 {
+        ahead.tick(4 * end);
     }
     hasty && any_nan(&sums)
 }

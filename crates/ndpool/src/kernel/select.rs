@@ -216,7 +216,9 @@ unsafe fn along<M: Monoid, V: Shuffle<Lane = M::Lane>>(at: Cursor, groups: &[Gro
                 starts = starts.add_bits(V::splat(Lane::with_bits(1)));
                 total = M::combine(total, line[0].permute_two(line[1], starts));
             }
-            total.store_some(at.to.wrapping_offset(row[0].to + first.to), results);
+            let to = at.to.wrapping_offset(row[0].to + first.to);
+            total.store_some(to, results);
+            prefetch::<false>(to.wrapping_add(4096));
         }
     }
 }
