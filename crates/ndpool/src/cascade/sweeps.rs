@@ -64,7 +64,7 @@ fn view(array: Array, strides: &[isize]) -> View {
 impl Sweeps {
     /// Counts, adds, and turns the sums into results.
     pub fn program(&self, step: &Step) -> Program {
-        let mut program = Program::new(self.isa, false);
+        let mut program = Program::new(self.isa);
         match (self.counted, self.sums.counts()) {
             (false, _) => {}
             (true, DType::F32) => self.count::<f32>(step, &mut program),

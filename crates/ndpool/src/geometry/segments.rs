@@ -1,7 +1,7 @@
 //! An axis's windows, sorted into groups that a stencil can run without looking for edges.
 
 use super::axis::gcd;
-use super::{Axis, Rule, Sliding};
+use super::{Axis, Rule, Sliding, Span};
 
 /// Windows that differ only by a shift. The steps between them, and between their taps, are in [`Segments`].
 #[derive(Clone, Debug, PartialEq)]
@@ -34,17 +34,17 @@ impl Axis {
             }
             Rule::Transposed(forward) if forward.sliding().is_some() => of_transposed(forward, plain),
             _ => {
-                let alone = |window| {
-                    let span = self.span(window);
-                    Segment {
-                        first_window: window,
-                        windows: 1,
-                        first_cell: span.first as i64,
-                        first_tap: 0,
-                        taps: span.cells,
+                // Neighbours that have the same cells make one segment, of stride 0.
+                let mut list: Vec<Segment> = Vec::new();
+                for window in 0..self.count {
+                    let Span { first, cells: taps } = self.span(window);
+                    let first_cell = first as i64;
+                    match list.last_mut() {
+                        Some(last) if (last.first_cell, last.taps) == (first_cell, taps) => last.windows += 1,
+                        _ => list.push(Segment { first_window: window, windows: 1, first_cell, first_tap: 0, taps }),
                     }
-                };
-                Segments { list: (0..self.count).map(alone).collect(), ..plain }
+                }
+                Segments { list, ..plain }
             }
         }
     }

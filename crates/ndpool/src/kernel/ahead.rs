@@ -3,9 +3,8 @@
 //! Most of a tile's steps work in cache, and memory would idle meanwhile. So the inner loops of all of them *tick*,
 //! and every so many ticks a few more lines of the next tile's arrays are asked for.
 
-use crate::simd::prefetch;
+use crate::simd::{LINE, prefetch};
 
-const LINE: usize = 64;
 /// About how many lines are asked for at a time.
 const BURST: usize = 16;
 
@@ -35,13 +34,16 @@ pub(crate) struct Ahead {
     period: isize,
     streams: [Stream; Self::STREAMS],
     len: usize,
+    /// Whether some array is out of the cache, and its tiles are too large to fetch.
+    pub unaided: bool,
 }
 
 impl Ahead {
     pub const STREAMS: usize = 4;
 
     /// Aims at some memory, to be covered in as many ticks as the last tile took.
-    pub fn aim(&mut self, targets: impl Iterator<Item = Stretches>) {
+    pub fn aim(&mut self, targets: impl Iterator<Item = Stretches>, unaided: bool) {
+        self.unaided = unaided;
         let ticks = self.due.abs_diff(self.left);
         self.len = self.streams.iter_mut().zip(targets).map(|(stream, left)| stream.left = left).count();
         let streams = &mut self.streams[..self.len];

@@ -34,6 +34,11 @@ pub(crate) struct ScanArgs {
     pub ahead: *mut Ahead,
 }
 
+/// A long window of wide rows is read in bands of at most this many, which hardware can follow. Their results are added
+/// in one chain, which must be short for a sum's error to stay small.
+const BAND: usize = 13;
+const BANDS: usize = 5;
+
 pub(crate) struct Scan<M>(PhantomData<M>);
 
 impl<M: Monoid> Kernel for Scan<M> {
@@ -47,6 +52,7 @@ impl<M: Monoid> Kernel for Scan<M> {
         let across = Loop::new(len, size, size);
         // SAFETY: the caller vouches for the pointer.
         let ahead = unsafe { &mut *args.ahead };
+        let wide = len >= 16 * V::LANES && cell_stride.abs() >= 1024 && at.with.is_null();
         for plane in 0..planes.len {
             let mut at = at.advanced(&planes, plane);
             // SAFETY: the caller vouches for the list.
@@ -58,19 +64,17 @@ impl<M: Monoid> Kernel for Scan<M> {
                 let mut x = 0;
                 // SAFETY: each strip ends at or before `len`, by its loop's condition.
                 unsafe {
-                    if let [_] = group {
-                        // A narrow strip would cost nearly as much as a wide one, so the last takes all that is left.
-                        while x + 6 * V::LANES < len {
-                            strip(x).reduce_alone::<M, V, 4>(4 * V::LANES, ahead);
-                            x += 4 * V::LANES;
+                    if let [window] = group {
+                        let mut cells = window.clone();
+                        if wide && (BAND + 1..=BAND * BANDS).contains(&window.len()) {
+                            cells.end = window.start + window.len().div_ceil(window.len().div_ceil(BAND));
                         }
-                        match (len - x).div_ceil(V::LANES) {
-                            1 => strip(x).reduce_alone::<M, V, 1>(len - x, ahead),
-                            2 => strip(x).reduce_alone::<M, V, 2>(len - x, ahead),
-                            3 => strip(x).reduce_alone::<M, V, 3>(len - x, ahead),
-                            4 => strip(x).reduce_alone::<M, V, 4>(len - x, ahead),
-                            5 => strip(x).reduce_alone::<M, V, 5>(len - x, ahead),
-                            _ => strip(x).reduce_alone::<M, V, 6>(len - x, ahead),
+                        loop {
+                            strip(0).reduce_band::<M, V>(cells.clone(), len, ahead);
+                            if cells.end >= window.end {
+                                break;
+                            }
+                            cells = cells.end..window.end.min(cells.end + cells.len());
                         }
                         x = len;
                     }
@@ -118,40 +122,91 @@ struct Strip<'a> {
 }
 
 impl Strip<'_> {
-    /// Hardware follows only so many rows, so a long walk down distant ones fetches the strip beside it.
+    /// How many bytes along its row each load fetches ahead, or 0. Hardware follows only so many distant rows, and
+    /// those not fast enough if they are out of the cache.
     #[inline(always)]
-    fn is_far<const U: usize>(&self) -> bool {
-        U == 4 && self.cell_stride.abs() >= 2048 && self.group[0].len().max(self.group.len()) > 24
+    fn lead<V: Vector, const U: usize>(&self, rows: usize, ahead: &Ahead) -> usize {
+        match rows {
+            _ if U != 4 || self.cell_stride.abs() < 2048 => 0,
+            25.. => U * V::BYTES,
+            _ => 768 * usize::from(ahead.unaided),
+        }
     }
 
     #[inline(always)]
-    fn cell<V: Vector, const U: usize>(&self, cell: usize, far: bool) -> *const u8 {
+    fn cell<V: Vector, const U: usize>(&self, cell: usize, lead: usize) -> *const u8 {
         let cell = self.at.from.wrapping_offset(cell as isize * self.cell_stride);
-        if far {
-            (0..(U * V::BYTES).div_ceil(64))
-                .for_each(|line| prefetch::<false>(cell.wrapping_add(U * V::BYTES + 64 * line)));
+        if lead > 0 {
+            (0..(U * V::BYTES).div_ceil(64)).for_each(|line| prefetch::<false>(cell.wrapping_add(lead + 64 * line)));
         }
         cell
     }
 
-    /// Reduces the only window forward, the way that memory streams best.
+    /// Reduces some cells of the only window, `len` wide, into what its earlier cells have left in its result.
     ///
     /// # Safety
-    /// `len` cells, which take `U` vectors and fill one, are valid at each cell of the window and at its result.
+    /// `len` cells, which fill a vector, are valid at each of those and at the result.
     #[inline(always)]
-    unsafe fn reduce_alone<M: Monoid, V: Vector<Lane = M::Lane>, const U: usize>(&self, len: usize, ahead: &mut Ahead) {
-        let (Range { mut start, end }, far) = (self.group[0].clone(), self.is_far::<U>());
+    unsafe fn reduce_band<M: Monoid, V: Vector<Lane = M::Lane>>(
+        mut self,
+        cells: Range<usize>,
+        mut len: usize,
+        ahead: &mut Ahead,
+    ) {
+        // SAFETY: the strips make up `len`.
+        unsafe {
+            // A narrow strip would cost nearly as much as a wide one, so the last takes all that is left.
+            while len > 6 * V::LANES {
+                self.reduce_alone::<M, V, 4>(cells.clone(), 4 * V::LANES, ahead);
+                (self.at.from, self.at.to) = (self.at.from.wrapping_add(4 * V::BYTES), self.at.to.add(4 * V::BYTES));
+                len -= 4 * V::LANES;
+            }
+            match len.div_ceil(V::LANES) {
+                1 => self.reduce_alone::<M, V, 1>(cells, len, ahead),
+                2 => self.reduce_alone::<M, V, 2>(cells, len, ahead),
+                3 => self.reduce_alone::<M, V, 3>(cells, len, ahead),
+                4 => self.reduce_alone::<M, V, 4>(cells, len, ahead),
+                5 => self.reduce_alone::<M, V, 5>(cells, len, ahead),
+                _ => self.reduce_alone::<M, V, 6>(cells, len, ahead),
+            }
+        }
+    }
+
+    /// Reduces one strip of a band forward, the way that memory streams best.
+    ///
+    /// # Safety
+    /// `len` cells, which take `U` vectors and fill one, are valid at each of `cells` and at the result.
+    #[inline(always)]
+    unsafe fn reduce_alone<M: Monoid, V: Vector<Lane = M::Lane>, const U: usize>(
+        &self,
+        cells: Range<usize>,
+        len: usize,
+        ahead: &mut Ahead,
+    ) {
+        let (Range { mut start, end }, lead) = (cells.clone(), self.lead::<V, U>(cells.len(), ahead));
+        let continues = start > self.group[0].start;
         let offset =
             |index: usize| if index + 1 < U { index * V::BYTES } else { (len - V::LANES) * size_of::<M::Lane>() };
         // SAFETY: the last vector is moved back until it fits.
         unsafe {
             let mut total = Total::<M, V, U>::new();
+            // Most of a long window needs none of the tests below.
+            while U == 4 && V::LANES > 1 && start + TERMS < end && self.at.with.is_null() && lead == 0 {
+                for at in start..start + TERMS {
+                    for index in 0..U {
+                        total.add(index, V::load(self.cell::<V, U>(at, 0).add(offset(index))));
+                    }
+                }
+                total.settle();
+                ahead.tick(U * TERMS);
+                start += TERMS;
+            }
             loop {
                 let cells = start..end.min(start + TERMS);
                 ahead.tick(if V::LANES > 1 { U * (cells.len() + 1) } else { 0 });
                 for at in cells {
                     if self.at.with.is_null() || *self.at.with.offset(at as isize * self.gate_stride) != 0 {
-                        let from = self.cell::<V, U>(at, far);
+                        let from = self.cell::<V, U>(at, lead);
                         for index in 0..U {
                             total.add(index, V::load(from.add(offset(index))));
                         }
@@ -163,8 +218,16 @@ impl Strip<'_> {
                 }
                 total.settle();
             }
+            // All are read before any is written, since the last overlaps the one before.
+            let mut results = [total.value(0); U];
             for index in 0..U {
-                total.value(index).store(self.at.to.add(offset(index)));
+                results[index] = total.value(index);
+                if continues {
+                    results[index] = M::combine(V::load(self.at.to.add(offset(index))), results[index]);
+                }
+            }
+            for index in 0..U {
+                results[index].store(self.at.to.add(offset(index)));
             }
         }
     }
@@ -173,8 +236,9 @@ impl Strip<'_> {
     /// `U` vectors are valid at each cell of the group's windows, and at each of their results.
     #[inline(always)]
     unsafe fn reduce<M: Monoid, V: Vector<Lane = M::Lane>, const U: usize>(&self, ahead: &mut Ahead) {
-        let (ticks, far) = (if V::LANES > 1 { U } else { 0 }, self.is_far::<U>());
-        let cell = |cell: usize| self.cell::<V, U>(cell, far);
+        let (ticks, lead) =
+            (if V::LANES > 1 { U } else { 0 }, self.lead::<V, U>(self.group[0].len().max(self.group.len()), ahead));
+        let cell = |cell: usize| self.cell::<V, U>(cell, lead);
         let result = |window: usize| self.at.to.wrapping_offset(window as isize * self.result_stride);
         // SAFETY: both walks stay between the pivot and an end of one of the windows, which all reach the pivot.
         unsafe {

@@ -18,8 +18,6 @@ pub(crate) struct Program {
     /// The bytes of each temporary array.
     pub temporaries: Vec<usize>,
     pub(super) isa: Isa,
-    /// An input of this many bytes, or an output of half as many, is fetched ahead.
-    pub(super) streamed: usize,
 }
 
 /// A stencil that takes all the taps of a window at once.
@@ -70,10 +68,8 @@ pub(crate) fn counts(axes: &[Axis]) -> Vec<usize> {
 }
 
 impl Program {
-    pub fn new(isa: Isa, backward: bool) -> Self {
-        // What a backward pass reads has mostly left the cache since the forward pass.
-        let streamed = if backward { STREAMED / 4 } else { STREAMED };
-        Self { sweeps: Vec::new(), temporaries: Vec::new(), isa, streamed }
+    pub fn new(isa: Isa) -> Self {
+        Self { sweeps: Vec::new(), temporaries: Vec::new(), isa }
     }
 
     /// A dense array for one sweep to write, and the source from which later ones read it.
@@ -149,7 +145,7 @@ impl Program {
             |pass: &Pass| pass.dims.iter().map(|&dim| axes[dim].len as f32 / axes[dim].count as f32).product::<f32>();
         // A tile that is fetched ahead has to wait in the cache, however soon it is thinned.
         let thins = source.stages.is_empty()
-            && product(axes.iter().map(|axis| axis.len).chain([size])) < self.streamed
+            && product(axes.iter().map(|axis| axis.len).chain([size])) < STREAMED
             && route.passes.first().is_some_and(|pass| !pass.turned && shrinking(pass) >= 8.0);
         let demands = Demands { size, lanes, turn, read_in_place, thins, selects, whole_from };
         Writer::new(axes.to_vec(), Tiling::new(axes, &demands), route.cycles, self)
@@ -328,10 +324,17 @@ fn pieces(axes: &[Axis], size: usize, buffered: bool) -> Option<Vec<usize>> {
     Some(axes.iter().map(cut).collect::<Vec<_>>()).filter(|pieces| pieces.iter().any(|&pieces| pieces > 1))
 }
 
-/// A dim to pool in a sweep of its own, if windows overlap along several and a tile with few shared cells would be far
-/// too large for the cache.
+/// A dim to pool in a sweep of its own, if a tile with few shared cells would be far too large for the cache: where
+/// windows overlap along several dims, or where tiles along one that grows would each shrink the same cells again.
 fn pooled_apart(axes: &[Axis], size: usize) -> Option<usize> {
     const TOO_LARGE: usize = 768 << 10;
+    let grows = axes.iter().position(|axis| axis.count > axis.len);
+    let large = |dim: usize| product(axes[dim + 1..].iter().map(|axis| axis.len).chain([size])) > TOO_LARGE / 16;
+    if let Some(dim) = grows.filter(|&dim| large(dim))
+        && let Some(shrinks) = (dim + 1..axes.len()).find(|&dim| axes[dim].len / 8 >= axes[dim].count)
+    {
+        return Some(shrinks);
+    }
     let overlapping = || (0..axes.len()).filter(|&dim| axes[dim].overlaps_much());
     let across = axes.last().filter(|axis| axis.is_identity()).map_or(1, |axis| axis.len.min(512 / size));
     let tile = overlapping().map(|dim| axes[dim].extent().saturating_mul(2).min(axes[dim].len));

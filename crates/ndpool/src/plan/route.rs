@@ -13,7 +13,7 @@ use crate::simd::Widths;
 
 /// The most taps of a stencil. It also bounds a float sum's error, since a stencil adds them in one chain.
 pub(super) const MAX_TAPS: usize = 9;
-/// An input of fewer bytes than this is likely in cache already.
+/// An input of this many bytes, or an output of half as many, is taken to be out of the cache.
 pub(super) const STREAMED: usize = 14 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -140,7 +140,7 @@ impl Router<'_> {
     /// The taps of a stencil along an axis. Adaptive windows each take a call, which many channels must share.
     fn taps(&self, axis: &Axis) -> Option<usize> {
         let shared = self.axes.last().is_some_and(|channels| channels.is_identity() && channels.len >= 512);
-        axis.stencil_taps().or(adaptive_taps(axis).filter(|_| shared))
+        axis.stencil_taps().or(adaptive_taps(axis).filter(|_| shared || repeats_windows(axis)))
     }
 
     /// Likewise outside a line, where a tile's many small planes can share the call.
@@ -186,7 +186,7 @@ impl Router<'_> {
         let route = |vectors: usize| {
             let groups = line.count(vectors)?;
             // Several groups take turns over a few rows.
-            let order = 0.75 * if (2..16).contains(&groups) { self.disorder() } else { 1.0 };
+            let order = 0.75 * if (2..16).contains(&groups) && self.stencils.separable { self.disorder() } else { 1.0 };
             let cycles = order * lines * groups as f32 * (1.5 * vectors as f32 * taps + 1.25 * shuffles + 2.5);
             let route = Route::of(dims, Method::Shuffled(vectors), cycles);
             let Some(kernel) = rolled else { return Some(route) };
@@ -361,7 +361,13 @@ impl Router<'_> {
 
 /// Every tile looks through the list of such windows, so it must be short.
 fn adaptive_taps(axis: &Axis) -> Option<usize> {
-    (matches!(axis.rule, Rule::Adaptive(_)) && axis.count <= 256).then(|| axis.max_cells())
+    let rule = if let Rule::Transposed(forward) = &axis.rule { &forward.rule } else { &axis.rule };
+    (matches!(rule, Rule::Adaptive(_)) && axis.count <= 256).then(|| axis.max_cells())
+}
+
+/// Whether many adaptive windows in a row have the same cells, and so share a call.
+fn repeats_windows(axis: &Axis) -> bool {
+    axis.count >= 8 * axis.len
 }
 
 fn cells(shape: &[usize]) -> usize {

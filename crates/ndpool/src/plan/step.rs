@@ -15,7 +15,7 @@ use crate::kernel::shuffled::Group;
 use crate::kernel::slide::SlideArgs;
 use crate::kernel::stencil::Stencils;
 use crate::kernel::transpose::Copier;
-use crate::simd::{Compiled, Widths};
+use crate::simd::{Bypass, Compiled, Widths};
 use std::fmt;
 use std::ops::Range;
 
@@ -30,9 +30,17 @@ pub(crate) struct Sweep {
     pub buffers: Vec<usize>,
     /// About how long it takes on one thread.
     pub cycles: f32,
-    /// The arrays that are worth fetching ahead.
-    pub streams: Vec<Place>,
+    /// The arrays that may be worth fetching ahead.
+    pub streams: Vec<Stream>,
     pub totals: Option<Totals>,
+}
+
+pub(crate) struct Stream {
+    pub place: Place,
+    /// Whether it is too large to be in cache. If not, a run finds out whether it is.
+    pub large: bool,
+    /// Whether two tiles of it fit in the cache. If not, it is left to the kernels to fetch just ahead of themselves.
+    pub fits: bool,
 }
 
 /// Sums that every tile adds to. The tiles are divided into a fixed number of groups, each with a zeroed copy of its
@@ -104,6 +112,8 @@ pub(crate) struct Step {
 
 pub(crate) enum Action {
     Copy(Copier),
+    /// Copies a buffer to long runs of an array that is too large to stay in cache.
+    Bypass(Bypass),
     /// Brings a table up to date, and tells the next map its offset.
     Field(Field),
     Map(Map),
@@ -232,6 +242,7 @@ impl fmt::Display for Sweep {
                 write!(f, " Turn({})", step.to.turn)
             }
             Action::Copy(_) => write!(f, " Copy"),
+            Action::Bypass(_) => write!(f, " Bypass"),
             Action::Field(_) => write!(f, " Field"),
             Action::Map(_) => write!(f, " Map"),
             Action::Stencil(stencil) => {

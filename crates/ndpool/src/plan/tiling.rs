@@ -148,7 +148,7 @@ fn cost(axes: &[Axis], extents: &[usize], demands: &Demands<'_>) -> f32 {
         let (reach, part) = (axis.max_reach(extent) as f32, extent as f32 / axis.count as f32);
         bytes *= reach.max(extent as f32);
         share *= part;
-        if matches!(axis.rule, Rule::Sliding(_) | Rule::Transposed(_) | Rule::Anywhere) {
+        if matches!(axis.rule, Rule::Sliding(_) | Rule::Transposed(_) | Rule::Anywhere | Rule::Adaptive(_)) {
             let excess =
                 (reach / part / axis.len as f32 - 1.0).max(0.0) * (axis.len as f32 / axis.count as f32).min(1.0);
             rereading *= 1.0 + excess * if demands.read_in_place.contains(&dim) { 0.15 } else { 0.7 };

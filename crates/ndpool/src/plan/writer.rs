@@ -4,9 +4,9 @@ use super::builder::Program;
 use super::flow::{Origin, Sink, Source, Stage, View};
 use super::groups::Line;
 use super::ladder::{Ladder, RUNG_BYTES};
-use super::route::{Method, Pass, ScanMethod, product};
+use super::route::{Method, Pass, STREAMED, ScanMethod, product};
 use super::step::{
-    Action, Array, Constant, Home, Place, ScanStep, ShuffledDim, SlideDim, StencilDim, StencilStep, Step, Sweep,
+    Action, Array, Constant, Home, Place, ScanStep, ShuffledDim, SlideDim, StencilDim, StencilStep, Step, Stream, Sweep,
 };
 use super::tiling::Tiling;
 use crate::geometry::Axis;
@@ -17,7 +17,7 @@ use crate::kernel::select::Selector;
 use crate::kernel::stencil::Stencils;
 use crate::kernel::transpose::Copier;
 use crate::kernel::with_bits;
-use crate::simd::Isa;
+use crate::simd::{Bypass, Isa};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -25,6 +25,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 const SHORT_RUN: usize = 16;
 /// A run of this many cells is worth a loop of its own, if they share one cell of another operand.
 pub(super) const LONG_RUN: usize = 64;
+
+/// An array of fewer bytes than this is not worth asking whether it is in cache.
+const SMALLEST_STREAM: usize = 512 << 10;
+/// A tile of more bytes than this would push the one before it out of the cache.
+const LARGEST_TILE: usize = 512 << 10;
 
 /// A block between two steps.
 #[derive(Clone)]
@@ -45,16 +50,14 @@ pub(super) struct Writer {
     pub sweep: Sweep,
     isa: Isa,
     free: Vec<usize>,
-    /// As [`Program::streamed`].
-    streamed: usize,
 }
 
 impl Writer {
-    pub fn new(axes: Vec<Axis>, tiling: Tiling, cycles: f32, &Program { isa, streamed, .. }: &Program) -> Self {
+    pub fn new(axes: Vec<Axis>, tiling: Tiling, cycles: f32, &Program { isa, .. }: &Program) -> Self {
         static SWEEPS: AtomicU64 = AtomicU64::new(1);
         let id = SWEEPS.fetch_add(1, Ordering::Relaxed);
         let sweep = Sweep { id, axes, tiling, steps: vec![], buffers: vec![], cycles, streams: vec![], totals: None };
-        Self { sweep, isa, free: Vec::new(), streamed }
+        Self { sweep, isa, free: Vec::new() }
     }
 
     /// The length of each dim of `place`: in the whole array, and at most in a tile.
@@ -69,6 +72,10 @@ impl Writer {
 
     fn tile_bytes(&self, place: &Place) -> usize {
         product(self.lengths(place).take(place.flat).map(|(_, tile)| tile).chain([place.size]))
+    }
+
+    fn array_bytes(&self, place: &Place) -> usize {
+        product(self.lengths(place).map(|(whole, _)| whole).chain([place.size]))
     }
 
     /// The cells of a tile that lie in a row in `view`, and whether that is all of them.
@@ -113,18 +120,28 @@ impl Writer {
     /// Notes that the sweep goes through an array as its input (0) or output (1). Returns whether its runs are long.
     fn stream(&mut self, side: usize, view: &View, place: &Place) -> bool {
         let (run, whole) = self.run(view, place);
-        let bytes = product(self.lengths(place).map(|(whole, _)| whole).chain([place.size]));
+        let bytes = self.array_bytes(place);
         self.sweep.cycles += bytes as f32 / 16.0;
-        // A larger tile would push the one before it out of the cache.
-        let fits = self.tile_bytes(place) <= 512 << 10;
-        if fits
-            && run * place.size >= 512
-            && self.sweep.streams.len() < Ahead::STREAMS
-            && bytes >= self.streamed >> side
-        {
-            self.sweep.streams.push(place.clone());
+        let (large, fits) = (bytes >= STREAMED >> side, self.tile_bytes(place) <= LARGEST_TILE);
+        if bytes >= SMALLEST_STREAM && run * place.size >= 512 && self.sweep.streams.len() < Ahead::STREAMS {
+            self.sweep.streams.push(Stream { place: place.clone(), large, fits });
         }
         whole || run >= SHORT_RUN
+    }
+
+    /// Whether most of a result would be out of the cache by the end of the sweep, and can as well be written past it.
+    fn leaves_cache(&self, view: &View, place: &Place) -> bool {
+        let read = || self.sweep.steps.iter().flat_map(|step| step.from.iter().chain(&step.with));
+        let arrays = || {
+            read().filter_map(|read| if let Home::Array(array, ..) = read.home { Some((array, read)) } else { None })
+        };
+        let bytes = self.array_bytes(place);
+        let all = arrays().fold(bytes, |all, (_, read)| all.saturating_add(self.array_bytes(read)));
+        bytes >= 12 << 20
+            && all >= 24 << 20
+            && self.run(view, place).0 * place.size >= 2048
+            && self.tile_bytes(place) <= LARGEST_TILE
+            && arrays().all(|(array, _)| array != view.array)
     }
 
     /// Makes room for a block in its buffer.
@@ -325,6 +342,11 @@ impl Writer {
             return self.select(track, selector, sink);
         }
         let array = Self::in_place(&sink.view, track.place.size, Place::WINDOWS);
+        if let Some(bypass) = Bypass::new(self.isa).filter(|_| self.leaves_cache(&sink.view, &array.place)) {
+            self.sweep.cycles += self.array_bytes(&array.place) as f32 / 16.0;
+            let track = self.buffered(track);
+            return self.push(Action::Bypass(bypass), track, None, &array, None);
+        }
         let long_runs = self.stream(1, &sink.view, &array.place);
         let can_write = |step: usize| match &self.sweep.steps[step].action {
             Action::Copy(_) => true,

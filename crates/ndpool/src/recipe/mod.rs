@@ -116,7 +116,7 @@ impl Problem {
             // It finds its own.
             job.picks = Some(PickFormat::Index);
         }
-        let program = Program::new(self.isa, job.goal != Goal::Result);
+        let program = Program::new(self.isa);
         let mut cook = Cook { problem: self, formula, job, dims: Vec::new(), isa: self.isa, census: None, program };
         cook.dims = dims(&self.input, &self.geometry.pooled, &cook.numbering());
         cook.cook();

@@ -7,6 +7,7 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod bypass;
 mod dispatch;
 mod level;
 #[cfg(target_arch = "aarch64")]
@@ -16,6 +17,7 @@ mod one;
 mod sse2;
 mod vector;
 
+pub(crate) use bypass::{Bypass, LINE};
 pub(crate) use dispatch::{Compiled, Kernel, ShuffleKernel, Widths};
 pub(crate) use level::Isa;
 pub use level::{SimdLevel, simd_level};
@@ -40,4 +42,19 @@ pub(crate) fn prefetch<const SOON: bool>(address: *const u8) {
         }
     }
     let _ = address;
+}
+
+/// Holds back later loads until those so far are done.
+#[inline(always)]
+pub(crate) fn await_loads() {
+    // SAFETY: SSE2 is part of x86-64.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_lfence()
+    }
+    // SAFETY: a barrier changes no register or memory.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("dsb ld", options(nostack, preserves_flags))
+    }
 }

@@ -3,6 +3,7 @@
 mod ladders;
 mod moves;
 mod nest;
+mod probe;
 mod ranks;
 mod run;
 mod scans;
@@ -19,7 +20,7 @@ use crate::kernel::{Cursor, Loop};
 use crate::layout::PerAxis;
 use crate::plan::dims::order;
 use crate::plan::field::Field;
-use crate::plan::step::{Action, Array, Home, Place, Step, Sweep};
+use crate::plan::step::{Action, Array, Home, Place, Step, Stream, Sweep};
 use nest::Nest;
 use run::Shared;
 use scratch::{Notes, Workspace};
@@ -94,11 +95,12 @@ impl<'a> Tile<'a> {
         workspace: &mut Workspace,
     ) {
         let mut tile = Self { sweep, arrays, shared, windows: PerAxis::new(), cells: PerAxis::new() };
-        let streams = if index + 1 < sweep.tiling.len() { &sweep.streams[..] } else { &[] };
-        if !streams.is_empty() {
-            tile.move_to(index + 1);
+        if !sweep.streams.is_empty() {
+            // SAFETY: passed on.
+            unsafe { tile.look_ahead(index, workspace) };
+        } else {
+            workspace.ahead.aim(std::iter::empty(), false);
         }
-        workspace.ahead.aim(streams.iter().map(|place| tile.stretches(place)));
         tile.move_to(index);
 
         let mut block = Block { at: Cursor::new(null(), null_mut()), loops: PerAxis::new(), turn: 0 };
@@ -112,6 +114,11 @@ impl<'a> Tile<'a> {
                         let mut nest = Nest::default();
                         block.nest(&mut nest, None);
                         nest.copy(block.at, copier, &mut workspace.ahead);
+                    }
+                    Action::Bypass(bypass) => {
+                        let mut nest = Nest::default();
+                        block.nest(&mut nest, None);
+                        nest.bypass(block.at, step.to.size, *bypass, &mut workspace.ahead);
                     }
                     Action::Field(field) => {
                         offset = tile.field(field, &step.to, block.at.to, &mut workspace.notes[index])
@@ -131,6 +138,29 @@ impl<'a> Tile<'a> {
                 }
             }
         }
+    }
+
+    /// Aims at the next tile of the arrays that are out of the cache, as a thread's first tile of them tells.
+    ///
+    /// # Safety
+    /// No other thread runs this tile.
+    unsafe fn look_ahead(&mut self, index: usize, workspace: &mut Workspace) {
+        let Sweep { streams, tiling, .. } = self.sweep;
+        let cold = workspace.cold.get_or_insert_with(|| {
+            self.move_to(index);
+            let is_cold = |Stream { place, large, .. }: &Stream| {
+                let real = (0..self.cells.len()).all(|dim| !self.range(place, dim).is_empty());
+                // SAFETY: the run is part of this tile.
+                *large || real && unsafe { probe::is_cold(self.start(place), self.stretches(place).run) }
+            };
+            streams.iter().map(is_cold).collect()
+        });
+        let cold = || streams.iter().zip(&*cold).filter_map(|(stream, &cold)| cold.then_some(stream));
+        let fetched = || cold().filter(|stream| stream.fits && index + 1 < tiling.len());
+        if fetched().next().is_some() {
+            self.move_to(index + 1);
+        }
+        workspace.ahead.aim(fetched().map(|stream| self.stretches(&stream.place)), cold().any(|stream| !stream.fits));
     }
 
     fn move_to(&mut self, index: usize) {

@@ -4,6 +4,7 @@ use crate::kernel::ahead::Ahead;
 use crate::kernel::transpose::Copier;
 use crate::kernel::{Cursor, Loop, with_bits};
 use crate::layout::PerAxis;
+use crate::simd::{Bypass, LINE};
 use std::mem::MaybeUninit;
 
 /// Loops, outermost first, with those merged that make one longer loop.
@@ -81,5 +82,25 @@ impl Nest {
             };
             self.for_each(at, |at| copier.copy(at, read, write, ahead));
         }
+    }
+
+    /// As [`copy`](Self::copy), past the caches but for the ends of runs that fill no line.
+    pub unsafe fn bypass(&mut self, at: Cursor, size: usize, bypass: Bypass, ahead: &mut Ahead) {
+        /// The lines between ticks.
+        const STRETCH: usize = 32;
+        let bytes = size * self.pop_if(|run| [run.from, run.to] == [size as isize; 2]).len;
+        // SAFETY: the head, the lines and the tail are together the run, and the fence follows.
+        self.for_each(at, |Cursor { from, to, .. }| unsafe {
+            let head = bytes.min(to.addr().wrapping_neg() % LINE);
+            let lines = (bytes - head) / LINE;
+            let tail = head + lines * LINE;
+            for line in (0..lines).step_by(STRETCH) {
+                bypass.copy(from.add(head + line * LINE), to.add(head + line * LINE), STRETCH.min(lines - line));
+                ahead.tick(2 * STRETCH);
+            }
+            to.copy_from_nonoverlapping(from, head);
+            to.add(tail).copy_from_nonoverlapping(from.add(tail), bytes - tail);
+        });
+        bypass.fence();
     }
 }

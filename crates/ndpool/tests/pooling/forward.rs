@@ -153,6 +153,8 @@ pub fn shapes() -> Vec<(&'static str, Case)> {
         ("Shuffled[0, 1]", Case::dense(&[10, 301, 3], &[window(2, 2, 0), window(2, 2, 0), Keep])),
         ("Shuffled[0]", Case::dense(&[40_001], &[window(3, 3, 1)])),
         ("Across[0]", Case::dense(&[70, 131], &[window(33, 1, 6), Keep])),
+        ("Across[1]", Case::dense(&[2, 49, 259], &[Keep, all, Keep])),
+        ("Stencil", Case::dense(&[5, 70], &[Adaptive(47, Bins::Cover), Keep])),
         ("Turn", Case::dense(&[47, 13, 13], &[Keep, bins, bins])),
         ("Shuffled[1, 2]", Case::dense(&[67, 13, 13], &[Keep, bins, bins])),
         ("Lines", Case::dense(&[131, 49], &[Keep, all])),
@@ -162,6 +164,7 @@ pub fn shapes() -> Vec<(&'static str, Case)> {
         ("Stacked", Case::dense(&[9001], &[window(41, 1, 20)])),
         ("Ladder", Case::dense(&[5001], &[window(131, 1, 65)])),
         ("Ladder", Case::dense(&[3, 400, 3], &[Keep, window(45, 1, 22), Keep])),
+        ("\n", Case::dense(&[3, 26, 515], &[bins, Adaptive(2, Bins::Cover), Keep])),
         ("\n", Case::dense(&[300, 301], &[all, all])),
         ("\n", Case::dense(&[1200, 130], &[Adaptive(2, Bins::Partition), Keep])),
     ]
@@ -246,6 +249,29 @@ fn large_overlapping_windows_take_a_sweep_for_each_axis() {
             .indexed_iter()
             .all(|(at, &index)| x[[index as usize / 100, index as usize % 100, at[2]]] == values[&at])
     );
+}
+
+/// Some processors write such results past the cache, in whole lines but for the ends of each tile.
+#[test]
+fn a_large_result_is_that_of_its_planes() {
+    let (shape, rules) = ([53, 251, 253], [Rule::Keep, window(2, 1, 0), window(3, 1, 0)]);
+    let rng = &mut Rng::with_seed(0);
+    let x = ArrayD::from_shape_simple_fn(&shape[..], || rng.f32());
+    let dy = ArrayD::from_shape_simple_fn(vec![53, 250, 251], || f32::from(rng.u8(..)));
+    for level in SimdLevel::supported().take(2) {
+        let both_ways = |planes: std::ops::Range<usize>| {
+            let [x, dy] = [&x, &dy].map(|array| array.slice_axis(ndarray::Axis(0), planes.clone().into()));
+            let pool = Case::dense(x.shape(), &rules).pool(Reduction::Max).simd_level(level);
+            let (y, saved) = pool.forward_saving(&x).unwrap();
+            [y, saved.backward(&dy).unwrap().input]
+        };
+        let whole = both_ways(0..53);
+        for planes in [0..20, 20..40, 40..53] {
+            for (whole, part) in whole.iter().zip(both_ways(planes.clone())) {
+                assert!(whole.slice_axis(ndarray::Axis(0), planes.clone().into()) == part, "{planes:?} at {level}");
+            }
+        }
+    }
 }
 
 #[test]
