@@ -15,9 +15,9 @@ macro_rules! starts {
             let alpha = self.last as $float / (self.count - 1) as $float;
             let position = |window: $float| (window + sample) * alpha;
             let (first, windows) = (position(0.0) as usize, self.count - 1);
-            if self.last.max(windows) < 1 << 24 && windows > 0 && (0.0..=1.0).contains(&sample) {
-                // Only this conversion has a vector instruction everywhere.
-                // SAFETY: a position is finite, and from 0 to about `last`.
+            // Only the conversion to `i32` has a vector instruction everywhere.
+            if self.last.max(windows) < 1 << 24 && (0.0..=1.0).contains(&sample) {
+                // SAFETY: where there is a window to place, its position is from 0 to about `last`.
                 let whole = |window: i32| unsafe { position(window as $float).to_int_unchecked::<i32>() };
                 let start = |window| (whole(window) - first as i32).min(self.last as i32) as u32 as usize;
                 starts.extend((0..windows as i32).map(start));

@@ -85,10 +85,10 @@ impl<F: Cellwise, const BROADCASTS: bool> Kernel for EachCell<F, BROADCASTS> {
                     let from: &[F::From] = slice::from_raw_parts(at.from.cast(), len);
                     let to: &mut [MaybeUninit<F::To>] = slice::from_raw_parts_mut(at.to.cast(), len);
                     let (lanes, mut done) = (V::BYTES / size_of::<f32>(), 0);
-                    while (1..=len - done).contains(&lanes)
-                        && F::at_once::<V>(from[done..].as_ptr().cast(), to[done..].as_mut_ptr().cast())
-                    {
-                        done += lanes;
+                    for _ in 0..len.checked_div(lanes).unwrap_or(0) {
+                        if F::at_once::<V>(from.as_ptr().add(done).cast(), to.as_mut_ptr().add(done).cast()) {
+                            done += lanes;
+                        }
                     }
                     let (from, to) = (&from[done..], &mut to[done..]);
                     doubted |= if BROADCASTS && run.with == 0 {

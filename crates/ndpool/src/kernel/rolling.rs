@@ -220,6 +220,7 @@ unsafe fn roll<F: Folding, V: Vector<Lane = F::Lane>, const K: usize, const U: u
     }
     let (mut open, mut sums, first) = ([[identity; U]; K], [zero; U], K - 1 - lead);
     let (end, mut constant) = (first + along.len, constants[first]);
+    // `real` is one less than the real positions of the window that closes, if that has changed.
     macro_rules! step {
         ($position:ident, $row:expr, $real:expr) => {
             let row = $row;
@@ -250,6 +251,7 @@ unsafe fn roll<F: Folding, V: Vector<Lane = F::Lane>, const K: usize, const U: u
     for position in cells..end {
         step!(position, [identity; U], Some((position.min(K - 1) + cells - 1 - position).min(K - 1)));
     }
+    // A shuffled row is too little work for a tick of its own.
     if U == 1 {
         ahead.tick(4 * end);
     }

@@ -36,8 +36,8 @@ pub(crate) struct ScanArgs {
 
 /// A long window of wide rows is read in bands of at most this many, which hardware can follow. Their results are added
 /// in one chain, which must be short for a sum's error to stay small.
-const BAND: usize = 13;
-const BANDS: usize = 5;
+const BAND: usize = 16;
+const BANDS: usize = 4;
 
 pub(crate) struct Scan<M>(PhantomData<M>);
 

@@ -218,6 +218,7 @@ unsafe fn along<M: Monoid, V: Shuffle<Lane = M::Lane>>(at: Cursor, groups: &[Gro
             }
             let to = at.to.wrapping_offset(row[0].to + first.to);
             total.store_some(to, results);
+            // No tile names these results, so nothing else fetches them.
             prefetch::<false>(to.wrapping_add(4096));
         }
     }

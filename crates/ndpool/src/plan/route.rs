@@ -13,7 +13,7 @@ use crate::simd::Widths;
 
 /// The most taps of a stencil. It also bounds a float sum's error, since a stencil adds them in one chain.
 pub(super) const MAX_TAPS: usize = 9;
-/// An input of this many bytes, or an output of half as many, is taken to be out of the cache.
+/// An array of this many bytes is taken to be out of the cache.
 pub(super) const STREAMED: usize = 14 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -117,12 +117,12 @@ impl Writer {
         }
     }
 
-    /// Notes that the sweep goes through an array as its input (0) or output (1). Returns whether its runs are long.
-    fn stream(&mut self, side: usize, view: &View, place: &Place) -> bool {
+    /// Notes that the sweep goes through an array. Returns whether its runs are long.
+    fn stream(&mut self, view: &View, place: &Place) -> bool {
         let (run, whole) = self.run(view, place);
         let bytes = self.array_bytes(place);
         self.sweep.cycles += bytes as f32 / 16.0;
-        let (large, fits) = (bytes >= STREAMED >> side, self.tile_bytes(place) <= LARGEST_TILE);
+        let (large, fits) = (bytes >= STREAMED, self.tile_bytes(place) <= LARGEST_TILE);
         if bytes >= SMALLEST_STREAM && run * place.size >= 512 && self.sweep.streams.len() < Ahead::STREAMS {
             self.sweep.streams.push(Stream { place: place.clone(), large, fits });
         }
@@ -137,6 +137,7 @@ impl Writer {
         };
         let bytes = self.array_bytes(place);
         let all = arrays().fold(bytes, |all, (_, read)| all.saturating_add(self.array_bytes(read)));
+        // A smaller result, or one of a sweep that fits in the cache, is better left there for whatever reads it next.
         bytes >= 12 << 20
             && all >= 24 << 20
             && self.run(view, place).0 * place.size >= 2048
@@ -184,7 +185,7 @@ impl Writer {
             Origin::View(view, size) => {
                 let track = Self::in_place(view, *size, pooled);
                 // A map must not read the very cells that it writes.
-                let direct = self.stream(0, view, &track.place) && view.array != Array::Output;
+                let direct = self.stream(view, &track.place) && view.array != Array::Output;
                 if direct { track } else { self.copy(track, 0) }
             }
             Origin::Field(field) => {
@@ -347,7 +348,7 @@ impl Writer {
             let track = self.buffered(track);
             return self.push(Action::Bypass(bypass), track, None, &array, None);
         }
-        let long_runs = self.stream(1, &sink.view, &array.place);
+        let long_runs = self.stream(&sink.view, &array.place);
         let can_write = |step: usize| match &self.sweep.steps[step].action {
             Action::Copy(_) => true,
             Action::Stencil(stencil) => {

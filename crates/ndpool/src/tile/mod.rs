@@ -95,12 +95,8 @@ impl<'a> Tile<'a> {
         workspace: &mut Workspace,
     ) {
         let mut tile = Self { sweep, arrays, shared, windows: PerAxis::new(), cells: PerAxis::new() };
-        if !sweep.streams.is_empty() {
-            // SAFETY: passed on.
-            unsafe { tile.look_ahead(index, workspace) };
-        } else {
-            workspace.ahead.aim(std::iter::empty(), false);
-        }
+        // SAFETY: passed on.
+        unsafe { tile.look_ahead(index, workspace) };
         tile.move_to(index);
 
         let mut block = Block { at: Cursor::new(null(), null_mut()), loops: PerAxis::new(), turn: 0 };
@@ -140,27 +136,30 @@ impl<'a> Tile<'a> {
         }
     }
 
-    /// Aims at the next tile of the arrays that are out of the cache, as a thread's first tile of them tells.
+    /// Aims at the next tile of the arrays that are out of the cache.
     ///
     /// # Safety
     /// No other thread runs this tile.
     unsafe fn look_ahead(&mut self, index: usize, workspace: &mut Workspace) {
-        let Sweep { streams, tiling, .. } = self.sweep;
-        let cold = workspace.cold.get_or_insert_with(|| {
+        /// The tiles between two looks at an array that was in cache, since it may be so only in part.
+        const TRUSTED: usize = 16;
+        let (Sweep { streams, tiling, .. }, Workspace { ahead, cold, visited, .. }) = (self.sweep, workspace);
+        if *visited % TRUSTED == 0 && !streams.is_empty() {
             self.move_to(index);
-            let is_cold = |Stream { place, large, .. }: &Stream| {
+            for (Stream { place, large, .. }, cold) in streams.iter().zip(cold.iter_mut()) {
                 let real = (0..self.cells.len()).all(|dim| !self.range(place, dim).is_empty());
                 // SAFETY: the run is part of this tile.
-                *large || real && unsafe { probe::is_cold(self.start(place), self.stretches(place).run) }
-            };
-            streams.iter().map(is_cold).collect()
-        });
+                let probe = || real && unsafe { probe::is_cold(self.start(place), self.stretches(place).run) };
+                *cold = *large || (*visited > 0 && *cold) || probe();
+            }
+        }
+        *visited += 1;
         let cold = || streams.iter().zip(&*cold).filter_map(|(stream, &cold)| cold.then_some(stream));
         let fetched = || cold().filter(|stream| stream.fits && index + 1 < tiling.len());
         if fetched().next().is_some() {
             self.move_to(index + 1);
         }
-        workspace.ahead.aim(fetched().map(|stream| self.stretches(&stream.place)), cold().any(|stream| !stream.fits));
+        ahead.aim(fetched().map(|stream| self.stretches(&stream.place)), cold().any(|stream| !stream.fits));
     }
 
     fn move_to(&mut self, index: usize) {

@@ -6,7 +6,6 @@ use crate::kernel::ahead::Ahead;
 use crate::kernel::select::Hop;
 use crate::kernel::stencil::Tap;
 use crate::plan::step::Sweep;
-use arrayvec::ArrayVec;
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -53,7 +52,7 @@ impl Scratch {
         let bytes = sweep.buffers.iter().fold(0usize, |total, &bytes| total.saturating_add(spaced(bytes)));
         for Padded(workspace) in &mut self.workspaces[..workers] {
             let workspace = workspace.get_mut().unwrap_or_else(PoisonError::into_inner);
-            workspace.cold = None;
+            workspace.visited = 0;
             if workspace.memory.bytes() < bytes {
                 workspace.sweep = 0;
                 workspace.memory.grow(bytes)?;
@@ -108,8 +107,9 @@ pub(super) struct Workspace {
     /// One for each step.
     pub notes: Vec<Notes>,
     pub ahead: Ahead,
-    /// Whether each of the sweep's streams is out of the cache, once this run has found out.
-    pub cold: Option<ArrayVec<bool, { Ahead::STREAMS }>>,
+    /// The tiles that it has had in this run of the sweep, and the streams that they have found out of the cache.
+    pub visited: usize,
+    pub cold: [bool; Ahead::STREAMS],
 }
 
 /// What a step keeps for the next tile that looks the same.
@@ -134,7 +134,7 @@ impl Workspace {
         assert!(end <= self.memory.bytes(), "the workspace was prepared for this sweep");
         self.notes.resize_with(sweep.steps.len().max(self.notes.len()), Notes::default);
         self.notes.iter_mut().for_each(|notes| notes.ranges.clear());
-        (self.sweep, self.cold) = (sweep.id, None);
+        (self.sweep, self.visited) = (sweep.id, 0);
     }
 
     /// The start of a buffer, checked to have room for `bytes`.

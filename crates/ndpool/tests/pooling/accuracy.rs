@@ -9,7 +9,7 @@ fn a_long_sum_keeps_its_small_terms() {
         ("one long line", vec![3_000_000, 1], 0, Window::global()),
         ("many lines", vec![35, 8000], 1, Window::global()),
         ("rows of channels", vec![40_000, 64], 0, Window::global()),
-        ("bands of wide rows", vec![65, 259], 0, Window::global()),
+        ("bands of wide rows", vec![64, 259], 0, Window::global()),
         ("rolling across channels", vec![3000, 64], 0, Window::sliding([1500]).stride([1])),
         ("rolling along a line", vec![60_000, 1], 0, Window::sliding([1500]).stride([1])),
     ] {
