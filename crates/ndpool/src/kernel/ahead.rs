@@ -3,7 +3,7 @@
 //! Most of a tile's steps work in cache, and memory would idle meanwhile. So the inner loops of all of them *tick*,
 //! and every so many ticks a few more lines of the next tile's arrays are asked for.
 
-use crate::simd::{LINE, prefetch};
+use crate::simd::{LINE, is_amd, prefetch};
 
 /// About how many lines are asked for at a time.
 const BURST: usize = 16;
@@ -36,6 +36,8 @@ pub(crate) struct Ahead {
     len: usize,
     /// Whether some array is out of the cache, and its tiles are too large to fetch.
     pub unaided: bool,
+    /// Whether lines are asked into the nearest cache. They do not stay there, but AMD's processors fetch them faster.
+    nearest: bool,
 }
 
 impl Ahead {
@@ -43,7 +45,7 @@ impl Ahead {
 
     /// Aims at some memory, to be covered in as many ticks as the last tile took.
     pub fn aim(&mut self, targets: impl Iterator<Item = Stretches>, unaided: bool) {
-        self.unaided = unaided;
+        (self.unaided, self.nearest) = (unaided, is_amd());
         let ticks = self.due.abs_diff(self.left);
         self.len = self.streams.iter_mut().zip(targets).map(|(stream, left)| stream.left = left).count();
         let streams = &mut self.streams[..self.len];
@@ -70,12 +72,18 @@ impl Ahead {
     fn burst(&mut self) {
         self.left += self.period.max(1);
         self.due += self.period.max(1);
+        let nearest = self.nearest;
         for Stream { left, done, burst } in self.streams.iter_mut().take(self.len) {
             if left.runs > 0 {
                 let end = left.run.min(*done + *burst);
                 let (start, mut at) = (left.start, *done);
                 while at < end {
-                    prefetch::<false>(std::ptr::without_provenance(start.wrapping_add(at)));
+                    let line = std::ptr::without_provenance(start.wrapping_add(at));
+                    if nearest {
+                        prefetch::<true>(line)
+                    } else {
+                        prefetch::<false>(line)
+                    }
                     at += LINE;
                 }
                 *done = at;

@@ -140,7 +140,7 @@ unsafe fn across<M: Monoid, V: Shuffle<Lane = M::Lane>>(args: &SelectArgs, row: 
             if cell.closes {
                 total.store_some(to.wrapping_offset(cell.to), planes & real);
                 // The next planes' results, which hardware does not see coming.
-                prefetch::<false>(to.wrapping_offset(cell.to).wrapping_add(V::BYTES));
+                prefetch::<true>(to.wrapping_offset(cell.to).wrapping_add(V::BYTES));
                 (total, real) = (identity, 0);
                 ahead.tick(8);
             }
@@ -219,7 +219,7 @@ unsafe fn along<M: Monoid, V: Shuffle<Lane = M::Lane>>(at: Cursor, groups: &[Gro
             let to = at.to.wrapping_offset(row[0].to + first.to);
             total.store_some(to, results);
             // No tile names these results, so nothing else fetches them.
-            prefetch::<false>(to.wrapping_add(4096));
+            prefetch::<true>(to.wrapping_add(4096));
         }
     }
 }

@@ -13,7 +13,7 @@ impl Bypass {
     /// Intel's older servers writes no faster this way.
     pub fn new(isa: Isa) -> Option<Self> {
         #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("sse4a") {
+        if super::is_amd() {
             return match isa.level() {
                 super::SimdLevel::Avx512 => Some(Self(x86::avx512)),
                 super::SimdLevel::Avx2 => Some(Self(x86::avx2)),

@@ -23,6 +23,14 @@ pub(crate) use level::Isa;
 pub use level::{SimdLevel, simd_level};
 pub(crate) use vector::{Kind, Lane, Shuffle, Vector};
 
+/// Whether the processor is AMD's, the only maker to have SSE4a.
+pub(crate) fn is_amd() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("sse4a");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 /// Asks for the cache line at `address`, which need not be valid: into the nearest cache if it is needed `SOON`.
 #[inline(always)]
 pub(crate) fn prefetch<const SOON: bool>(address: *const u8) {
