@@ -94,7 +94,9 @@ unsafe fn along<F: Folding, V: Shuffle<Lane = F::Lane>, const K: usize>(args: &S
     /// Groups take turns over about this many rows, which stay in the nearest cache meanwhile.
     const TURN: usize = 32;
     let (whole, size) = (args.slide, size_of::<F::Lane>());
-    let turn = whole.along.len.div_ceil(whole.along.len.div_ceil(TURN));
+    // Rows a large power of two apart share its sets, so that only a few of them do.
+    let most = if whole.along.from % 2048 == 0 { TURN / 4 } else { TURN };
+    let turn = whole.along.len.div_ceil(whole.along.len.div_ceil(most));
     // SAFETY: the turns make up the slide, and the groups lie in the line.
     unsafe {
         for plane in 0..args.planes.len {
