@@ -67,13 +67,21 @@ impl<'py> Array<'py> {
     pub fn empty(descr: Descr<'py>, dtype: DType, shape: &[usize], strides: &[isize]) -> PyResult<Self> {
         /// From here on a result starts on a cache line, as NumPy's own do not, so that no vector straddles two.
         const LARGE: usize = 32 << 10;
-        let py = descr.py();
         let size = shape.iter().product::<usize>() * dtype.size();
-        let memory = (size >= LARGE)
-            .then(|| py.import("numpy")?.call_method1("empty", (size + 64, numpy::dtype::<u8>(py))))
-            .transpose()?;
         let memory =
-            memory.map(|memory| PyResult::Ok(Self { object: memory.cast_into()?, dtype: DType::U8 })).transpose()?;
+            (size >= LARGE).then(|| Self::new(numpy::dtype::<u8>(descr.py()), DType::U8, &[size + 64], &[1], None));
+        Self::new(descr, dtype, shape, strides, memory.transpose()?)
+    }
+
+    /// Likewise, from the first cache line of `memory` if that is given.
+    fn new(
+        descr: Descr<'py>,
+        dtype: DType,
+        shape: &[usize],
+        strides: &[isize],
+        memory: Option<Self>,
+    ) -> PyResult<Self> {
+        let py = descr.py();
         let start =
             memory.as_ref().map_or(null_mut(), |memory| memory.start().map_addr(|start| start.next_multiple_of(64)));
         let mut bytes: [npy_intp; 64] = [0; 64];
