@@ -221,7 +221,7 @@ unsafe fn roll<F: Folding, V: Vector<Lane = F::Lane>, const K: usize, const U: u
         }
     }
     let (mut open, mut sums, first) = ([[identity; U]; K], [zero; U], K - 1 - lead);
-    let (end, mut constant) = (first + along.len, constants[first]);
+    let (end, mut constant) = (first + along.len, constant);
     // `real` is one less than the real positions of the window that closes, if that has changed.
     macro_rules! step {
         ($position:ident, $row:expr, $real:expr) => {

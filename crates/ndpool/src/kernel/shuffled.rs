@@ -14,7 +14,6 @@ use super::stencil::{Setting, Tap, TapReducer};
 use super::{Cursor, Loop};
 use crate::simd::{Kind, Lane, Shuffle, ShuffleKernel};
 use std::marker::PhantomData;
-use std::ops::Range;
 
 /// The bytes of the widest vector.
 #[derive(Clone, Copy)]
@@ -198,63 +197,67 @@ impl Walk<'_> {
         taps: &[Tap],
     ) {
         let ([outer, along], common) = (self.loops, matches!(R::Lane::KIND, Kind::U8 | Kind::I16 | Kind::F32));
-        // A last place that is left over is not worth going back for.
-        let hasty = if along.len < TOGETHER { 0 } else { along.len - usize::from(along.len % TOGETHER == 1) };
-        let (mut index, mut place) = (0, 0);
-        // SAFETY: passed on.
-        unsafe {
-            while index < outer.len {
-                let last = if hasty == along.len { outer.len } else { index + 1 };
-                macro_rules! hastily {
-                    ($columns:expr, $taps:expr) => {
-                        self.hastily::<R, V, N>(index..last, place..hasty, $columns, $taps)
+        for index in 0..outer.len {
+            let (at, mut place) = (self.at.advanced(&outer, index), 0);
+            while place < along.len {
+                // SAFETY: passed on.
+                unsafe {
+                    place = match (columns, taps) {
+                        _ if along.len < TOGETHER => place,
+                        (&[a], &[x]) if common && N == 1 => self.hastily::<R, V, N>(at, place, &[a], &[x]),
+                        (&[a, b], &[x]) if common => self.hastily::<R, V, N>(at, place, &[a, b], &[x]),
+                        (&[a, b], &[x, y]) if common => self.hastily::<R, V, N>(at, place, &[a, b], &[x, y]),
+                        (&[a, b, c], &[x]) if common => self.hastily::<R, V, N>(at, place, &[a, b, c], &[x]),
+                        (&[a, b, c], &[x, y, z]) if common => {
+                            self.hastily::<R, V, N>(at, place, &[a, b, c], &[x, y, z])
+                        }
+                        _ => self.hastily::<R, V, N>(at, place, columns, taps),
                     };
+                    for place in place..along.len.min(place + TOGETHER) {
+                        R::reduce_group::<V, 1, N>(
+                            at.advanced(&along, place),
+                            &along,
+                            &self.shape,
+                            columns,
+                            taps,
+                            &self.setting,
+                        );
+                        self.ahead.tick(N * taps.len() + 1);
+                    }
                 }
-                (index, place) = match (columns, taps) {
-                    _ if place >= hasty => (index, place),
-                    (&[a], &[x]) if common && N == 1 => hastily!(&[a], &[x]),
-                    (&[a, b], &[x]) if common => hastily!(&[a, b], &[x]),
-                    (&[a, b], &[x, y]) if common => hastily!(&[a, b], &[x, y]),
-                    (&[a, b, c], &[x]) if common => hastily!(&[a, b, c], &[x]),
-                    (&[a, b, c], &[x, y, z]) if common => hastily!(&[a, b, c], &[x, y, z]),
-                    _ => hastily!(columns, taps),
-                };
-                for place in place..along.len.min(place + TOGETHER) {
-                    let at = self.at.advanced(&outer, index).advanced(&along, place);
-                    R::reduce_group::<V, 1, N>(at, &along, &self.shape, columns, taps, &self.setting);
-                    self.ahead.tick(N * taps.len() + 1);
-                }
-                (index, place) = if place + TOGETHER < along.len { (index, place + TOGETHER) } else { (index + 1, 0) };
+                place += TOGETHER;
             }
         }
     }
 
-    /// Goes on until haste fails, and returns where. `places` end at [`TOGETHER`] or later, and but for the first of
-    /// `indices` start at 0.
+    /// Goes on from `place` until haste fails, and returns where. There are at least [`TOGETHER`] places.
     #[inline(always)]
     unsafe fn hastily<R: LineReducer, V: Shuffle<Lane = R::Lane>, const N: usize>(
         &mut self,
-        indices: Range<usize>,
-        Range { start: mut place, end }: Range<usize>,
+        at: Cursor,
+        mut place: usize,
         columns: &[Column],
         taps: &[Tap],
-    ) -> (usize, usize) {
-        let [outer, along] = self.loops;
-        for index in indices.clone() {
-            let first = self.at.advanced(&outer, index);
-            while place < end {
-                place = place.min(end - TOGETHER);
-                let at = first.advanced(&along, place);
-                // SAFETY: the places were just moved back until they fit.
-                if !unsafe { R::reduce_group::<V, TOGETHER, N>(at, &along, &self.shape, columns, taps, &self.setting) }
-                {
-                    return (index, place);
-                }
-                self.ahead.tick(TOGETHER * (N * taps.len() + 1));
-                place += TOGETHER;
+    ) -> usize {
+        let along = self.loops[1];
+        while place + 1 < along.len {
+            place = place.min(along.len - TOGETHER);
+            // SAFETY: the places were just moved back until they fit.
+            if !unsafe {
+                R::reduce_group::<V, TOGETHER, N>(
+                    at.advanced(&along, place),
+                    &along,
+                    &self.shape,
+                    columns,
+                    taps,
+                    &self.setting,
+                )
+            } {
+                break;
             }
-            place = 0;
+            self.ahead.tick(TOGETHER * (N * taps.len() + 1));
+            place += TOGETHER;
         }
-        (indices.end - 1, end)
+        place
     }
 }
