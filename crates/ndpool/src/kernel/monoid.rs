@@ -1,5 +1,6 @@
 //! The reductions that can be done in any grouping, and so one axis at a time.
 
+use super::convert::Stored;
 use super::lines::Lines;
 use super::scan::{Scan, ScanArgs};
 use super::select::Selector;
@@ -81,6 +82,8 @@ pub(crate) struct Reducer {
     pub fill: unsafe fn(*mut u8, usize),
     pub stencils: Stencils,
     pub scan: Widths<ScanArgs>,
+    /// A scan that does the work of the first stage of the input, which widens its cells.
+    pub widening: Option<Widths<ScanArgs>>,
     pub lines: Option<Widths<ScanArgs>>,
     pub long_lines: Option<Compiled<ScanArgs>>,
     /// If it is idempotent, and has vectors for fractional windows.
@@ -89,7 +92,7 @@ pub(crate) struct Reducer {
 
 impl Reducer {
     pub fn new<M: Monoid>(isa: Isa) -> Self {
-        let (stencils, scan) = (Stencils::folding::<M>(isa), Widths::new::<Scan<M>>(isa));
+        let (stencils, scan) = (Stencils::folding::<M>(isa), Widths::new::<Scan<M, M::Lane>>(isa));
         let lines =
             if const { M::IDEMPOTENT || M::Lane::IS_FLOAT } { Some(Widths::new::<Lines<M, false>>(isa)) } else { None };
         let long_lines = if const { (M::IDEMPOTENT || M::Lane::IS_FLOAT) && matches!(size_of::<M::Lane>(), 4 | 8) } {
@@ -106,10 +109,16 @@ impl Reducer {
             fill: fill::<M>,
             stencils,
             scan,
+            widening: None,
             lines,
             long_lines,
             selector,
         }
+    }
+
+    /// For an input of narrower cells.
+    pub fn widening<M: Monoid, C: Stored<M::Lane>>(isa: Isa) -> Self {
+        Self { widening: Some(Widths::new::<Scan<M, C>>(isa)), ..Self::new::<M>(isa) }
     }
 
     /// The same, for one of several sweeps whose rounding errors add up.

@@ -11,10 +11,11 @@
 //! equal windows.
 
 use super::ahead::Ahead;
+use super::convert::Stored;
 use super::monoid::Monoid;
 use super::total::{TERMS, Total};
 use super::{Cursor, Loop};
-use crate::simd::{Kernel, Vector, prefetch};
+use crate::simd::{Kernel, LINE, Vector, prefetch};
 use std::marker::PhantomData;
 use std::ops::Range;
 
@@ -39,17 +40,17 @@ pub(crate) struct ScanArgs {
 const BAND: usize = 16;
 const BANDS: usize = 4;
 
-pub(crate) struct Scan<M>(PhantomData<M>);
+/// Reads cells of type `C`, and writes lanes.
+pub(crate) struct Scan<M, C>(PhantomData<(M, C)>);
 
-impl<M: Monoid> Kernel for Scan<M> {
+impl<M: Monoid, C: Stored<M::Lane>> Kernel for Scan<M, C> {
     type Lane = M::Lane;
     type Args = ScanArgs;
 
     #[inline(always)]
     unsafe fn run<V: Vector<Lane = M::Lane>>(args: &ScanArgs) {
         let ScanArgs { at, planes, cell_stride, gate_stride, result_stride, len, .. } = *args;
-        let size = size_of::<M::Lane>() as isize;
-        let across = Loop::new(len, size, size);
+        let across = Loop::new(len, size_of::<C>() as isize, size_of::<M::Lane>() as isize);
         // SAFETY: the caller vouches for the pointer.
         let ahead = unsafe { &mut *args.ahead };
         let wide = len >= 16 * V::LANES && cell_stride.abs() >= 1024 && at.with.is_null();
@@ -60,7 +61,14 @@ impl<M: Monoid> Kernel for Scan<M> {
             while !windows.is_empty() {
                 let group;
                 (group, windows) = windows.split_at(if at.with.is_null() { group_len(windows) } else { 1 });
-                let strip = |x| Strip { at: at.advanced(&across, x), group, cell_stride, gate_stride, result_stride };
+                let strip = |x| Strip::<M, C, V> {
+                    at: at.advanced(&across, x),
+                    group,
+                    cell_stride,
+                    gate_stride,
+                    result_stride,
+                    types: PhantomData,
+                };
                 let mut x = 0;
                 // SAFETY: each strip ends at or before `len`, by its loop's condition.
                 unsafe {
@@ -70,7 +78,7 @@ impl<M: Monoid> Kernel for Scan<M> {
                             cells.end = window.start + window.len().div_ceil(window.len().div_ceil(BAND));
                         }
                         loop {
-                            strip(0).reduce_band::<M, V>(cells.clone(), len, ahead);
+                            strip(0).reduce_band(cells.clone(), len, ahead);
                             if cells.end >= window.end {
                                 break;
                             }
@@ -79,15 +87,15 @@ impl<M: Monoid> Kernel for Scan<M> {
                         x = len;
                     }
                     while x + 4 * V::LANES <= len {
-                        strip(x).reduce::<M, V, 4>(ahead);
+                        strip(x).reduce::<4>(ahead);
                         x += 4 * V::LANES;
                     }
                     while x + V::LANES < len && 2 * V::LANES <= len {
-                        strip(x.min(len - 2 * V::LANES)).reduce::<M, V, 2>(ahead);
+                        strip(x.min(len - 2 * V::LANES)).reduce::<2>(ahead);
                         x += 2 * V::LANES;
                     }
                     while x < len {
-                        strip(x.min(len - V::LANES)).reduce::<M, V, 1>(ahead);
+                        strip(x.min(len - V::LANES)).reduce::<1>(ahead);
                         x += V::LANES;
                     }
                 }
@@ -113,31 +121,36 @@ fn group_len(windows: &[Range<usize>]) -> usize {
 }
 
 /// A group of windows, a few vectors wide.
-struct Strip<'a> {
+struct Strip<'a, M, C, V> {
     at: Cursor,
     group: &'a [Range<usize>],
     cell_stride: isize,
     gate_stride: isize,
     result_stride: isize,
+    types: PhantomData<(M, C, V)>,
 }
 
-impl Strip<'_> {
+impl<M: Monoid, C: Stored<M::Lane>, V: Vector<Lane = M::Lane>> Strip<'_, M, C, V> {
+    /// The bytes of the cells that fill a vector.
+    const READ: usize = V::LANES * size_of::<C>();
+
     /// How many bytes along its row each load fetches ahead, or 0. Hardware follows only so many distant rows, and
     /// those not fast enough if they are out of the cache.
     #[inline(always)]
-    fn lead<V: Vector, const U: usize>(&self, rows: usize, ahead: &Ahead) -> usize {
+    fn lead<const U: usize>(&self, rows: usize, ahead: &Ahead) -> usize {
         match rows {
             _ if U != 4 || self.cell_stride.abs() < 2048 => 0,
-            25.. => U * V::BYTES,
+            25.. => U * Self::READ,
             _ => 768 * usize::from(ahead.unaided),
         }
     }
 
     #[inline(always)]
-    fn cell<V: Vector, const U: usize>(&self, cell: usize, lead: usize) -> *const u8 {
+    fn cell<const U: usize>(&self, cell: usize, lead: usize) -> *const u8 {
         let cell = self.at.from.wrapping_offset(cell as isize * self.cell_stride);
         if lead > 0 {
-            (0..(U * V::BYTES).div_ceil(64)).for_each(|line| prefetch::<false>(cell.wrapping_add(lead + 64 * line)));
+            (0..(U * Self::READ).div_ceil(LINE))
+                .for_each(|line| prefetch::<false>(cell.wrapping_add(lead + LINE * line)));
         }
         cell
     }
@@ -147,27 +160,22 @@ impl Strip<'_> {
     /// # Safety
     /// `len` cells, which fill a vector, are valid at each of those and at the result.
     #[inline(always)]
-    unsafe fn reduce_band<M: Monoid, V: Vector<Lane = M::Lane>>(
-        mut self,
-        cells: Range<usize>,
-        mut len: usize,
-        ahead: &mut Ahead,
-    ) {
+    unsafe fn reduce_band(mut self, cells: Range<usize>, mut len: usize, ahead: &mut Ahead) {
         // SAFETY: the strips make up `len`.
         unsafe {
             // A narrow strip would cost nearly as much as a wide one, so the last takes all that is left.
             while len > 6 * V::LANES {
-                self.reduce_alone::<M, V, 4>(cells.clone(), 4 * V::LANES, ahead);
-                (self.at.from, self.at.to) = (self.at.from.wrapping_add(4 * V::BYTES), self.at.to.add(4 * V::BYTES));
+                self.reduce_alone::<4>(cells.clone(), 4 * V::LANES, ahead);
+                (self.at.from, self.at.to) = (self.at.from.wrapping_add(4 * Self::READ), self.at.to.add(4 * V::BYTES));
                 len -= 4 * V::LANES;
             }
             match len.div_ceil(V::LANES) {
-                1 => self.reduce_alone::<M, V, 1>(cells, len, ahead),
-                2 => self.reduce_alone::<M, V, 2>(cells, len, ahead),
-                3 => self.reduce_alone::<M, V, 3>(cells, len, ahead),
-                4 => self.reduce_alone::<M, V, 4>(cells, len, ahead),
-                5 => self.reduce_alone::<M, V, 5>(cells, len, ahead),
-                _ => self.reduce_alone::<M, V, 6>(cells, len, ahead),
+                1 => self.reduce_alone::<1>(cells, len, ahead),
+                2 => self.reduce_alone::<2>(cells, len, ahead),
+                3 => self.reduce_alone::<3>(cells, len, ahead),
+                4 => self.reduce_alone::<4>(cells, len, ahead),
+                5 => self.reduce_alone::<5>(cells, len, ahead),
+                _ => self.reduce_alone::<6>(cells, len, ahead),
             }
         }
     }
@@ -177,16 +185,11 @@ impl Strip<'_> {
     /// # Safety
     /// `len` cells, which take `U` vectors and fill one, are valid at each of `cells` and at the result.
     #[inline(always)]
-    unsafe fn reduce_alone<M: Monoid, V: Vector<Lane = M::Lane>, const U: usize>(
-        &self,
-        cells: Range<usize>,
-        len: usize,
-        ahead: &mut Ahead,
-    ) {
-        let (Range { mut start, end }, lead) = (cells.clone(), self.lead::<V, U>(cells.len(), ahead));
+    unsafe fn reduce_alone<const U: usize>(&self, cells: Range<usize>, len: usize, ahead: &mut Ahead) {
+        let (Range { mut start, end }, lead) = (cells.clone(), self.lead::<U>(cells.len(), ahead));
         let continues = start > self.group[0].start;
-        let offset =
-            |index: usize| if index + 1 < U { index * V::BYTES } else { (len - V::LANES) * size_of::<M::Lane>() };
+        let first = |index: usize| if index + 1 < U { index * V::LANES } else { len - V::LANES };
+        let result = |index: usize| self.at.to.wrapping_add(first(index) * size_of::<M::Lane>());
         // SAFETY: the last vector is moved back until it fits.
         unsafe {
             let mut total = Total::<M, V, U>::new();
@@ -194,7 +197,7 @@ impl Strip<'_> {
             while U == 4 && V::LANES > 1 && start + TERMS < end && self.at.with.is_null() && lead == 0 {
                 for at in start..start + TERMS {
                     for index in 0..U {
-                        total.add(index, V::load(self.cell::<V, U>(at, 0).add(offset(index))));
+                        total.add(index, C::load(self.cell::<U>(at, 0).add(first(index) * size_of::<C>())));
                     }
                 }
                 total.settle();
@@ -206,9 +209,9 @@ impl Strip<'_> {
                 ahead.tick(if V::LANES > 1 { U * (cells.len() + 1) } else { 0 });
                 for at in cells {
                     if self.at.with.is_null() || *self.at.with.offset(at as isize * self.gate_stride) != 0 {
-                        let from = self.cell::<V, U>(at, lead);
+                        let from = self.cell::<U>(at, lead);
                         for index in 0..U {
-                            total.add(index, V::load(from.add(offset(index))));
+                            total.add(index, C::load(from.add(first(index) * size_of::<C>())));
                         }
                     }
                 }
@@ -223,11 +226,11 @@ impl Strip<'_> {
             for index in 0..U {
                 results[index] = total.value(index);
                 if continues {
-                    results[index] = M::combine(V::load(self.at.to.add(offset(index))), results[index]);
+                    results[index] = M::combine(V::load(result(index)), results[index]);
                 }
             }
             for index in 0..U {
-                results[index].store(self.at.to.add(offset(index)));
+                results[index].store(result(index));
             }
         }
     }
@@ -235,10 +238,10 @@ impl Strip<'_> {
     /// # Safety
     /// `U` vectors are valid at each cell of the group's windows, and at each of their results.
     #[inline(always)]
-    unsafe fn reduce<M: Monoid, V: Vector<Lane = M::Lane>, const U: usize>(&self, ahead: &mut Ahead) {
+    unsafe fn reduce<const U: usize>(&self, ahead: &mut Ahead) {
         let (ticks, lead) =
-            (if V::LANES > 1 { U } else { 0 }, self.lead::<V, U>(self.group[0].len().max(self.group.len()), ahead));
-        let cell = |cell: usize| self.cell::<V, U>(cell, lead);
+            (if V::LANES > 1 { U } else { 0 }, self.lead::<U>(self.group[0].len().max(self.group.len()), ahead));
+        let cell = |cell: usize| self.cell::<U>(cell, lead);
         let result = |window: usize| self.at.to.wrapping_offset(window as isize * self.result_stride);
         // SAFETY: both walks stay between the pivot and an end of one of the windows, which all reach the pivot.
         unsafe {
@@ -247,12 +250,12 @@ impl Strip<'_> {
             let (mut total, mut at, mut to) = (Total::<M, V, U>::new(), pivot, result(self.group.len()));
             for window in self.group.iter().rev() {
                 if at > window.start {
-                    total.push(cell(at - 1));
+                    total.push::<C>(cell(at - 1));
                     ahead.tick(ticks);
                     if at - 1 > window.start {
                         cold();
                         for at in window.start..at - 1 {
-                            total.push(cell(at));
+                            total.push::<C>(cell(at));
                             ahead.tick(ticks);
                         }
                     }
@@ -264,11 +267,11 @@ impl Strip<'_> {
             let (mut total, mut at) = (Total::<M, V, U>::new(), pivot);
             for window in &self.group[1..] {
                 if at < window.end {
-                    total.push(cell(at));
+                    total.push::<C>(cell(at));
                     if at + 1 < window.end {
                         cold();
                         for at in at + 1..window.end {
-                            total.push(cell(at));
+                            total.push::<C>(cell(at));
                         }
                     }
                     at = window.end;

@@ -1,5 +1,6 @@
 //! Running totals in registers.
 
+use super::convert::Stored;
 use super::monoid::Monoid;
 use crate::simd::Vector;
 use std::marker::PhantomData;
@@ -41,11 +42,11 @@ impl<M: Monoid, V: Vector<Lane = M::Lane>, const U: usize> Total<M, V, U> {
     }
 
     #[inline(always)]
-    pub unsafe fn push(&mut self, from: *const u8) {
+    pub unsafe fn push<C: Stored<M::Lane>>(&mut self, from: *const u8) {
         self.open();
         for index in 0..U {
             // SAFETY: the caller vouches for `U` vectors.
-            self.add(index, unsafe { V::load(from.add(index * V::BYTES)) });
+            self.add(index, unsafe { C::load(from.add(index * V::LANES * size_of::<C>())) });
         }
     }
 

@@ -132,7 +132,7 @@ impl Program {
         }
         let track = writer.fit(track, last, route.turn);
         let action = writer.stencil(last, &fused.stencils, fused.constant, |_| 0);
-        let track = writer.pool(action, track, None, last);
+        let track = writer.pool(action, track, None, last, monoid.size);
         writer.store(track, sink);
         self.sweeps.push(writer.sweep);
         true
@@ -163,24 +163,30 @@ impl Program {
             writer.select(cells, selector.clone(), sink);
             return self.sweeps.push(writer.sweep);
         }
+        let bare = Source { stages: Vec::new(), ..source.clone() };
+        let scans =
+            matches!(route.passes.first(), Some(Pass { method: Method::Scan(ScanMethod::Across), turned: false, .. }));
+        let mut widening = reducer
+            .widening
+            .clone()
+            .filter(|_| scans && source.stages.len() == 1)
+            .map(|scan| Reducer { scan, ..reducer.clone() });
+        let source = if widening.is_some() { &bare } else { source };
         let mut writer = self.writer(axes, source, &route, &reducer.stencils, sinks[0].select.is_some());
         // A scan can skip the rows that a mask hides whole, which spares the copy with their fillers.
-        let skips = |mask: &&View| match route.passes.first() {
-            Some(Pass { method: Method::Scan(ScanMethod::Across), turned: false, dims }) => {
-                !axes[dims[0]].overlaps_much()
-                    && writer.alike(mask, &Writer::in_place(mask, 1, Place::CELLS).place) >= LONG_RUN
-            }
-            _ => false,
+        let skips = |mask: &&View| {
+            scans
+                && !axes[route.passes[0].dims[0]].overlaps_much()
+                && writer.alike(mask, &Writer::in_place(mask, 1, Place::CELLS).place) >= LONG_RUN
         };
         let mut gate = source.gate().filter(skips).map(|mask| Writer::in_place(mask, 1, Place::CELLS));
-        let bare = Source { stages: Vec::new(), ..source.clone() };
         let mut track = writer.load(if gate.is_some() { &bare } else { source }, Place::CELLS, reducer.size);
         if gate.is_some() {
             writer.sweep.streams.clear();
         }
         for pass in &route.passes {
             track = writer.fit(track, pass, route.turn);
-            track = writer.pass(track, gate.take(), pass, reducer);
+            track = writer.pass(track, gate.take(), pass, widening.take().as_ref().unwrap_or(reducer));
         }
         let (last, others) = sinks.split_last().expect("results go somewhere");
         let track = writer.turn(track, 0);
@@ -317,7 +323,7 @@ fn pieces(axes: &[Axis], size: usize, buffered: bool) -> Option<Vec<usize>> {
     }
     let cut = |axis: &Axis| {
         let most = if axis.step() == 1 && !axis.overlaps_much() { 1 << axis.max_cells().ilog2() } else { 1 };
-        let pieces = bytes.div_ceil(PIECE).next_power_of_two().min(most);
+        let pieces = bytes.div_ceil(if buffered { PIECE } else { TOO_LARGE }).next_power_of_two().min(most);
         bytes /= pieces;
         pieces
     };

@@ -312,13 +312,13 @@ impl Writer {
             }
             _ => self.stencil(pass, &reducer.stencils, Constant::Bits(0), |_| 0),
         };
-        self.pool(action, from, gate, pass)
+        self.pool(action, from, gate, pass, reducer.size)
     }
 
-    /// Adds the step of a pass.
-    pub fn pool(&mut self, action: Action, from: Track, gate: Option<Track>, pass: &Pass) -> Track {
+    /// Adds the step of a pass, whose results have `size` bytes.
+    pub fn pool(&mut self, action: Action, from: Track, gate: Option<Track>, pass: &Pass, size: usize) -> Track {
         let pooled = pass.dims.iter().fold(from.place.pooled, |pooled, dim| pooled | 1 << dim);
-        let to = self.block(from.place.size, pooled, from.place.turn);
+        let to = self.block(size, pooled, from.place.turn);
         self.push(action, from, gate, &to, None);
         to
     }

@@ -16,6 +16,7 @@ use crate::plan::flow::Stage;
 use crate::plan::groups::float_bits;
 use crate::plan::step::{Array, Constant};
 use crate::reduction::Reduction;
+use half::{bf16, f16};
 
 enum Divisor {
     Same(i128),
@@ -82,7 +83,12 @@ impl Cook<'_> {
     }
 
     fn real_total<R: Real>(&self, axes: &[Axis]) -> Recipe {
-        let sum = Recipe::plain(Reducer::new::<Sum<R>>(self.isa)).before(self.widen::<R>(self.problem.input_type));
+        let reducer = match (self.problem.input_type, R::DTYPE) {
+            (DType::F16, DType::F32) => Reducer::widening::<Sum<f32>, f16>(self.isa),
+            (DType::BF16, DType::F32) => Reducer::widening::<Sum<f32>, bf16>(self.isa),
+            _ => Reducer::new::<Sum<R>>(self.isa),
+        };
+        let sum = Recipe::plain(reducer).before(self.widen::<R>(self.problem.input_type));
         sum.after(self.division::<R>(axes)).after(self.narrow::<R>(self.problem.output_type))
     }
 

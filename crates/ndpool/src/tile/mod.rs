@@ -124,7 +124,7 @@ impl<'a> Tile<'a> {
                         block.at.to = block.at.to.add(totals);
                         tile.stencil(&mut block, step, stencil, workspace, index);
                     }
-                    Action::Scan(scan) => tile.scan(&block, scan, workspace, index),
+                    Action::Scan(scan) => tile.scan(&block, step, scan, workspace, index),
                     Action::Scatter(moves) => tile.scatter(&block, moves, step.to.size, workspace, index),
                     Action::Gather(moves) => tile.gather(&block, moves, workspace, index),
                     Action::Ranks(ranks) => tile.ranks(&block, ranks, step.to.size, workspace),

@@ -10,7 +10,8 @@ use crate::kernel::scan::ScanArgs;
 use crate::kernel::{Cursor, Loop};
 use crate::plan::ladder::Ladder;
 use crate::plan::route::ScanMethod;
-use crate::plan::step::ScanStep;
+use crate::plan::step::{ScanStep, Step};
+use crate::simd::Compiled;
 use std::ops::Range;
 
 /// Windows as a scan takes them. Dilated ones fall into phases, each with its cells on a grid of its own.
@@ -67,11 +68,19 @@ pub(super) struct Scanner<'a> {
 impl Tile<'_> {
     /// # Safety
     /// `block` is valid, with the tile's cells in its input and its windows in its result along the step's dim.
-    pub(super) unsafe fn scan(&self, block: &Block, step: &ScanStep, workspace: &mut Workspace, notes: usize) {
+    pub(super) unsafe fn scan(
+        &self,
+        block: &Block,
+        places: &Step,
+        step: &ScanStep,
+        workspace: &mut Workspace,
+        notes: usize,
+    ) {
         let (dim, size) = (step.dim, step.reducer.size as isize);
+        let read = places.from.as_ref().map_or(size, |from| from.size as isize);
         let mut nest = Nest::default();
         block.nest(&mut nest, Some(dim));
-        let across = nest.pop_if(|run| (run.from, run.to, run.with) == (size, size, 0)).len;
+        let across = nest.pop_if(|run| (run.from, run.to, run.with) == (read, size, 0)).len;
         let (planes, along) = (nest.pop(), block.loops[dim]);
         let dense = [along.from, along.to] == [across as isize * size; 2];
         let (axis, windows, origin) = (&self.sweep.axes[dim], &self.windows[dim], self.cells[dim].start);
@@ -163,24 +172,22 @@ impl Scanner<'_> {
             let Span { first, cells: len } = self.axis.span(window);
             let from = lines.at.advanced(&along, first.saturating_sub(self.origin)).from;
             let at = Cursor::new(from, lines.at.advanced(&along, index).to);
-            let args = ScanArgs {
-                at,
-                planes,
-                windows: &[],
-                cell_stride: 0,
-                gate_stride: 0,
-                result_stride: 0,
-                len,
-                ahead: self.ahead,
-            };
             let kernel = kernels.fitting(len.min(planes.len));
             let kernel = if len > MAX_VECTORS * kernel.lanes { reducer.long_lines.as_ref() } else { Some(kernel) };
             // SAFETY: the window's cells are contiguous. The kernel fits them, and the planes if it needs to.
-            unsafe {
-                match kernel.filter(|kernel| kernel.lanes <= len) {
-                    Some(kernel) => kernel.call(&args),
-                    None => self.call(Lines { at, ..lines }, std::slice::from_ref(&(0..len))),
-                }
+            unsafe { self.whole(kernel.filter(|kernel| kernel.lanes <= len), Lines { at, ..lines }, len) };
+        }
+    }
+
+    /// Reduces the first `len` cells of each line: with a kernel for [lines](crate::kernel::lines), if one suits them.
+    unsafe fn whole(&self, kernel: Option<&Compiled<ScanArgs>>, lines: Lines, len: usize) {
+        let (Lines { at, planes, .. }, ahead) = (lines, self.ahead);
+        let args = ScanArgs { at, planes, windows: &[], cell_stride: 0, gate_stride: 0, result_stride: 0, len, ahead };
+        // SAFETY: passed on.
+        unsafe {
+            match kernel {
+                Some(kernel) => kernel.call(&args),
+                None => self.call(lines, std::slice::from_ref(&(0..len))),
             }
         }
     }
@@ -195,7 +202,10 @@ impl Scanner<'_> {
             let mut from = lines.at.advanced(&along, first.saturating_sub(self.origin)).from;
             let mut pitch = planes.from;
             let mut spare = self.step.spare;
-            while cells >= 16 {
+            // That kernel takes a few vectors down to one cell in registers.
+            let ending = self.step.reducer.long_lines.as_ref().filter(|_| across == 1);
+            let ends = |cells: usize| ending.filter(|kernel| (kernel.lanes..8 * kernel.lanes).contains(&cells));
+            while cells >= 16 && ends(cells).is_none() {
                 let width = (1 << (cells / 4).ilog2()).min(4 * self.step.reducer.scan.lanes());
                 let (rows, rest) = (cells / width, cells % width);
                 // Half of `cells` at most, as the buffers were sized for.
@@ -217,7 +227,7 @@ impl Scanner<'_> {
             }
             let left = Lines { at: Cursor::new(from, result), planes: Loop { from: pitch, ..planes }, ..lines };
             // SAFETY: `cells` cells are at `from` in each plane.
-            unsafe { self.call(left, std::slice::from_ref(&(0..cells))) };
+            unsafe { self.whole(ends(cells), left, cells) };
         }
     }
 
