@@ -34,8 +34,6 @@ pub(crate) struct Ahead {
     period: isize,
     streams: [Stream; Self::STREAMS],
     len: usize,
-    /// Whether some array is out of the cache, and its tiles are too large to fetch.
-    pub unaided: bool,
     /// Whether lines are asked into the nearest cache. They do not stay there, but AMD's processors fetch them faster.
     nearest: bool,
 }
@@ -44,8 +42,8 @@ impl Ahead {
     pub const STREAMS: usize = 4;
 
     /// Aims at some memory, to be covered in as many ticks as the last tile took.
-    pub fn aim(&mut self, targets: impl Iterator<Item = Stretches>, unaided: bool) {
-        (self.unaided, self.nearest) = (unaided, is_amd());
+    pub fn aim(&mut self, targets: impl Iterator<Item = Stretches>) {
+        self.nearest = is_amd();
         let ticks = self.due.abs_diff(self.left);
         self.len = self.streams.iter_mut().zip(targets).map(|(stream, left)| stream.left = left).count();
         let streams = &mut self.streams[..self.len];

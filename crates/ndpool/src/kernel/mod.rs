@@ -5,6 +5,7 @@
 //! | [`stencil`] | reduces a short list of taps, over any number of axes at once |
 //! | [`shuffled`] | does so along a line too, with its edges, where nothing lies across it to fill a vector |
 //! | [`rolling`] | does either with small windows of stride 1 along one more axis, which stay in registers |
+//! | [`relay`] | picks along one axis after another, or takes a gradient back that way |
 //! | [`blocks`] | reduces windows of stride 1 and a few dozen cells along one axis |
 //! | [`doubling`] | does so along a line |
 //! | [`scan`] | reduces any windows of one axis, in a time that does not depend on their size |
@@ -42,6 +43,7 @@ pub(crate) mod picks;
 pub(crate) mod powers;
 pub(crate) mod ranks;
 pub(crate) mod real;
+pub(crate) mod relay;
 pub(crate) mod rolling;
 pub(crate) mod scan;
 pub(crate) mod select;

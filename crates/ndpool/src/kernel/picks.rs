@@ -11,12 +11,12 @@ use crate::simd::{Shuffle, Vector};
 use std::marker::PhantomData;
 
 /// The tag, and the index, of a window in which nothing was picked.
-const NOTHING: i64 = -1;
+pub(super) const NOTHING: i64 = -1;
 
 /// # Safety
 /// The vector lies inside the run.
 #[inline(always)]
-unsafe fn store_tags<V: Vector>(tags: V, run: *mut u8, index: usize, setting: &Setting) {
+pub(super) unsafe fn store_tags<V: Vector>(tags: V, run: *mut u8, index: usize, setting: &Setting) {
     // SAFETY: passed on.
     unsafe { if setting.bytes { tags.store_bytes(run.add(index * V::LANES)) } else { store::<V, 1>(tags, run, index) } }
 }
@@ -27,7 +27,7 @@ pub(crate) struct Best<R, const LARGEST: bool>(PhantomData<R>);
 impl<R: Real, const LARGEST: bool> Best<R, LARGEST> {
     /// The better of two cells, each with its tag. In haste a NaN never is.
     #[inline(always)]
-    fn of<V: Vector<Lane = R>>([best, best_tag]: [V; 2], [cell, tag]: [V; 2], hasty: bool) -> [V; 2] {
+    pub(super) fn of<V: Vector<Lane = R>>([best, best_tag]: [V; 2], [cell, tag]: [V; 2], hasty: bool) -> [V; 2] {
         let better = if LARGEST { cell.exceeds(best) } else { best.exceeds(cell) };
         if hasty {
             // The value then need not wait for the comparison.
@@ -166,6 +166,17 @@ fn picked<R>(at: Cursor, window: *const u8, setting: &Setting) -> *const u8 {
     at.with.wrapping_add(if setting.bytes { window.addr() / size_of::<R>() } else { window.addr() })
 }
 
+/// The tags of vector `index` of a run of windows.
+///
+/// # Safety
+/// The vector lies inside the run, and the second operand has its tags.
+#[inline(always)]
+pub(super) unsafe fn load_tags<V: Vector>(at: Cursor, run: *const u8, index: usize, setting: &Setting) -> V {
+    let tags = picked::<V::Lane>(at, run, setting);
+    // SAFETY: passed on.
+    unsafe { if setting.bytes { V::load_bytes(tags.add(index * V::LANES)) } else { load::<V, 1>(tags, index) } }
+}
+
 impl<R: Real> TapReducer for Collect<R> {
     type Lane = R;
 
@@ -182,13 +193,8 @@ impl<R: Real> TapReducer for Collect<R> {
             let mut sums = [zero; U];
             for tap in taps.iter().take_while(|_| STEP == 1) {
                 let (tag, from) = (V::splat(R::with_bits(tap.tag)), at.from.offset(tap.offset));
-                let tags = picked::<R>(at, from, setting);
                 for (index, sum) in sums.iter_mut().enumerate() {
-                    let tags = if setting.bytes {
-                        V::load_bytes(tags.add(index * V::LANES))
-                    } else {
-                        load::<V, 1>(tags, index)
-                    };
+                    let tags: V = load_tags(at, from, index, setting);
                     *sum = sum.add(load::<V, 1>(from, index).select(tags.equals(tag), zero));
                 }
             }

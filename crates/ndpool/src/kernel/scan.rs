@@ -134,15 +134,10 @@ impl<M: Monoid, C: Stored<M::Lane>, V: Vector<Lane = M::Lane>> Strip<'_, M, C, V
     /// The bytes of the cells that fill a vector.
     const READ: usize = V::LANES * size_of::<C>();
 
-    /// How many bytes along its row each load fetches ahead, or 0. Hardware follows only so many distant rows, and
-    /// those not fast enough if they are out of the cache.
+    /// How many bytes along its row each load fetches ahead, or 0. Hardware follows only so many distant rows.
     #[inline(always)]
-    fn lead<const U: usize>(&self, rows: usize, ahead: &Ahead) -> usize {
-        match rows {
-            _ if U != 4 || self.cell_stride.abs() < 2048 => 0,
-            25.. => U * Self::READ,
-            _ => 768 * usize::from(ahead.unaided),
-        }
+    fn lead<const U: usize>(&self, rows: usize) -> usize {
+        if U == 4 && rows > 24 && self.cell_stride.abs() >= 2048 { U * Self::READ } else { 0 }
     }
 
     #[inline(always)]
@@ -186,7 +181,7 @@ impl<M: Monoid, C: Stored<M::Lane>, V: Vector<Lane = M::Lane>> Strip<'_, M, C, V
     /// `len` cells, which take `U` vectors and fill one, are valid at each of `cells` and at the result.
     #[inline(always)]
     unsafe fn reduce_alone<const U: usize>(&self, cells: Range<usize>, len: usize, ahead: &mut Ahead) {
-        let (Range { mut start, end }, lead) = (cells.clone(), self.lead::<U>(cells.len(), ahead));
+        let (Range { mut start, end }, lead) = (cells.clone(), self.lead::<U>(cells.len()));
         let continues = start > self.group[0].start;
         let first = |index: usize| if index + 1 < U { index * V::LANES } else { len - V::LANES };
         let result = |index: usize| self.at.to.wrapping_add(first(index) * size_of::<M::Lane>());
@@ -240,7 +235,7 @@ impl<M: Monoid, C: Stored<M::Lane>, V: Vector<Lane = M::Lane>> Strip<'_, M, C, V
     #[inline(always)]
     unsafe fn reduce<const U: usize>(&self, ahead: &mut Ahead) {
         let (ticks, lead) =
-            (if V::LANES > 1 { U } else { 0 }, self.lead::<U>(self.group[0].len().max(self.group.len()), ahead));
+            (if V::LANES > 1 { U } else { 0 }, self.lead::<U>(self.group[0].len().max(self.group.len())));
         let cell = |cell: usize| self.cell::<U>(cell, lead);
         let result = |window: usize| self.at.to.wrapping_offset(window as isize * self.result_stride);
         // SAFETY: both walks stay between the pivot and an end of one of the windows, which all reach the pivot.

@@ -2,9 +2,9 @@
 
 use super::flow::{Sink, Source, View};
 use super::route::{MAX_TAPS, Method, Pass, Route, Router, STREAMED, ScanMethod, product};
-use super::step::{Action, Array, Constant, Home, Moves, Place, Sweep, Totals};
+use super::step::{Action, Array, Constant, Moves, Place, Sweep};
 use super::tiling::{Demands, Tiling};
-use super::writer::{LONG_RUN, Track, Writer};
+use super::writer::{LONG_RUN, Writer};
 use crate::geometry::Axis;
 use crate::kernel::fold::Folding;
 use crate::kernel::monoid::{Monoid, Reducer};
@@ -18,14 +18,6 @@ pub(crate) struct Program {
     /// The bytes of each temporary array.
     pub temporaries: Vec<usize>,
     pub(super) isa: Isa,
-}
-
-/// A stencil that takes all the taps of a window at once.
-pub(crate) struct Taps {
-    pub stencils: Stencils,
-    /// The pooled dims, slowest first, each with what one of its taps adds to a tag.
-    pub dims: Vec<(usize, i64)>,
-    pub constant: i64,
 }
 
 /// A stencil that does the work of a monoid and of the maps around it.
@@ -50,17 +42,6 @@ impl Fused {
             && (self.follows || before.is_empty())
             && (counts || matches!(self.constant, Constant::Bits(_)))
     }
-}
-
-/// The second operand of [`Taps`].
-pub(crate) enum Operand {
-    None,
-    /// One number for each window.
-    Windows(Source),
-    /// The tag that each cell has picked.
-    Cells(Source),
-    /// A table that the tags index.
-    Table(View),
 }
 
 pub(crate) fn counts(axes: &[Axis]) -> Vec<usize> {
@@ -120,7 +101,7 @@ impl Program {
     pub fn fuse(&mut self, axes: &[Axis], source: &Source, fused: &Fused, sink: &Sink) -> bool {
         let (monoid, buffered) = (&fused.monoid, !source.stages.is_empty());
         let routes = [true, false].map(|minds_order| self.separable(axes, monoid, minds_order));
-        let fits = pieces(axes, monoid.size, buffered).is_none() && pooled_apart(axes, monoid.size).is_none();
+        let fits = fits_a_tile(axes, monoid.size, buffered);
         let alone = routes.iter().find(|route| route.passes.len() == 1 && fused.can_end(route));
         let Some(route) = alone.or(routes.first().filter(|route| fits && fused.can_end(route))) else { return false };
         let (last, before) = route.passes.split_last().expect("it has an end");
@@ -138,7 +119,14 @@ impl Program {
         true
     }
 
-    fn writer(&self, axes: &[Axis], source: &Source, route: &Route, stencils: &Stencils, selects: bool) -> Writer {
+    pub(super) fn writer(
+        &self,
+        axes: &[Axis],
+        source: &Source,
+        route: &Route,
+        stencils: &Stencils,
+        selects: bool,
+    ) -> Writer {
         let (size, lanes, turn, whole_from) = (stencils.size, stencils.across.lanes(), route.turn, route.whole_from());
         let read_in_place = if source.stages.is_empty() { route.read_in_place() } else { &[] };
         let shrinking =
@@ -147,7 +135,7 @@ impl Program {
         let thins = source.stages.is_empty()
             && product(axes.iter().map(|axis| axis.len).chain([size])) < STREAMED
             && route.passes.first().is_some_and(|pass| !pass.turned && shrinking(pass) >= 8.0);
-        let demands = Demands { size, lanes, turn, read_in_place, thins, selects, whole_from };
+        let demands = Demands { size, lanes, turn, read_in_place, thins, selects, whole_from, cycles: route.cycles };
         Writer::new(axes.to_vec(), Tiling::new(axes, &demands), route.cycles, self)
     }
 
@@ -195,96 +183,13 @@ impl Program {
         self.sweeps.push(writer.sweep);
     }
 
-    /// The fastest way to run a stencil.
-    pub fn route(&self, axes: &[Axis], taps: &Taps) -> Route {
-        let dims: Vec<usize> = taps.dims.iter().map(|&(dim, _)| dim).collect();
-        let (stencils, copier) = (&taps.stencils, &Copier::new(self.isa, taps.stencils.size));
-        Router { axes, stencils, copier, has_lines: false, idempotent: false, minds_order: true }.direct(&dims)
-    }
-
-    /// Starts a sweep of one stencil. Returns its input, turned if that is faster, and its action.
-    fn start_taps(&self, axes: &[Axis], source: &Source, taps: &Taps, selects: bool) -> (Writer, Track, Action) {
-        let route = self.route(axes, taps);
-        let (mut writer, pass) = (self.writer(axes, source, &route, &taps.stencils, selects), &route.passes[0]);
-        let cells = writer.load(source, Place::CELLS, taps.stencils.size);
-        let cells = writer.fit(cells, pass, route.turn);
-        let tag = |dim| taps.dims.iter().find(|&&(other, _)| other == dim).map_or(0, |&(_, tag)| tag);
-        let action = writer.stencil(pass, &taps.stencils, Constant::Bits(taps.constant), tag);
-        (writer, cells, action)
-    }
-
-    /// Pools with a stencil. If it has a second result, `tags` says the bytes of one, and where they go if anywhere.
-    pub fn taps(
-        &mut self,
-        axes: &[Axis],
-        source: &Source,
-        taps: &Taps,
-        with: Operand,
-        results: &Sink,
-        tags: Option<(usize, Option<&Sink>)>,
-    ) {
-        let (mut writer, mut cells, action) = self.start_taps(axes, source, taps, results.select.is_some());
-        let (size, turn) = (taps.stencils.size, cells.place.turn);
-        let with = match with {
-            Operand::None => None,
-            Operand::Cells(source) => {
-                let tags = writer.load(&source, Place::CELLS, size);
-                let mut tags = writer.turn(tags, turn);
-                // They must be laid out alike: both in their dense arrays, or both in buffers.
-                if [&cells, &tags].iter().any(|track| matches!(track.place.home, Home::Buffer(_))) {
-                    (cells, tags) = (writer.buffered(cells), writer.buffered(tags));
-                }
-                Some(tags)
-            }
-            Operand::Table(view) => Some(Writer::in_place(&view, size, Place::WINDOWS)),
-            Operand::Windows(source) => {
-                Some(writer.load(&source, Place::WINDOWS, size)).map(|track| writer.turn(track, turn))
-            }
-        };
-        let to = writer.block(size, Place::WINDOWS, turn);
-        let also = tags.map(|(size, _)| writer.block(size, Place::WINDOWS, turn));
-        writer.push(action, cells, with, &to, also.as_ref());
-        match (also, tags.and_then(|(_, sink)| sink)) {
-            (Some(also), Some(sink)) => writer.store(also, sink),
-            (Some(also), None) => writer.reserve(&also.place),
-            _ => {}
-        }
-        writer.store(to, results);
-        self.sweeps.push(writer.sweep);
-    }
-
-    /// Adds up the products of each tap with `upstream`, into `len` totals that `strides` and the tags index.
-    /// Returns the totals of each group of tiles, and the number of groups.
-    pub fn correlate(
-        &mut self,
-        axes: &[Axis],
-        source: &Source,
-        taps: &Taps,
-        upstream: &Source,
-        strides: Vec<isize>,
-        len: usize,
-    ) -> (Array, usize) {
-        const MEMORY: usize = 4 << 20;
-        let (mut writer, cells, action) = self.start_taps(axes, source, taps, false);
-        let upstream = writer.load(upstream, Place::WINDOWS, taps.stencils.size);
-        let upstream = writer.turn(upstream, cells.place.turn);
-        let (bytes, tiles) = (len * size_of::<f64>(), writer.sweep.tiling.len());
-        let groups = (MEMORY / bytes).clamp(2, 128).min(tiles);
-        let array = self.temporary(&[groups, len], size_of::<f64>()).0.array;
-        let mut totals = Writer::in_place(&View { array, offset: 0, strides }, size_of::<f64>(), Place::WINDOWS);
-        totals.place.turn = cells.place.turn;
-        writer.push(action, cells, Some(upstream), &totals, None);
-        self.sweeps.push(Sweep { totals: Some(Totals { array, groups, bytes }), ..writer.sweep });
-        (array, groups)
-    }
-
     pub fn scatter_cycles(axes: &[Axis]) -> f32 {
-        5.0 * product(axes.iter().map(|axis| axis.len)) as f32
+        6.0 * product(axes.iter().map(|axis| axis.len)) as f32
     }
 
     /// Moves each cell of `source`, which is `size` bytes once it is loaded, to the window that its pick names.
     pub fn scatter(&mut self, axes: &[Axis], source: &Source, size: usize, picks: &Source, moves: Moves, sink: &Sink) {
-        let tiling = Tiling::contiguous(axes, &Demands::plain(size));
+        let tiling = Tiling::contiguous(axes, &Demands::plain(size, Self::scatter_cycles(axes)));
         let mut writer = Writer::new(axes.to_vec(), tiling, Self::scatter_cycles(axes), self);
         let (cells, picks) = (writer.load(source, Place::CELLS, size), writer.load(picks, Place::CELLS, 0));
         let to = writer.block(size, Place::WINDOWS, 0);
@@ -296,8 +201,9 @@ impl Program {
     /// Reads each cell of a result of this shape from where its pick says in `target`.
     pub fn gather(&mut self, shape: &[usize], target: Array, size: usize, picks: &Source, moves: Moves, sink: &Sink) {
         let axes: Vec<Axis> = shape.iter().map(|&len| Axis::identity(len)).collect();
-        let tiling = Tiling::contiguous(&axes, &Demands::plain(size));
-        let mut writer = Writer::new(axes, tiling, 4.0 * product(shape.iter().copied()) as f32, self);
+        let cycles = 4.0 * product(shape.iter().copied()) as f32;
+        let tiling = Tiling::contiguous(&axes, &Demands::plain(size, cycles));
+        let mut writer = Writer::new(axes, tiling, cycles, self);
         let whole =
             Writer::in_place(&View { array: target, offset: 0, strides: vec![0; shape.len()] }, size, Place::CELLS);
         let (picks, to) = (writer.load(picks, Place::WINDOWS, 0), writer.block(size, Place::WINDOWS, 0));
@@ -305,6 +211,11 @@ impl Program {
         writer.store(to, sink);
         self.sweeps.push(writer.sweep);
     }
+}
+
+/// Whether windows are small enough to go through several passes in one sweep.
+pub(crate) fn fits_a_tile(axes: &[Axis], size: usize, buffered: bool) -> bool {
+    pieces(axes, size, buffered).is_none() && pooled_apart(axes, size).is_none()
 }
 
 /// Into how many pieces to cut the windows of each dim, if one window is too large for a tile.

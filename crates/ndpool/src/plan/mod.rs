@@ -12,5 +12,6 @@ pub(crate) mod ladder;
 mod ranks;
 pub(crate) mod route;
 pub(crate) mod step;
+pub(crate) mod taps;
 mod tiling;
 mod writer;

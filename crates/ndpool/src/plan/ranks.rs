@@ -44,7 +44,7 @@ impl Program {
     pub fn rank<K: Bits>(&mut self, axes: &[Axis], keys: &Source, question: Question, sink: &Sink) {
         let (size, (method, cycles)) = (size_of::<K>(), self.rank_method(axes, size_of::<K>(), question));
         let mut dims: Vec<usize> = (0..axes.len()).filter(|&dim| !axes[dim].is_identity()).collect();
-        let tiling = Tiling::new(axes, &Demands::plain(size.min(4)));
+        let tiling = Tiling::new(axes, &Demands::plain(size.min(4), cycles));
         let plane = product(dims.iter().map(|&dim| axes[dim].max_reach(tiling.extents[dim])));
         let (kernel, bytes) = match method {
             // A tally numbers its cells in 32 bits.

@@ -66,7 +66,7 @@ impl Route {
         Self { turn: 0, passes: vec![Pass { dims: dims.iter().copied().collect(), method, turned: false }], cycles }
     }
 
-    fn or(self, other: Self) -> Self {
+    pub fn or(self, other: Self) -> Self {
         if other.cycles < self.cycles { other } else { self }
     }
 
@@ -151,22 +151,24 @@ impl Router<'_> {
         self.axes[dim].stencil_taps().or(adaptive_taps(&self.axes[dim]).filter(|_| shared))
     }
 
-    /// The fastest way to pool `dims`, slowest first, with one stencil.
-    pub fn direct(&self, dims: &[usize]) -> Route {
-        let (first, last) = (dims.iter().min().map_or(0, |&dim| dim), dims.iter().max().map_or(0, |&dim| dim));
-        let (lens, counts): (Vec<usize>, Vec<usize>) = self.axes.iter().map(|axis| (axis.len, axis.count)).unzip();
+    /// The fastest way to pool `dims`, slowest first, with one stencil in a tile that is turned already.
+    /// Only the `innermost` of a sweep's pooled dims can be shuffled.
+    pub fn direct(&self, dims: &[usize], turn: usize, innermost: usize) -> Route {
+        let last = dims.iter().max().map_or(0, |&dim| dim);
+        let counts: Vec<usize> = self.axes.iter().map(|axis| axis.count).collect();
         let taps = product(self.axes.iter().map(Axis::max_cells)) as f32 * self.stencils.effort;
-        let route = |turn: usize| {
-            let inner = cells(&counts[last + 1..]).saturating_mul(cells(&counts[..turn]));
-            let stencil =
-                cells(&counts[turn..last]) as f32 * self.stencil_vectors(&self.axes[last], inner) * (2.0 * taps + 2.0);
-            let turning =
-                if turn > 0 { self.turning(&lens, turn, false) + 1.5 * self.turning(&counts, turn, true) } else { 0.0 };
-            let pass = Pass { dims: dims.iter().copied().collect(), method: Method::Stencil, turned: turn > 0 };
-            Route { turn, passes: vec![pass], cycles: stencil + turning }
-        };
-        let shuffled = self.shuffled(dims).filter(|_| dims.last() == Some(&last));
-        shuffled.into_iter().fold(route(0).or(route(first)), Route::or)
+        let inner = cells(&counts[last + 1..]).saturating_mul(cells(&counts[..turn]));
+        let cycles =
+            cells(&counts[turn..last]) as f32 * self.stencil_vectors(&self.axes[last], inner) * (2.0 * taps + 2.0);
+        let pass = Pass { dims: dims.iter().copied().collect(), method: Method::Stencil, turned: turn > 0 };
+        let shuffled = self.shuffled(dims).filter(|_| turn == 0 && dims.last() == Some(&innermost));
+        shuffled.into_iter().fold(Route { turn, passes: vec![pass], cycles }, Route::or)
+    }
+
+    /// The cycles that it takes to turn the cells, and to turn back the results and their tags.
+    pub fn round_trip(&self, turn: usize) -> f32 {
+        let (lens, counts): (Vec<usize>, Vec<usize>) = self.axes.iter().map(|axis| (axis.len, axis.count)).unzip();
+        if turn > 0 { self.turning(&lens, turn, false) + 1.5 * self.turning(&counts, turn, true) } else { 0.0 }
     }
 
     /// The pass that pools `dims` and shuffles the last, which is the innermost, once all outer dims are pooled.

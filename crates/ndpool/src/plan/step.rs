@@ -39,8 +39,6 @@ pub(crate) struct Stream {
     pub place: Place,
     /// Whether it is too large to be in cache. If not, a run finds out whether it is.
     pub large: bool,
-    /// Whether two tiles of it fit in the cache. If not, it is left to the kernels to fetch just ahead of themselves.
-    pub fits: bool,
 }
 
 /// Sums that every tile adds to. The tiles are divided into a fixed number of groups, each with a zeroed copy of its

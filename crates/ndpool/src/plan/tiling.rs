@@ -1,7 +1,7 @@
 //! Cuts the output into tiles whose cells stay in cache. Tiles never depend on the number of threads, so neither does
 //! the order of a sum.
 
-use super::route::product;
+use super::route::{STREAMED, product};
 use crate::geometry::{Axis, Rule};
 use crate::layout::PerAxis;
 use std::ops::Range;
@@ -13,6 +13,11 @@ const CRAMPED: f32 = 262_144.0;
 /// What starting a tile, and a contiguous run of memory in it, costs, as the bytes that could be pooled in that time.
 const TILE_COST: f32 = 16384.0;
 const RUN_COST: f32 = 2048.0;
+/// The cycles for each byte of the steps that those were measured with.
+const LIGHT_WORK: f32 = 0.125;
+/// Tiles should be this many, which is plenty for 64 threads, as far as that leaves each this much work.
+const ENOUGH_TILES: f32 = 96.0;
+const SHARE_CYCLES: f32 = 40_000.0;
 
 #[derive(Debug)]
 pub(crate) struct Tiling {
@@ -36,11 +41,13 @@ pub(super) struct Demands<'a> {
     pub selects: bool,
     /// The first of the dims that tiles must not cut, if there are any.
     pub whole_from: Option<usize>,
+    /// About how long all the steps take on one thread.
+    pub cycles: f32,
 }
 
 impl Demands<'_> {
-    pub fn plain(size: usize) -> Self {
-        Self { size, lanes: 1, turn: 0, read_in_place: &[], thins: false, selects: false, whole_from: None }
+    pub fn plain(size: usize, cycles: f32) -> Self {
+        Self { size, lanes: 1, turn: 0, read_in_place: &[], thins: false, selects: false, whole_from: None, cycles }
     }
 }
 
@@ -48,10 +55,17 @@ impl Tiling {
     pub(super) fn new(axes: &[Axis], demands: &Demands<'_>) -> Self {
         let cost = |extents: &[usize]| cost(axes, extents, demands);
         let grown = Self::searched(axes, demands, |extents| grow(extents, axes, cost));
-        // Growing a dim at a time can miss these, since a dim stops overlapping only once it is whole.
-        let contiguous = Self::contiguous(axes, demands);
-        let Self { mut extents, .. } =
-            if cost(&contiguous.extents) <= cost(&grown.extents) { contiguous } else { grown };
+        // Growing a dim at a time can miss the others, since a dim stops overlapping only once it is whole.
+        let whole = Self::searched(axes, demands, |extents| {
+            extents
+                .iter_mut()
+                .zip(axes)
+                .filter(|(_, axis)| axis.overlaps_much())
+                .for_each(|(extent, axis)| *extent = axis.count);
+            grow(extents, axes, cost)
+        });
+        let all = [Self::contiguous(axes, demands), grown, whole].map(|tiling| tiling.extents);
+        let mut extents = all.into_iter().min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("there are three");
         even_out(&mut extents, axes, demands);
         stagger(&mut extents, axes, demands);
         Self::of(axes, extents)
@@ -169,15 +183,15 @@ fn cost(axes: &[Axis], extents: &[usize], demands: &Demands<'_>) -> f32 {
     let kept = if demands.thins { bytes / 4.0 } else { bytes };
     let overflows = [(CRAMPED, 1.15), (2.0 * CRAMPED, 1.4)].map(|(size, cost)| if kept > size { cost } else { 1.0 });
     let spilling = (kept / COMFORTABLE).max(1.0).powf(0.15) * overflows[0] * overflows[1];
-    let idle_threads = 1.0 + 0.5 * share;
+    let wanted = (demands.cycles / SHARE_CYCLES).min(ENOUGH_TILES);
+    let idle_threads = (1.0 + 0.5 * share) * (share * wanted).max(1.0).powf(0.6);
     // Only a tile that is one stretch of memory is fetched ahead.
     let waiting = if scattered { 1.15 } else { 1.0 };
     let selecting = if demands.selects { 1.0 + 300.0 / plane } else { 1.0 };
-    waiting
-        * selecting
-        * rereading
-        * idle_lanes
-        * spilling
-        * idle_threads
-        * (1.0 + RUN_COST / run.unwrap_or(bytes) + TILE_COST / bytes)
+    // Very short runs are dear in memory, less so in the cache, and matter little beside much work.
+    let all = product(axes.iter().map(|axis| axis.len.max(axis.count)).chain([demands.size]));
+    let dearness = (LIGHT_WORK * all as f32 / demands.cycles).min(1.0) * if all < STREAMED { 0.25 } else { 0.5 };
+    let starting = RUN_COST / run.unwrap_or(bytes);
+    let starting = starting.min(0.5 + dearness * (starting - 0.5));
+    waiting * selecting * rereading * idle_lanes * spilling * idle_threads * (1.0 + starting + TILE_COST / bytes)
 }

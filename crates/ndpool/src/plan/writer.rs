@@ -122,9 +122,9 @@ impl Writer {
         let (run, whole) = self.run(view, place);
         let bytes = self.array_bytes(place);
         self.sweep.cycles += bytes as f32 / 16.0;
-        let (large, fits) = (bytes >= STREAMED, self.tile_bytes(place) <= LARGEST_TILE);
-        if bytes >= SMALLEST_STREAM && run * place.size >= 512 && self.sweep.streams.len() < Ahead::STREAMS {
-            self.sweep.streams.push(Stream { place: place.clone(), large, fits });
+        let suits = run * place.size >= 512 && self.tile_bytes(place) <= LARGEST_TILE;
+        if bytes >= SMALLEST_STREAM && suits && self.sweep.streams.len() < Ahead::STREAMS {
+            self.sweep.streams.push(Stream { place: place.clone(), large: bytes >= STREAMED });
         }
         whole || run >= SHORT_RUN
     }

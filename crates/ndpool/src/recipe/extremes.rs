@@ -11,27 +11,29 @@ use crate::kernel::order::*;
 use crate::kernel::picks::{Best, Lottery, TagToIndex, Uniform};
 use crate::kernel::powers::Magnitude;
 use crate::kernel::real::Real;
+use crate::kernel::relay::{BestOfBest, Relay};
 use crate::kernel::stencil::{Stencil, Stencils};
 use crate::kernel::with_type;
-use crate::plan::builder::{Fused, Operand, Taps};
+use crate::plan::builder::{Fused, fits_a_tile};
 use crate::plan::field::Field;
 use crate::plan::flow::Source;
 use crate::plan::route::product;
 use crate::plan::step::{Array, Constant};
+use crate::plan::taps::{Operand, Taps};
 use crate::reduction::Reduction;
 use half::{bf16, f16};
 use std::cmp::Reverse;
 
-/// Up to this many taps, comparing them all is faster than packing keys and pooling an axis at a time.
+/// Comparing taps is faster than packing keys up to this many in a window, or this many along all its axes together.
 const FEW_TAPS: usize = 27;
+const FEW_RELAYED: usize = 22;
 
 impl Cook<'_> {
     pub(super) fn extreme(&mut self) {
-        let taps = product(self.dims.iter().map(|dim| dim.axis.sliding().map_or(usize::MAX, |sliding| sliding.kernel)));
         let pyramid = matches!(self.problem.geometry.placement, Placement::Pyramid(_));
-        let small = taps <= FEW_TAPS && !pyramid && !self.has_holes();
-        if self.job.picks.is_some() && self.problem.input_type.is_float() && small {
-            return in_floats!(self.is_wide() || self.has_long_tags(), self.best());
+        let plain = self.problem.input_type.is_float() && !pyramid && !self.has_holes();
+        if self.job.picks.is_some() && plain && in_floats!(self.is_wide() || self.has_long_tags(), self.best()) {
+            return;
         }
         let half = matches!(self.problem.input_type, DType::F16 | DType::BF16);
         if half && self.job.picks.is_none() && self.formula.reduction == Reduction::Max {
@@ -66,14 +68,29 @@ impl Cook<'_> {
         self.last_tag() > f64::from(i32::MAX)
     }
 
-    fn best<R: Real>(&mut self) {
-        let source =
-            self.real_input::<R>().then(self.formula.is_max_norm().then(|| Map::new::<Magnitude<R>>(self.isa)));
-        let kernel = match self.formula.reduction {
-            Reduction::Min => Stencils::new::<Best<R, false>>(self.isa),
-            _ => Stencils::new::<Best<R, true>>(self.isa),
+    /// Picks by comparing taps, if they are few. Returns whether it did.
+    fn best<R: Real>(&mut self) -> bool {
+        let (isa, axes) = (self.isa, self.axes());
+        let (first, later) = match self.formula.reduction {
+            Reduction::Min => {
+                (Stencils::new::<Best<R, false>>(isa), Stencils::across::<Relay<BestOfBest<R, false>>>(isa))
+            }
+            _ => (Stencils::new::<Best<R, true>>(isa), Stencils::across::<Relay<BestOfBest<R, true>>>(isa)),
         };
-        self.pick::<R>(&source, kernel, Operand::None);
+        let whole = self.taps_by_index(first);
+        let mut legs = whole.apart(&later, |_| 0);
+        legs.reverse();
+        let kernels =
+            || whole.dims.iter().map(|&(dim, _)| axes[dim].sliding().map_or(usize::MAX, |sliding| sliding.kernel));
+        let relays =
+            kernels().fold(0, usize::saturating_add) <= FEW_RELAYED && fits_a_tile(&axes, size_of::<R>(), true);
+        let ways = [(product(kernels()) <= FEW_TAPS, vec![whole]), (relays, legs)];
+        let cycles = |legs: &[Taps]| self.program.route(&axes, legs).cycles;
+        let ways = ways.into_iter().filter_map(|(suits, legs)| suits.then_some(legs));
+        let Some(legs) = ways.min_by(|a, b| cycles(a).total_cmp(&cycles(b))) else { return false };
+        let source = self.real_input::<R>().then(self.formula.is_max_norm().then(|| Map::new::<Magnitude<R>>(isa)));
+        self.pick::<R>(&source, &legs, Operand::None);
+        true
     }
 
     fn draw<R: Real>(&mut self) {
@@ -82,7 +99,8 @@ impl Cook<'_> {
         let first = starts.zip(self.problem.draw_serials()).map(|(start, serial)| start * serial as i128).sum();
         let positions = Source::from(Field::linear(self.dims.iter().map(|dim| dim.serial)));
         let draws = Operand::Windows(positions.then([Map::new::<Uniform<R>>(self.isa).integer(first)]));
-        self.pick::<R>(&self.real_input::<R>(), Stencils::across::<Stencil<Lottery<R>>>(self.isa), draws);
+        let taps = self.taps_by_index(Stencils::across::<Stencil<Lottery<R>>>(self.isa));
+        self.pick::<R>(&self.real_input::<R>(), &[taps], draws);
     }
 
     /// A stencil whose taps come in the order of their indices, and are tagged with those less their window's origin.
@@ -93,13 +111,13 @@ impl Cook<'_> {
         Taps { stencils, dims: pooled.into_iter().map(|dim| (dim, tag(dim))).collect(), constant: 0 }
     }
 
-    fn pick<R: Real>(&mut self, source: &Source, stencils: Stencils, operand: Operand) {
-        let (taps, bytes) = (self.taps_by_index(stencils), self.job.picks == Some(PickFormat::Byte));
+    fn pick<R: Real>(&mut self, source: &Source, legs: &[Taps], operand: Operand) {
+        let bytes = self.job.picks == Some(PickFormat::Byte);
         let results = self.sink(Array::Output).after(self.narrow::<R>(self.problem.output_type));
         let to_index = (!bytes).then(|| Map::broadcasting::<TagToIndex<R>>(self.isa).with(self.origins()));
         let picks = self.job.picks.map(|_| self.sink(Array::Picks).after(to_index));
         let tags = (if bytes { 1 } else { size_of::<R>() }, picks.as_ref());
-        self.program.taps(&self.axes(), source, &taps, operand, &results, Some(tags));
+        self.program.taps(&self.axes(), source, legs, operand, &results, Some(tags));
     }
 
     pub(super) fn origins(&self) -> Field {

@@ -10,12 +10,12 @@ use crate::kernel::order::{Bits, Flip, FlipToTruth, Key, Pack, Ranked, UnpackPos
 use crate::kernel::real::Real;
 use crate::kernel::stencil::Stencils;
 use crate::kernel::{with_bits, with_type, with_whole};
-use crate::plan::builder::{Operand, Taps};
 use crate::plan::dims::Dim;
 use crate::plan::field::Field;
 use crate::plan::flow::{Sink, Source};
 use crate::plan::route::product;
 use crate::plan::step::Array;
+use crate::plan::taps::{Operand, Taps};
 use crate::reduction::{Middle, Reduction};
 use half::{bf16, f16};
 
@@ -107,9 +107,10 @@ impl Cook<'_> {
         let stencils = Stencils { effort: rounds as f32, ..Stencils::across::<MiddleKernel<K>>(self.isa) };
         let taps = Taps { constant: question.to_bits(), ..self.taps_by_index(stencils) };
         let (_, otherwise) = self.program.rank_method(&axes, size_of::<K>(), question);
-        let fastest = cells == 1 || (cells <= MAX_COUNTED && self.program.route(&axes, &taps).cycles < otherwise);
+        let fastest = cells == 1
+            || (cells <= MAX_COUNTED && self.program.route(&axes, std::slice::from_ref(&taps)).cycles < otherwise);
         if fastest {
-            self.program.taps(&axes, keys, &taps, Operand::None, sink, None);
+            self.program.taps(&axes, keys, &[taps], Operand::None, sink, None);
         }
         fastest
     }

@@ -8,10 +8,10 @@ use crate::kernel::real::Real;
 use crate::kernel::shuffled::Shuffled;
 use crate::kernel::stencil::Stencils;
 use crate::kernel::weigh::{CHAIN, Weigh};
-use crate::plan::builder::{Operand, Taps};
 use crate::plan::dims::dense_strides;
 use crate::plan::flow::{Sink, Source, View};
 use crate::plan::step::Array;
+use crate::plan::taps::{Operand, Taps};
 use crate::simd::Compiled;
 
 impl Cook<'_> {
@@ -55,7 +55,14 @@ impl Cook<'_> {
             }
             _ => (self.dims.iter().map(|dim| dim.axis.transposed()).collect(), upstream, self.input_gradient::<R>()),
         };
-        self.program.taps(&axes, &source, &stencil, Operand::Table(View { strides: by_channel, ..table }), &sink, None);
+        self.program.taps(
+            &axes,
+            &source,
+            &[stencil],
+            Operand::Table(View { strides: by_channel, ..table }),
+            &sink,
+            None,
+        );
     }
 
     /// A stencil whose tags are the offsets of rows of `row` bytes.

@@ -77,6 +77,9 @@ impl<T: Lane> Vector for Ymm<T> {
                 _ => float!(_mm256_add_ps, _mm256_add_pd; self.0, other.0),
             })
         }
+        [fn add_bits(self, other: Self) -> Self] {
+            ymm(if size_of::<T>() == 4 { _mm256_add_epi32(self.0, other.0) } else { _mm256_add_epi64(self.0, other.0) })
+        }
         [fn sub(self, other: Self) -> Self] {
             ymm(match T::KIND {
                 Kind::U8 => _mm256_sub_epi8(self.0, other.0),
@@ -129,6 +132,13 @@ impl<T: Lane> Vector for Ymm<T> {
         }
         [fn equals(self, other: Self) -> __m256i] {
             if size_of::<T>() == 4 { _mm256_cmpeq_epi32(self.0, other.0) } else { _mm256_cmpeq_epi64(self.0, other.0) }
+        }
+        [fn within(self, end: Self) -> __m256i] {
+            // Flipping the signs makes a signed comparison an unsigned one.
+            let signs = _mm256_set1_epi32(i32::MIN);
+            let (own, end) = (_mm256_xor_si256(self.0, signs), _mm256_xor_si256(end.0, signs));
+            let words = _mm256_cmpgt_epi32(end, own);
+            if size_of::<T>() == 4 { words } else { _mm256_shuffle_epi32::<0b10_10_00_00>(words) }
         }
         [fn any(mask: __m256i) -> bool] { _mm256_movemask_epi8(mask) != 0 }
         [fn is_nan(self) -> __m256i] {

@@ -72,6 +72,9 @@ impl<T: Lane> Vector for Zmm<T> {
                 _ => float!(_mm512_add_ps, _mm512_add_pd; self.0, other.0),
             })
         }
+        [fn add_bits(self, other: Self) -> Self] {
+            zmm(if size_of::<T>() == 4 { _mm512_add_epi32(self.0, other.0) } else { _mm512_add_epi64(self.0, other.0) })
+        }
         [fn sub(self, other: Self) -> Self] {
             zmm(match T::KIND {
                 Kind::U8 => _mm512_sub_epi8(self.0, other.0),
@@ -128,6 +131,12 @@ impl<T: Lane> Vector for Zmm<T> {
             match size_of::<T>() {
                 4 => _mm512_cmpeq_epi32_mask(self.0, other.0),
                 _ => _mm512_cmpeq_epi64_mask(self.0, other.0).into(),
+            }
+        }
+        [fn within(self, end: Self) -> u16] {
+            match size_of::<T>() {
+                4 => _mm512_cmplt_epu32_mask(self.0, end.0),
+                _ => _mm512_cmplt_epu64_mask(self.0, end.0).into(),
             }
         }
         [fn any(mask: u16) -> bool] { mask != 0 }
@@ -238,9 +247,6 @@ impl<T: Lane> Shuffle for Zmm<T> {
                 _mm512_mask_blend_epi32(lanes as u16, other.0, self.0),
                 _mm512_mask_blend_epi64(lanes as u8, other.0, self.0),
             ))
-        }
-        [fn add_bits(self, other: Self) -> Self] {
-            zmm(if size_of::<T>() == 4 { _mm512_add_epi32(self.0, other.0) } else { _mm512_add_epi64(self.0, other.0) })
         }
     }
 }

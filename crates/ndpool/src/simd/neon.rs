@@ -54,6 +54,7 @@ impl<T: Lane> Vector for Quad<T> {
                 _ => float!(vaddq_f32, vaddq_f64; self.0, other.0),
             })
         }
+        [fn add_bits(self, other: Self) -> Self] { sized!(vaddq_u8, vaddq_s16, vaddq_s32, vaddq_s64; self, other) }
         [fn sub(self, other: Self) -> Self] {
             match T::KIND {
                 Kind::F32 | Kind::F64 => quad(float!(vsubq_f32, vsubq_f64; self.0, other.0)),
@@ -95,6 +96,9 @@ impl<T: Lane> Vector for Quad<T> {
         [fn exceeds(self, other: Self) -> uint8x16_t] { float!(vcgtq_f32, vcgtq_f64; self.0, other.0) }
         [fn equals(self, other: Self) -> uint8x16_t] {
             if size_of::<T>() == 4 { integer!(vceqq_s32, self, other) } else { integer!(vceqq_s64, self, other) }
+        }
+        [fn within(self, end: Self) -> uint8x16_t] {
+            if size_of::<T>() == 4 { integer!(vcltq_u32, self, end) } else { integer!(vcltq_u64, self, end) }
         }
         [fn any(mask: uint8x16_t) -> bool] { vmaxvq_u32(Bits::from_bits(mask)) != 0 }
         [fn is_nan(self) -> uint8x16_t] { vmvnq_u8(float!(vceqq_f32, vceqq_f64; self.0, self.0)) }

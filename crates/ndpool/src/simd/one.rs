@@ -72,6 +72,11 @@ impl<T: Lane> Vector for One<T> {
     }
 
     #[inline(always)]
+    fn add_bits(self, other: Self) -> Self {
+        Self(T::with_bits(repeated(self.0).wrapping_add(repeated(other.0))))
+    }
+
+    #[inline(always)]
     fn sub(self, other: Self) -> Self {
         Self(self.0.minus(other.0))
     }
@@ -148,6 +153,11 @@ impl<T: Lane> Vector for One<T> {
     #[inline(always)]
     fn equals(self, other: Self) -> bool {
         repeated(self.0) == repeated(other.0)
+    }
+
+    #[inline(always)]
+    fn within(self, end: Self) -> bool {
+        (repeated(self.0) as u32) < repeated(end.0) as u32
     }
 
     #[inline(always)]

@@ -34,6 +34,9 @@ impl<T: Lane> Vector for Xmm<T> {
                 _ => float!(_mm_add_ps, _mm_add_pd; self.0, other.0),
             })
         }
+        [fn add_bits(self, other: Self) -> Self] {
+            xmm(if size_of::<T>() == 4 { _mm_add_epi32(self.0, other.0) } else { _mm_add_epi64(self.0, other.0) })
+        }
         [fn sub(self, other: Self) -> Self] {
             xmm(match T::KIND {
                 Kind::U8 => _mm_sub_epi8(self.0, other.0),
@@ -86,6 +89,12 @@ impl<T: Lane> Vector for Xmm<T> {
         [fn equals(self, other: Self) -> __m128i] {
             let words = _mm_cmpeq_epi32(self.0, other.0);
             if size_of::<T>() == 4 { words } else { _mm_and_si128(words, _mm_shuffle_epi32::<0b10_11_00_01>(words)) }
+        }
+        [fn within(self, end: Self) -> __m128i] {
+            // Flipping the signs makes a signed comparison an unsigned one.
+            let signs = _mm_set1_epi32(i32::MIN);
+            let words = _mm_cmpgt_epi32(_mm_xor_si128(end.0, signs), _mm_xor_si128(self.0, signs));
+            if size_of::<T>() == 4 { words } else { _mm_shuffle_epi32::<0b10_10_00_00>(words) }
         }
         [fn any(mask: __m128i) -> bool] { _mm_movemask_epi8(mask) != 0 }
         [fn is_nan(self) -> __m128i] { float!(_mm_cmpunord_ps, _mm_cmpunord_pd; self.0, self.0) }

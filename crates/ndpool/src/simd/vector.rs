@@ -109,6 +109,8 @@ pub(crate) trait Vector: Copy {
 
     /// For all but `i32`.
     fn add(self, other: Self) -> Self;
+    /// Adds lanes as integers. Those of fewer than 4 bytes must not overflow.
+    fn add_bits(self, other: Self) -> Self;
     /// Integers wrap.
     fn sub(self, other: Self) -> Self;
     /// For floats.
@@ -143,6 +145,8 @@ pub(crate) trait Vector: Copy {
     fn exceeds(self, other: Self) -> Self::Mask;
     /// For lanes of 4 or 8 bytes: whether their bits are the same.
     fn equals(self, other: Self) -> Self::Mask;
+    /// For lanes of 4 or 8 bytes whose bits are integers in the range of `i32`: whether `0 <= self < end`.
+    fn within(self, end: Self) -> Self::Mask;
     /// For floats.
     fn is_nan(self) -> Self::Mask;
     fn either(a: Self::Mask, b: Self::Mask) -> Self::Mask;
@@ -176,8 +180,6 @@ pub(crate) trait Shuffle: Vector {
     fn permute_two(self, second: Self, indices: Self) -> Self;
     /// These lanes of `self`, and the rest of `other`.
     fn only(self, lanes: u64, other: Self) -> Self;
-    /// Adds lanes as integers. Those of fewer than 4 bytes must not overflow.
-    fn add_bits(self, other: Self) -> Self;
 }
 
 /// The bits of `lane`, repeated to fill 64.

@@ -146,7 +146,7 @@ impl<'a> Tile<'a> {
         let (Sweep { streams, tiling, .. }, Workspace { ahead, cold, visited, .. }) = (self.sweep, workspace);
         if *visited % TRUSTED == 0 && !streams.is_empty() {
             self.move_to(index);
-            for (Stream { place, large, .. }, cold) in streams.iter().zip(cold.iter_mut()) {
+            for (Stream { place, large }, cold) in streams.iter().zip(cold.iter_mut()) {
                 let real = (0..self.cells.len()).all(|dim| !self.range(place, dim).is_empty());
                 // SAFETY: the run is part of this tile.
                 let probe = || real && unsafe { probe::is_cold(self.start(place), self.stretches(place).run) };
@@ -154,12 +154,11 @@ impl<'a> Tile<'a> {
             }
         }
         *visited += 1;
-        let cold = || streams.iter().zip(&*cold).filter_map(|(stream, &cold)| cold.then_some(stream));
-        let fetched = || cold().filter(|stream| stream.fits && index + 1 < tiling.len());
+        let fetched = || streams.iter().zip(&*cold).filter(|&(_, &cold)| cold && index + 1 < tiling.len());
         if fetched().next().is_some() {
             self.move_to(index + 1);
         }
-        ahead.aim(fetched().map(|stream| self.stretches(&stream.place)), cold().any(|stream| !stream.fits));
+        ahead.aim(fetched().map(|(stream, _)| self.stretches(&stream.place)));
     }
 
     fn move_to(&mut self, index: usize) {

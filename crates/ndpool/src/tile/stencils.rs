@@ -10,7 +10,7 @@ use crate::kernel::stencil::{Setting, StencilArgs, Tap};
 use crate::kernel::{Cursor, Loop};
 use crate::plan::groups::float_bits;
 use crate::plan::route::Method;
-use crate::plan::step::{Constant, Place, SlideDim, StencilDim, StencilStep, Step};
+use crate::plan::step::{Constant, SlideDim, StencilDim, StencilStep, Step};
 use std::ops::Range;
 
 impl Tile<'_> {
@@ -24,7 +24,10 @@ impl Tile<'_> {
         workspace: &mut Workspace,
         notes: usize,
     ) {
-        let (size, tags) = (step.stencils.size, places.with.as_ref().filter(|with| with.pooled == Place::CELLS));
+        let (size, tags) = (
+            step.stencils.size,
+            places.with.as_ref().filter(|with| Some(with.pooled) == places.from.as_ref().map(|from| from.pooled)),
+        );
         if let Some(tags) = tags {
             // They are laid out like the input, so a cell's address leads to its tag.
             block.at.with = block.at.with.wrapping_sub(block.at.from.addr() / (size / tags.size));

@@ -144,6 +144,7 @@ pub fn shapes() -> Vec<(&'static str, Case)> {
         ("Shuffled[1, 2]", Case::dense(&[5, 14, 14], &[Keep, window(2, 1, 1), window(3, 1, 1)])),
         ("RollingShuffled(1)[1, 2]", Case::dense(&[5, 14, 14], &[Keep, window(3, 1, 1), window(3, 1, 1)])),
         ("RollingShuffled", Case::dense(&[70, 131], &[window(5, 1, 2), window(3, 1, 0)])),
+        ("RollingShuffled", Case::dense(&[21, 512], &[window(3, 1, 1), window(3, 1, 1)])),
         ("Rolling[0, 1]", Case::dense(&[7, 9, 67], &[window(3, 1, 1), window(3, 1, 1), Keep])),
         ("Rolling[0, 1]", Case::dense(&[6, 11, 128], &[window(3, 2, 1), window(5, 1, 2), Keep])),
         ("Doubling[1]", Case::dense(&[7, 19], &[Keep, window(13, 1, 6)])),
@@ -218,16 +219,19 @@ fn windows_of_stride_one_with_any_padding() {
     }
 }
 
+fn check_every_lane(case: &Case) {
+    let len: usize = case.shape.iter().product();
+    for (at, value) in (0..34).chain(len - 34..len).flat_map(|at| [(at, f32::NAN), (at, 1.0)]) {
+        let mut cells = vec![0.0; len];
+        (cells[at], cells[(at + 1) % len]) = (value, value);
+        check_extreme(case, &cells, Reduction::Max);
+    }
+}
+
 #[test]
 fn a_nan_or_a_tie_in_any_lane() {
-    for (_, case) in shapes().into_iter().filter(|(_, case)| case.shape.iter().product::<usize>() < 12_000) {
-        let len: usize = case.shape.iter().product();
-        for (at, value) in (0..34).chain(len - 34..len).flat_map(|at| [(at, f32::NAN), (at, 1.0)]) {
-            let mut cells = vec![0.0; len];
-            (cells[at], cells[(at + 1) % len]) = (value, value);
-            check_extreme(&case, &cells, Reduction::Max);
-        }
-    }
+    let small = shapes().into_iter().filter(|(_, case)| case.shape.iter().product::<usize>() < 12_000);
+    small.for_each(|(_, case)| check_every_lane(&case));
 }
 
 /// The oracle would take minutes over such windows, but a maximum may go an axis at a time.
@@ -249,6 +253,34 @@ fn large_overlapping_windows_take_a_sweep_for_each_axis() {
             .indexed_iter()
             .all(|(at, &index)| x[[index as usize / 100, index as usize % 100, at[2]]] == values[&at])
     );
+}
+
+#[test]
+fn indices_of_middling_windows_take_a_stencil_for_each_axis() {
+    let case = Case::dense(&[9, 10, 67], &[window(5, 1, 2), window(7, 1, 2), Rule::Keep]);
+    let plan = case.pool(Reduction::Max).raw_plan(Layout::row_major(&case.shape), DType::F32, None);
+    assert!(plan.unwrap().explain(true).contains("Stencil[1] Stencil[0]"));
+    check_every_lane(&case);
+}
+
+#[test]
+fn a_millisecond_of_work_has_a_tile_for_each_of_64_threads() {
+    let (wide, all) = (window(13, 1, 6), Rule::Adaptive(1, Bins::Cover));
+    for case in [
+        Case::dense(&[32, 19, 19, 512], &[Rule::Keep, wide, wide, Rule::Keep]),
+        Case::dense(&[2000, 2000], &[wide, wide]),
+        Case::dense(&[4000, 4000], &[all, all]),
+        Case::dense(&[2, 65, 65, 2048], &[Rule::Keep, all, all, Rule::Keep]),
+        Case::dense(&[5_000_000], &[window(101, 1, 50)]),
+    ] {
+        for level in SimdLevel::supported() {
+            let plan =
+                case.pool(Reduction::Max).simd_level(level).raw_plan(Layout::row_major(&case.shape), DType::F32, None);
+            let steps = plan.unwrap().explain(false);
+            let tiles: usize = steps.split(' ').next().unwrap().parse().unwrap();
+            assert!(tiles >= 64, "{case:?} at {level} runs {steps}");
+        }
+    }
 }
 
 /// Some processors write such results past the cache, in whole lines but for the ends of each tile.

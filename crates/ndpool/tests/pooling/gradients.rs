@@ -168,7 +168,11 @@ fn random<T: Number>(shape: &[usize], rng: &mut Rng) -> ArrayD<T> {
 }
 
 pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
-    let setup = Setup::random(case, rng);
+    check_setup::<T>(&Setup::random(case, rng), rng);
+}
+
+fn check_setup<T: Number>(setup: &Setup<'_>, rng: &mut Rng) {
+    let case = setup.case;
     let mut cells = case.cells::<T>(rng);
     if !matches!(setup.formula, Formula::Extreme(_) | Formula::Median(_)) {
         cells.iter_mut().filter(|cell| !cell.real().is_finite()).for_each(|cell| *cell = T::of(0.0));
@@ -248,6 +252,27 @@ fn random_half_floats() {
 fn every_loop_shape() {
     let rng = &mut Rng::with_seed(0);
     shapes().iter().for_each(|(_, case)| (0..12).for_each(|_| check::<f32>(case, rng)));
+}
+
+/// They go an axis at a time, and must agree on ties and NaNs all the same, in any order of the axes in memory.
+#[test]
+fn extremes_of_large_overlapping_windows() {
+    for seed in 0..150 {
+        let rng = &mut Rng::with_seed(seed);
+        let dims = rng.usize(2..=3);
+        let (mut shape, mut rules) = (vec![pick(rng, &[1, 5, 70])], vec![Rule::Keep]);
+        for _ in 0..dims {
+            let k = if dims == 2 { pick(rng, &[1, 4, 5, 7, 9, 15]) } else { pick(rng, &[1, 3, 3, 5]) };
+            let (s, d) = (pick(rng, &[1, 1, 2]), pick(rng, &[1, 1, 1, 2]));
+            shape.push(rng.usize(0..if dims == 2 { 20 } else { 5 }) + (k * d) as usize);
+            rules.push(Rule::Sliding { k, s, d, before: rng.i64(0..k), after: rng.i64(0..k), ceil: false });
+        }
+        let mut case = Case::dense(&shape, &rules);
+        rng.shuffle(&mut case.order);
+        let formula = Formula::Extreme(pick(rng, &[Reduction::Max, Reduction::Min]));
+        let setup = Setup { formula, ..Setup::random(&case, rng) };
+        if seed % 3 == 0 { check_setup::<f64>(&setup, rng) } else { check_setup::<f32>(&setup, rng) }
+    }
 }
 
 fn dot(a: &ArrayD<f64>, b: &ArrayD<f64>) -> f64 {
