@@ -2,7 +2,7 @@
 
 use super::map::{Cellwise, Constants, cellwise};
 use super::real::{Accumulator, Real};
-use crate::simd::{Lane, Vector};
+use crate::simd::Vector;
 use half::{bf16, f16};
 
 /// A bool as foreign arrays store it: any byte but 0 is true.
@@ -171,43 +171,6 @@ halves! {
     WidenHalf f16 f32 false;
     NarrowHalf f32 f16 true;
 }
-
-/// A cell that a loop can read as a lane `L`, with no map before it.
-pub(crate) trait Stored<L> {
-    /// # Safety
-    /// The processor has `V`, and there is a cell for each of its lanes.
-    unsafe fn load<V: Vector<Lane = L>>(from: *const u8) -> V;
-}
-
-impl<L: Lane> Stored<L> for L {
-    #[inline(always)]
-    unsafe fn load<V: Vector<Lane = L>>(from: *const u8) -> V {
-        // SAFETY: passed on.
-        unsafe { V::load(from) }
-    }
-}
-
-macro_rules! stored_halves {
-    ($($type:ident $has_instruction:literal),*) => {$(
-        impl Stored<f32> for $type {
-            #[inline(always)]
-            unsafe fn load<V: Vector<Lane = f32>>(from: *const u8) -> V {
-                let mut lanes = [0.0; 16];
-                // SAFETY: passed on, and no vector has more lanes.
-                unsafe {
-                    if !($has_instruction && V::convert_halves::<false>(from, lanes.as_mut_ptr().cast())) {
-                        for lane in 0..V::LANES {
-                            lanes[lane] = Cell::to_f32(*from.cast::<Self>().add(lane));
-                        }
-                    }
-                    V::load(lanes.as_ptr().cast())
-                }
-            }
-        }
-    )*};
-}
-
-stored_halves!(f16 true, bf16 false);
 
 /// `sum / divisor` to the nearest integer, halves to even.
 #[inline(always)]

@@ -31,6 +31,7 @@ pub(crate) mod convert;
 pub(crate) mod correlate;
 pub(crate) mod doubling;
 pub(crate) mod fold;
+pub(crate) mod halves;
 pub(crate) mod halving;
 pub(crate) mod keys;
 pub(crate) mod lines;

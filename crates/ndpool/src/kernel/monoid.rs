@@ -1,6 +1,6 @@
 //! The reductions that can be done in any grouping, and so one axis at a time.
 
-use super::convert::Stored;
+use super::halves::Stored;
 use super::lines::Lines;
 use super::scan::{Scan, ScanArgs};
 use super::select::Selector;

@@ -11,7 +11,7 @@
 //! equal windows.
 
 use super::ahead::Ahead;
-use super::convert::Stored;
+use super::halves::Stored;
 use super::monoid::Monoid;
 use super::total::{TERMS, Total};
 use super::{Cursor, Loop};
@@ -38,7 +38,7 @@ pub(crate) struct ScanArgs {
 /// A long window of wide rows is read in bands of at most this many, which hardware can follow. Their results are added
 /// in one chain, which must be short for a sum's error to stay small.
 const BAND: usize = 16;
-const BANDS: usize = 4;
+const BANDS: usize = 8;
 
 /// Reads cells of type `C`, and writes lanes.
 pub(crate) struct Scan<M, C>(PhantomData<(M, C)>);

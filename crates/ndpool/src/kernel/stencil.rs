@@ -53,6 +53,8 @@ pub(crate) struct Setting {
 /// What a stencil makes of its taps.
 pub(crate) trait TapReducer {
     type Lane: Lane;
+    /// The bytes of a lane in memory.
+    const CELL: usize = size_of::<Self::Lane>();
 
     /// Computes and stores `U` vectors of outputs that lie side by side along `run`.
     ///
@@ -192,7 +194,7 @@ pub(super) unsafe fn walk<R: TapReducer, V: Vector<Lane = R::Lane>, const U: usi
     let StencilArgs { at, planes, rows, mut run, setting, .. } = *args;
     if V::LANES > 1 {
         // The same strides, as constants.
-        run.to = size_of::<R::Lane>() as isize;
+        run.to = R::CELL as isize;
         run.from = run.to * STEP as isize;
     }
     let last = run.len - V::LANES;

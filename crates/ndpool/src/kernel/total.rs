@@ -1,6 +1,6 @@
 //! Running totals in registers.
 
-use super::convert::Stored;
+use super::halves::Stored;
 use super::monoid::Monoid;
 use crate::simd::Vector;
 use std::marker::PhantomData;

@@ -5,7 +5,7 @@ use super::route::{MAX_TAPS, Method, Pass, Route, Router, STREAMED, ScanMethod, 
 use super::step::{Action, Array, Constant, Moves, Place, Sweep};
 use super::tiling::{Demands, Tiling};
 use super::writer::{LONG_RUN, Writer};
-use crate::geometry::Axis;
+use crate::geometry::{Axis, Rule};
 use crate::kernel::fold::Folding;
 use crate::kernel::monoid::{Monoid, Reducer};
 use crate::kernel::stencil::Stencils;
@@ -189,12 +189,27 @@ impl Program {
 
     /// Moves each cell of `source`, which is `size` bytes once it is loaded, to the window that its pick names.
     pub fn scatter(&mut self, axes: &[Axis], source: &Source, size: usize, picks: &Source, moves: Moves, sink: &Sink) {
-        let tiling = Tiling::contiguous(axes, &Demands::plain(size, Self::scatter_cycles(axes)));
+        let demands = Demands::plain(size, Self::scatter_cycles(axes));
+        // A tile that is part of a plane would have to look at all the plane's picks.
+        let anywhere = axes.iter().any(|axis| axis.rule == Rule::Anywhere);
+        let tiling = if anywhere {
+            Tiling::planes(axes, &demands, sink.stages.is_empty())
+        } else {
+            Tiling::contiguous(axes, &demands)
+        };
+        let gapped = anywhere && tiling.extents.last() < axes.last().map(|axis| &axis.count);
         let mut writer = Writer::new(axes.to_vec(), tiling, Self::scatter_cycles(axes), self);
         let (cells, picks) = (writer.load(source, Place::CELLS, size), writer.load(picks, Place::CELLS, 0));
-        let to = writer.block(size, Place::WINDOWS, 0);
+        // Picks count in the result's own strides, which a buffer has only if the tile has no gaps.
+        let to = if gapped {
+            Writer::in_place(&sink.view, size, Place::WINDOWS)
+        } else {
+            writer.block(size, Place::WINDOWS, 0)
+        };
         writer.push(Action::Scatter(moves), cells, Some(picks), &to, None);
-        writer.store(to, sink);
+        if !gapped {
+            writer.store(to, sink);
+        }
         self.sweeps.push(writer.sweep);
     }
 
@@ -225,8 +240,15 @@ pub(crate) fn fits_a_tile(axes: &[Axis], size: usize, buffered: bool) -> bool {
 fn pieces(axes: &[Axis], size: usize, buffered: bool) -> Option<Vec<usize>> {
     const TOO_LARGE: usize = 256 << 10;
     const PIECE: usize = 128 << 10;
-    // If a tile is copied first, that is fastest in long runs. Only where the windows are few are their pieces few too.
-    let run = if buffered && axes.iter().all(|axis| axis.count == 1 || axis.is_identity()) { 4096 } else { 512 };
+    // Long runs are fastest if a tile is copied first, and else need no cut between channels to make enough tiles.
+    // Only where the windows are few are their pieces few too.
+    let few = axes.iter().all(|axis| axis.count == 1 || axis.is_identity());
+    let planes = product(axes.iter().rev().skip(1).map(|axis| axis.count));
+    let run = match (few, buffered) {
+        (true, true) => 4096,
+        (true, false) if planes < 64 => 2048,
+        _ => 512,
+    };
     let across = axes.last().filter(|axis| axis.is_identity()).map_or(1, |axis| axis.len.min(run / size));
     let mut bytes = product(axes.iter().map(Axis::max_cells).chain([across, size]));
     if bytes <= TOO_LARGE {

@@ -10,6 +10,7 @@ use crate::kernel::transpose::Copier;
 use crate::kernel::{blocks, rolling};
 use crate::layout::PerAxis;
 use crate::simd::Widths;
+use std::cmp::Reverse;
 
 /// The most taps of a stencil. It also bounds a float sum's error, since a stencil adds them in one chain.
 pub(super) const MAX_TAPS: usize = 9;
@@ -134,7 +135,13 @@ impl Router<'_> {
             route.passes.extend(last.passes);
             Some(route)
         });
-        turned.chain(ended).fold(self.route(0, &pooled), Route::or)
+        // Where channels fill the vectors of every pass, the dim that shrinks most leaves the others least to do.
+        let channels = self.axes.last().is_some_and(|axis| axis.is_identity() && axis.len >= self.widths().lanes());
+        let mut by_shrinking = pooled.clone();
+        by_shrinking.sort_by_key(|&dim| Reverse(self.axes[dim].len / self.axes[dim].count));
+        let sorted = (channels && by_shrinking != pooled).then(|| self.route(0, &by_shrinking));
+        let sorted = sorted.map(|route| Route { cycles: route.cycles * self.disorder(), ..route });
+        turned.chain(ended).chain(sorted).fold(self.route(0, &pooled), Route::or)
     }
 
     /// The taps of a stencil along an axis. Adaptive windows each take a call, which many channels must share.

@@ -117,7 +117,7 @@ pub(crate) enum Action {
     Map(Map),
     Stencil(Box<StencilStep>),
     Scan(Box<ScanStep>),
-    /// Zeroes the result, whose tile is one stretch of memory, and moves each cell to where its pick says.
+    /// Zeroes the result, and moves each cell to where its pick says.
     Scatter(Moves),
     /// Reads each result from where its pick says, anywhere in the input.
     Gather(Moves),

@@ -84,10 +84,27 @@ impl Tiling {
         })
     }
 
+    /// Tiles of whole planes, for windows that may each have any cell. Cutting between channels is slow, so it is only
+    /// done where that `may_have_gaps` and there would else be work for just one thread.
+    pub(super) fn planes(axes: &[Axis], demands: &Demands<'_>, may_have_gaps: bool) -> Self {
+        /// The least bytes of a run of channels.
+        const RUN: usize = 512;
+        let whole_from = axes.iter().position(|axis| !axis.is_identity());
+        let tiling = Self::contiguous(axes, &Demands { whole_from, ..*demands });
+        let cuts = may_have_gaps && tiling.len() == 1 && demands.cycles >= 2.0 * SHARE_CYCLES;
+        let mut extents = tiling.extents;
+        if let Some(channels) = extents.last_mut().filter(|_| cuts && axes.last().is_some_and(Axis::is_identity)) {
+            *channels = (RUN / demands.size).min(*channels);
+        }
+        Self::of(axes, extents)
+    }
+
     /// One tile if the array is small, and else those that `search` grows from a single window.
     fn searched(axes: &[Axis], demands: &Demands<'_>, search: impl FnOnce(&mut [usize])) -> Self {
         let mut extents: Vec<usize> = axes.iter().map(|axis| axis.count).collect();
-        if product(axes.iter().map(|axis| axis.len.max(axis.count))) as f32 * demands.size as f32 > COMFORTABLE {
+        // One thread's work, if it is short, gains more from keeping its tables than from the nearest cache.
+        let small = if demands.cycles < SHARE_CYCLES / 3.0 { 4.0 * COMFORTABLE } else { COMFORTABLE };
+        if product(axes.iter().map(|axis| axis.len.max(axis.count))) as f32 * demands.size as f32 > small {
             extents[..demands.whole_from.unwrap_or(axes.len())].fill(1);
             search(&mut extents);
         }

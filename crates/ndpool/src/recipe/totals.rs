@@ -1,20 +1,24 @@
 //! Sums and means, and their gradients.
 
-use super::{Cook, Recipe, in_floats};
+use super::{Cook, Goal, Recipe, in_floats};
 use crate::element::DType;
 use crate::geometry::{Axis, Placement};
 use crate::kernel::convert::*;
 use crate::kernel::fold::Mean;
+use crate::kernel::halves::{self, HalfMean};
 use crate::kernel::map::Map;
 use crate::kernel::monoid::{Reducer, Sum};
 use crate::kernel::real::{Accumulator, Real};
 use crate::kernel::sieve::ExactCount;
+use crate::kernel::stencil::Stencils;
 use crate::kernel::with_whole;
 use crate::plan::builder::Fused;
 use crate::plan::field::Field;
-use crate::plan::flow::Stage;
+use crate::plan::flow::{Sink, Source, Stage, View};
 use crate::plan::groups::float_bits;
+use crate::plan::route::product;
 use crate::plan::step::{Array, Constant};
+use crate::plan::taps::{Operand, Taps};
 use crate::reduction::Reduction;
 use half::{bf16, f16};
 
@@ -37,6 +41,9 @@ impl Cook<'_> {
             return true;
         }
         let axes = self.axes();
+        if self.half_mean(&axes, &self.input(), &self.sink(Array::Output)) {
+            return true;
+        }
         let constant = match self.divisor(&axes) {
             Some(Divisor::Same(divisor)) => Constant::Bits(float_bits(divisor as f64, size_of::<R>())),
             Some(Divisor::Each(_)) if self.formula.count_include_pad != Some(true) => Constant::Cells,
@@ -44,6 +51,37 @@ impl Cook<'_> {
         };
         let sink = self.sink(Array::Output).after(self.narrow::<R>(self.problem.output_type));
         self.fuse(&Fused::new::<Mean<R>, Sum<R>>(self.isa, constant), &axes, &self.real_input::<R>(), &sink)
+    }
+
+    /// Sums small windows of many channels from half floats straight to half floats, over the forward windows'
+    /// divisors. Returns whether it did.
+    fn half_mean(&mut self, axes: &[Axis], source: &Source, sink: &Sink) -> bool {
+        let stencils = match (self.problem.input_type, self.problem.output_type) {
+            (DType::F16, DType::F16) => Stencils::across::<HalfMean<f16>>(self.isa),
+            (DType::BF16, DType::BF16) => Stencils::across::<HalfMean<bf16>>(self.isa),
+            _ => return false,
+        };
+        let counts_taps = self.job.goal == Goal::Result && self.formula.count_include_pad != Some(true);
+        let constant = match self.divisor(&self.axes()) {
+            None => 1,
+            Some(Divisor::Same(divisor)) if i64::try_from(divisor).is_ok() => divisor as i64,
+            Some(Divisor::Each(_)) if counts_taps => 0,
+            _ => return false,
+        };
+        let taps = product(axes.iter().map(Axis::max_cells));
+        let reads = axes.iter().map(|axis| (axis.count * axis.max_cells()) as f32 / axis.len.max(axis.count) as f32);
+        let channels = axes.last().filter(|axis| axis.is_identity()).map_or(1, |axis| axis.len);
+        // Other windows each take a call, which many channels must share.
+        let regular = axes.iter().all(|axis| axis.stencil_taps().is_some());
+        let suits = matches!(self.problem.geometry.placement, Placement::Direct)
+            && (taps <= halves::MAX_TAPS && reads.product::<f32>() <= 6.0)
+            && (channels >= if regular { stencils.across.lanes() } else { 512 });
+        if suits {
+            let dims = (0..axes.len()).filter(|&dim| !axes[dim].is_identity()).map(|dim| (dim, 0)).collect();
+            let taps = Taps { stencils: Stencils { size: size_of::<f16>(), ..stencils }, dims, constant };
+            self.program.taps(axes, source, &[taps], Operand::None, sink, None);
+        }
+        suits
     }
 
     /// The sum or mean of windows that are `axes`.
@@ -94,6 +132,17 @@ impl Cook<'_> {
 
     /// Each cell sums the gradients of the windows that hold it, which is pooling again.
     pub(super) fn total_gradient<R: Real>(&mut self) {
+        let upstream = Source::new(View::dense(Array::Upstream, &self.output_shape()), self.problem.output_type.size());
+        let plain = self.census.is_none() && !self.job.accumulate;
+        if plain
+            && self.half_mean(
+                &self.adjoint_axes(),
+                &upstream,
+                &Sink::new(View::dense(Array::Output, &self.input_shape())),
+            )
+        {
+            return;
+        }
         if let (Some(Divisor::Same(divisor)), None) = (self.divisor(&self.axes()), &self.census) {
             let fused =
                 Fused::new::<Mean<R>, Sum<R>>(self.isa, Constant::Bits(float_bits(divisor as f64, size_of::<R>())));

@@ -1,5 +1,6 @@
 //! Runs the steps that move cells by lists: it makes a tile's lists.
 
+use super::nest::Nest;
 use super::scratch::Workspace;
 use super::{Block, Tile};
 use crate::kernel::Loop;
@@ -44,7 +45,8 @@ fn levels(
 
 impl Tile<'_> {
     /// # Safety
-    /// `block` is valid, and its result is contiguous, in cells of `size` bytes.
+    /// `block` is valid, and its result has the strides of `moves`, in cells of `size` bytes. If that has gaps, no
+    /// pick leads into one.
     pub(super) unsafe fn scatter(
         &self,
         block: &Block,
@@ -56,11 +58,14 @@ impl Tile<'_> {
         let (offsets, ahead) = (&mut workspace.notes[notes].offsets, &raw mut workspace.ahead);
         let base = self.windows.iter().zip(&moves.strides).map(|(range, stride)| range.start as isize * stride).sum();
         let levels = &levels(block, moves, &self.cells, base, |level| level.from, offsets);
-        let (at, len) = (block.at, self.windows.iter().map(Range::len).product());
+        let last = self.windows.iter().zip(&moves.strides).map(|(range, &stride)| (range.len() - 1) * stride as usize);
+        let (at, len, mut runs) = (block.at, last.sum::<usize>() + 1, Nest::default());
+        block.loops.iter().for_each(|level| runs.push(Loop::new(level.len, 0, level.to)));
+        let run = runs.pop_if(|run| run.to == size as isize).len;
         let (block, decoder, strayed) = (at.from.cast_mut(), &moves.decoder, Cell::new(false));
         // SAFETY: the target is this tile of the result, and the kernel only reads the block.
         unsafe {
-            at.to.write_bytes(0, len * size);
+            runs.for_each(at, |at| at.to.write_bytes(0, run * size));
             self.run_moves(
                 moves,
                 &ListedArgs { levels, offsets, block, picks: at.with, decoder, target: at.to, len, ahead, strayed },

@@ -254,6 +254,21 @@ fn every_loop_shape() {
     shapes().iter().for_each(|(_, case)| (0..12).for_each(|_| check::<f32>(case, rng)));
 }
 
+/// With many channels they are converted in registers.
+#[test]
+fn means_of_half_floats_with_channels_last() {
+    for (mut case, mut rng) in cases(25, 300).filter(|(case, _)| case.shape.iter().product::<usize>() <= 200) {
+        case.order.push(case.shape.len());
+        case.shape.push(pick(&mut rng, &[16, 17, 70, 515]));
+        case.rules.push(Rule::Keep);
+        case.steps.push(1);
+        let formula =
+            Formula::Total(pick(&mut rng, &[Divisor::None, Divisor::Real, Divisor::Padded, Divisor::Fixed(-3)]));
+        let setup = Setup { formula, ..Setup::random(&case, &mut rng) };
+        if rng.bool() { check_setup::<f16>(&setup, &mut rng) } else { check_setup::<bf16>(&setup, &mut rng) }
+    }
+}
+
 /// They go an axis at a time, and must agree on ties and NaNs all the same, in any order of the axes in memory.
 #[test]
 fn extremes_of_large_overlapping_windows() {

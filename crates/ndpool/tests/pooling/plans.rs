@@ -82,6 +82,17 @@ fn unpooling_writes_and_reads_at_its_indices() {
     cases(46, 50).for_each(|(case, mut rng)| check_unpool::<i64>(&case, &mut rng));
 }
 
+/// Its tiles have gaps between their channels.
+#[test]
+fn unpooling_one_image_of_many_channels() {
+    let (rng, all) = (&mut Rng::with_seed(0), Rule::Adaptive(1, Bins::Cover));
+    for channels in [129, 256, 300] {
+        let case = Case::dense(&[20, 21, channels], &[all, all, Rule::Keep]);
+        check_unpool::<f32>(&case, rng);
+        check_unpool::<i64>(&case, rng);
+    }
+}
+
 #[test]
 fn a_backward_pass_on_slices_can_add_to_its_gradients() {
     let mut scratch = Scratch::new();
