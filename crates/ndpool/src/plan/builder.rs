@@ -140,7 +140,7 @@ impl Program {
     }
 
     fn sweep(&mut self, axes: &[Axis], source: &Source, reducer: &Reducer, sinks: &[Sink]) {
-        let route = self.separable(axes, reducer, true);
+        let mut route = self.separable(axes, reducer, true);
         if let ([sink @ Sink { select: Some(_), .. }], Some(selector)) = (sinks, &reducer.selector)
             && sink.stages.is_empty()
             && product(axes.iter().map(Axis::extent)) <= MAX_TAPS
@@ -151,14 +151,19 @@ impl Program {
             writer.select(cells, selector.clone(), sink);
             return self.sweeps.push(writer.sweep);
         }
+        let widens = reducer.widening.is_some() && source.stages.len() == 1;
+        // A stencil would need a buffer of widened cells, which costs more than a scan does.
+        if let Some(Pass { method: method @ Method::Stencil, turned: false, dims }) = route.passes.first_mut()
+            && let (true, &[dim]) = (widens, &dims[..])
+            && product(axes[dim + 1..].iter().map(|axis| axis.len.min(axis.count))) >= LONG_RUN
+        {
+            *method = Method::Scan(ScanMethod::Across);
+        }
         let bare = Source { stages: Vec::new(), ..source.clone() };
         let scans =
             matches!(route.passes.first(), Some(Pass { method: Method::Scan(ScanMethod::Across), turned: false, .. }));
-        let mut widening = reducer
-            .widening
-            .clone()
-            .filter(|_| scans && source.stages.len() == 1)
-            .map(|scan| Reducer { scan, ..reducer.clone() });
+        let mut widening =
+            reducer.widening.clone().filter(|_| scans && widens).map(|scan| Reducer { scan, ..reducer.clone() });
         let source = if widening.is_some() { &bare } else { source };
         let mut writer = self.writer(axes, source, &route, &reducer.stencils, sinks[0].select.is_some());
         // A scan can skip the rows that a mask hides whole, which spares the copy with their fillers.

@@ -13,6 +13,8 @@ const CRAMPED: f32 = 262_144.0;
 /// What starting a tile, and a contiguous run of memory in it, costs, as the bytes that could be pooled in that time.
 const TILE_COST: f32 = 16384.0;
 const RUN_COST: f32 = 2048.0;
+/// Likewise for listing an adaptive window, which each tile does afresh unless it has them all.
+const WINDOW_COST: f32 = 256.0;
 /// The cycles for each byte of the steps that those were measured with.
 const LIGHT_WORK: f32 = 0.125;
 /// Tiles should be this many, which is plenty for 64 threads, as far as that leaves each this much work.
@@ -173,7 +175,7 @@ fn grow(extents: &mut [usize], axes: &[Axis], cost: impl Fn(&[usize]) -> f32) {
 
 /// The time for each cell, relative to an ideal tile's.
 fn cost(axes: &[Axis], extents: &[usize], demands: &Demands<'_>) -> f32 {
-    let (mut bytes, mut run, mut across) = (demands.size as f32, None, 1.0);
+    let (mut bytes, mut run, mut across, mut listing) = (demands.size as f32, None, 1.0, 0.0);
     let (mut rereading, mut share, mut plane, mut scattered) = (1.0, 1.0, 1.0, false);
     for (dim, (axis, &extent)) in axes.iter().zip(extents).enumerate().rev() {
         let (reach, part) = (axis.max_reach(extent) as f32, extent as f32 / axis.count as f32);
@@ -187,6 +189,7 @@ fn cost(axes: &[Axis], extents: &[usize], demands: &Demands<'_>) -> f32 {
         scattered |= run.is_some() && reach > 1.0;
         if extent < axis.count {
             run = run.or(Some(bytes));
+            listing += if matches!(axis.rule, Rule::Adaptive(_)) { WINDOW_COST * extent as f32 } else { 0.0 };
         }
         if !axis.is_identity() {
             plane *= extent as f32;
@@ -210,5 +213,11 @@ fn cost(axes: &[Axis], extents: &[usize], demands: &Demands<'_>) -> f32 {
     let dearness = (LIGHT_WORK * all as f32 / demands.cycles).min(1.0) * if all < STREAMED { 0.25 } else { 0.5 };
     let starting = RUN_COST / run.unwrap_or(bytes);
     let starting = starting.min(0.5 + dearness * (starting - 0.5));
-    waiting * selecting * rereading * idle_lanes * spilling * idle_threads * (1.0 + starting + TILE_COST / bytes)
+    waiting
+        * selecting
+        * rereading
+        * idle_lanes
+        * spilling
+        * idle_threads
+        * (1.0 + starting + (TILE_COST + listing) / bytes)
 }

@@ -162,9 +162,21 @@ impl<'a> Tile<'a> {
     }
 
     fn move_to(&mut self, index: usize) {
+        const SHORT_ROW: usize = 64;
         self.sweep.tiling.windows(&self.sweep.axes, index, &mut self.windows);
         self.cells.clear();
         self.cells.extend(self.sweep.axes.iter().zip(&self.windows).map(|(axis, windows)| axis.reach(windows)));
+        // Short rows are read whole, as one run, though the windows may leave out the last few cells of each.
+        let mut row = 1;
+        for ((axis, windows), cells) in self.sweep.axes.iter().zip(&self.windows).zip(&mut self.cells).rev() {
+            row = axis.len.saturating_mul(row);
+            if row > SHORT_ROW || windows.len() < axis.count {
+                break;
+            }
+            if cells.start == 0 && axis.sliding().is_some() {
+                cells.end = axis.max_reach(axis.count);
+            }
+        }
     }
 
     fn range(&self, place: &Place, dim: usize) -> &Range<usize> {
