@@ -151,24 +151,13 @@ impl Program {
             writer.select(cells, selector.clone(), sink);
             return self.sweeps.push(writer.sweep);
         }
-        let widens = reducer.widening.is_some() && source.stages.len() == 1;
-        // A stencil would need a buffer of widened cells, which costs more than a scan does.
-        if let Some(Pass { method: method @ Method::Stencil, turned: false, dims }) = route.passes.first_mut()
-            && let (true, &[dim]) = (widens, &dims[..])
-            && product(axes[dim + 1..].iter().map(|axis| axis.len.min(axis.count))) >= LONG_RUN
-        {
-            *method = Method::Scan(ScanMethod::Across);
-        }
+        let mut widening = widening(&mut route, axes, source, reducer);
         let bare = Source { stages: Vec::new(), ..source.clone() };
-        let scans =
-            matches!(route.passes.first(), Some(Pass { method: Method::Scan(ScanMethod::Across), turned: false, .. }));
-        let mut widening =
-            reducer.widening.clone().filter(|_| scans && widens).map(|scan| Reducer { scan, ..reducer.clone() });
         let source = if widening.is_some() { &bare } else { source };
         let mut writer = self.writer(axes, source, &route, &reducer.stencils, sinks[0].select.is_some());
         // A scan can skip the rows that a mask hides whole, which spares the copy with their fillers.
         let skips = |mask: &&View| {
-            scans
+            route.starts_across()
                 && !axes[route.passes[0].dims[0]].overlaps_much()
                 && writer.alike(mask, &Writer::in_place(mask, 1, Place::CELLS).place) >= LONG_RUN
         };
@@ -195,14 +184,15 @@ impl Program {
     /// Moves each cell of `source`, which is `size` bytes once it is loaded, to the window that its pick names.
     pub fn scatter(&mut self, axes: &[Axis], source: &Source, size: usize, picks: &Source, moves: Moves, sink: &Sink) {
         let demands = Demands::plain(size, Self::scatter_cycles(axes));
-        // A tile that is part of a plane would have to look at all the plane's picks.
-        let anywhere = axes.iter().any(|axis| axis.rule == Rule::Anywhere);
-        let tiling = if anywhere {
+        // A tile that is part of a plane would look at all the plane's picks, which is dear unless they are few.
+        let many = product(axes.iter().map(|axis| axis.len)) >= product(counts(axes).into_iter()) / 32;
+        let planes = many && axes.iter().any(|axis| axis.rule == Rule::Anywhere);
+        let tiling = if planes {
             Tiling::planes(axes, &demands, sink.stages.is_empty())
         } else {
             Tiling::contiguous(axes, &demands)
         };
-        let gapped = anywhere && tiling.extents.last() < axes.last().map(|axis| &axis.count);
+        let gapped = planes && tiling.extents.last() < axes.last().map(|axis| &axis.count);
         let mut writer = Writer::new(axes.to_vec(), tiling, Self::scatter_cycles(axes), self);
         let (cells, picks) = (writer.load(source, Place::CELLS, size), writer.load(picks, Place::CELLS, 0));
         // Picks count in the result's own strides, which a buffer has only if the tile has no gaps.
@@ -231,6 +221,19 @@ impl Program {
         writer.store(to, sink);
         self.sweeps.push(writer.sweep);
     }
+}
+
+/// A reducer for the first pass that takes the place of the source's one stage, if that pass is a scan or can be made one.
+fn widening(route: &mut Route, axes: &[Axis], source: &Source, reducer: &Reducer) -> Option<Reducer> {
+    let scan = reducer.widening.clone().filter(|_| source.stages.len() == 1)?;
+    // A stencil would need a buffer of widened cells, which costs more than a scan does.
+    if let Some(Pass { method: method @ Method::Stencil, turned: false, dims }) = route.passes.first_mut()
+        && let [dim] = dims[..]
+        && product(axes[dim + 1..].iter().map(|axis| axis.len.min(axis.count))) >= LONG_RUN
+    {
+        *method = Method::Scan(ScanMethod::Across);
+    }
+    route.starts_across().then(|| Reducer { scan, ..reducer.clone() })
 }
 
 /// Whether windows are small enough to go through several passes in one sweep.

@@ -76,6 +76,11 @@ impl Route {
         self.passes.iter().find_map(Pass::line).map(|dim| dim + 1)
     }
 
+    /// Whether the first pass is a scan across its dim, straight from the source.
+    pub fn starts_across(&self) -> bool {
+        matches!(self.passes.first(), Some(Pass { method: Method::Scan(ScanMethod::Across), turned: false, .. }))
+    }
+
     /// The dims that a stencil pools straight from the source.
     pub fn read_in_place(&self) -> &[usize] {
         let first = self.passes.first().filter(|pass| pass.is_stencil() && !pass.turned);

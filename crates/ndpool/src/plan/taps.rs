@@ -74,6 +74,12 @@ impl Program {
         at_turn(0).or(at_turn(outermost))
     }
 
+    /// The fastest of two ways, of which either may be missing, and its cycles.
+    pub fn fastest(&self, axes: &[Axis], ways: [Option<Vec<Taps>>; 2]) -> Option<(f32, Vec<Taps>)> {
+        let costed = ways.into_iter().flatten().map(|legs| (self.route(axes, &legs).cycles, legs));
+        costed.min_by(|a, b| a.0.total_cmp(&b.0))
+    }
+
     /// Starts a sweep of stencils. Returns its input, turned if that is faster, and their actions.
     fn start_taps(&self, axes: &[Axis], source: &Source, legs: &[Taps], selects: bool) -> (Writer, Track, Vec<Action>) {
         let (route, stencils) = (self.route(axes, legs), &legs[0].stencils);

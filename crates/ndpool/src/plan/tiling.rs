@@ -59,11 +59,7 @@ impl Tiling {
         let grown = Self::searched(axes, demands, |extents| grow(extents, axes, cost));
         // Growing a dim at a time can miss the others, since a dim stops overlapping only once it is whole.
         let whole = Self::searched(axes, demands, |extents| {
-            extents
-                .iter_mut()
-                .zip(axes)
-                .filter(|(_, axis)| axis.overlaps_much())
-                .for_each(|(extent, axis)| *extent = axis.count);
+            (0..axes.len()).filter(|&dim| axes[dim].overlaps_much()).for_each(|dim| extents[dim] = axes[dim].count);
             grow(extents, axes, cost)
         });
         let all = [Self::contiguous(axes, demands), grown, whole].map(|tiling| tiling.extents);

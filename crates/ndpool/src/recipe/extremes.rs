@@ -84,10 +84,8 @@ impl Cook<'_> {
             || whole.dims.iter().map(|&(dim, _)| axes[dim].sliding().map_or(usize::MAX, |sliding| sliding.kernel));
         let relays =
             kernels().fold(0, usize::saturating_add) <= FEW_RELAYED && fits_a_tile(&axes, size_of::<R>(), true);
-        let ways = [(product(kernels()) <= FEW_TAPS, vec![whole]), (relays, legs)];
-        let cycles = |legs: &[Taps]| self.program.route(&axes, legs).cycles;
-        let ways = ways.into_iter().filter_map(|(suits, legs)| suits.then_some(legs));
-        let Some(legs) = ways.min_by(|a, b| cycles(a).total_cmp(&cycles(b))) else { return false };
+        let ways = [(product(kernels()) <= FEW_TAPS).then(|| vec![whole]), relays.then_some(legs)];
+        let Some((_, legs)) = self.program.fastest(&axes, ways) else { return false };
         let source = self.real_input::<R>().then(self.formula.is_max_norm().then(|| Map::new::<Magnitude<R>>(isa)));
         self.pick::<R>(&source, &legs, Operand::None);
         true

@@ -14,7 +14,7 @@ use crate::plan::builder::{Program, fits_a_tile};
 use crate::plan::dims::{Dim, dense_strides};
 use crate::plan::flow::{Sink, Source, View};
 use crate::plan::step::{Array, Moves};
-use crate::plan::taps::Operand;
+use crate::plan::taps::{Operand, Taps};
 use std::cmp::Reverse;
 
 impl Cook<'_> {
@@ -37,30 +37,27 @@ impl Cook<'_> {
         };
         let axes: Vec<Axis> = self.dims.iter().zip(&outputs).map(back).collect();
 
-        // Where few windows hold each cell, it is faster to ask them all on vectors than to follow each pick alone.
-        if direct && self.dims.iter().all(|dim| dim.axis.sliding().is_some()) && !self.has_long_tags() {
-            let (whole, bytes) =
-                (self.taps_by_index(Stencils::new::<Collect<R>>(self.isa)), self.job.picks == Some(PickFormat::Byte));
-            let last_tag =
-                |&(dim, _): &(usize, i64)| (self.dims[dim].axis.extent() as i64 - 1) * self.dims[dim].place as i64;
-            let legs = whole.apart(&Stencils::across::<Relay<CollectRow<R>>>(self.isa), |row| {
-                row.iter().map(last_tag).sum::<i64>() + 1
-            });
-            // Only extremes agree on a row's cell. Indices may be anybody's.
-            let relays = bytes && !self.formula.draws() && fits_a_tile(&axes, size_of::<R>(), true);
-            let ways = [Some(vec![whole]), relays.then_some(legs)].into_iter().flatten();
-            let costed = ways.map(|legs| (self.program.route(&axes, &legs).cycles, legs));
-            let fastest = costed
-                .filter(|(cycles, _)| *cycles < Program::scatter_cycles(&axes))
-                .min_by(|a, b| a.0.total_cmp(&b.0));
-            if let Some((_, legs)) = fastest {
-                let tags =
-                    picks.then((!bytes).then(|| Map::broadcasting::<IndexToTag<R>>(self.isa).with(self.origins())));
-                return self.program.taps(&axes, upstream, &legs, Operand::Cells(tags), sink, None);
-            }
+        let regular = direct && self.dims.iter().all(|dim| dim.axis.sliding().is_some()) && !self.has_long_tags();
+        if let Some(legs) = regular.then(|| self.collectors::<R>(&axes)).flatten() {
+            let indices = self.job.picks == Some(PickFormat::Index);
+            let tags = picks.then(indices.then(|| Map::broadcasting::<IndexToTag<R>>(self.isa).with(self.origins())));
+            return self.program.taps(&axes, upstream, &legs, Operand::Cells(tags), sink, None);
         }
         let moves = self.moves(listed::run::<Add<R>>, &problem.input.densified(), &self.input_shape());
         self.program.scatter(&axes, upstream, size_of::<R>(), &picks, moves, sink);
+    }
+
+    /// The stencils that ask each window of a cell for its pick, if that is faster than following each pick alone.
+    fn collectors<R: Real>(&self, axes: &[Axis]) -> Option<Vec<Taps>> {
+        let whole = self.taps_by_index(Stencils::new::<Collect<R>>(self.isa));
+        let last_tag = |dim: &Dim| (dim.axis.extent() as i64 - 1) * dim.place as i64;
+        let tags_in = |row: &[(usize, i64)]| row.iter().map(|&(dim, _)| last_tag(&self.dims[dim])).sum::<i64>() + 1;
+        let legs = whole.apart(&Stencils::across::<Relay<CollectRow<R>>>(self.isa), tags_in);
+        // Only extremes agree on a row's cell. Indices may be anybody's.
+        let extremes = self.job.picks == Some(PickFormat::Byte) && !self.formula.draws();
+        let relayed = (extremes && fits_a_tile(axes, size_of::<R>(), true)).then_some(legs);
+        let (cycles, legs) = self.program.fastest(axes, [Some(vec![whole]), relayed])?;
+        (cycles < Program::scatter_cycles(axes)).then_some(legs)
     }
 
     pub(super) fn unpool(&mut self) {

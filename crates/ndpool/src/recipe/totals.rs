@@ -53,9 +53,10 @@ impl Cook<'_> {
         self.fuse(&Fused::new::<Mean<R>, Sum<R>>(self.isa, constant), &axes, &self.real_input::<R>(), &sink)
     }
 
-    /// Sums small windows of many channels from half floats straight to half floats, over the forward windows'
-    /// divisors. Returns whether it did.
+    /// Pools small windows of many channels from half floats straight to half floats. Returns whether it did.
     fn half_mean(&mut self, axes: &[Axis], source: &Source, sink: &Sink) -> bool {
+        /// Of each cell. Beyond that it is faster to convert it once, and share work between windows.
+        const MOST_READS: f32 = 6.0;
         let stencils = match (self.problem.input_type, self.problem.output_type) {
             (DType::F16, DType::F16) => Stencils::across::<HalfMean<f16>>(self.isa),
             (DType::BF16, DType::BF16) => Stencils::across::<HalfMean<bf16>>(self.isa),
@@ -69,13 +70,16 @@ impl Cook<'_> {
             _ => return false,
         };
         let taps = product(axes.iter().map(Axis::max_cells));
-        let reads = axes.iter().map(|axis| (axis.count * axis.max_cells()) as f32 / axis.len.max(axis.count) as f32);
+        let reads =
+            axes.iter().map(|axis| axis.count as f32 * axis.max_cells() as f32 / axis.len.max(axis.count) as f32);
         let channels = axes.last().filter(|axis| axis.is_identity()).map_or(1, |axis| axis.len);
-        // Other windows each take a call, which many channels must share.
+        // Other windows each take a call, which many channels must share, and every tile looks through their list.
         let regular = axes.iter().all(|axis| axis.stencil_taps().is_some());
+        let listed = channels >= 512 && axes.iter().all(|axis| axis.stencil_taps().is_some() || axis.count <= 256);
         let suits = matches!(self.problem.geometry.placement, Placement::Direct)
-            && (taps <= halves::MAX_TAPS && reads.product::<f32>() <= 6.0)
-            && (channels >= if regular { stencils.across.lanes() } else { 512 });
+            && taps <= halves::MAX_TAPS
+            && reads.product::<f32>() <= MOST_READS
+            && (listed || regular && channels >= stencils.across.lanes());
         if suits {
             let dims = (0..axes.len()).filter(|&dim| !axes[dim].is_identity()).map(|dim| (dim, 0)).collect();
             let taps = Taps { stencils: Stencils { size: size_of::<f16>(), ..stencils }, dims, constant };

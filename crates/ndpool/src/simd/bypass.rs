@@ -9,8 +9,7 @@ pub(crate) const LINE: usize = 64;
 pub(crate) struct Bypass(unsafe fn(*const u8, *mut u8, usize));
 
 impl Bypass {
-    /// Only AMD's processors have one. Arm's and Intel's recent ones skip the read by themselves, and a core of
-    /// Intel's older servers writes no faster this way.
+    /// Only AMD's processors have one, since that is where it has been measured to pay.
     pub fn new(isa: Isa) -> Option<Self> {
         #[cfg(target_arch = "x86_64")]
         if super::is_amd() {
