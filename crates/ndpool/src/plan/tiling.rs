@@ -15,8 +15,6 @@ const TILE_COST: f32 = 16384.0;
 const RUN_COST: f32 = 2048.0;
 /// Likewise for listing an adaptive window, which each tile does afresh unless it has them all.
 const WINDOW_COST: f32 = 256.0;
-/// The cycles for each byte of the steps that those were measured with.
-const LIGHT_WORK: f32 = 0.125;
 /// Tiles should be this many, which is plenty for 64 threads, as far as that leaves each this much work.
 const ENOUGH_TILES: f32 = 96.0;
 const SHARE_CYCLES: f32 = 40_000.0;
@@ -204,9 +202,9 @@ fn cost(axes: &[Axis], extents: &[usize], demands: &Demands<'_>) -> f32 {
     // Only a tile that is one stretch of memory is fetched ahead.
     let waiting = if scattered { 1.15 } else { 1.0 };
     let selecting = if demands.selects { 1.0 + 300.0 / plane } else { 1.0 };
-    // Very short runs are dear in memory, less so in the cache, and matter little beside much work.
+    // Very short runs are dear in memory, and less so in the cache.
     let all = product(axes.iter().map(|axis| axis.len.max(axis.count)).chain([demands.size]));
-    let dearness = (LIGHT_WORK * all as f32 / demands.cycles).min(1.0) * if all < STREAMED { 0.25 } else { 0.5 };
+    let dearness = if all < STREAMED { 0.25 } else { 0.5 };
     let starting = RUN_COST / run.unwrap_or(bytes);
     let starting = starting.min(0.5 + dearness * (starting - 0.5));
     waiting
