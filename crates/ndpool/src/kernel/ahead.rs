@@ -48,7 +48,9 @@ impl Ahead {
         self.len = self.streams.iter_mut().zip(targets).map(|(stream, left)| stream.left = left).count();
         let streams = &mut self.streams[..self.len];
         let lines = |stream: &Stream| stream.left.runs * stream.left.run.div_ceil(LINE);
-        let bursts = (streams.iter().map(lines).sum::<usize>() / BURST).min(ticks / 4);
+        // A burst ends with its run.
+        let runs = streams.iter().map(|stream| stream.left.runs).max().unwrap_or(0);
+        let bursts = (streams.iter().map(lines).sum::<usize>() / BURST).max(runs).min(ticks / 4);
         let period = ticks.checked_div(bursts).unwrap_or(usize::MAX / 4);
         [self.left, self.due, self.period] = [period as isize; 3];
         let bursts = (ticks / period).max(1);

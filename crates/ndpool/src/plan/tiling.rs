@@ -199,7 +199,7 @@ fn cost(axes: &[Axis], extents: &[usize], demands: &Demands<'_>) -> f32 {
     let spilling = (kept / COMFORTABLE).max(1.0).powf(0.15) * overflows[0] * overflows[1];
     let wanted = (demands.cycles / SHARE_CYCLES).min(ENOUGH_TILES);
     let idle_threads = (1.0 + 0.5 * share) * (share * wanted).max(1.0).powf(0.6);
-    // Only a tile that is one stretch of memory is fetched ahead.
+    // A tile that is one stretch of memory is fetched best.
     let waiting = if scattered { 1.15 } else { 1.0 };
     let selecting = if demands.selects { 1.0 + 300.0 / plane } else { 1.0 };
     // Very short runs are dear in memory, and less so in the cache.

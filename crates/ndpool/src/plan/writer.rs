@@ -122,7 +122,7 @@ impl Writer {
         let (run, whole) = self.run(view, place);
         let bytes = self.array_bytes(place);
         self.sweep.cycles += bytes as f32 / 16.0;
-        let suits = run * place.size >= 512 && self.tile_bytes(place) <= LARGEST_TILE;
+        let suits = run * place.size >= 256 && self.tile_bytes(place) <= LARGEST_TILE;
         if bytes >= SMALLEST_STREAM && suits && self.sweep.streams.len() < Ahead::STREAMS {
             self.sweep.streams.push(Stream { place: place.clone(), large: bytes >= STREAMED });
         }

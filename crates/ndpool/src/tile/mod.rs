@@ -148,8 +148,8 @@ impl<'a> Tile<'a> {
             self.move_to(index);
             for (Stream { place, large }, cold) in streams.iter().zip(cold.iter_mut()) {
                 let real = (0..self.cells.len()).all(|dim| !self.range(place, dim).is_empty());
-                // SAFETY: the run is part of this tile.
-                let probe = || real && unsafe { probe::is_cold(self.start(place), self.stretches(place).run) };
+                // SAFETY: the stretches are part of this tile.
+                let probe = || real && unsafe { probe::is_cold(self.start(place), self.stretches(place)) };
                 *cold = *large || (*visited > 0 && *cold) || probe();
             }
         }
