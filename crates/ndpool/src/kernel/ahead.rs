@@ -3,7 +3,7 @@
 //! Most of a tile's steps work in cache, and memory would idle meanwhile. So the inner loops of all of them *tick*,
 //! and every so many ticks a few more lines of the next tile's arrays are asked for.
 
-use crate::simd::{LINE, is_amd, prefetch};
+use crate::simd::{LINE, prefetch, streams_into_nearest_cache};
 
 /// About how many lines are asked for at a time.
 const BURST: usize = 16;
@@ -34,7 +34,7 @@ pub(crate) struct Ahead {
     period: isize,
     streams: [Stream; Self::STREAMS],
     len: usize,
-    /// Whether lines are asked into the nearest cache. They do not stay there, but AMD's processors fetch them faster.
+    /// Whether lines are asked into the nearest cache, though they do not stay there.
     nearest: bool,
 }
 
@@ -43,7 +43,7 @@ impl Ahead {
 
     /// Aims at some memory, to be covered in as many ticks as the last tile took.
     pub fn aim(&mut self, targets: impl Iterator<Item = Stretches>) {
-        self.nearest = is_amd();
+        self.nearest = streams_into_nearest_cache();
         let ticks = self.due.abs_diff(self.left);
         self.len = self.streams.iter_mut().zip(targets).map(|(stream, left)| stream.left = left).count();
         let streams = &mut self.streams[..self.len];

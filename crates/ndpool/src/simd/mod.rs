@@ -31,6 +31,15 @@ pub(crate) fn is_amd() -> bool {
     false
 }
 
+/// Whether a stream from memory comes faster when it is asked into the nearest cache than into the second. On Zen 5 it
+/// does, a little, but on Zen 4 it takes up to 1.7 times as long. VP2INTERSECT tells the two apart.
+pub(crate) fn streams_into_nearest_cache() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_amd() && is_x86_feature_detected!("avx512vp2intersect");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 /// Asks for the cache line at `address`, which need not be valid: into the nearest cache if it is needed `SOON`.
 #[inline(always)]
 pub(crate) fn prefetch<const SOON: bool>(address: *const u8) {
