@@ -54,10 +54,17 @@ impl<M: Monoid, C: Stored<M::Lane>> Kernel for Scan<M, C> {
         // SAFETY: the caller vouches for the pointer.
         let ahead = unsafe { &mut *args.ahead };
         let wide = len >= 16 * V::LANES && cell_stride.abs() >= 1024 && at.with.is_null();
+        // SAFETY: the caller vouches for the list.
+        let all = unsafe { &*args.windows };
+        let narrow = V::LANES > 1 && len <= 8 * V::LANES && at.with.is_null();
+        let tiny = narrow && all.iter().all(|window| (1..=3).contains(&window.len()));
         for plane in 0..planes.len {
-            let mut at = at.advanced(&planes, plane);
-            // SAFETY: the caller vouches for the list.
-            let mut windows = unsafe { &*args.windows };
+            let (mut at, mut windows) = (at.advanced(&planes, plane), all);
+            if tiny {
+                // SAFETY: passed on.
+                unsafe { reduce_tiny::<M, C, V>(args, at, windows, ahead) };
+                continue;
+            }
             while !windows.is_empty() {
                 let group;
                 (group, windows) = windows.split_at(if at.with.is_null() { group_len(windows) } else { 1 });
@@ -102,6 +109,43 @@ impl<M: Monoid, C: Stored<M::Lane>> Kernel for Scan<M, C> {
                 at.to = at.to.wrapping_offset(result_stride.wrapping_mul(group.len() as isize));
             }
         }
+    }
+}
+
+/// Reduces windows of one to three cells, whose groups and strips would take longer to set up than to run.
+///
+/// # Safety
+/// The conditions of [`ScanArgs`], for the plane `at`. It has no second operand.
+#[inline(always)]
+unsafe fn reduce_tiny<M: Monoid, C: Stored<M::Lane>, V: Vector<Lane = M::Lane>>(
+    args: &ScanArgs,
+    at: Cursor,
+    windows: &[Range<usize>],
+    ahead: &mut Ahead,
+) {
+    let ScanArgs { cell_stride, result_stride, len, .. } = *args;
+    let mut to = at.to;
+    for window in windows {
+        let from = at.from.wrapping_offset(window.start as isize * cell_stride);
+        macro_rules! reduce {
+            ($($cell:literal),*) => {
+                for x in (0..len.div_ceil(V::LANES)).map(|vector| (vector * V::LANES).min(len - V::LANES)) {
+                    let mut total = V::splat(M::IDENTITY);
+                    $(total = M::combine(total, C::load(from.offset($cell * cell_stride).add(x * size_of::<C>())));)*
+                    total.store(to.add(x * size_of::<M::Lane>()));
+                }
+            };
+        }
+        // SAFETY: these are the window's cells, and the last vector is moved back until it fits.
+        unsafe {
+            match window.len() {
+                1 => reduce!(0),
+                2 => reduce!(0, 1),
+                _ => reduce!(0, 1, 2),
+            }
+        }
+        to = to.wrapping_offset(result_stride);
+        ahead.tick(3 * len / V::LANES);
     }
 }
 
