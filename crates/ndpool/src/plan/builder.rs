@@ -101,7 +101,8 @@ impl Program {
     pub fn fuse(&mut self, axes: &[Axis], source: &Source, fused: &Fused, sink: &Sink) -> bool {
         let (monoid, buffered) = (&fused.monoid, !source.stages.is_empty());
         let routes = [true, false].map(|minds_order| self.separable(axes, monoid, minds_order));
-        let fits = fits_a_tile(axes, monoid.size, buffered);
+        // A scan that widens its own cells saves more than a fused end does.
+        let fits = fits_a_tile(axes, monoid.size, buffered) && !(buffered && routes[0].starts_across());
         let alone = routes.iter().find(|route| route.passes.len() == 1 && fused.can_end(route));
         let Some(route) = alone.or(routes.first().filter(|route| fits && fused.can_end(route))) else { return false };
         let (last, before) = route.passes.split_last().expect("it has an end");

@@ -145,7 +145,10 @@ impl Router<'_> {
         let mut by_shrinking = pooled.clone();
         by_shrinking.sort_by_key(|&dim| Reverse(self.axes[dim].len / self.axes[dim].count));
         let sorted = (channels && by_shrinking != pooled).then(|| self.route(0, &by_shrinking));
-        let sorted = sorted.map(|route| Route { cycles: route.cycles * self.disorder(), ..route });
+        // A page of channels streams well in any order.
+        let paged = self.axes.last().is_some_and(|channels| channels.len >= 4096 / self.stencils.size);
+        let order = if paged { 1.0 } else { self.disorder() };
+        let sorted = sorted.map(|route| Route { cycles: route.cycles * order, ..route });
         turned.chain(ended).chain(sorted).fold(self.route(0, &pooled), Route::or)
     }
 

@@ -156,6 +156,7 @@ pub fn shapes() -> Vec<(&'static str, Case)> {
         ("Across[0]", Case::dense(&[70, 131], &[window(33, 1, 6), Keep])),
         ("Across[1]", Case::dense(&[2, 49, 259], &[Keep, all, Keep])),
         ("Stencil", Case::dense(&[5, 70], &[Adaptive(47, Bins::Cover), Keep])),
+        ("Across[1]", Case::dense(&[3, 29, 40], &[Keep, Adaptive(43, Bins::Cover), Keep])),
         ("Turn", Case::dense(&[47, 13, 13], &[Keep, bins, bins])),
         ("Shuffled[1, 2]", Case::dense(&[67, 13, 13], &[Keep, bins, bins])),
         ("Lines", Case::dense(&[131, 49], &[Keep, all])),
