@@ -18,6 +18,8 @@ const MAX_THREADS: usize = 1024;
 
 /// 0 until it is first set or asked for.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
+/// 0 until they are counted, which reads files and so is too slow for every call.
+static CORES: AtomicUsize = AtomicUsize::new(0);
 
 thread_local!(static OVERRIDE: Cell<Option<NonZeroUsize>> = const { Cell::new(None) });
 
@@ -27,12 +29,16 @@ pub fn override_threads(threads: Option<NonZeroUsize>) -> Option<NonZeroUsize> {
 }
 
 /// Sets how many threads a call may use, the caller's included. Results do not depend on it.
+///
+/// A call takes no more threads than there are available cores, which are counted afresh when this setting changes.
 pub fn set_num_threads(threads: usize) -> Result<()> {
     require!(
         (1..=MAX_THREADS).contains(&threads),
         "the number of threads is {threads}, but must be 1 to {MAX_THREADS}"
     );
-    THREADS.store(threads, Relaxed);
+    if THREADS.swap(threads, Relaxed) != threads {
+        CORES.store(0, Relaxed);
+    }
     Ok(())
 }
 
@@ -53,6 +59,17 @@ pub fn num_threads() -> Result<usize> {
         let _ = THREADS.compare_exchange(0, threads, Relaxed, Relaxed);
     }
     Ok(THREADS.load(Relaxed))
+}
+
+/// [`num_threads`], as far as each has a core. Waking more would cost a short call half as much again.
+pub(crate) fn useful_threads() -> Result<usize> {
+    let threads = num_threads()?;
+    let mut cores = CORES.load(Relaxed);
+    if cores == 0 {
+        cores = std::thread::available_parallelism().map_or(MAX_THREADS, NonZeroUsize::get);
+        CORES.store(cores, Relaxed);
+    }
+    Ok(threads.min(cores))
 }
 
 /// Another library's threads, to use instead of ours so that the two do not fight over the cores.
@@ -191,4 +208,28 @@ fn pool(helpers: usize) -> Option<Arc<ThreadPool>> {
         *current = Some((process, Arc::new(builder.build().ok()?)));
     }
     current.as_ref().map(|(_, pool)| Arc::clone(pool))
+}
+
+#[test]
+fn threads_beyond_the_cores_are_not_used() {
+    let cores = std::thread::available_parallelism().unwrap().get();
+    for (asked, used) in [(1, 1), (cores, cores), (8 * cores, cores)] {
+        override_threads(NonZeroUsize::new(asked));
+        assert_eq!(useful_threads().unwrap(), used);
+    }
+}
+
+/// No call has this many workers on a small machine.
+#[test]
+fn many_workers_run_each_tile_once() {
+    for tiles in [0, 3, 1000] {
+        let runs: Vec<AtomicUsize> = (0..tiles).map(|_| AtomicUsize::new(0)).collect();
+        let workspaces: [Mutex<()>; 7] = Default::default();
+        for_each_tile(tiles, workspaces.len(), None, &|worker, tile| {
+            let _own = workspaces[worker].try_lock().unwrap();
+            runs[tile].fetch_add(1, Relaxed);
+            std::thread::yield_now();
+        });
+        assert!(runs.iter().all(|runs| runs.load(Relaxed) == 1));
+    }
 }

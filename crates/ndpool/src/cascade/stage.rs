@@ -9,7 +9,7 @@ use crate::geometry::Axis;
 use crate::kernel::halving::Halving;
 use crate::plan::builder::{Program, counts};
 use crate::plan::dims::dense_strides;
-use crate::threads::{Team, for_each_tile, num_threads};
+use crate::threads::{Team, for_each_tile, useful_threads};
 use crate::tile::{self, Scratch};
 use std::sync::{Mutex, PoisonError};
 
@@ -142,7 +142,7 @@ impl Stage {
         last_sums: Option<Tally>,
     ) -> Result<()> {
         let blocks = shrunk(&self.shape, &self.block).iter().product();
-        let workers: Vec<Mutex<Worker>> = (0..num_threads()?.min(blocks)).map(|_| Mutex::default()).collect();
+        let workers: Vec<Mutex<Worker>> = (0..useful_threads()?.min(blocks)).map(|_| Mutex::default()).collect();
         // Threads share out the blocks, or else the tiles of the only one.
         let team = (blocks > 1).then_some(Team { threads: 1, run: &|jobs, job| (0..jobs).for_each(job) });
         let (run, outcome) = (Run { input, mask, levels, last_sums, team }, Mutex::new(Ok(())));

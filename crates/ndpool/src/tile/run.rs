@@ -5,7 +5,7 @@ use super::{Arrays, Tile};
 use crate::error::Result;
 use crate::plan::builder::Program;
 use crate::plan::step::{Sweep, Totals};
-use crate::threads::{Team, for_each_tile, num_threads};
+use crate::threads::{Team, for_each_tile, useful_threads};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The least work that is worth waking a thread for.
@@ -35,7 +35,7 @@ pub(crate) unsafe fn run(
     team: Option<Team<'_>>,
     scratch: &mut Scratch,
 ) -> Result<bool> {
-    let threads = team.map_or_else(num_threads, |team| Ok(team.threads.max(1)))?;
+    let threads = team.map_or_else(useful_threads, |team| Ok(team.threads.max(1)))?;
     let jobs = |sweep: &Sweep| sweep.totals.map_or(sweep.tiling.len(), |totals| totals.groups);
     let workers = |sweep: &Sweep| ((sweep.cycles / CYCLES_PER_THREAD) as usize).clamp(1, threads.min(jobs(sweep)));
     // All that can fail comes before the first write.
