@@ -136,7 +136,8 @@ impl Program {
         let thins = source.stages.is_empty()
             && product(axes.iter().map(|axis| axis.len).chain([size])) < STREAMED
             && route.passes.first().is_some_and(|pass| !pass.turned && shrinking(pass) >= 8.0);
-        let demands = Demands { size, lanes, turn, read_in_place, thins, selects, whole_from, cycles: route.cycles };
+        let demands =
+            Demands { lanes, turn, read_in_place, thins, selects, whole_from, ..Demands::plain(size, route.cycles) };
         Writer::new(axes.to_vec(), Tiling::new(axes, &demands), route.cycles, self)
     }
 
@@ -184,7 +185,7 @@ impl Program {
 
     /// Moves each cell of `source`, which is `size` bytes once it is loaded, to the window that its pick names.
     pub fn scatter(&mut self, axes: &[Axis], source: &Source, size: usize, picks: &Source, moves: Moves, sink: &Sink) {
-        let demands = Demands::plain(size, Self::scatter_cycles(axes));
+        let demands = Demands { scatters: true, ..Demands::plain(size, Self::scatter_cycles(axes)) };
         // A tile that is part of a plane would look at all the plane's picks, which is dear unless they are few.
         let many = product(axes.iter().map(|axis| axis.len)) >= product(counts(axes).into_iter()) / 32;
         let planes = many && axes.iter().any(|axis| axis.rule == Rule::Anywhere);

@@ -39,6 +39,8 @@ pub(super) struct Demands<'a> {
     pub thins: bool,
     /// Whether each plane of a tile has its fractional windows selected.
     pub selects: bool,
+    /// Whether picks are followed one by one, so that each window which tiles share costs them both in full.
+    pub scatters: bool,
     /// The first of the dims that tiles must not cut, if there are any.
     pub whole_from: Option<usize>,
     /// About how long all the steps take on one thread.
@@ -47,7 +49,17 @@ pub(super) struct Demands<'a> {
 
 impl Demands<'_> {
     pub fn plain(size: usize, cycles: f32) -> Self {
-        Self { size, lanes: 1, turn: 0, read_in_place: &[], thins: false, selects: false, whole_from: None, cycles }
+        Self {
+            size,
+            lanes: 1,
+            turn: 0,
+            read_in_place: &[],
+            thins: false,
+            selects: false,
+            scatters: false,
+            whole_from: None,
+            cycles,
+        }
     }
 }
 
@@ -179,6 +191,10 @@ fn cost(axes: &[Axis], extents: &[usize], demands: &Demands<'_>) -> f32 {
             let excess =
                 (reach / part / axis.len as f32 - 1.0).max(0.0) * (axis.len as f32 / axis.count as f32).min(1.0);
             rereading *= 1.0 + excess * if demands.read_in_place.contains(&dim) { 0.15 } else { 0.7 };
+            // Tiles for more threads are not worth several times the work.
+            if demands.scatters && matches!(axis.rule, Rule::Transposed(_)) {
+                rereading *= excess.max(0.5) + 0.5;
+            }
         }
         scattered |= run.is_some() && reach > 1.0;
         if extent < axis.count {
@@ -214,4 +230,17 @@ fn cost(axes: &[Axis], extents: &[usize], demands: &Demands<'_>) -> f32 {
         * spilling
         * idle_threads
         * (1.0 + starting + (TILE_COST + listing) / bytes)
+}
+
+#[test]
+fn a_scatter_follows_few_picks_twice() {
+    use crate::geometry::Sliding;
+    let sliding = Sliding { kernel: 101, stride: 1, dilation: 1, before: 50, after: 50 };
+    for (side, channels) in [(2048, 1), (512, 16)] {
+        let back = Axis { len: side, count: side, rule: Rule::Sliding(sliding) }.transposed();
+        let axes = [back.clone(), back, Axis::identity(channels)];
+        let cycles = super::builder::Program::scatter_cycles(&axes);
+        let tiling = Tiling::contiguous(&axes, &Demands { scatters: true, ..Demands::plain(4, cycles) });
+        assert!(tiling.extents[0] > 100 && tiling.len() >= 4, "{tiling:?}");
+    }
 }
