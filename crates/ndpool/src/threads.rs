@@ -20,6 +20,7 @@ const MAX_THREADS: usize = 1024;
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 /// 0 until they are counted, which reads files and so is too slow for every call.
 static CORES: AtomicUsize = AtomicUsize::new(0);
+const UNKNOWN: usize = usize::MAX;
 
 thread_local!(static OVERRIDE: Cell<Option<NonZeroUsize>> = const { Cell::new(None) });
 
@@ -51,7 +52,7 @@ pub fn num_threads() -> Result<usize> {
     }
     if THREADS.load(Relaxed) == 0 {
         let threads = match std::env::var("NDPOOL_NUM_THREADS").unwrap_or_default().trim() {
-            "" => std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS)),
+            "" => cores().unwrap_or(1).min(MAX_THREADS),
             text => (text.parse().ok().filter(|threads| (1..=MAX_THREADS).contains(threads)))
                 .ok_or_else(|| invalid!("NDPOOL_NUM_THREADS is {text:?}, but must be 1 to {MAX_THREADS}"))?,
         };
@@ -63,13 +64,17 @@ pub fn num_threads() -> Result<usize> {
 
 /// [`num_threads`], as far as each has a core. Waking more would cost a short call half as much again.
 pub(crate) fn useful_threads() -> Result<usize> {
-    let threads = num_threads()?;
+    Ok(num_threads()?.min(cores().unwrap_or(MAX_THREADS)))
+}
+
+/// The available cores, if the system tells.
+fn cores() -> Option<usize> {
     let mut cores = CORES.load(Relaxed);
     if cores == 0 {
-        cores = std::thread::available_parallelism().map_or(MAX_THREADS, NonZeroUsize::get);
+        cores = std::thread::available_parallelism().map_or(UNKNOWN, NonZeroUsize::get);
         CORES.store(cores, Relaxed);
     }
-    Ok(threads.min(cores))
+    (cores != UNKNOWN).then_some(cores)
 }
 
 /// Another library's threads, to use instead of ours so that the two do not fight over the cores.
