@@ -35,6 +35,8 @@ def random_input(rng, op):
     else:
         # These tie often, and add exactly in any order.
         x = numbers.integers(0, 6, shape).astype(dtype)
+    if dtype.kind == "f" and op in ("max", "min", "mean") and rng.random() < 0.3:
+        x[numbers.random(shape) < rng.choice([0.01, 0.5, 1])] = np.finfo(dtype).min
     if dtype.kind == "f" and rng.random() < 0.5:
         x[numbers.random(shape) < rng.choice([0.003, 0.3])] = np.nan
     return x.copy(rng.choice("CF")), numbers

@@ -185,3 +185,12 @@ def test_stored_arrays_are_not_loaded_unasked(tmp_path):
                 with pytest.raises(TypeError, match=r"dask\.array\.from_array"):
                     function(stored, "max", (2, 2))
             assert_same([ndpool.pool(da.from_array(stored), "max", (2, 2)).compute()], [ndpool.pool(x, "max", (2, 2))])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("chunks", [1, 2, 8])
+def test_the_mean_of_the_lowest_float_is_that_float(dtype, chunks):
+    x = da.full((8, 8), np.finfo(dtype).min, dtype=dtype, chunks=chunks)
+    levels = ndpool.pyramid(x, "mean", (2, 2))
+    for mean in ndpool.pool(x, "mean", (2, 2)), ndpool.global_pool(x, "mean", (0, 1)), *levels:
+        np.testing.assert_array_equal(mean.compute(), np.finfo(dtype).min)

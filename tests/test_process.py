@@ -1,6 +1,7 @@
 """Threads, settings, and what a call does to its process."""
 
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -14,7 +15,20 @@ import ndpool
 
 def python(code, **variables):
     command = [sys.executable, "-c", "import ndpool, numpy as np, os, sys\n" + code]
-    return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=120)
+    inherited = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    return subprocess.run(command, env=inherited | variables, capture_output=True, text=True, timeout=120)
+
+
+def printed(code, **variables):
+    done = python(code, **variables)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and sched_setaffinity")
+on_several_cores = pytest.mark.skipif(
+    sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs Linux and two cores"
+)
 
 
 def test_settings_come_from_the_environment():
@@ -27,6 +41,95 @@ def test_settings_come_from_the_environment():
 @pytest.mark.parametrize("variable", ["NDPOOL_NUM_THREADS", "NDPOOL_SIMD"])
 def test_a_bad_setting_is_named(variable):
     assert f'ValueError: {variable} is "many"' in python("ndpool.pool([1], 'max', 1)", **{variable: "many"}).stderr
+
+
+@pytest.mark.parametrize(
+    ("variables", "threads"),
+    [
+        ({"OMP_NUM_THREADS": "1"}, 1),
+        ({"OMP_NUM_THREADS": "37,2"}, 37),
+        ({"OMP_NUM_THREADS": "1", "NDPOOL_NUM_THREADS": "3"}, 3),
+    ],
+)
+def test_openmp_gives_the_default_number_of_threads(variables, threads):
+    assert printed("print(ndpool.get_num_threads())", **variables) == [str(threads)]
+
+
+@pytest.mark.parametrize("value", ["", "0", "many"])
+def test_a_bad_openmp_setting_is_ignored(value):
+    code = "print(ndpool.get_num_threads())"
+    assert printed(code, OMP_NUM_THREADS=value) == printed(code)
+
+
+@on_several_cores
+def test_a_forked_child_counts_its_own_cores():
+    before, child, after = printed(
+        "print(ndpool.get_num_threads(), flush=True)\n"
+        "if os.fork():\n"
+        "    os.wait()\n"
+        "else:\n"
+        "    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
+        "print(ndpool.get_num_threads())"
+    )
+    assert child == "1" and before == after != "1"
+
+
+@on_several_cores
+@pytest.mark.parametrize("setting", ["", "ndpool.set_num_threads(2)"])
+def test_helpers_do_not_inherit_the_pinning_of_pytorch(setting):
+    main, threads, helper = printed(
+        f"import pathlib, time, torch\n{setting}\n"
+        "ndpool.max_pool2d(np.zeros((8, 1000, 1000), 'f4'), 3, 1)\n"
+        "tasks = lambda: pathlib.Path('/proc/self/task').iterdir()\n"
+        "helpers = lambda: [int(task.name) for task in tasks() if 'ndpool' in (task / 'comm').read_text()]\n"
+        "cores = lambda: max((len(os.sched_getaffinity(helper)) for helper in helpers()), default=0)\n"
+        # A helper names and frees itself as it starts, which the call does not wait for.
+        "any(cores() > 1 or time.sleep(0.01) for _ in range(1000))\n"
+        "print(len(os.sched_getaffinity(0)), ndpool.get_num_threads(), cores())",
+        OMP_PROC_BIND="CLOSE",
+    )
+    assert int(main) == 1 and int(threads) > 1 and int(helper) == len(os.sched_getaffinity(0))
+
+
+@on_linux
+@pytest.mark.parametrize(
+    "call",
+    [
+        "ndpool.global_pool(x, 'stochastic', 0, training=True)",
+        "ndpool.max_unpool1d(x[None], indices[None], 2)",
+        "ndpool.global_pool(x, 'median', 0)",
+    ],
+)
+def test_a_call_gives_its_scratch_memory_back(call):
+    (kept,) = printed(
+        "x, indices = np.ones(2**23, 'f4'), np.arange(2**23)\n"
+        "resident = lambda: int(open('/proc/self/statm').read().split()[1]) * os.sysconf('SC_PAGE_SIZE')\n"
+        f"before = resident()\n{call}\n"
+        "print(resident() - before)",
+        NDPOOL_NUM_THREADS="2",
+    )
+    assert int(kept) < 12e6
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs setitimer")
+@pytest.mark.parametrize("threads", ["1", "2"])
+@pytest.mark.parametrize("library", ["ndpool", "ndpool.torch"])
+def test_ctrl_c_stops_a_long_call(library, threads):
+    # Left to finish, the call would take many minutes, and `python` would give up on it.
+    assert printed(
+        f"import signal, {library} as library\n"
+        "array = np.asarray if library is ndpool else sys.modules['torch'].from_numpy\n"
+        "x, weights = array(np.zeros((300, 1500, 1500), 'f4')), array(np.ones((201, 201), 'f4'))\n"
+        "pool = lambda x: library.pool(x, 'weighted', (201, 201), 1, axes=(-2, -1), weights=weights)\n"
+        "pool(weights)\n"
+        "signal.signal(signal.SIGALRM, signal.default_int_handler)\n"
+        "signal.setitimer(signal.ITIMER_REAL, 0.3)\n"
+        "try:\n"
+        "    pool(x)\n"
+        "except KeyboardInterrupt:\n"
+        "    print(int(pool(x[0, :300, :300] + 1).min()))",
+        OMP_NUM_THREADS=threads,
+    ) == [str(201 * 201)]
 
 
 def test_importing_does_not_import_pytorch():

@@ -145,3 +145,10 @@ def test_tensors_compile():
     compiled = torch.compile(levels, fullgraph=True, backend="aot_eager")
     for x in torch.rand(2, 9, 6), torch.rand(2, 17, 6):
         torch.testing.assert_close(compiled(x), levels(x))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_mean_of_the_lowest_float_is_that_float(dtype):
+    x = np.full((8, 8), np.finfo(dtype).min)
+    for level in *ndpool.pyramid(x, "mean", (2, 2)), *ndpool.torch.pyramid(torch.from_numpy(x), "mean", (2, 2)):
+        np.testing.assert_array_equal(level, np.finfo(dtype).min)

@@ -282,6 +282,23 @@ def test_other_devices_get_the_same_result_and_stay_there(name, args, kwargs):
     assert got.is_meta and got.shape == parts(want)[0].shape
 
 
+@pytest.mark.parametrize("wild", [torch.nan, torch.inf, 1e30])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: P.lp_pool1d(x, 2, 2, 3),
+        lambda x: P.lp_pool1d(x, 3, 2, 3),
+        lambda x: P.pool(x, "gem", 2, 3, axes=-1),
+        lambda x: ndpool.pool(Composed(x), "gem", 2, 3, axes=-1),
+    ],
+)
+def test_a_cell_in_no_window_has_no_gradient(call, wild):
+    x, tame = (torch.tensor([[1, 2, cell, 3, 4, cell]], requires_grad=True) for cell in (wild, 1.0))
+    got = gradient(call(x), x)
+    assert_close(got, gradient(call(tame), tame))
+    assert got[0, 2] == got[0, 5] == 0
+
+
 def test_the_rest_goes_through_the_cpu_with_one_warning():
     with torch._subclasses.FakeTensorMode(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -293,6 +310,7 @@ def test_the_rest_goes_through_the_cpu_with_one_warning():
     ("call", "error", "words"),
     [
         (lambda x: P.max_pool2d(x, 9), ValueError, "kernel_size 9"),
+        (lambda x: P.lp_pool2d(x.requires_grad_(), 3, 0), ValueError, "kernel_size"),
         (lambda x: P.max_pool2d(x, 2.5), TypeError, "kernel_size must be an integer"),
         (lambda x: P.max_pool2d(np.ones((1, 2, 2)), 2), TypeError, "must be a tensor"),
         (lambda x: P.max_pool2d(x.cfloat(), 2), TypeError, "complex64"),

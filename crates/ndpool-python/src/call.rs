@@ -3,7 +3,7 @@
 use crate::arguments::{self, Object, choice};
 use crate::array::{Array, Descr, element_type, native};
 use crate::operator::Operator;
-use crate::raise;
+use crate::{raise, signals};
 use ndpool::raw::{DType, Extras, Goal, Mask, RawArgs, RawPicks, RawPlan, Samples};
 use ndpool::{Layout, Scratch};
 use numpy::prelude::*;
@@ -29,14 +29,15 @@ pub struct Operands<'py> {
     mask: Option<NumPy<'py>>,
 }
 
-/// Runs a plan, without the GIL unless it is tiny.
+/// Runs a plan. Unless it is tiny, that frees the GIL and can be interrupted.
 ///
 /// # Safety
 /// As for [`RawPlan::run`].
 pub unsafe fn run(py: Python<'_>, plan: &RawPlan, args: &RawArgs<'_>) -> PyResult<()> {
     // SAFETY: passed on.
     let run = || Scratch::with_local(|scratch| unsafe { plan.run(args, scratch) });
-    if plan.input_layout().len().max(plan.output_layout().len()) < TINY { run() } else { py.detach(run) }.map_err(raise)
+    let tiny = plan.input_layout().len().max(plan.output_layout().len()) < TINY;
+    if tiny { run().map_err(raise) } else { signals::detach(py, run) }
 }
 
 /// Operands that have been checked, and are in the layouts of their plan.

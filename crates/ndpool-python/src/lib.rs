@@ -8,6 +8,7 @@ mod parts;
 mod plans;
 mod pointers;
 mod pyramid;
+mod signals;
 mod torch_threads;
 
 use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
@@ -45,7 +46,8 @@ mod _native {
         ndpool::set_num_threads(arguments::size("the number of threads", n)?).map_err(raise)
     }
 
-    /// How many threads a call may use: as set, or else `NDPOOL_NUM_THREADS`, or else one for each available core.
+    /// How many threads a call may use: as set, or else `NDPOOL_NUM_THREADS`, or else `OMP_NUM_THREADS`, or else one
+    /// for each available core.
     #[pyfunction]
     fn get_num_threads() -> PyResult<usize> {
         ndpool::num_threads().map_err(raise)

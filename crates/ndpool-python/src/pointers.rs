@@ -104,12 +104,11 @@ impl Plan {
                 goal: wrt.map_or(Ok(Goal::Result), goal)?,
                 picks,
                 disposable: true,
-                team: Some(Team { threads, run: &crate::torch_threads::run }),
                 upstream: pointer(upstream),
                 extras: Extras { weights, seed: seed.map(arguments::seed).transpose()?, samples, mask },
                 ..RawArgs::new(pointer(input), pointer(output))
             };
-            run(py, &self.plan, &args)
+            Team { threads, run: crate::torch_threads::run }.install(|| run(py, &self.plan, &args))
         }
     }
 }

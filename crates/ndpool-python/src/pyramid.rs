@@ -4,7 +4,7 @@ use crate::arguments::{self, Object, entries, integer, is_sequence, sizes};
 use crate::array::Array;
 use crate::call::{Call, Operands};
 use crate::operator::Operator;
-use crate::raise;
+use crate::{raise, signals};
 use ndpool::{Pool, Pyramid, Window};
 use numpy::PyUntypedArray;
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -70,6 +70,6 @@ pub fn one_pass_pyramid<'py>(
         // SAFETY: the pyramid was made for the input and the mask, the levels are new, and all are held here.
         unsafe { pyramid.run(pointer(source), pointer(kept), &starts) }
     };
-    x.py().detach(run).map_err(raise)?;
+    signals::detach(x.py(), run)?;
     Ok(Some(levels.into_iter().map(|level| level.object).collect()))
 }

@@ -58,7 +58,7 @@ pub mod raw {
     pub use crate::api::{Extras, Mask, Samples};
     pub use crate::element::DType;
     pub use crate::recipe::Goal;
-    pub use crate::threads::{Job, Team, override_threads};
+    pub use crate::threads::{Job, Team, interruptible, override_threads};
 }
 
 #[cfg(doctest)]

@@ -29,7 +29,8 @@ fn four_rounds((mut a, mut b): (u32, u32), rotations: [u32; 4], key_a: u32, key_
 
 /// A seed for a call that was given none. A forked child inherits the hasher's keys, so the process goes in too.
 pub(crate) fn fresh_seed() -> u64 {
-    RandomState::new().hash_one(std::process::id())
+    // Only Unix forks, and WebAssembly panics if it is asked for an ID.
+    RandomState::new().hash_one(cfg!(unix).then(std::process::id))
 }
 
 #[test]

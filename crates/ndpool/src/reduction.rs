@@ -53,7 +53,21 @@ impl Reduction {
 
     /// Whether it takes every element type, and no operand or option but a divisor.
     fn is_basic(self) -> bool {
-        matches!(self, Self::Max | Self::Min | Self::Sum | Self::Mean)
+        match self {
+            Self::Max | Self::Min | Self::Sum | Self::Mean => true,
+            Self::Lp | Self::Gem | Self::Weighted | Self::Stochastic | Self::Median | Self::Mode => false,
+        }
+    }
+
+    /// What can be read in place of a masked cell without changing a sum or an extreme.
+    pub(crate) fn neutral_cell(self) -> f64 {
+        match self {
+            Self::Max => f64::NEG_INFINITY,
+            Self::Min => f64::INFINITY,
+            Self::Sum | Self::Mean | Self::Lp | Self::Weighted | Self::Stochastic => 0.0,
+            // These have none, and take masked cells out at a later step.
+            Self::Gem | Self::Median | Self::Mode => 0.0,
+        }
     }
 }
 
@@ -114,10 +128,11 @@ impl Formula {
 
     /// The least that a cell counts as, or `None` if it counts as its magnitude.
     pub fn floor(&self) -> Option<f64> {
+        use Reduction::*;
         match self.reduction {
-            Reduction::Gem => Some(self.eps.unwrap_or(1e-6)),
-            Reduction::Stochastic => Some(0.0),
-            _ => None,
+            Gem => Some(self.eps.unwrap_or(1e-6)),
+            Stochastic => Some(0.0),
+            Max | Min | Sum | Mean | Lp | Weighted | Median | Mode => None,
         }
     }
 
@@ -133,6 +148,11 @@ impl Formula {
 
     pub fn is_max_norm(&self) -> bool {
         self.reduction == Reduction::Lp && self.p() > MAX_P
+    }
+
+    /// Whether it is a mean of cells whose sum can overflow. Those of `f16` and of integers cannot.
+    pub fn is_mean_of_huge_type(&self, input: DType) -> bool {
+        self.reduction == Reduction::Mean && matches!(input, DType::BF16 | DType::F32 | DType::F64)
     }
 
     pub fn draws(&self) -> bool {
@@ -192,19 +212,20 @@ impl Formula {
 
     /// The type of the result: `asked`, if that is allowed, or else the reduction's own.
     pub fn result_type(&self, input: DType, asked: Option<DType>) -> Result<DType> {
+        use Reduction::*;
         let reduction = self.reduction;
-        if input.is_float() && reduction == Reduction::Mode {
-            return Err(mismatch!("mode pooling is for integers and bool, but the input is {input}"));
-        }
-        if !input.is_float() && !reduction.is_basic() && !matches!(reduction, Reduction::Median | Reduction::Mode) {
-            return Err(mismatch!("{reduction} pooling is for floats, but the input is {input}"));
-        }
         let own = match reduction {
-            Reduction::Sum if input.is_unsigned() => DType::U64,
-            Reduction::Sum if !input.is_float() => DType::I64,
-            _ => input,
+            Mode if input.is_float() => {
+                return Err(mismatch!("mode pooling is for integers and bool, but the input is {input}"));
+            }
+            Lp | Gem | Weighted | Stochastic if !input.is_float() => {
+                return Err(mismatch!("{reduction} pooling is for floats, but the input is {input}"));
+            }
+            Sum if input.is_unsigned() => DType::U64,
+            Sum if !input.is_float() => DType::I64,
+            Max | Min | Sum | Mean | Lp | Gem | Weighted | Stochastic | Median | Mode => input,
         };
-        let converts = matches!(reduction, Reduction::Sum | Reduction::Mean);
+        let converts = matches!(reduction, Sum | Mean);
         let result = asked.unwrap_or(own);
         require!(
             self.empty(result).fits(result),

@@ -7,6 +7,7 @@ last is rounded. Kernels and factors here have an entry for every axis.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,17 @@ from .graph import Cut
 from .request import Request, side_by_side
 
 MERGEABLE = "max", "min", "sum", "mean"
+# No sum of float64 cells overflows once it is divided by this.
+_SHRINK = 2**62
 
 
 @dataclass(frozen=True)
 class Tallies:
     """The tallies of one request.
 
-    Their fields are `value`, and where they are needed: `count` of real cells, `index` of an extreme, and `rough`, the
-    sum in floats that tells how often an integer `value` has wrapped.
+    Their fields are `value`, and where they are needed: `count` of real cells, `index` of an extreme, `rough`, the
+    sum in floats that tells how often an integer `value` has wrapped, and `shrunk`, the sum over `_SHRINK`, which
+    stands in for a float `value` that has overflowed.
     """
 
     request: Request
@@ -44,6 +48,8 @@ class Tallies:
             fields.append(("index", np.int64))
         if op == "mean" and exact and math.prod(request.shape[axis] for axis in axes) << 8 * source.itemsize >= 1 << 63:
             fields.append(("rough", np.float64))
+        if op == "mean" and source.kind == "f" and source.itemsize == 8:
+            fields.append(("shrunk", np.float64))
         return cls(request, axes, np.dtype(fields, align=True))
 
     def _has(self, field: str) -> bool:
@@ -67,6 +73,13 @@ class Tallies:
         if self.request.return_indices:
             value, index = self._pool(cells, self._op, kernel, return_indices=True, **real)
             fields = {"value": value, "index": self._in_whole(index, place)}
+        elif self._has("shrunk"):
+            # Unlike a sum, a mean does not overflow on the way, so it is NaN only if the cells make it so.
+            over = partial(self._pool, cells, "mean", kernel, empty=0, **real)
+            value = over(divisor_override=1)
+            with np.errstate(under="ignore"):
+                shrunk = over(divisor_override=_SHRINK) if np.isinf(value).any() else value / _SHRINK
+            fields = {"value": value, "shrunk": shrunk}
         else:
             fields = {"value": self._pool(cells, self._op, kernel, dtype=self.dtype["value"], **real)}
         if self._has("count"):
@@ -87,7 +100,8 @@ class Tallies:
     def merged(self, factor: Sequence[int], place: Sequence[Cut], tally: Array) -> Array:
         real = tally["count"] > 0 if self._has("count") else None
         fields = {"value": self._pool(tally["value"], self._op, factor, mask=real)}
-        fields |= {name: self._pool(tally[name], "sum", factor) for name in ("count", "rough") if self._has(name)}
+        sums = filter(self._has, ("count", "rough", "shrunk"))
+        fields |= {name: self._pool(tally[name], "sum", factor) for name in sums}
         if self._has("index"):
             # Only global windows have indices, so the winners broadcast. The first of equals wins, and the last NaN.
             real, value = np.ones(tally.shape, bool) if real is None else real, tally["value"]
@@ -103,7 +117,7 @@ class Tallies:
         count = tally["count"] if self._has("count") else self._cells(kernel, place)
         if spec.op == "mean":
             divisor = np.maximum(count, 1) if spec.divisor_override is None else int(spec.divisor_override)
-            value = value / divisor if value.dtype.kind == "f" else self._nearest(tally, divisor)
+            value = self._quotient(tally, divisor) if value.dtype.kind == "f" else self._nearest(tally, divisor)
         # Windows of one cell leave the last rounding, and what `empty` means, to the core.
         enough = count >= int(spec.min_count)
         last = side_by_side(spec, self.axes, 1)._replace(divisor_override=None, skip_nan=False, min_count=1)
@@ -120,6 +134,18 @@ class Tallies:
             sizes = sizes[:1] if sizes[0] == sizes[-1] else sizes
             count = count * sizes.reshape(-1, *[1] * (len(place) - 1 - axis))
         return count
+
+    def _quotient(self, tally: Array, divisor: Any) -> Array:
+        """The float means."""
+        mean: Array = tally["value"] / divisor
+        if not self._has("shrunk") or np.isfinite(mean).all():
+            return mean
+        with np.errstate(over="ignore", under="ignore"):
+            mended = tally["shrunk"] / divisor * _SHRINK
+        if self.request.spec.divisor_override is None:
+            # Only rounding can take a mean of finite cells past the largest float.
+            mended = np.where(np.isfinite(tally["shrunk"]), np.nan_to_num(mended), mended)
+        return np.where(np.isfinite(mean), mean, mended)
 
     def _nearest(self, tally: Array, divisor: Any) -> Array:
         """The integer means: to the nearest, halves to even, and saturated."""

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .. import _native
 from .._call import NO_OPERANDS, Operands, Proxy, Spec
-from ._composed import composed
+from ._composed import composed, only_in_windows
 from ._direct import Direct
 from ._operators import INDICES, NOTHING, call_pool
 from ._run import is_unwatched, type_name
@@ -153,7 +153,11 @@ def _pytorch_lp(spec: Spec, x: Tensor, dims: int) -> Any:
     if not isinstance(spec.p, Tensor) and abs(spec.p) == math.inf:
         sign = 1 if spec.p > 0 else -1
         return sign * _pooled(spec._replace(op="max", p=None), sign * x.abs(), False, Operands())
-    mean = _pooled(spec._replace(op="mean", p=None, count_include_pad=True), x.pow(spec.p), False, Operands())
+    averaging = spec._replace(op="mean", p=None, count_include_pad=True)
+    if x.requires_grad:
+        # This refuses bad arguments, which `only_in_windows` cannot take, and pools nothing.
+        _pooled(averaging, torch.empty(0, *x.shape[1:], device="cpu"), False, Operands())
+    mean = _pooled(averaging, only_in_windows(spec, x).pow(spec.p), False, Operands())
     # `relu` is what makes the gradient at 0 be 0.
     return (mean.sign() * mean.abs().relu() * math.prod(each(spec.kernel_size, dims))).pow(1 / spec.p)
 

@@ -86,7 +86,10 @@ def _by_op(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) -> A
     if spec.op == "gem":
         p, eps = 3.0 if spec.p is None else spec.p, 1e-6 if spec.eps is None else spec.eps
         # Half floats have no room for the powers of `eps`.
-        powers = x.to(torch.promote_types(x.dtype, torch.float32)).clamp(min=eps).pow(p)
+        cells = only_in_windows(spec._replace(axes=list(range(2, x.dim()))), x).to(
+            torch.promote_types(x.dtype, torch.float32)
+        )
+        powers = cells.clamp(min=eps).pow(p)
         mean = _total(spec._replace(op="mean"), powers)
         return None if mean is None else mean.pow(1 / p).to(x.dtype)
     if spec.op == "weighted" and spec.kernel_size is not None:
@@ -95,6 +98,20 @@ def _by_op(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) -> A
         weights = operands.weights.to(x.dtype).expand(x.shape[1], *kernel).unsqueeze(1)
         return _torch("conv", x)(_padded(x, axes, 0), weights, None, stride, 0, dilation, x.shape[1])
     return None
+
+
+def only_in_windows(spec: Spec, x: Tensor) -> Tensor:
+    """`x` with 1 for each cell that is in no window, whose power's gradient would be 0 times perhaps infinity."""
+    if spec.kernel_size is None or not x.requires_grad:
+        return x
+    pooled = pooled_axes(spec, x.dim())
+    for axis, (k, s, d, before, _, windows) in zip(pooled, sliding(spec, [x.shape[a] for a in pooled]), strict=True):
+        span = (windows - 1) * s + d * (k - 1) + 1
+        if s > k or d > 1 or span < before + x.shape[axis]:
+            taps = torch.arange(windows, device=x.device)[:, None] * s + torch.arange(k, device=x.device) * d
+            read = x.new_zeros(span + before + x.shape[axis], dtype=torch.bool).index_fill(0, taps.flatten(), True)
+            x = x.where(read[before : before + x.shape[axis]].reshape(-1, *[1] * (x.dim() - 1 - axis)), 1)
+    return x
 
 
 def _padded(x: Tensor, axes: list[Sliding], value: float) -> Tensor:

@@ -1,7 +1,7 @@
 //! Sums, means and weighted sums, and their gradients.
 
 use super::Cook;
-use crate::array::{Access, Array, Slot};
+use crate::array::{Access, Array, Cell, Slot};
 use crate::error::Result;
 use crate::frame::{Role, dense_steps, linear, product};
 use crate::shader::{Shader, literal};
@@ -17,6 +17,16 @@ pub(super) fn sum<'a>(lift: Hook<'a>, finish: Hook<'a>, separable: bool) -> Fold
 impl Cook<'_> {
     pub(super) fn total(&self, passes: &mut Passes<'_>) -> Result<()> {
         let frame = &self.frame;
+        let can_overflow = matches!(self.operator(), Operator::Mean { .. }) && self.problem.cell == Cell::F32;
+        if self.job.goal == Goal::Result && can_overflow {
+            let monoid = Monoid::new(include_str!("../wgsl/mean.wgsl"), &[("sum", "F"), ("shrunk", "F")]);
+            let lift: Hook<'_> = &|shader| Ok(format!("return term({});", self.input(shader, "spot")));
+            let finish: Hook<'_> = &|shader| {
+                let divisor = self.divisor(shader, "here")?;
+                Ok(self.store(shader, &format!("mean(acc, {divisor})")))
+            };
+            return passes.fold(frame, &Sweep::forward(frame, false)?, &Fold { monoid, ..sum(lift, finish, true) });
+        }
         if self.job.goal == Goal::Result {
             let lift: Hook<'_> = &|shader| Ok(format!("return Acc({});", self.input(shader, "spot")));
             let finish: Hook<'_> = &|shader| {

@@ -11,11 +11,13 @@ use std::fmt::Debug;
 pub trait Float: Element + Pod + Into<f64> {
     /// What rounding a result to this type may take from it: relatively, and at least.
     const ROUNDING: (f64, f64);
+    const LOWEST: f64;
     fn of(value: f64) -> Self;
 }
 
 impl Float for f32 {
     const ROUNDING: (f64, f64) = (f32::EPSILON as f64 / 2.0, f32::MIN_POSITIVE as f64);
+    const LOWEST: f64 = f32::MIN as f64;
     fn of(value: f64) -> Self {
         value as f32
     }
@@ -23,6 +25,7 @@ impl Float for f32 {
 
 impl Float for f16 {
     const ROUNDING: (f64, f64) = (f16::EPSILON.to_f64_const() / 2.0, f16::MIN_POSITIVE_SUBNORMAL.to_f64_const());
+    const LOWEST: f64 = f16::MIN.to_f64_const();
     fn of(value: f64) -> Self {
         f16::from_f64(value)
     }
@@ -119,18 +122,7 @@ fn scales(case: &Case, operands: &Operands, want: &Outcome) -> Outcome {
 
 /// Draws use a random number of the cells' own precision, so theirs is `f32`.
 fn reference(case: &Case, operands: &Operands) -> Outcome {
-    let mut outcome = if case.draws { on_cpu(case, operands, f32::of) } else { on_cpu(case, operands, |cell| cell) };
-    // A cell that is in no window has no gradient. The CPU's powers give it NaN if it is not finite.
-    if matches!(case.reduction, Reduction::Lp | Reduction::Gem | Reduction::Stochastic) {
-        let windows = spread(case, &Operands { upstream: vec![1.0; operands.upstream.len()], ..operands.clone() });
-        outcome
-            .gradient
-            .iter_mut()
-            .zip(windows)
-            .filter(|(_, windows)| *windows == 0.0)
-            .for_each(|(cell, _)| *cell = 0.0);
-    }
-    outcome
+    if case.draws { on_cpu(case, operands, f32::of) } else { on_cpu(case, operands, |cell| cell) }
 }
 
 /// For each cell, the sum of the upstream gradient over the windows that hold it.
@@ -140,7 +132,11 @@ fn spread(case: &Case, operands: &Operands) -> Vec<f64> {
 }
 
 pub fn check<T: Float>(gpu: &Gpu, case: &Case, rng: &mut Rng) {
-    let input = cases::cells(rng, cases::storage(&case.layout));
+    let mut input = cases::cells(rng, cases::storage(&case.layout));
+    if case.reduction == Reduction::Mean && rng.u8(..3) == 0 {
+        // Their sums overflow.
+        input.iter_mut().filter(|_| rng.bool()).for_each(|cell| *cell = T::LOWEST);
+    }
     check_on::<T>(gpu, case, input, rng);
 }
 

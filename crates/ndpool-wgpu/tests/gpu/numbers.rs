@@ -80,6 +80,28 @@ fn powers_neither_overflow_nor_underflow() {
 }
 
 #[test]
+fn the_mean_of_huge_cells_is_finite() {
+    let Some(gpu) = gpu() else { return };
+    for (window, shape) in
+        [(Window::sliding([2]), [2, 2, 1]), (blur(9), [20, 20, 4]), (Window::global(), [300, 301, 1])]
+    {
+        let cells = vec![f32::MIN.into(); shape.iter().product()];
+        check_on::<f32>(&gpu, &dense(Mean, window, &[0, 1], &shape), cells, &mut Rng::with_seed(0));
+    }
+}
+
+#[test]
+fn a_cell_in_no_window_has_no_gradient() {
+    let Some(gpu) = gpu() else { return };
+    let case = |reduction| dense(reduction, Window::sliding([2]), &[0], &[3]);
+    for case in [case(Lp), case(Lp).with(|pool| pool.p(40.0)), case(Gem), case(Stochastic)] {
+        for last in [20.0, f64::NAN, f64::INFINITY] {
+            check_on::<f32>(&gpu, &case, vec![1.0, 2.0, last], &mut Rng::with_seed(0));
+        }
+    }
+}
+
+#[test]
 fn a_long_sum_does_not_drift() {
     let Some(gpu) = gpu() else { return };
     let case = dense(Sum, Window::global(), &[0], &[1 << 20]);

@@ -334,10 +334,8 @@ impl<T: Element, U: Element> Plan<T, U> {
         );
         // SAFETY: the slices were just checked to hold their layouts, and their borrows keep them apart.
         goals.try_for_each(|(goal, output)| unsafe {
-            self.raw.run(
-                &RawArgs { goal, input, output, picks, upstream, accumulate, extras, team: None, disposable: false },
-                scratch,
-            )
+            self.raw
+                .run(&RawArgs { goal, input, output, picks, upstream, accumulate, extras, disposable: false }, scratch)
         })
     }
 

@@ -14,7 +14,6 @@ use crate::plan::builder::Program;
 use crate::recipe::{Goal, Job, PickFormat, Problem};
 use crate::reduction::{Formula, Reduction};
 use crate::simd::Isa;
-use crate::threads::Team;
 use crate::tile::{self, Arrays, Scratch};
 use crate::window::Window;
 use std::ptr::{null, null_mut};
@@ -67,8 +66,6 @@ pub struct RawArgs<'a> {
     pub accumulate: bool,
     /// Whether the output holds nothing yet, so that a run that fails may have written to it.
     pub disposable: bool,
-    /// The threads to run on, if not ours.
-    pub team: Option<Team<'a>>,
     /// The rest.
     pub extras: Extras<'a>,
 }
@@ -86,7 +83,6 @@ impl RawArgs<'_> {
             picks: RawPicks::None,
             upstream: null(),
             accumulate: false,
-            team: None,
             disposable: false,
             extras: Extras::default(),
         }
@@ -206,7 +202,7 @@ impl RawPlan {
         let (format, picks) = self.check_picks(args)?;
         let (seed, starts) = if goal == Goal::Result { problem.randomness(&extras)? } else { (0, Vec::new()) };
         // SAFETY: unpooling's indices are dense, with a cell for each of the input's.
-        let check_indices = |scratch: &mut Scratch| unsafe { self.check_unpooling_indices(picks, args.team, scratch) };
+        let check_indices = |scratch: &mut Scratch| unsafe { self.check_unpooling_indices(picks, scratch) };
         if !args.disposable || problem.output.is_empty() {
             check_indices(scratch)?;
         }
@@ -226,7 +222,7 @@ impl RawPlan {
             Arrays { input, output, picks, upstream, weights, mask: extras.mask.map_or(null(), |mask| mask.start) };
         let mut job = Job { goal, picks: format, accumulate, weights_per_channel, mask, attempt: 0 };
         // SAFETY: the program was made for this plan's layouts, and for the operands that were just checked.
-        while !unsafe { tile::run(self.programs.get(problem, job), &arrays, seed, &starts, args.team, scratch)? } {
+        while !unsafe { tile::run(self.programs.get(problem, job), &arrays, seed, &starts, scratch)? } {
             check_indices(scratch)?;
             require!(!self.unpools(), "indices changed while they were being read");
             job.attempt += 1;
@@ -249,15 +245,10 @@ impl RawPlan {
         }
     }
 
-    unsafe fn check_unpooling_indices(
-        &self,
-        indices: *const u8,
-        team: Option<Team<'_>>,
-        scratch: &mut Scratch,
-    ) -> Result<()> {
+    unsafe fn check_unpooling_indices(&self, indices: *const u8, scratch: &mut Scratch) -> Result<()> {
         let (Some(search), mut largest) = (&self.largest_index, 0u64) else { return Ok(()) };
         // SAFETY: passed on.
-        unsafe { search.run(&RawArgs { team, ..RawArgs::new(indices, (&raw mut largest).cast()) }, scratch)? };
+        unsafe { search.run(&RawArgs::new(indices, (&raw mut largest).cast()), scratch)? };
         let size: Vec<usize> = self.problem.geometry.pooled.iter().map(|(_, axis)| axis.count).collect();
         let cells: usize = size.iter().product();
         if largest >= cells as u64 {

@@ -21,7 +21,7 @@ use crate::reduction::{Formula, Reduction};
 use number::{Number, Tally};
 use stage::{Input, Method, Stage};
 use std::ptr::{null, null_mut};
-use sweeps::Sweeps;
+use sweeps::{Overflow, Sweeps};
 
 /// Sums that stand for this many cells each are few enough to keep whole.
 const FEW: usize = 32;
@@ -31,12 +31,29 @@ const SHORT_ROW: usize = 48;
 pub(crate) struct Cascade {
     head: Stage,
     tail: Option<Stage>,
+    /// What runs after these, if one of their sums has overflowed.
+    mending: Option<Box<Cascade>>,
 }
 
 impl Cascade {
     /// `kernels` follow the order of the pooled axes, and there is at least one. `mask` has a mask's stride along each
     /// axis. The input is not empty.
     pub fn new(problem: &Problem, formula: Formula, kernels: &[Vec<usize>], mask: Option<Vec<isize>>) -> Self {
+        let attempt = |overflow| Self::attempt(problem, formula, kernels, mask.clone(), overflow);
+        if formula.is_mean_of_huge_type(problem.input_type) {
+            Self { mending: Some(Box::new(attempt(Overflow::Mend))), ..attempt(Overflow::Watch) }
+        } else {
+            attempt(Overflow::Impossible)
+        }
+    }
+
+    fn attempt(
+        problem: &Problem,
+        formula: Formula,
+        kernels: &[Vec<usize>],
+        mask: Option<Vec<isize>>,
+        overflow: Overflow,
+    ) -> Self {
         let (input, output, isa, masked) = (problem.input_type, problem.output_type, problem.isa, mask.is_some());
         let last = problem.geometry.pooled.iter().zip(&kernels[kernels.len() - 1]);
         // An axis that no level shrinks can merge with its neighbours.
@@ -64,10 +81,11 @@ impl Cascade {
                 Number::Wide => Number::Wide,
                 _ => Number::summing(input, output, cells(level)),
             };
-            Method::Sweeps(Sweeps { formula, counted, sums, output, isa })
+            Method::Sweeps(Sweeps { formula, counted, sums, output, isa, overflow })
         };
         let plain_mean = formula.reduction == Reduction::Mean && formula.divisor_override.is_none() && !counted;
-        let halves = plain_mean && input == output && halves(&shape, &strides, &kernels[..=depth]);
+        let halves =
+            plain_mean && overflow != Overflow::Mend && input == output && halves(&shape, &strides, &kernels[..=depth]);
         let method = Halving::new(input, isa).filter(|_| halves).map_or_else(|| sweeps(depth), Method::Rows);
         let mask = masked.then(|| dims.iter().map(|dim| dim.mask).collect());
         let source = Input { number: Number::Of(input), strides, is_source: true, mask };
@@ -77,22 +95,25 @@ impl Cascade {
             let sums = Input { number: head.method.sums(), strides, is_source: false, mask: None };
             Stage::new(&shape, sums, &kernels[depth..], sweeps(last), output)
         });
-        Self { head, tail }
+        Self { head, tail, mending: None }
     }
 
     /// # Safety
     /// `input` is valid for the problem's, `mask` for its strides if it has any, and each of `levels` for its dense
     /// layout. No level overlaps anything.
     pub unsafe fn run(&self, input: *const u8, mask: *const u8, levels: &[*mut u8]) -> Result<()> {
-        let Self { head, tail } = self;
+        let Self { head, tail, mending } = self;
         let (source, (first, rest)) =
             (Tally { values: input.cast_mut(), counts: null_mut() }, levels.split_at(head.levels()));
         // SAFETY: passed on, and the head writes all the sums that the tail reads.
         unsafe {
-            let Some(tail) = tail else { return head.run(source, mask, first, None) };
-            let mut sums = head.method.room(&head.last_shape())?;
-            head.run(source, mask, first, Some(sums.tally()))?;
-            tail.run(sums.tally(), null(), rest, None)
+            let in_range = if let Some(tail) = tail {
+                let mut sums = head.method.room(&head.last_shape())?;
+                head.run(source, mask, first, Some(sums.tally()))? & tail.run(sums.tally(), null(), rest, None)?
+            } else {
+                head.run(source, mask, first, None)?
+            };
+            mending.as_ref().filter(|_| !in_range).map_or(Ok(()), |mending| mending.run(input, mask, levels))
         }
     }
 }

@@ -9,8 +9,10 @@ use crate::geometry::Axis;
 use crate::kernel::halving::Halving;
 use crate::plan::builder::{Program, counts};
 use crate::plan::dims::dense_strides;
-use crate::threads::{Team, for_each_tile, useful_threads};
+use crate::simd::overflows;
+use crate::threads::{Checkpoint, Team, for_each_tile, useful_threads};
 use crate::tile::{self, Scratch};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 /// About the bytes of a block's cells. Its sums then stay in the second-level cache.
@@ -78,6 +80,7 @@ struct Worker {
     /// The levels' sums take turns in these.
     rooms: Vec<Room>,
     scratch: Scratch,
+    checkpoint: Checkpoint,
 }
 
 struct Run<'a> {
@@ -85,8 +88,7 @@ struct Run<'a> {
     mask: *const u8,
     levels: &'a [*mut u8],
     last_sums: Option<Tally>,
-    /// The threads of one block.
-    team: Option<Team<'a>>,
+    in_range: AtomicBool,
 }
 
 // SAFETY: threads only read the input and the mask, and blocks write disjoint cells.
@@ -131,6 +133,8 @@ impl Stage {
         (1..=self.levels()).map(step).collect()
     }
 
+    /// Returns `false` if a sum may have overflowed.
+    ///
     /// # Safety
     /// `input` and `mask` are valid for the stage's [`Input`], each of `levels` for its dense layout, and `last_sums`
     /// for the last of those. What is written overlaps nothing.
@@ -140,20 +144,20 @@ impl Stage {
         mask: *const u8,
         levels: &[*mut u8],
         last_sums: Option<Tally>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let blocks = shrunk(&self.shape, &self.block).iter().product();
         let workers: Vec<Mutex<Worker>> = (0..useful_threads()?.min(blocks)).map(|_| Mutex::default()).collect();
-        // Threads share out the blocks, or else the tiles of the only one.
-        let team = (blocks > 1).then_some(Team { threads: 1, run: &|jobs, job| (0..jobs).for_each(job) });
-        let (run, outcome) = (Run { input, mask, levels, last_sums, team }, Mutex::new(Ok(())));
-        for_each_tile(blocks, workers.len(), None, &|worker, block| {
+        let (run, outcome) = (Run { input, mask, levels, last_sums, in_range: true.into() }, Mutex::new(Ok(())));
+        for_each_tile(blocks, workers.len(), &|worker, block| {
             let worker = &mut workers[worker].lock().unwrap_or_else(PoisonError::into_inner);
             // SAFETY: passed on, and each block is run once.
-            if let Err(error) = unsafe { self.run_block(block, &run, worker) } {
+            let mut run_block = || unsafe { self.run_block(block, &run, worker) };
+            // Threads share out the blocks, or else the tiles of the only one.
+            if let Err(error) = if blocks > 1 { Team::ALONE.install(run_block) } else { run_block() } {
                 *outcome.lock().unwrap_or_else(PoisonError::into_inner) = Err(error);
             }
         });
-        outcome.into_inner().unwrap_or_else(PoisonError::into_inner)
+        outcome.into_inner().unwrap_or_else(PoisonError::into_inner).map(|()| run.in_range.into_inner())
     }
 
     /// Where a block starts in the source, and its shape.
@@ -169,7 +173,8 @@ impl Stage {
     }
 
     unsafe fn run_block(&self, block: usize, run: &Run<'_>, worker: &mut Worker) -> Result<()> {
-        let (Worker { known, rooms, scratch }, (start, shape)) = (worker, self.locate(block));
+        let (Worker { known, rooms, scratch, checkpoint }, (start, shape)) = (worker, self.locate(block));
+        checkpoint.pass(shape.iter().product());
         for kernel in self.kernels[1..].iter().take(2).skip(rooms.len()) {
             rooms.push(self.method.room(&shrunk(&self.block, kernel))?);
         }
@@ -191,12 +196,19 @@ impl Stage {
                 None => rooms[(level - 1) % 2].tally(),
             };
             // SAFETY: the step was made for a block of this shape in these arrays, and no level outgrows its room.
-            unsafe {
-                if let Some(program) = program {
-                    tile::run(program, &sweeps::arrays(input, mask, sums, results), 0, &[], run.team, scratch)?;
-                } else if let Method::Rows(halving) = &self.method {
-                    rows::run(halving, step, self.output.size(), input.values, sums.values, results);
+            let in_range = unsafe {
+                match (program, &self.method) {
+                    (Some(program), _) => {
+                        tile::run(program, &sweeps::arrays(input, mask, sums, results), 0, &[], scratch)?
+                    }
+                    (None, Method::Rows(halving)) => {
+                        !overflows(|| rows::run(halving, step, self.output.size(), input.values, sums.values, results))
+                    }
+                    (None, Method::Sweeps(_)) => unreachable!("each step of sweeps has a program"),
                 }
+            };
+            if !in_range {
+                run.in_range.store(false, Relaxed);
             }
             input = sums;
         }

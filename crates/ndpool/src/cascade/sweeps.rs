@@ -35,6 +35,16 @@ pub(super) struct Sweeps {
     pub sums: Number,
     pub output: DType,
     pub isa: Isa,
+    pub overflow: Overflow,
+}
+
+/// What is done about a sum that overflows where its mean would not.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Overflow {
+    Impossible,
+    Watch,
+    /// Sums shrunken cells, and replaces the results that are not finite.
+    Mend,
 }
 
 enum Divisor {
@@ -65,6 +75,7 @@ impl Sweeps {
     /// Counts, adds, and turns the sums into results.
     pub fn program(&self, step: &Step) -> Program {
         let mut program = Program::new(self.isa);
+        program.watches_overflow = self.overflow == Overflow::Watch;
         match (self.counted, self.sums.counts()) {
             (false, _) => {}
             (true, DType::F32) => self.count::<f32>(step, &mut program),
@@ -81,24 +92,23 @@ impl Sweeps {
         program.reduce(&step.windows, &terms, &reducer, &[Sink::new(sums.clone())]);
         let each: Vec<Axis> = step.windows.iter().map(|axis| Axis::identity(axis.count)).collect();
         let results = Sink::new(view(Array::Output, &step.results)).after(self.unless_empty(step)).after(finish);
+        let mend = self.mends().then(|| with_float!(self.output, T => Map::new::<Mend<T>>(self.isa)));
+        let results = mend.into_iter().fold(results, Sink::merging);
         program.reduce(&each, &Source::new(sums, self.sums.size()), &reducer, &[results]);
         program
     }
 
+    fn mends(&self) -> bool {
+        self.overflow == Overflow::Mend
+    }
+
     fn reducer<L: Lane>(&self) -> Reducer {
+        use Reduction::{Gem, Lp, Median, Mode, Stochastic, Weighted};
         match self.formula.reduction {
             Reduction::Max => Reducer::new::<Max<L>>(self.isa),
             Reduction::Min => Reducer::new::<Min<L>>(self.isa),
-            _ => Reducer::new::<Sum<L>>(self.isa),
-        }
-    }
-
-    /// What changes no result, and so can stand for a cell that is not real.
-    fn filler(&self) -> f64 {
-        match self.formula.reduction {
-            Reduction::Max => f64::NEG_INFINITY,
-            Reduction::Min => f64::INFINITY,
-            _ => 0.0,
+            Reduction::Sum | Reduction::Mean => Reducer::new::<Sum<L>>(self.isa),
+            Lp | Gem | Weighted | Stochastic | Median | Mode => unreachable!("each level of these reads the source"),
         }
     }
 
@@ -146,16 +156,19 @@ impl Sweeps {
 
     fn reals<R: Real>(&self, input: &Input) -> Source {
         let Number::Of(dtype) = input.number else { unreachable!("sums only grow wider") };
-        let skip = self
-            .skipping(input)
-            .map(|dtype| with_float!(dtype, T => Map::new::<SkipNan<T>>(self.isa)).real(self.filler()));
-        let masking = self.masking(input, size_of::<R>(), Scalar::Real(self.filler()).bits(R::DTYPE));
-        cells(input).then(skip).then(self.widen::<R>(dtype)).then(masking)
+        let skip = self.skipping(input).map(|dtype| {
+            with_float!(dtype, T => Map::new::<SkipNan<T>>(self.isa)).real(self.formula.reduction.neutral_cell())
+        });
+        let masking =
+            self.masking(input, size_of::<R>(), Scalar::Real(self.formula.reduction.neutral_cell()).bits(R::DTYPE));
+        let shrink = (self.mends() && input.is_source).then(|| Map::new::<Scale<R>>(self.isa).real(SHRINK));
+        cells(input).then(skip).then(self.widen::<R>(dtype)).then(masking).then(shrink)
     }
 
     fn integers(&self, input: &Input) -> Source {
         let Number::Of(dtype) = input.number else { return cells(input) };
-        let masking = self.masking(input, size_of::<i128>(), Scalar::Real(self.filler()).bits(dtype));
+        let masking =
+            self.masking(input, size_of::<i128>(), Scalar::Real(self.formula.reduction.neutral_cell()).bits(dtype));
         cells(input).then([with_whole!(dtype, T => Map::new::<WidenExactly<T>>(self.isa))]).then(masking)
     }
 
@@ -180,7 +193,8 @@ impl Sweeps {
             Divisor::Counted => Some(Map::broadcasting::<DivideEach<R>>(isa).with(self.counts(step))),
         };
         let narrow = (self.output != R::DTYPE).then(|| with_type!(self.output, T => Map::new::<Narrow<R, T>>(isa)));
-        divide.into_iter().chain(narrow.map(Stage::from)).collect()
+        let unshrink = self.mends().then(|| Map::new::<Unshrink<R>>(isa));
+        divide.into_iter().chain(unshrink.into_iter().chain(narrow).map(Stage::from)).collect()
     }
 
     fn exact_rounding(&self, step: &Step) -> Stage {

@@ -44,6 +44,8 @@ impl<C: Bits> Kernel for Columns<C> {
             };
             let mut rows = 0..0;
             for (line, window) in down.windows.clone().enumerate() {
+                // SAFETY: the caller vouches for the pointer.
+                unsafe { &mut *args.checkpoint }.pass(strip.len() * BINS);
                 let (mut leaving, mut entering) = advance(&mut rows, down.axis.reach(&(window..window + 1)));
                 while let moving @ ([Some(_), _] | [_, Some(_)]) = [leaving.next(), entering.next()] {
                     for (column, histogram) in (strip.start - across.cells.start..).zip(&mut *columns) {

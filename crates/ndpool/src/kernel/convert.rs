@@ -180,7 +180,20 @@ fn rounded_quotient(sum: i128, divisor: i128) -> i128 {
     floor + i128::from(rest + (floor & 1) > divisor - rest)
 }
 
+/// Cells that are multiplied by this cannot overflow in a sum. It is 2^-64, so the products are exact unless they are tiny.
+pub(crate) const SHRINK: f64 = 1.0 / (1u128 << 64) as f64;
+
 cellwise! {
+    /// Undoes [`SHRINK`] in a mean. One that only the rounding of its sum took past the largest float gets that float.
+    Unshrink<R: Real>(mean: R, _: (), _) -> R {
+        let (largest, epsilon) = R::LIMITS;
+        let limit = largest * R::of(SHRINK);
+        let barely = (mean.magnitude() > limit) & (mean.magnitude() <= limit + limit * epsilon * R::of(32u8));
+        if barely { if mean < R::ZERO { -largest } else { largest } } else { mean * R::of(1.0 / SHRINK) }
+    }
+    /// The earlier result if that is finite, and else the new one.
+    Mend<T: Cell>(new: T, earlier: T, _) -> T { if earlier.to_f64().is_finite() { earlier } else { new } }
+
     Widen<T: Cell, R: Real>(cell: T, _: (), _) -> R { R::of(cell) }
     Narrow<R: Real, T: Cell>(cell: R, _: (), _) -> T { T::from_real(cell) }
 

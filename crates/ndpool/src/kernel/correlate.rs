@@ -7,6 +7,7 @@
 //!
 //! It takes a stencil's arguments, but `to` holds `f64` totals, a tag is the offset of its tap's, and `with` is what
 //! must be contiguous. The totals do not move from row to row. They move along the run only if that is the channels.
+//! If the constant is not 0, a gradient of 0 marks an empty window, whose cells add nothing even if they are not finite.
 
 use super::Cursor;
 use super::monoid::Sum;
@@ -69,12 +70,16 @@ unsafe fn add_columns<R: Real, V: Vector<Lane = R>, const STEP: usize>(
     let (at, mut lanes) = (at.advanced(&args.run, columns.start), [R::ZERO; 16]);
     // SAFETY: the caller vouches for the columns, and no vector has more than sixteen float lanes.
     unsafe {
-        let mut total = Total::<Sum<R>, V, 1>::new();
+        let (mut total, zero) = (Total::<Sum<R>, V, 1>::new(), V::splat(R::ZERO));
         for row in 0..args.rows.len {
             for vector in 0..columns.len() / V::LANES {
                 let at = at.advanced(&args.rows, row).advanced(&args.run, vector * V::LANES);
                 total.open();
-                total.add(0, load_in_order::<V, STEP>(at.from, 0).mul(V::load(at.with)));
+                let (mut cells, upstream) = (load_in_order::<V, STEP>(at.from, 0), V::load(at.with));
+                if args.setting.constant != 0 {
+                    cells = zero.select(upstream.equals(zero), cells);
+                }
+                total.add(0, cells.mul(upstream));
             }
         }
         total.store(lanes.as_mut_ptr().cast());

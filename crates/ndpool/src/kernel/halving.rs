@@ -141,7 +141,7 @@ impl<F: Term<T::Sum>, T: Cell> Kernel for Halve<F, T> {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(unoptimized), inline(always))]
 unsafe fn rows<F: Term<T::Sum>, T: Cell, const ROWS: usize, const WIDTH: usize>(args: &Rows) {
     let (mut args, repeat) = (*args, args.repeat);
     for _ in 0..repeat.len {

@@ -102,6 +102,11 @@ macro_rules! unrolled {
     };
 }
 
+#[cfg_attr(not(unoptimized), inline(always))]
+fn exchange<V: Vector, const N: usize>(keys: &mut [V; N], low: usize, high: usize) {
+    (keys[low], keys[high]) = (keys[low].min(keys[high]), keys[low].max(keys[high]));
+}
+
 /// The median of up to `N` taps, an odd number, by a sorting network. The compiler drops what the middle does not need.
 ///
 /// Missing taps and holes become the lowest and the highest key in turn, which leaves the median in the middle.
@@ -150,7 +155,7 @@ impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
             unrolled!(PAIR in [0 1 2 3 4 5 6 7 8 9 10 11 12 13] {
                 if const { PAIR < Self::NETWORK.1 } {
                     let [low, high] = const { Self::NETWORK.0[PAIR] };
-                    (keys[low], keys[high]) = (keys[low].min(keys[high]), keys[low].max(keys[high]));
+                    exchange(&mut keys, low, high);
                 }
             });
             store::<V, STEP>(if nans { unless_nan(keys[N / 2], highest) } else { keys[N / 2] }, at.to, 0);

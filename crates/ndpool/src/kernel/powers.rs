@@ -69,10 +69,11 @@ cellwise! {
     Slope<A: Accumulator, P: Exponent>(sum: A, _: (), constants) -> A { share(root::<A, P>(sum, constants), sum) }
     Times<A: Accumulator>(value: A, factor: A::Real, _) -> A { value.times(A::lift(factor)) }
     /// Multiplies the sum of those by the part that belongs to a cell. That is 0 at 0, and below the floor.
+    /// A cell in no window has a sum of 0, and gets 0 even if its own part is NaN or overflows.
     Chain<A: Accumulator, P: Exponent>(sum: A, cell: A::Real, constants) -> A::Real {
         let base = base(cell, constants);
         let gradient = sum.times(lesser_power::<A, P>(A::lift(base), constants.real)).lower();
-        let flat = (base == <A::Real>::ZERO) | (base > cell) & constants.floor.is_some();
+        let flat = sum.is_zero() | (base == <A::Real>::ZERO) | (base > cell) & constants.floor.is_some();
         if flat { <A::Real>::ZERO } else if cell < <A::Real>::ZERO { -gradient } else { gradient }
     }
 

@@ -10,6 +10,7 @@ use super::order::Bits;
 use super::tally::{BLOCK, Histogram, Tally, Tournament};
 use crate::geometry::{Axis, Span};
 use crate::layout::PerAxis;
+use crate::threads::Checkpoint;
 use std::ops::Range;
 
 /// A pooled dim of the plane.
@@ -31,7 +32,13 @@ pub(crate) struct RanksArgs {
     pub sides: *const [Side],
     pub question: Question,
     pub room: *mut u8,
+    pub checkpoint: *mut Checkpoint,
 }
+
+/// From this many keys on, a sort or a selection takes long enough that it must stop when the call is interrupted.
+const LONG_SORT: usize = 1 << 20;
+/// About what it takes to compare, copy or count a key.
+const KEY_CYCLES: usize = 8;
 
 /// The bytes of room that [`slide`] needs, for a plane of this many keys of this size.
 pub(crate) fn sliding_room(cells: usize, size: usize) -> usize {
@@ -50,12 +57,25 @@ impl Side {
 }
 
 /// Visits every sum of one offset from each comb.
-fn each_offset(combs: &[Comb], base: isize, visit: &mut impl FnMut(isize)) {
+fn each_offset(combs: &[Comb], base: isize, checkpoint: &mut Checkpoint, visit: &mut impl FnMut(isize)) {
     match *combs {
         [] => visit(base),
-        [(first, len, step)] => (0..len as isize).for_each(|at| visit(base + first + at * step)),
+        [(first, len, step)] if len > LONG_SORT => {
+            for start in (0..len).step_by(LONG_SORT) {
+                each_offset(
+                    &[(first + start as isize * step, LONG_SORT.min(len - start), step)],
+                    base,
+                    checkpoint,
+                    visit,
+                );
+            }
+        }
+        [(first, len, step)] => {
+            checkpoint.pass(len * KEY_CYCLES);
+            (0..len as isize).for_each(|at| visit(base + first + at * step));
+        }
         [(first, len, step), ref rest @ ..] => {
-            (0..len as isize).for_each(|at| each_offset(rest, base + first + at * step, visit));
+            (0..len as isize).for_each(|at| each_offset(rest, base + first + at * step, checkpoint, visit));
         }
     }
 }
@@ -70,16 +90,39 @@ fn each_window(sides: &[Side], combs: &mut PerAxis<Comb>, to: isize, visit: &mut
     }
 }
 
+/// Sorts items by a key.
+fn sort<T, K: Ord>(items: &mut [T], key: impl Fn(&T) -> K) {
+    if items.len() < LONG_SORT { items.sort_unstable_by_key(key) } else { items.sort_unstable_by(checked_order(key)) }
+}
+
+/// The key that has `place` others before it in order.
+fn select<K: Bits>(keys: &mut [K], place: usize) -> K {
+    if keys.len() < LONG_SORT {
+        *keys.select_nth_unstable(place).1
+    } else {
+        *keys.select_nth_unstable_by(place, checked_order(|&key: &K| key)).1
+    }
+}
+
+/// Compares items by a key, and passes a checkpoint each time.
+fn checked_order<T, K: Ord>(key: impl Fn(&T) -> K) -> impl FnMut(&T, &T) -> std::cmp::Ordering {
+    let mut checkpoint = Checkpoint::default();
+    move |a, b| {
+        checkpoint.pass(KEY_CYCLES);
+        key(a).cmp(&key(b))
+    }
+}
+
 /// # Safety
 /// The conditions of [`RanksArgs`], with room for the plane's keys.
 pub(crate) unsafe fn gather<K: Bits>(args: &RanksArgs) {
     let (from, to, room, question) = (args.from.cast::<K>(), args.to.cast::<K>(), args.room.cast::<K>(), args.question);
-    // SAFETY: the caller vouches for the pointer.
-    let sides = unsafe { &*args.sides };
+    // SAFETY: the caller vouches for the pointers.
+    let (sides, checkpoint) = unsafe { (&*args.sides, &mut *args.checkpoint) };
     // SAFETY: the combs name cells of the plane, for all of which there is room, and `len` of them are written.
     each_window(sides, &mut PerAxis::new(), 0, &mut |combs, result| unsafe {
         let (mut len, mut highest) = (0, K::LOWEST);
-        each_offset(combs, 0, &mut |cell| {
+        each_offset(combs, 0, checkpoint, &mut |cell| {
             let key = *from.offset(cell);
             room.add(len).write(key);
             len += usize::from(!question.holes || key != K::LOWEST);
@@ -89,10 +132,10 @@ pub(crate) unsafe fn gather<K: Bits>(args: &RanksArgs) {
         *to.offset(result) = if len == 0 || (question.nans && highest >= least_nan()) {
             highest
         } else if question.mode {
-            keys.sort_unstable();
+            sort(keys, |&key| key);
             keys.chunk_by(K::eq).rev().max_by_key(|run| run.len()).map_or(highest, |run| run[0])
         } else {
-            *keys.select_nth_unstable(question.place(len)).1
+            select(keys, question.place(len))
         };
     });
 }
@@ -113,8 +156,8 @@ unsafe fn take<'a, T: Copy>(room: &mut *mut u8, len: usize, value: T) -> &'a mut
 /// # Safety
 /// The conditions of [`RanksArgs`], with [`sliding_room`]. The plane has fewer than 2^32 cells.
 pub(crate) unsafe fn slide<K: Bits>(args: &RanksArgs) {
-    // SAFETY: the caller vouches for the pointer.
-    let sides = unsafe { &*args.sides };
+    // SAFETY: the caller vouches for the pointers.
+    let (sides, checkpoint) = unsafe { (&*args.sides, &mut *args.checkpoint) };
     let (question, mut room, mut sides) = (args.question, args.room, sides.iter().cloned().collect::<PerAxis<_>>());
     let whole: PerAxis<Comb> = sides.iter().map(|side| (0, side.cells.len(), side.from)).collect();
     // From here on the plane is row-major.
@@ -128,7 +171,7 @@ pub(crate) unsafe fn slide<K: Bits>(args: &RanksArgs) {
         (keys, take(&mut room, 2 * cells.max(256) + BLOCK, 0), take(&mut room, cells, 0), take(&mut room, cells, 0))
     };
     let mut position = 0;
-    each_offset(&whole, 0, &mut |cell| {
+    each_offset(&whole, 0, checkpoint, &mut |cell| {
         // SAFETY: the combs name the plane's cells.
         keys[position] = (unsafe { *args.from.cast::<K>().offset(cell) }, position as u32);
         position += 1;
@@ -142,7 +185,7 @@ pub(crate) unsafe fn slide<K: Bits>(args: &RanksArgs) {
             let mut tally = Tournament::new(counts, keys.len());
             let change =
                 |tally: &mut Tournament<'_>, level, by| tally.change(level, by * i64::from(Some(level) != hole));
-            return plane.walk(offsets, &mut tally, change, |tally, _| keys[tally.winner()].0);
+            return plane.walk(offsets, checkpoint, &mut tally, change, |tally, _| keys[tally.winner()].0);
         }
         let nans = keys.partition_point(|&(key, _)| !question.nans || key < least_nan());
         let mut state = (Histogram::new(counts, keys.len()), 0);
@@ -150,7 +193,7 @@ pub(crate) unsafe fn slide<K: Bits>(args: &RanksArgs) {
             tally.change(level, by);
             *nan_count += by * i64::from(level >= nans);
         };
-        plane.walk(offsets, &mut state, change, |(tally, nan_count), cells| {
+        plane.walk(offsets, checkpoint, &mut state, change, |(tally, nan_count), cells| {
             let holes = hole.map_or(0, |level| tally.count(level));
             let place = if *nan_count > 0 { cells } else { holes + question.place(cells - holes) };
             keys[tally.level_at(place.min(cells - 1))].0
@@ -165,7 +208,7 @@ fn level<'a, K: Bits>(keys: &'a mut [(K, u32)], levels: &mut [u32]) -> &'a [(K, 
         (0..256).for_each(|level| keys[level].0 = K::truncate(level as i128));
         return &keys[..256];
     }
-    keys[..levels.len()].sort_unstable_by_key(|&(key, _)| key);
+    sort(&mut keys[..levels.len()], |&(key, _)| key);
     let mut last = 0;
     for index in 0..levels.len() {
         let (key, position) = keys[index];
@@ -190,6 +233,7 @@ impl<K> Plane<'_, K> {
     unsafe fn walk<T>(
         &self,
         offsets: &mut [isize],
+        checkpoint: &mut Checkpoint,
         tally: &mut T,
         change: impl Fn(&mut T, usize, i64),
         answer: impl Fn(&mut T, usize) -> K,
@@ -197,10 +241,11 @@ impl<K> Plane<'_, K> {
         let (Side { axis, windows, cells, to, .. }, across) = self.sides.split_last().expect("a dim is pooled");
         each_window(across, &mut PerAxis::new(), 0, &mut |combs, line| {
             let mut len = 0;
-            each_offset(combs, 0, &mut |offset| (offsets[len], len) = (offset, len + 1));
+            each_offset(combs, 0, checkpoint, &mut |offset| (offsets[len], len) = (offset, len + 1));
             let (section, step) = (&offsets[..len], axis.step());
-            let cut = |tally: &mut T, columns: Range<usize>, by| {
+            let mut cut = |tally: &mut T, columns: Range<usize>, by| {
                 for column in columns.step_by(step) {
+                    checkpoint.pass(section.len() * KEY_CYCLES);
                     let levels = &self.levels[column - cells.start..];
                     section.iter().for_each(|&offset| change(tally, levels[offset as usize] as usize, by));
                 }

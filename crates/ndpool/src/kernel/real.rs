@@ -41,6 +41,8 @@ pub(crate) trait Real:
     const TERMS: (usize, usize);
     /// The least positive sum and the largest that are not [doubtful](Accumulator::is_doubtful).
     const TRUSTED: (Self, Self);
+    /// The largest finite value, and the spacing of values at 1.
+    const LIMITS: (Self, Self);
 
     fn of<T: Cell>(cell: T) -> Self;
     fn bits(self) -> i64;
@@ -64,6 +66,7 @@ macro_rules! reals {
         impl Real for $type {
             const TERMS: (usize, usize) = $terms;
             const TRUSTED: (Self, Self) = ($least, $most);
+            const LIMITS: (Self, Self) = (Self::MAX, Self::EPSILON);
 
             #[inline(always)]
             fn of<T: Cell>(cell: T) -> Self { cell.$convert() }

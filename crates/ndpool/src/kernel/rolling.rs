@@ -39,7 +39,7 @@ impl<F: Folding> Kernel for Rolling<F> {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(unoptimized), inline(always))]
 unsafe fn across<F: Folding, V: Vector<Lane = F::Lane>, const K: usize>(args: &SlideArgs, taps: &[Tap]) {
     let last = (args.len - V::LANES) * size_of::<F::Lane>();
     // SAFETY: both vectors of a strip are moved back until they fit in `len`.
@@ -120,7 +120,7 @@ unsafe fn along<F: Folding, V: Shuffle<Lane = F::Lane>, const K: usize>(args: &S
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(unoptimized), inline(always))]
 unsafe fn roll_group<F: Folding, V: Shuffle<Lane = F::Lane>, const K: usize, const N: usize>(
     args: &SlideArgs,
     slide: (Cursor, Slide),
@@ -201,7 +201,7 @@ unsafe fn fold<F: Folding, V: Vector<Lane = F::Lane>, const U: usize>(
 }
 
 /// Walks along a slide with `U` vectors. Returns whether haste may have lost a NaN.
-#[inline(always)]
+#[cfg_attr(not(unoptimized), inline(always))]
 unsafe fn roll<F: Folding, V: Vector<Lane = F::Lane>, const K: usize, const U: usize>(
     args: &SlideArgs,
     (at, slide): (Cursor, Slide),

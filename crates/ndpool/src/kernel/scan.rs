@@ -116,7 +116,7 @@ impl<M: Monoid, C: Stored<M::Lane>> Kernel for Scan<M, C> {
 ///
 /// # Safety
 /// The conditions of [`ScanArgs`], for the plane `at`. It has no second operand.
-#[inline(always)]
+#[cfg_attr(not(unoptimized), inline(always))]
 unsafe fn reduce_tiny<M: Monoid, C: Stored<M::Lane>, V: Vector<Lane = M::Lane>>(
     args: &ScanArgs,
     at: Cursor,
@@ -223,7 +223,7 @@ impl<M: Monoid, C: Stored<M::Lane>, V: Vector<Lane = M::Lane>> Strip<'_, M, C, V
     ///
     /// # Safety
     /// `len` cells, which take `U` vectors and fill one, are valid at each of `cells` and at the result.
-    #[inline(always)]
+    #[cfg_attr(not(unoptimized), inline(always))]
     unsafe fn reduce_alone<const U: usize>(&self, cells: Range<usize>, len: usize, ahead: &mut Ahead) {
         let (Range { mut start, end }, lead) = (cells.clone(), self.lead::<U>(cells.len()));
         let continues = start > self.group[0].start;
@@ -276,7 +276,7 @@ impl<M: Monoid, C: Stored<M::Lane>, V: Vector<Lane = M::Lane>> Strip<'_, M, C, V
 
     /// # Safety
     /// `U` vectors are valid at each cell of the group's windows, and at each of their results.
-    #[inline(always)]
+    #[cfg_attr(not(unoptimized), inline(always))]
     unsafe fn reduce<const U: usize>(&self, ahead: &mut Ahead) {
         let (ticks, lead) =
             (if V::LANES > 1 { U } else { 0 }, self.lead::<U>(self.group[0].len().max(self.group.len())));

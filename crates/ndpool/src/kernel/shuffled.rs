@@ -190,7 +190,7 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     /// The smallest windows of the commonest types keep their tables in registers.
-    #[inline(always)]
+    #[cfg_attr(not(unoptimized), inline(always))]
     unsafe fn by_sizes<R: LineReducer, V: Shuffle<Lane = R::Lane>, const N: usize>(
         &mut self,
         columns: &[Column],
@@ -231,7 +231,7 @@ impl Walk<'_> {
     }
 
     /// Goes on from `place` until haste fails, and returns where. There are at least [`TOGETHER`] places.
-    #[inline(always)]
+    #[cfg_attr(not(unoptimized), inline(always))]
     unsafe fn hastily<R: LineReducer, V: Shuffle<Lane = R::Lane>, const N: usize>(
         &mut self,
         at: Cursor,

@@ -77,7 +77,7 @@ pub(crate) trait TapReducer {
 ///
 /// # Safety
 /// The vector lies inside the run.
-#[inline(always)]
+#[cfg_attr(not(unoptimized), inline(always))]
 pub(super) unsafe fn load<V: Vector, const STEP: usize>(run: *const u8, index: usize) -> V {
     // SAFETY: the second load ends on the vector's last cell, since it starts one lane early.
     unsafe {
@@ -186,7 +186,7 @@ unsafe fn by_taps<R: TapReducer, V: Vector<Lane = R::Lane>, const STEP: usize>(a
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(unoptimized), inline(always))]
 pub(super) unsafe fn walk<R: TapReducer, V: Vector<Lane = R::Lane>, const U: usize, const STEP: usize>(
     args: &StencilArgs,
     taps: &[Tap],

@@ -17,6 +17,8 @@ pub(crate) struct Program {
     pub sweeps: Vec<Sweep>,
     /// The bytes of each temporary array.
     pub temporaries: Vec<usize>,
+    /// Whether a run reports that a float operation has overflowed.
+    pub watches_overflow: bool,
     pub(super) isa: Isa,
 }
 
@@ -50,7 +52,7 @@ pub(crate) fn counts(axes: &[Axis]) -> Vec<usize> {
 
 impl Program {
     pub fn new(isa: Isa) -> Self {
-        Self { sweeps: Vec::new(), temporaries: Vec::new(), isa }
+        Self { sweeps: Vec::new(), temporaries: Vec::new(), watches_overflow: false, isa }
     }
 
     /// A dense array for one sweep to write, and the source from which later ones read it.

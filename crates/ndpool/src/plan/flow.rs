@@ -92,6 +92,13 @@ impl Sink {
         Self { stages: Vec::new(), view, select: None }
     }
 
+    /// Ends with a map whose second operand is what the view holds so far.
+    pub fn merging(mut self, map: Map) -> Self {
+        let earlier = Source::new(self.view.clone(), map.with_size);
+        self.stages.push(map.with(earlier));
+        self
+    }
+
     /// Puts stages in front of those that it has.
     pub fn after(mut self, stages: impl IntoIterator<Item: Into<Stage>>) -> Self {
         self.stages.splice(..0, stages.into_iter().map(Into::into));

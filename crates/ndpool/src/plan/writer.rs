@@ -17,7 +17,7 @@ use crate::kernel::select::Selector;
 use crate::kernel::stencil::Stencils;
 use crate::kernel::transpose::Copier;
 use crate::kernel::with_bits;
-use crate::simd::{Bypass, Isa};
+use crate::simd::{Bypass, CAN_PREFETCH, Isa};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -122,7 +122,7 @@ impl Writer {
         let (run, whole) = self.run(view, place);
         let bytes = self.array_bytes(place);
         self.sweep.cycles += bytes as f32 / 16.0;
-        let suits = run * place.size >= 256 && self.tile_bytes(place) <= LARGEST_TILE;
+        let suits = CAN_PREFETCH && run * place.size >= 256 && self.tile_bytes(place) <= LARGEST_TILE;
         if bytes >= SMALLEST_STREAM && suits && self.sweep.streams.len() < Ahead::STREAMS {
             self.sweep.streams.push(Stream { place: place.clone(), large: bytes >= STREAMED });
         }

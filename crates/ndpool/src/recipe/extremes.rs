@@ -71,11 +71,10 @@ impl Cook<'_> {
     /// Picks by comparing taps, if they are few. Returns whether it did.
     fn best<R: Real>(&mut self) -> bool {
         let (isa, axes) = (self.isa, self.axes());
-        let (first, later) = match self.formula.reduction {
-            Reduction::Min => {
-                (Stencils::new::<Best<R, false>>(isa), Stencils::across::<Relay<BestOfBest<R, false>>>(isa))
-            }
-            _ => (Stencils::new::<Best<R, true>>(isa), Stencils::across::<Relay<BestOfBest<R, true>>>(isa)),
+        let (first, later) = if self.formula.reduction == Reduction::Min {
+            (Stencils::new::<Best<R, false>>(isa), Stencils::across::<Relay<BestOfBest<R, false>>>(isa))
+        } else {
+            (Stencils::new::<Best<R, true>>(isa), Stencils::across::<Relay<BestOfBest<R, true>>>(isa))
         };
         let whole = self.taps_by_index(first);
         let mut legs = whole.apart(&later, |_| 0);

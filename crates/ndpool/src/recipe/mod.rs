@@ -49,7 +49,7 @@ pub(crate) struct Job {
     pub weights_per_channel: bool,
     /// If there is a mask, a bit for each axis along which it is not broadcast.
     pub mask: Option<u32>,
-    /// How many accumulators have had too little range.
+    /// How many runs before this one have met a sum that was out of range.
     pub attempt: u8,
 }
 
@@ -132,11 +132,13 @@ struct Recipe {
     after: Vec<Stage>,
     /// Makes the picks out of what the reducer gives.
     picks: Option<Stage>,
+    /// Joins the results to those of an earlier attempt.
+    merge: Option<Map>,
 }
 
 impl Recipe {
     fn plain(reducer: Reducer) -> Self {
-        Self { before: vec![], reducer, after: vec![], picks: None }
+        Self { before: vec![], reducer, after: vec![], picks: None, merge: None }
     }
 
     fn before(mut self, stages: impl IntoIterator<Item: Into<Stage>>) -> Self {
@@ -152,7 +154,8 @@ impl Recipe {
     /// Where its results and its picks go, given a sink for each array.
     fn sinks(&self, sink: impl Fn(Array) -> Sink) -> Vec<Sink> {
         let picks = self.picks.iter().map(|stage| sink(Array::Picks).after([stage.clone()]));
-        picks.chain([sink(Array::Output).after(self.after.clone())]).collect()
+        let results = self.merge.iter().cloned().fold(sink(Array::Output).after(self.after.clone()), Sink::merging);
+        picks.chain([results]).collect()
     }
 }
 
@@ -210,22 +213,27 @@ impl Cook<'_> {
     }
 
     fn cook(&mut self) {
-        let wide = self.is_wide();
-        let forward = self.job.goal == Goal::Result;
-        if forward || !self.formula.picks() {
+        use Reduction::*;
+        if self.problem.formula.is_none() {
+            return self.unpool();
+        }
+        let (wide, forward, picks) = (self.is_wide(), self.job.goal == Goal::Result, self.formula.picks());
+        if forward || !picks {
             self.take_census();
         }
-        match self.formula.reduction {
-            _ if self.problem.formula.is_none() => self.unpool(),
-            _ if self.formula.picks() && !forward => in_floats!(wide, self.picked_gradient()),
-            _ if self.formula.draws() => self.lottery(),
-            _ if self.formula.picks() => self.extreme(),
-            Reduction::Sum | Reduction::Mean if forward => self.totals(),
-            Reduction::Sum | Reduction::Mean => in_floats!(wide, self.total_gradient()),
-            Reduction::Median | Reduction::Mode if forward => self.ranked(),
-            Reduction::Median => self.median_gradient(),
-            Reduction::Weighted => in_floats!(wide, self.weighted()),
-            _ => self.powers(),
+        match (self.formula.reduction, forward) {
+            (Max | Min, true) => self.extreme(),
+            (Lp, true) if picks => self.extreme(),
+            (Stochastic, true) if picks => self.lottery(),
+            (Max | Min, false) => in_floats!(wide, self.picked_gradient()),
+            (Lp | Stochastic, false) if picks => in_floats!(wide, self.picked_gradient()),
+            (Lp | Gem | Stochastic, _) => self.powers(),
+            (Sum | Mean, true) => self.totals(),
+            (Sum | Mean, false) => in_floats!(wide, self.total_gradient()),
+            (Weighted, _) => in_floats!(wide, self.weighted()),
+            (Median | Mode, true) => self.ranked(),
+            (Median, false) => self.median_gradient(),
+            (Mode, false) => unreachable!("a mode is of integers, whose gradients are refused"),
         }
     }
 
@@ -257,11 +265,7 @@ impl Cook<'_> {
 
     /// The input, where a cell that is not real has a value that changes nothing.
     fn input(&self) -> Source {
-        self.filled_input(match self.formula.reduction {
-            Reduction::Max => f64::NEG_INFINITY,
-            Reduction::Min => f64::INFINITY,
-            _ => 0.0,
-        })
+        self.filled_input(self.formula.reduction.neutral_cell())
     }
 
     fn raw_input(&self) -> Source {

@@ -60,13 +60,13 @@ impl Cook<'_> {
     }
 
     fn powers_in<A: Accumulator>(&mut self) {
-        match (self.formula.reduction, self.job.goal) {
-            (Reduction::Stochastic, _) => self.expectation::<A>(),
-            (_, Goal::Result) => {
+        match self.job.goal {
+            _ if self.formula.reduction == Reduction::Stochastic => self.expectation::<A>(),
+            Goal::Result => {
                 let root = at_p!(self, [1, 2], P => Checked<Root<A, P>>);
                 self.mean_of::<A>(self.raise::<A>(), self.result::<A>().after([root]));
             }
-            (_, Goal::PGradient) => self.p_gradient::<A>(),
+            Goal::PGradient => self.p_gradient::<A>(),
             _ => self.norm_gradient::<A>(),
         }
     }

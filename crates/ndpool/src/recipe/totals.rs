@@ -1,4 +1,7 @@
 //! Sums and means, and their gradients.
+//!
+//! The sum of huge cells can overflow where their mean does not. The processor's flag tells if one did, and a second
+//! attempt then sums shrunken cells, and replaces the results that are not finite.
 
 use super::{Cook, Goal, Recipe, in_floats};
 use crate::element::DType;
@@ -11,7 +14,7 @@ use crate::kernel::monoid::{Reducer, Sum};
 use crate::kernel::real::{Accumulator, Real};
 use crate::kernel::sieve::ExactCount;
 use crate::kernel::stencil::Stencils;
-use crate::kernel::with_whole;
+use crate::kernel::{with_float, with_whole};
 use crate::plan::builder::Fused;
 use crate::plan::field::Field;
 use crate::plan::flow::{Sink, Source, Stage, View};
@@ -31,6 +34,10 @@ enum Divisor {
 
 impl Cook<'_> {
     pub(super) fn totals(&mut self) {
+        if self.job.attempt > 0 {
+            return self.reduce(|cook, axes| in_floats!(cook.is_wide(), cook.shrunken_mean(axes)));
+        }
+        self.program.watches_overflow = self.formula.is_mean_of_huge_type(self.problem.input_type);
         if !(self.problem.input_type.is_float() && in_floats!(self.is_wide(), self.fused_mean())) {
             self.reduce(Self::total);
         }
@@ -132,6 +139,14 @@ impl Cook<'_> {
         };
         let sum = Recipe::plain(reducer).before(self.widen::<R>(self.problem.input_type));
         sum.after(self.division::<R>(axes)).after(self.narrow::<R>(self.problem.output_type))
+    }
+
+    fn shrunken_mean<R: Real>(&self, axes: &[Axis]) -> Recipe {
+        let (input, output, isa) = (self.problem.input_type, self.problem.output_type, self.isa);
+        let sum = Recipe::plain(Reducer::new::<Sum<R>>(isa)).before(self.widen::<R>(input));
+        let mean = sum.before([Map::new::<Scale<R>>(isa).real(SHRINK)]).after(self.division::<R>(axes));
+        let merge = Some(with_float!(output, T => Map::new::<Mend<T>>(isa)));
+        Recipe { merge, ..mean.after([Map::new::<Unshrink<R>>(isa)]).after(self.narrow::<R>(output)) }
     }
 
     /// Each cell sums the gradients of the windows that hold it, which is pooling again.

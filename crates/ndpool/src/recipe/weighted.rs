@@ -27,6 +27,8 @@ impl Cook<'_> {
 
         if self.job.goal == Goal::WeightsGradient {
             let stencil = self.tagged(Stencils::across::<Correlate<R>>(self.isa), channels * size_of::<f64>());
+            // Only with a `min_count` can an empty window have real cells.
+            let stencil = Taps { constant: (self.formula.min_count() > 1).into(), ..stencil };
             let input = self.real_input::<R>();
             let (totals, groups) =
                 self.program.correlate(&self.axes(), &input, &stencil, &upstream, by_channel, taps * channels);

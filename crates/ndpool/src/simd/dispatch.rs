@@ -23,6 +23,7 @@ pub(crate) trait Kernel {
     type Args;
 
     /// Must be `#[inline(always)]`, as must all that it calls, to be compiled with the entry's instructions.
+    /// Unoptimised builds need not be: see `build.rs`.
     ///
     /// # Safety
     /// The processor has `V`, and `args` meets the conditions that its type states.

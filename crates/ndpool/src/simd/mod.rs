@@ -13,6 +13,7 @@ mod level;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod one;
+mod overflow;
 #[cfg(target_arch = "x86_64")]
 mod sse2;
 mod vector;
@@ -21,6 +22,7 @@ pub(crate) use bypass::{Bypass, LINE};
 pub(crate) use dispatch::{Compiled, Kernel, ShuffleKernel, Widths};
 pub(crate) use level::Isa;
 pub use level::{SimdLevel, simd_level};
+pub(crate) use overflow::overflows;
 pub(crate) use vector::{Kind, Lane, Shuffle, Vector};
 
 /// Whether the processor is AMD's, the only maker to have SSE4a.
@@ -39,6 +41,9 @@ pub(crate) fn streams_into_nearest_cache() -> bool {
     #[cfg(not(target_arch = "x86_64"))]
     false
 }
+
+/// Whether [`prefetch`] does anything on this target.
+pub(crate) const CAN_PREFETCH: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
 
 /// Asks for the cache line at `address`, which need not be valid: into the nearest cache if it is needed `SOON`.
 #[inline(always)]

@@ -14,14 +14,14 @@ mod stencils;
 pub(crate) use run::run;
 pub use scratch::Scratch;
 
-use crate::kernel::ahead::{Ahead, Stretches};
+use crate::kernel::ahead::Stretches;
 use crate::kernel::map::Map;
 use crate::kernel::{Cursor, Loop};
 use crate::layout::PerAxis;
 use crate::plan::dims::order;
 use crate::plan::field::Field;
 use crate::plan::step::{Action, Array, Home, Place, Step, Stream, Sweep};
-use nest::Nest;
+use nest::{Cost, Nest};
 use run::Shared;
 use scratch::{Notes, Workspace};
 use std::ops::Range;
@@ -101,7 +101,9 @@ impl<'a> Tile<'a> {
 
         let mut block = Block { at: Cursor::new(null(), null_mut()), loops: PerAxis::new(), turn: 0 };
         let mut offset = 0;
+        let cycles = sweep.cycles as usize / (sweep.tiling.len() * sweep.steps.len());
         for (index, step) in sweep.steps.iter().enumerate() {
+            workspace.checkpoint.pass(cycles);
             tile.aim(&mut block, step, workspace);
             // SAFETY: `aim` has put the block inside the arrays, or inside buffers that earlier steps have filled.
             unsafe {
@@ -119,7 +121,7 @@ impl<'a> Tile<'a> {
                     Action::Field(field) => {
                         offset = tile.field(field, &step.to, block.at.to, &mut workspace.notes[index])
                     }
-                    Action::Map(map) => tile.map(&block, map, offset, &mut workspace.ahead),
+                    Action::Map(map) => tile.map(&block, map, offset, workspace),
                     Action::Stencil(stencil) => {
                         block.at.to = block.at.to.add(totals);
                         tile.stencil(&mut block, step, stencil, workspace, index);
@@ -266,14 +268,14 @@ impl<'a> Tile<'a> {
 
     /// # Safety
     /// `block` is valid.
-    unsafe fn map(&self, block: &Block, map: &Map, offset: i64, ahead: &mut Ahead) {
+    unsafe fn map(&self, block: &Block, map: &Map, offset: i64, Workspace { ahead, checkpoint, .. }: &mut Workspace) {
         let mut nest = Nest::default();
         block.nest(&mut nest, None);
         let [from, to, with] = [map.from_size, map.to_size, map.with_size].map(|size| size as isize);
         let run = nest
             .pop_if(|run| (run.from, run.to) == (from, to) && (run.with == with || (run.with == 0 && map.broadcasts)));
-        let rows = nest.pop();
-        nest.for_each(block.at, |at| {
+        let loops = [Loop::ONCE, nest.pop(), run];
+        nest.for_each_piece(block.at, loops, Cost { lanes: 1, cycles: 1 }, checkpoint, |at, [_, rows, run]| {
             // SAFETY: the run is contiguous in every operand, or does not move in one that the map can broadcast.
             if unsafe { map.run(at, [rows, run], offset, self.shared.seed, ahead) } {
                 self.shared.doubted.store(true, Relaxed);

@@ -5,6 +5,7 @@ use crate::kernel::transpose::Copier;
 use crate::kernel::{Cursor, Loop, with_bits};
 use crate::layout::PerAxis;
 use crate::simd::{Bypass, LINE};
+use crate::threads::Checkpoint;
 use std::mem::MaybeUninit;
 
 /// Loops, outermost first, with those merged that make one longer loop.
@@ -12,6 +13,13 @@ use std::mem::MaybeUninit;
 pub(super) struct Nest {
     loops: PerAxis<Loop>,
     empty: bool,
+}
+
+/// What a kernel takes for each vector of its run.
+#[derive(Clone, Copy)]
+pub(super) struct Cost {
+    pub lanes: usize,
+    pub cycles: usize,
 }
 
 impl Nest {
@@ -57,6 +65,41 @@ impl Nest {
             [] => body(at),
             [outer, inner @ ..] => walk(outer, inner, at, &mut body),
         }
+    }
+
+    /// Like [`for_each`](Self::for_each), for a kernel that runs three more `loops`, the last with vectors. Where those
+    /// would take long, it gets them a piece at a time, so that a call can be interrupted inside a tile.
+    #[inline]
+    pub fn for_each_piece(
+        &self,
+        at: Cursor,
+        loops: [Loop; 3],
+        cost: Cost,
+        checkpoint: &mut Checkpoint,
+        mut body: impl FnMut(Cursor, [Loop; 3]),
+    ) {
+        fn halve(at: Cursor, mut loops: [Loop; 3], cost: Cost, body: &mut impl FnMut(Cursor, [Loop; 3], usize)) {
+            let cells = loops[0].len * loops[1].len * loops[2].len;
+            let cycles = (cells >> cost.lanes.ilog2()).saturating_mul(cost.cycles);
+            // Kernels take up to four vectors of a run at a time.
+            let grains = [1, 1, 4 * cost.lanes];
+            let Some(level) =
+                (0..3).find(|&level| cycles > Checkpoint::CYCLES && loops[level].len >= 2 * grains[level])
+            else {
+                return body(at, loops, cycles);
+            };
+            let whole = loops[level];
+            let half = whole.len / 2 / grains[level] * grains[level];
+            for (start, len) in [(0, half), (half, whole.len - half)] {
+                loops[level].len = len;
+                halve(at.advanced(&whole, start), loops, cost, body);
+            }
+        }
+        let mut body = |at, loops, cycles| {
+            checkpoint.pass(cycles);
+            body(at, loops);
+        };
+        self.for_each(at, |at| halve(at, loops, cost, &mut body));
     }
 
     /// Copies every cell of the nest.

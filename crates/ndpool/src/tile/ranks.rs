@@ -22,12 +22,12 @@ impl Tile<'_> {
         };
         let sides = &dims.iter().map(side).collect::<PerAxis<_>>()[..];
         assert!(sides.iter().map(|side| side.cells.len()).product::<usize>() <= plane, "a tile outgrew its room");
-        let room = workspace.buffer(room, 0);
+        let (room, checkpoint) = (workspace.buffer(room, 0), &raw mut workspace.checkpoint);
         let mut planes = Nest::default();
         (0..block.loops.len()).filter(|dim| !dims.contains(dim)).for_each(|dim| planes.push(block.loops[dim]));
         // SAFETY: each plane is part of the block, and the room was just checked.
         planes.for_each(block.at, |Cursor { from, to, .. }| unsafe {
-            kernel.call(&RanksArgs { from, to, sides, question, room });
+            kernel.call(&RanksArgs { from, to, sides, question, room, checkpoint });
         });
     }
 }

@@ -5,7 +5,8 @@ use super::{Arrays, Tile};
 use crate::error::Result;
 use crate::plan::builder::Program;
 use crate::plan::step::{Sweep, Totals};
-use crate::threads::{Team, for_each_tile, useful_threads};
+use crate::simd::overflows;
+use crate::threads::{for_each_tile, useful_threads};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The least work that is worth waking a thread for.
@@ -23,7 +24,8 @@ pub(super) struct Shared<'a> {
 // SAFETY: threads only read what they share, and tiles write disjoint cells.
 unsafe impl Sync for Shared<'_> {}
 
-/// Returns `false`, having stopped early, if some sum needs an accumulator with more range, or an index is astray.
+/// Returns `false` if the next attempt is needed: having stopped early, because a sum of powers needs more range or an
+/// index is astray, or having run to the end, because a sum that the program watches has overflowed.
 ///
 /// # Safety
 /// `arrays` and `starts` are valid for what the program was made for.
@@ -32,10 +34,9 @@ pub(crate) unsafe fn run(
     arrays: &Arrays,
     seed: u64,
     starts: &[usize],
-    team: Option<Team<'_>>,
     scratch: &mut Scratch,
 ) -> Result<bool> {
-    let threads = team.map_or_else(useful_threads, |team| Ok(team.threads.max(1)))?;
+    let threads = useful_threads()?;
     let jobs = |sweep: &Sweep| sweep.totals.map_or(sweep.tiling.len(), |totals| totals.groups);
     let workers = |sweep: &Sweep| ((sweep.cycles / CYCLES_PER_THREAD) as usize).clamp(1, threads.min(jobs(sweep)));
     // All that can fail comes before the first write.
@@ -44,8 +45,9 @@ pub(crate) unsafe fn run(
     }
     let temporaries = scratch.temporaries(&program.temporaries)?;
     let shared = Shared { seed, starts, temporaries: &temporaries, doubted: AtomicBool::new(false) };
+    let overflowed = AtomicBool::new(false);
     for sweep in &program.sweeps {
-        for_each_tile(jobs(sweep), workers(sweep), team, &|worker, job| {
+        let run_job = |worker: usize, job: usize| {
             let workspace = &mut scratch.workspace(worker, sweep);
             // SAFETY: the caller vouches for the arrays, and each tile and each copy of the totals is in one job.
             unsafe {
@@ -57,10 +59,17 @@ pub(crate) unsafe fn run(
                 (job * each..tiles.min((job + 1) * each))
                     .for_each(|tile| Tile::run(sweep, arrays, &shared, tile, job * bytes, workspace));
             }
+        };
+        for_each_tile(jobs(sweep), workers(sweep), &|worker, job| {
+            if !program.watches_overflow {
+                run_job(worker, job);
+            } else if overflows(|| run_job(worker, job)) {
+                overflowed.store(true, Relaxed);
+            }
         });
         if shared.doubted.load(Relaxed) {
             return Ok(false);
         }
     }
-    Ok(true)
+    Ok(!overflowed.into_inner())
 }

@@ -1,7 +1,7 @@
 //! Runs a scan on a tile. Where nothing lies across the pooled dim to fill a vector, it makes something.
 
 use super::nest::Nest;
-use super::scratch::Workspace;
+use super::scratch::{Workspace, allocated};
 use super::{Block, Tile};
 use crate::geometry::{Axis, Span};
 use crate::kernel::ahead::Ahead;
@@ -24,6 +24,10 @@ pub(super) struct Table {
 }
 
 impl Table {
+    pub fn bytes(&self) -> usize {
+        allocated(&self.windows) + allocated(&self.phases)
+    }
+
     /// Lists `windows` of an axis, for a block that starts at the cell `origin`.
     fn fill(&mut self, axis: &Axis, windows: &Range<usize>, origin: usize) {
         let (step, period) = (axis.step(), axis.period());

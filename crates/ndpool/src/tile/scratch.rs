@@ -6,6 +6,7 @@ use crate::kernel::ahead::Ahead;
 use crate::kernel::select::Hop;
 use crate::kernel::stencil::Tap;
 use crate::plan::step::Sweep;
+use crate::threads::Checkpoint;
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -29,19 +30,27 @@ impl Scratch {
         Self::default()
     }
 
-    /// Lends this thread's own scratch, which it keeps for the next call unless that has grown large.
+    /// Lends this thread's own scratch, which keeps a few megabytes for the next call.
     #[doc(hidden)]
     pub fn with_local<R>(run: impl FnOnce(&mut Self) -> R) -> R {
-        const KEEP: usize = 4 << 20;
         thread_local!(static LOCAL: std::cell::Cell<Option<Box<Scratch>>> = const { std::cell::Cell::new(None) });
         // A thread that is shutting down has none.
         let mut scratch = LOCAL.try_with(std::cell::Cell::take).ok().flatten().unwrap_or_default();
         let result = run(&mut scratch);
-        let small = |memory: &Memory| memory.bytes() <= KEEP;
-        if scratch.temporaries.iter().all(small) && scratch.workspaces.iter().all(|each| small(&each.lock().memory)) {
-            let _ = LOCAL.try_with(|local| local.set(Some(scratch)));
-        }
+        scratch.trim();
+        let _ = LOCAL.try_with(|local| local.set(Some(scratch)));
         result
+    }
+
+    /// Frees what does not fit in a few megabytes.
+    fn trim(&mut self) {
+        /// The bytes that are kept, and those that are added for each worker: about the buffers of a usual tile.
+        const KEPT: usize = 4 << 20;
+        const KEPT_PER_WORKER: usize = 128 << 10;
+        let mut room = KEPT + KEPT_PER_WORKER * self.workspaces.len();
+        let mut fits = |bytes: usize| room.checked_sub(bytes).map(|left| room = left).is_some();
+        self.workspaces.retain_mut(|workspace| fits(workspace.get_mut().bytes()));
+        self.temporaries.retain(|memory| fits(memory.bytes()));
     }
 
     /// Makes room for `workers` threads to run `sweep`.
@@ -50,8 +59,7 @@ impl Scratch {
             self.workspaces.resize_with(workers, Padded::default);
         }
         let bytes = sweep.buffers.iter().fold(0usize, |total, &bytes| total.saturating_add(spaced(bytes)));
-        for Padded(workspace) in &mut self.workspaces[..workers] {
-            let workspace = workspace.get_mut().unwrap_or_else(PoisonError::into_inner);
+        for workspace in self.workspaces[..workers].iter_mut().map(Padded::get_mut) {
             workspace.visited = 0;
             if workspace.memory.bytes() < bytes {
                 workspace.sweep = 0;
@@ -82,6 +90,10 @@ impl Scratch {
 }
 
 impl Padded {
+    fn get_mut(&mut self) -> &mut Workspace {
+        self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn lock(&self) -> MutexGuard<'_, Workspace> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -107,6 +119,7 @@ pub(super) struct Workspace {
     /// One for each step.
     pub notes: Vec<Notes>,
     pub ahead: Ahead,
+    pub checkpoint: Checkpoint,
     /// The tiles that it has had in this run of the sweep, and the streams that they have found out of the cache.
     pub visited: usize,
     pub cold: [bool; Ahead::STREAMS],
@@ -123,7 +136,24 @@ pub(super) struct Notes {
     pub hops: Vec<Hop>,
 }
 
+impl Notes {
+    fn bytes(&self) -> usize {
+        // No `..` here, so that a new list cannot be overlooked.
+        let Self { ranges, table, taps, offsets, hops } = self;
+        allocated(ranges) + table.bytes() + allocated(taps) + allocated(offsets) + allocated(hops)
+    }
+}
+
+/// The bytes that a list has allocated.
+pub(super) fn allocated<T>(list: &Vec<T>) -> usize {
+    list.capacity() * size_of::<T>()
+}
+
 impl Workspace {
+    fn bytes(&self) -> usize {
+        self.memory.bytes() + self.notes.iter().map(Notes::bytes).sum::<usize>()
+    }
+
     fn lay_out(&mut self, sweep: &Sweep) {
         let mut end = 0;
         self.buffers.clear();
@@ -156,7 +186,7 @@ struct Line {
 
 impl Memory {
     fn bytes(&self) -> usize {
-        self.0.capacity() * size_of::<Line>()
+        allocated(&self.0)
     }
 
     /// Makes room for `bytes`. If that takes growing, the contents are lost.

@@ -1,6 +1,6 @@
 //! Runs a stencil on a tile: once for the inside, and once for each edge and corner, where fewer taps are real.
 
-use super::nest::Nest;
+use super::nest::{Cost, Nest};
 use super::scratch::Workspace;
 use super::{Block, Tile};
 use crate::kernel::ahead::Ahead;
@@ -11,6 +11,7 @@ use crate::kernel::{Cursor, Loop};
 use crate::plan::groups::float_bits;
 use crate::plan::route::Method;
 use crate::plan::step::{Constant, SlideDim, StencilDim, StencilStep, Step};
+use crate::threads::Checkpoint;
 use std::ops::Range;
 
 impl Tile<'_> {
@@ -43,8 +44,8 @@ impl Tile<'_> {
         taps.clear();
         taps.push(Tap { offset: 0, tag: 0 });
         let tag_size = tags.or(places.also.as_ref()).map_or(size, |tags| tags.size);
-        let at = block.at;
-        let mut parts = Parts { tile: self, block, step, groups, tag_size, collects: tags.is_some(), taps, ahead };
+        let (at, collects, checkpoint) = (block.at, tags.is_some(), &mut workspace.checkpoint);
+        let mut parts = Parts { tile: self, block, step, groups, tag_size, collects, taps, ahead, checkpoint };
         // SAFETY: passed on.
         unsafe { parts.run(&step.dims, at, 0) }
     }
@@ -61,6 +62,7 @@ struct Parts<'a> {
     /// A stack of lists: the taps of the first dim, of the first two, and so on.
     taps: &'a mut Vec<Tap>,
     ahead: *mut Ahead,
+    checkpoint: &'a mut Checkpoint,
 }
 
 impl Parts<'_> {
@@ -83,6 +85,7 @@ impl Parts<'_> {
             }
             let first_cell = segment.first_cell + (part.start * segments.stride) as i64 - cells.start as i64;
             for earlier in top..end {
+                self.checkpoint.pass(segment.taps);
                 let earlier = self.taps[earlier];
                 self.taps.extend((0..segment.taps as i64).map(|tap| Tap {
                     offset: earlier.offset + (first_cell + tap * segments.dilation as i64) as isize * whole.from,
@@ -100,7 +103,7 @@ impl Parts<'_> {
         self.block.loops[*dim] = whole;
     }
 
-    unsafe fn call(&self, at: Cursor, top: usize) {
+    unsafe fn call(&mut self, at: Cursor, top: usize) {
         let (stencils, taps, ahead) = (&self.step.stencils, &raw const self.taps[top..], self.ahead);
         let (constant, counted) = match self.step.constant {
             Constant::Bits(bits) => (bits, false),
@@ -140,8 +143,11 @@ impl Parts<'_> {
             run = nest.pop();
         }
         let (rows, planes) = (nest.pop_if(|rows| !totals || rows.to == 0), nest.pop());
+        let cost = Cost { lanes: kernel.lanes, cycles: taps.len() * stencils.effort as usize };
         // SAFETY: the kernel fits the run, and the caller vouches for the loops and taps.
-        nest.for_each(at, |at| unsafe { kernel.call(&StencilArgs { at, planes, rows, run, taps, setting, ahead }) });
+        nest.for_each_piece(at, [planes, rows, run], cost, self.checkpoint, |at, [planes, rows, run]| unsafe {
+            kernel.call(&StencilArgs { at, planes, rows, run, taps, setting, ahead })
+        });
     }
 
     unsafe fn slide(&self, step: &SlideDim, at: Cursor, taps: *const [Tap], setting: Setting) {

@@ -1,7 +1,8 @@
 //! The contract's promises about numbers.
 
-use ndarray::{Array, Array1, ArrayD, array};
-use ndpool::{Pool, SimdLevel, Window, bf16, f16};
+use crate::cases::{Number, close};
+use ndarray::{Array, Array1, Array2, ArrayD, array};
+use ndpool::{Pool, Pyramid, SimdLevel, Window, bf16, f16};
 
 #[test]
 fn a_long_sum_keeps_its_small_terms() {
@@ -52,6 +53,33 @@ fn the_mean_of_ones_is_one() {
     for len in 1..200 {
         assert_eq!(Pool::mean(Window::global()).forward(&Array1::<f32>::ones(len)).unwrap()[0], 1.0, "{len} cells");
     }
+}
+
+#[test]
+fn the_mean_of_huge_cells_is_finite() {
+    fn check<T: Number>() {
+        let lowest = T::of(-T::LARGEST);
+        let (x, mean) = (Array2::from_elem((2, 2), lowest), Pool::mean(Window::sliding([2, 2])));
+        assert_eq!(mean.forward(&x).unwrap(), array![[lowest]]);
+
+        let x = Array2::from_elem((70, 131), lowest);
+        let mut results = Pyramid::new(mean).forward(&x).unwrap();
+        let windows =
+            [Window::sliding([3]).stride([1]).padding([1]), Window::global(), Window::spatial_pyramid([1, 3])];
+        let flat =
+            |window| Pool::mean(window).axes([0, 1]).forward(&x.view().into_dyn()).unwrap().into_iter().collect();
+        results.extend(windows.map(|window| Array1::from_vec(flat(window)).insert_axis(ndarray::Axis(0))));
+        for got in results.iter().flatten() {
+            assert!(close(got.real() / lowest.real(), 1.0, 32.0 * T::EPSILON), "{got:?} is not {lowest:?}");
+        }
+    }
+    [check::<f16>, check::<bf16>, check::<f32>, check::<f64>].iter().for_each(|check| check());
+}
+
+#[test]
+fn huge_cells_leave_the_means_of_other_windows_as_they_are() {
+    let x = array![f32::MIN, f32::MIN, 1e-44, 1e-44, f32::MAX, f32::NEG_INFINITY];
+    assert_eq!(Pool::mean(Window::sliding([2])).forward(&x).unwrap(), array![f32::MIN, 1e-44, f32::NEG_INFINITY]);
 }
 
 #[test]

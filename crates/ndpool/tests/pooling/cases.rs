@@ -3,7 +3,9 @@
 use crate::oracle::{self, Rule};
 use fastrand::Rng;
 use ndarray::{ArrayD, Axis, Slice};
+use ndpool::raw::{Job, Team};
 use ndpool::{Bins, Element, Padding, Pool, Reduction, Window, bf16, f16};
+use std::cell::Cell;
 use std::fmt::Debug;
 
 /// An element type, as the tests need to know it.
@@ -12,6 +14,8 @@ pub trait Number: Element + PartialOrd + Debug {
     type Sum: Number;
     /// The spacing of floats at 1, and 0 for integers.
     const EPSILON: f64 = 0.0;
+    /// The largest finite value.
+    const LARGEST: f64;
 
     fn real(self) -> f64;
     fn whole(self) -> i128;
@@ -25,6 +29,7 @@ macro_rules! integers {
     ($($type:ident $sum:ident),*) => {$(
         impl Number for $type {
             type Sum = $sum;
+            const LARGEST: f64 = Self::MAX as f64;
             fn real(self) -> f64 { self as f64 }
             fn whole(self) -> i128 { self.into() }
             fn of(value: f64) -> Self { value as Self }
@@ -37,10 +42,11 @@ macro_rules! integers {
 integers!(u8 u64, u16 u64, u32 u64, u64 u64, i8 i64, i16 i64, i32 i64, i64 i64);
 
 macro_rules! floats {
-    ($($type:ident $epsilon:expr, $of:expr;)*) => {$(
+    ($($type:ident $epsilon:expr, $largest:expr, $of:expr;)*) => {$(
         impl Number for $type {
             type Sum = Self;
             const EPSILON: f64 = $epsilon;
+            const LARGEST: f64 = $largest;
             fn real(self) -> f64 { self.into() }
             fn whole(self) -> i128 { unreachable!() }
             fn of(value: f64) -> Self { $of(value) }
@@ -51,14 +57,15 @@ macro_rules! floats {
 }
 
 floats! {
-    f16 f16::EPSILON.to_f64_const(), f16::from_f64;
-    bf16 bf16::EPSILON.to_f64_const(), bf16::from_f64;
-    f32 f32::EPSILON as f64, |value| value as f32;
-    f64 f64::EPSILON, |value| value;
+    f16 f16::EPSILON.to_f64_const(), f16::MAX.to_f64_const(), f16::from_f64;
+    bf16 bf16::EPSILON.to_f64_const(), bf16::MAX.to_f64_const(), bf16::from_f64;
+    f32 f32::EPSILON as f64, f32::MAX as f64, |value| value as f32;
+    f64 f64::EPSILON, f64::MAX, |value| value;
 }
 
 impl Number for bool {
     type Sum = i64;
+    const LARGEST: f64 = 1.0;
 
     fn real(self) -> f64 {
         u8::from(self).into()
@@ -207,12 +214,16 @@ impl Case {
         Pool::new(reduction, self.window()).axes(signed(&self.axes()))
     }
 
-    /// Cells in row-major order: all different, or full of ties, or with NaNs, infinities and zeros of both signs.
+    /// Cells in row-major order: all different, or full of ties, or with NaNs, infinities and zeros of both signs, or
+    /// with values so huge that their sums overflow.
     pub fn cells<T: Number>(&self, rng: &mut Rng) -> Vec<T> {
-        let (flavour, rarity) = (rng.u8(..3), pick(rng, &[3, 40, 2000]));
+        let (flavour, rarity) = (rng.u8(..4), pick(rng, &[3, 40, 2000]));
+        // The lowest value alone is a common mark for missing data.
+        let huge = pick::<&[f64]>(rng, &[&[-1.0], &[-1.0, -0.4, 0.7, 1.0], &[1.0, 1.0, 1.0, f64::NEG_INFINITY]]);
         let cell = |_| match flavour {
             0 => T::of(pick(rng, &[-1.0, -0.0, 0.0, 1.0, 2.0])),
             1 if rng.u32(..rarity) == 0 => T::of(pick(rng, &[f64::NAN, -f64::NAN, f64::INFINITY, f64::NEG_INFINITY])),
+            2 if rng.u32(..rarity) < 20 => T::of(pick(rng, huge) * T::LARGEST),
             _ => T::random(rng),
         };
         (0..self.shape.iter().product()).map(cell).collect()
@@ -254,12 +265,22 @@ pub fn close(got: f64, want: f64, slack: f64) -> bool {
     got == want || (got.is_nan() && want.is_nan()) || (want.is_finite() && (got - want).abs() <= slack)
 }
 
-/// The results of `run` on these numbers of threads. The setting is global, so tests take turns.
-pub fn on_threads<R, const N: usize>(counts: [usize; N], run: impl Fn() -> R) -> [R; N] {
-    static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    let _turn = TURN.lock();
-    counts.map(|threads| {
-        ndpool::set_num_threads(threads).unwrap();
-        run()
-    })
+/// Runs `check`, which compares results of [`alone_and_in_a_team`]. Fails unless some call had many workers.
+#[track_caller]
+pub fn with_many_workers(check: impl FnOnce()) {
+    MOST_WORKERS.set(0);
+    check();
+    assert!(MOST_WORKERS.get() >= 5, "no call had more than {} workers", MOST_WORKERS.get());
+}
+
+thread_local!(static MOST_WORKERS: Cell<usize> = const { Cell::new(0) });
+
+/// The results of `run` on one thread, and on more threads than the machine need have cores.
+pub fn alone_and_in_a_team<R>(run: impl Fn() -> R) -> [R; 2] {
+    fn on_new_threads(workers: usize, job: Job<'_>) {
+        MOST_WORKERS.set(MOST_WORKERS.get().max(workers));
+        // The last starts first, so that the tiles run in another order even on one core.
+        std::thread::scope(|scope| (0..workers).rev().for_each(|worker| _ = scope.spawn(move || job(worker))));
+    }
+    [1, 13].map(|threads| Team { threads, run: on_new_threads }.install(&run))
 }

@@ -1,6 +1,6 @@
 //! Maxima, minima, sums and means against the oracle, at every instruction set that this processor has.
 
-use crate::cases::{Case, Number, close, compare, on_threads, pick};
+use crate::cases::{Case, Number, alone_and_in_a_team, close, compare, pick, with_many_workers};
 use crate::oracle::{self, Rule};
 use fastrand::Rng;
 use ndarray::ArrayD;
@@ -51,9 +51,43 @@ impl Divisor {
     }
 }
 
+/// What a float sum or mean must be.
+#[derive(Debug)]
+pub struct Total {
+    value: f64,
+    slack: f64,
+    may_overflow: bool,
+    /// Whether a cell is NaN or infinite, and so the result is.
+    cells_decide: bool,
+}
+
+impl Total {
+    /// For a result of type `U`.
+    pub fn of<U: Number>(values: &[f64], divisor: Divisor, padded: usize) -> Self {
+        let (value, size) = oracle::quotients(values, divisor.of(values.len(), padded) as f64);
+        let accumulator = if U::EPSILON == f64::EPSILON { f64::EPSILON } else { f32::EPSILON.into() };
+        let own_rounding = f64::EPSILON * values.len() as f64 / 2.0;
+        let slack = (32.0 * accumulator + own_rounding) * size;
+        // A sum may overflow on the way. A mean may only if that of the magnitudes is out of range.
+        let finite: Vec<f64> = values.iter().copied().filter(|value| value.is_finite()).collect();
+        let (_, reach) = oracle::quotients(&finite, divisor.of(values.len(), padded) as f64);
+        let may_overflow = reach > U::LARGEST * if let Divisor::Real | Divisor::Padded = divisor { 1.0 } else { 0.999 };
+        Self { value, slack, may_overflow, cells_decide: finite.len() < values.len() }
+    }
+
+    pub fn agrees<U: Number>(&self, got: &U) -> bool {
+        let Self { value, slack, may_overflow, cells_decide } = *self;
+        match got.real().is_finite() {
+            // Even `f64` cannot say what is right then.
+            true if slack.is_infinite() => may_overflow && !cells_decide,
+            true => value.is_finite() && (U::of(value - slack)..=U::of(value + slack)).contains(got),
+            false => may_overflow || close(got.real(), value, 0.0),
+        }
+    }
+}
+
 fn check_total<T: Number, U: Number>(case: &Case, cells: &[T], divisor: Divisor) {
-    let accumulator = if U::EPSILON == f64::EPSILON { f64::EPSILON } else { f32::EPSILON.into() };
-    // The right value, as an integer or as a float and its slack.
+    // The right value, as an integer or as a float.
     let want = oracle::pool(&case.shape, &case.rules, |window, padded| {
         let (values, by) = (window.iter().map(|cell| cells[cell.flat]), divisor.of(window.len(), padded));
         if U::EPSILON == 0.0 {
@@ -65,18 +99,14 @@ fn check_total<T: Number, U: Number>(case: &Case, cells: &[T], divisor: Divisor)
                 oracle::nearest(sum, by.into())
             }));
         }
-        let (sum, size) = values.map(T::real).fold((0.0, 0.0), |(sum, size), value| (sum + value, size + value.abs()));
-        let (value, size) = (sum / by as f64, size / by.abs() as f64);
-        let own_rounding = f64::EPSILON * window.len() as f64 / 2.0;
-        Err((value, (32.0 * accumulator + own_rounding) * size))
+        Err(Total::of::<U>(&values.map(T::real).collect::<Vec<_>>(), divisor, padded))
     });
     let (x, want) = (case.array(cells), want.unwrap());
     for level in SimdLevel::supported() {
         let got = divisor.pool(case).simd_level(level).forward_as::<U, _>(&x).unwrap();
-        compare(&got, &want, &(case, divisor, level, T::DTYPE, U::DTYPE), |got, want| match *want {
-            Ok(exact) => *got == exact,
-            Err((value, slack)) if value.is_finite() => (U::of(value - slack)..=U::of(value + slack)).contains(got),
-            Err((value, _)) => close(got.real(), value, 0.0),
+        compare(&got, &want, &(case, divisor, level, T::DTYPE, U::DTYPE), |got, want| match want {
+            Ok(exact) => got == exact,
+            Err(total) => total.agrees(got),
         });
     }
 }
@@ -325,11 +355,13 @@ fn the_result_keeps_the_order_in_memory() {
 
 #[test]
 fn sums_have_the_same_bits_on_any_number_of_threads() {
-    for seed in 0..40 {
-        let rng = &mut Rng::with_seed(seed);
-        let case = Case::random(rng, 600_000);
-        let x = case.array(&case.cells::<f32>(rng));
-        let [one, several] = on_threads([1, 5], || case.pool(Reduction::Mean).forward(&x).unwrap());
-        compare(&one, &several, &case, |a, b| a.to_bits() == b.to_bits());
-    }
+    with_many_workers(|| {
+        for seed in 0..40 {
+            let rng = &mut Rng::with_seed(seed);
+            let case = Case::random(rng, 600_000);
+            let x = case.array(&case.cells::<f32>(rng));
+            let [one, several] = alone_and_in_a_team(|| case.pool(Reduction::Mean).forward(&x).unwrap());
+            compare(&one, &several, &case, |a, b| a.to_bits() == b.to_bits());
+        }
+    });
 }

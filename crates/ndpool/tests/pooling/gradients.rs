@@ -1,6 +1,6 @@
 //! The float reductions, forward and backward: against their formulas, finite differences and the adjoint identity.
 
-use crate::cases::{Case, Number, close, compare, on_threads, pick};
+use crate::cases::{Case, Number, alone_and_in_a_team, close, compare, pick, with_many_workers};
 use crate::forward::{Divisor, cases, shapes};
 use crate::holes::Holes;
 use crate::oracle::{self, Cell, Rule};
@@ -174,10 +174,16 @@ pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
 fn check_setup<T: Number>(setup: &Setup<'_>, rng: &mut Rng) {
     let case = setup.case;
     let mut cells = case.cells::<T>(rng);
-    if !matches!(setup.formula, Formula::Extreme(_) | Formula::Median(_)) {
-        cells.iter_mut().filter(|cell| !cell.real().is_finite()).for_each(|cell| *cell = T::of(0.0));
-    }
     setup.holes.spoil(&mut cells, rng);
+    if !matches!(setup.formula, Formula::Extreme(_) | Formula::Median(_)) {
+        // The formulas above need ordinary values. Cells that count in no window keep theirs, which must do no harm.
+        let drawn = cells.clone();
+        oracle::pool(&case.shape, &case.rules, |all, _| {
+            for Cell { flat, .. } in setup.holes.real(&drawn, all).unwrap_or_default() {
+                cells[flat] = if drawn[flat].real().abs() <= 2.0 { drawn[flat] } else { T::of(0.0) };
+            }
+        });
+    }
     let (weights, dy) = (setup.weights::<T>(rng), setup.upstream::<T>(rng));
     let (x, w): (Vec<f64>, Vec<f64>) =
         (cells.iter().map(|cell| cell.real()).collect(), weights.iter().map(|w| w.real()).collect());
@@ -329,14 +335,29 @@ fn finite_differences_and_the_adjoint_identity() {
 
 #[test]
 fn gradients_have_the_same_bits_on_any_number_of_threads() {
-    for seed in 0..40 {
-        let rng = &mut Rng::with_seed(seed);
-        let case = Case::random(rng, 400_000);
-        let setup = Setup::random(&case, rng);
-        let (x, weights, dy) = (random::<f32>(&case.shape, rng), setup.weights(rng), setup.upstream(rng));
-        let [one, several] = on_threads([1, 5], || setup.both_ways(&setup.pool(), &x, &weights, &dy).1);
-        compare(&one.input, &several.input, &case, |a, b| a.to_bits() == b.to_bits());
-        assert!(one.weights == several.weights && one.p == several.p, "{case:?}");
+    with_many_workers(|| {
+        for seed in 0..40 {
+            let rng = &mut Rng::with_seed(seed);
+            let case = Case::random(rng, 400_000);
+            let setup = Setup::random(&case, rng);
+            let (x, weights, dy) = (random::<f32>(&case.shape, rng), setup.weights(rng), setup.upstream(rng));
+            let [one, several] = alone_and_in_a_team(|| setup.both_ways(&setup.pool(), &x, &weights, &dy).1);
+            compare(&one.input, &several.input, &case, |a, b| a.to_bits() == b.to_bits());
+            assert!(one.weights == several.weights && one.p == several.p, "{case:?}");
+        }
+    });
+}
+
+#[test]
+fn a_cell_in_no_window_has_no_gradient() {
+    let pair = || Window::sliding([2]);
+    let powers = [1.0, 2.0, 2.5, 40.0].into_iter().flat_map(|p| [Pool::lp(pair()).p(p), Pool::gem(pair()).p(p)]);
+    for pool in powers.chain([Pool::stochastic(pair()), Pool::stochastic(pair()).training(true)]) {
+        for last in [20.0, f32::NAN, f32::INFINITY, f32::MAX, 1e-45] {
+            let x = array![1.0, 2.0, last];
+            let dx = pool.forward_saving(&x).unwrap().1.backward(&array![1.0]).unwrap().input;
+            assert!(dx[0] + dx[1] > 0.0 && dx[2] == 0.0, "{pool:?} of {x} has the gradient {dx}");
+        }
     }
 }
 

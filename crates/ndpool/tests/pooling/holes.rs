@@ -1,7 +1,7 @@
 //! Masks, `skip_nan`, `min_count` and `empty`. The float reductions and their gradients meet them in `gradients`.
 
 use crate::cases::{Case, Number, close, compare, pick};
-use crate::forward::{Divisor, cases, shapes};
+use crate::forward::{Divisor, Total, cases, shapes};
 use crate::oracle::{self, Cell, Rule};
 use fastrand::Rng;
 use ndarray::{ArrayD, array};
@@ -75,9 +75,12 @@ pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
     let divisor = pick(rng, &[Divisor::Real, Divisor::Padded, Divisor::Fixed(3)]);
     let means = oracle::pool(&case.shape, &case.rules, |all, padded| {
         let real = holes.real(&cells, all)?;
-        let by = divisor.of(real.len(), padded - (all.len() - real.len()));
-        (T::EPSILON == 0.0)
-            .then(|| T::saturate(oracle::nearest(real.iter().map(|cell| cells[cell.flat].whole()).sum(), by.into())))
+        let (values, padded) = (real.iter().map(|cell| cells[cell.flat]), padded - (all.len() - real.len()));
+        Some(if T::EPSILON == 0.0 {
+            Ok(T::saturate(oracle::nearest(values.map(T::whole).sum(), divisor.of(real.len(), padded).into())))
+        } else {
+            Err(Total::of::<T>(&values.map(T::real).collect::<Vec<_>>(), divisor, padded))
+        })
     });
     for level in SimdLevel::supported() {
         let (pool, context) = (holes.apply(case.pool(reduction)).simd_level(level), (case, reduction, level, T::DTYPE));
@@ -85,16 +88,17 @@ pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
         let (values, indices) = pool.forward_with_indices(holes.operands(&x)).unwrap();
         compare(&values, &best, &context, same);
         compare(&indices, &best, &context, |&got, want| got == want.map_or(-1, |cell| cell.index as i64));
-        if T::EPSILON == 0.0 {
-            let got =
-                holes.apply(divisor.pool(case)).simd_level(level).empty(true).forward(holes.operands(&x)).unwrap();
-            compare(&got, means.as_ref().unwrap(), &(context, divisor), |got, want| *got == want.unwrap_or(T::of(1.0)));
-        }
+        let got = holes.apply(divisor.pool(case)).simd_level(level).empty(true).forward(holes.operands(&x)).unwrap();
+        compare(&got, means.as_ref().unwrap(), &(context, divisor), |got, want| match want {
+            None => *got == T::of(1.0),
+            Some(Ok(exact)) => got == exact,
+            Some(Err(total)) => total.agrees(got),
+        });
     }
 }
 
 #[test]
-fn extremes_and_integer_means() {
+fn extremes_and_means() {
     let checks = [
         check::<f32>,
         check::<f64>,

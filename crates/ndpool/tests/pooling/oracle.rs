@@ -120,3 +120,15 @@ pub fn nearest(sum: i128, divisor: i128) -> i128 {
     let around = sum / divisor - 1..=sum / divisor + 1;
     around.min_by_key(|quotient| ((sum - quotient * divisor).abs(), quotient & 1)).unwrap()
 }
+
+/// The sum of `values` over `divisor`, and the same of their magnitudes. Nothing overflows unless these results do.
+pub fn quotients(values: &[f64], divisor: f64) -> (f64, f64) {
+    let largest = values.iter().fold(0.0, |largest, value| value.abs().max(largest));
+    let scale = if largest > 1e200 { 2f64.powi(100) } else { 1.0 };
+    // Rounding must not take a mean past the largest of its cells.
+    let bound = largest * (values.len() as f64 / divisor.abs());
+    let quotient = |term: fn(f64) -> f64| {
+        (values.iter().map(|value| term(value / scale)).sum::<f64>() / divisor * scale).clamp(-bound, bound)
+    };
+    (quotient(|value| value), quotient(f64::abs).abs())
+}

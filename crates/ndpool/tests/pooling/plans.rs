@@ -18,6 +18,9 @@ pub fn check_pyramid<T: Number>(case: &Case, rng: &mut Rng) {
     let pool = |window: Window| Pool::new(reduction, window.bins(bins)).axes(signed(&axes));
     let (pyramid, context) = (pool(Window::spatial_pyramid(levels.clone())), (case, &levels, bins, reduction));
 
+    let largest = x.iter().map(|cell| cell.real().abs()).filter(|cell| cell.is_finite()).fold(2.0, f64::max);
+    let slack = if reduction == Reduction::Mean { 20.0 * T::EPSILON * largest } else { 0.0 };
+
     let y = pyramid.forward(&x).unwrap();
     let dy = y.mapv(|_| T::random(rng));
     let (mut first_bin, mut dx) = (0, ArrayD::<f64>::zeros(x.shape()));
@@ -30,7 +33,7 @@ pub fn check_pyramid<T: Number>(case: &Case, rng: &mut Rng) {
                 whole[at]
             })
         };
-        compare(&part(&y), &want, &context, |got, want| close(got.real(), want.real(), 40.0 * T::EPSILON));
+        compare(&part(&y), &want, &context, |got, want| close(got.real(), want.real(), slack));
         if T::EPSILON > 0.0 {
             dx += &level.forward_saving(&x).unwrap().1.backward(&part(&dy)).unwrap().input.mapv(T::real);
         }

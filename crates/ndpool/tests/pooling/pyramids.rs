@@ -1,6 +1,6 @@
 //! Each level of a multiscale pyramid is the source, pooled with the product of the factors so far.
 
-use crate::cases::{Case, Number, close, compare, on_threads, pick};
+use crate::cases::{Case, Number, alone_and_in_a_team, close, compare, pick, with_many_workers};
 use crate::oracle::Rule;
 use fastrand::Rng;
 use ndarray::{Array1, Array2, ArrayD, array};
@@ -58,7 +58,9 @@ impl Levels {
                 let adding = 32.0 * U::EPSILON.min(f32::EPSILON.into()) * magnitude;
                 let agrees = |got: &U, want: &U| {
                     let slack = adding + U::EPSILON * want.real().abs();
-                    got == want || (U::EPSILON > 0.0 && close(got.real(), want.real(), slack))
+                    // Whether a sum of huge cells overflows depends on its order. A mean does not, if its type is theirs.
+                    let may_overflow = *magnitude > U::LARGEST && !(got.real() - want.real()).is_finite();
+                    got == want || (U::EPSILON > 0.0 && (may_overflow || close(got.real(), want.real(), slack)))
                 };
                 compare(
                     got,
@@ -149,8 +151,11 @@ fn other_reductions_go_back_to_the_source() {
 fn levels_do_not_depend_on_threads() {
     let mut rng = Rng::with_seed(63);
     let x = Array2::from_shape_fn((1500, 900), |_| rng.f32());
-    let [one, three] = on_threads([1, 3], || Pyramid::new(Pool::mean(Window::sliding([2, 3]))).forward(&x).unwrap());
-    assert!(one == three);
+    let pyramid = Pyramid::new(Pool::mean(Window::sliding([2, 3])));
+    with_many_workers(|| {
+        let [one, several] = alone_and_in_a_team(|| pyramid.forward(&x).unwrap());
+        assert!(one == several);
+    });
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The operators that draw: stochastic pooling in training, and fractional windows.
 
-use crate::cases::{Case, Number, close, compare, on_threads, pick, signed};
+use crate::cases::{Case, Number, alone_and_in_a_team, close, compare, pick, signed, with_many_workers};
 use crate::forward::{cases, window};
 use crate::oracle::{self, Cell, Rule};
 use fastrand::Rng;
@@ -62,8 +62,10 @@ fn a_seed_decides_the_draws_and_nothing_else_does() {
         [first.pool(Reduction::Stochastic).training(true), Pool::max(Window::fractional([2], [41])).axes([2, 3])]
     {
         let draw = |case: &Case, seed| pool.forward(Operands::new(&case.array(&cells)).seed(seed)).unwrap();
-        let [one, several] = on_threads([1, 5], || [draw(&first, 3), draw(&last, 3)]);
-        assert!(one[0] == one[1] && one == several && one[0] != draw(&first, 4), "{pool:?}");
+        with_many_workers(|| {
+            let [one, several] = alone_and_in_a_team(|| [draw(&first, 3), draw(&last, 3)]);
+            assert!(one[0] == one[1] && one == several && one[0] != draw(&first, 4), "{pool:?}");
+        });
         assert!(
             pool.forward(&first.array(&cells)) != pool.forward(&first.array(&cells)),
             "{pool:?} repeats without a seed"

@@ -21,7 +21,7 @@ pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
             Middle::Lower => lower,
             Middle::Upper => upper,
             _ if T::EPSILON == 0.0 => T::saturate(oracle::nearest(lower.whole() + upper.whole(), 2)),
-            _ => T::of((lower.real() + upper.real()) / 2.0),
+            _ => T::of(lower.real().midpoint(upper.real())),
         }
     });
     let pool = holes.apply(if mode { case.pool(Reduction::Mode) } else { case.pool(Reduction::Median).middle(middle) });

@@ -101,9 +101,9 @@ fn operator(formula: Formula, placement: &Placement) -> std::result::Result<Oper
         Reduction::Lp => Operator::Lp { p: formula.p() },
         Reduction::Gem => Operator::Gem { p: formula.p(), eps: formula.floor().unwrap_or(0.0) },
         Reduction::Weighted => Operator::Weighted,
-        _ if formula.draws() => Operator::Draw,
-        _ if reduction == Reduction::Stochastic => Operator::Expectation,
-        other => return Err(format!("{other} pooling")),
+        Reduction::Stochastic if formula.draws() => Operator::Draw,
+        Reduction::Stochastic => Operator::Expectation,
+        Reduction::Median | Reduction::Mode => return Err(format!("{reduction} pooling")),
     })
 }
 
@@ -161,7 +161,7 @@ impl RawPlan {
     pub fn check_index_values(&self, indices: &[i64]) -> Result<()> {
         assert_eq!(indices.len(), self.problem.input.len());
         // SAFETY: there is an index for each cell of the input, as was just asserted.
-        Scratch::with_local(|scratch| unsafe { self.check_unpooling_indices(indices.as_ptr().cast(), None, scratch) })
+        Scratch::with_local(|scratch| unsafe { self.check_unpooling_indices(indices.as_ptr().cast(), scratch) })
     }
 }
 

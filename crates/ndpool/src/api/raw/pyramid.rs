@@ -61,7 +61,8 @@ impl RawPlan {
             (Reduction::Sum, DType::U64 | DType::I64 | DType::F64) => true,
             (Reduction::Sum, DType::F32) => problem.input_type == DType::F32,
             (Reduction::Sum | Reduction::Mean, _) => false,
-            _ => return Ok(None),
+            (Reduction::Lp | Reduction::Gem | Reduction::Weighted | Reduction::Stochastic, _) => return Ok(None),
+            (Reduction::Median | Reduction::Mode, _) => return Ok(None),
         };
         let mask = mask.map(|shape| self.mask_layout(shape)).transpose()?.map(|layout| {
             layout

@@ -1,0 +1,86 @@
+//! The processor's overflow flag, which tells at no cost whether any float operation has left its type's range.
+//!
+//! Testing results would cost every loop some instructions, and could not tell an overflow from a NaN or an infinity in
+//! the input, which sets no flag.
+
+/// Calls `work`, and returns whether one of its float operations may have overflowed. Without a flag, any may have.
+///
+/// The compiler does not order float operations by their flags. But it must take the assembly below to read and write
+/// any memory, so an operation on loaded cells whose result is stored stays between the two.
+pub(crate) fn overflows(work: impl FnOnce()) -> bool {
+    let before = flags::get();
+    if before & flags::OVERFLOW != 0 {
+        flags::set(before & !flags::OVERFLOW);
+    }
+    work();
+    let after = flags::get();
+    // The flag is sticky, and the program around us may rely on that.
+    if before & !after & flags::OVERFLOW != 0 {
+        flags::set(after | flags::OVERFLOW);
+    }
+    after & flags::OVERFLOW != 0
+}
+
+#[cfg(target_arch = "x86_64")]
+mod flags {
+    use std::arch::asm;
+
+    pub const OVERFLOW: u32 = 1 << 3;
+
+    pub fn get() -> u32 {
+        let mut mxcsr = 0;
+        // SAFETY: it writes four bytes, to a local of that size.
+        unsafe { asm!("stmxcsr [{}]", in(reg) &raw mut mxcsr, options(nostack, preserves_flags)) };
+        mxcsr
+    }
+
+    pub fn set(mxcsr: u32) {
+        // SAFETY: the caller has changed only an exception flag of what `get` gave, and so no mode or mask.
+        unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const mxcsr, options(nostack)) };
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod flags {
+    use std::arch::asm;
+
+    pub const OVERFLOW: u64 = 1 << 2;
+
+    pub fn get() -> u64 {
+        let fpsr;
+        // SAFETY: it only reads the status register.
+        unsafe { asm!("mrs {}, fpsr", out(reg) fpsr, options(nostack, preserves_flags)) };
+        fpsr
+    }
+
+    pub fn set(fpsr: u64) {
+        // SAFETY: the status register holds only flags.
+        unsafe { asm!("msr fpsr, {}", in(reg) fpsr, options(nostack)) };
+    }
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod flags {
+    pub const OVERFLOW: u32 = 1;
+
+    pub fn get() -> u32 {
+        OVERFLOW
+    }
+
+    pub fn set(_: u32) {}
+}
+
+#[test]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+fn only_an_overflow_is_reported() {
+    use std::hint::black_box;
+    for (why, a, b, want) in [
+        ("two huge cells", f32::MIN, f32::MIN, true),
+        ("the flag that they left is not ours", 1.0, 2.0, false),
+        ("an infinity was there already", f32::INFINITY, f32::MAX, false),
+        ("so was a NaN", f32::NAN, f32::MAX, false),
+    ] {
+        assert_eq!(overflows(|| _ = black_box(black_box(a) + black_box(b))), want, "{why}");
+        assert_ne!(flags::get() & flags::OVERFLOW, 0, "the flag stays set for the caller");
+    }
+}
