@@ -15,11 +15,12 @@ mod tests {
     pub mod cases;
     pub mod forward;
     pub mod gradients;
-    pub mod holes;
+    pub mod masks;
     pub mod oracle;
     pub mod plans;
     pub mod random;
     pub mod ranks;
+    pub mod variance;
 }
 
 use ndpool::{bf16, f16};
@@ -28,13 +29,14 @@ use tests::cases::{Case, Number, pick};
 use tests::*;
 
 fn any_type<T: Number>(case: &Case, rng: &mut Rng) {
-    match rng.u8(..if T::EPSILON > 0.0 { 10 } else { 7 }) {
+    match rng.u8(..if T::EPSILON > 0.0 { 11 } else { 8 }) {
         0 | 1 => forward::check::<T>(case, rng),
-        2 => holes::check::<T>(case, rng),
+        2 => masks::check::<T>(case, rng),
         3 => ranks::check::<T>(case, rng),
         4 => _ = random::check_fractional::<T>(case, rng),
         5 => plans::check_pyramid::<T>(case, rng),
         6 => plans::check_unpool::<T>(case, rng),
+        7 => variance::check::<T>(case, rng),
         _ => gradients::check::<T>(case, rng),
     }
 }

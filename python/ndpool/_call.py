@@ -6,32 +6,41 @@ from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
-from ._native import operator
+from ._native import Operator, operator
 from ._types import Array, Bins, DType, Middle, Op, Padding, Size
 
 
 class Spec(NamedTuple):
-    """An operator as plain values: the arguments of `Operator`. Functions pass bare tuples, which are cheaper."""
+    """An operator as plain values. Functions pass just the `Fields` that they set, which is cheaper."""
 
     form: str
     op: Op
     axes: Size | None
-    kernel_size: Size | None
-    output_size: Any
-    stride: Size | None
-    padding: Padding
-    dilation: Size
-    ceil_mode: bool
-    bins: Bins
+    kernel_size: Size | None = None
+    output_size: Any = None
+    stride: Size | None = None
+    padding: Padding = 0
+    dilation: Size = 1
+    ceil_mode: bool = False
+    bins: Bins = "cover"
     count_include_pad: bool | None = None
     divisor_override: SupportsIndex | None = None
     p: Any = None
     eps: float | None = None
     training: bool | None = None
     median: Middle | None = None
+    ddof: SupportsIndex | None = None
     skip_nan: bool = False
     min_count: SupportsIndex = 1
     empty: float | None = None
+
+    def operator(self) -> Operator:
+        return operator(self._asdict())
+
+
+Fields = dict[str, Any]
+# Those that say where windows lie.
+WINDOW_FIELDS = Spec._fields[Spec._fields.index("axes") : Spec._fields.index("count_include_pad")]
 
 
 class Operands(NamedTuple):
@@ -62,19 +71,19 @@ class Proxy(ABC):
     __slots__ = ()
 
     @abstractmethod
-    def pooled(self, spec: Spec, return_indices: bool, out: Any, operands: Operands) -> Any: ...
+    def pooled(self, fields: Fields, return_indices: bool, out: Any, operands: Operands) -> Any: ...
 
 
-def call(x: Any, spec: tuple[Any, ...], return_indices: bool, out: Any, operands: Operands | None = None) -> Any:
+def call(x: Any, fields: Fields, return_indices: bool, out: Any, operands: Operands | None = None) -> Any:
     if type(x) is not np.ndarray:
         if isinstance(x, Proxy):
-            return x.pooled(Spec(*spec), return_indices, out, operands or NO_OPERANDS)
+            return x.pooled(fields, return_indices, out, operands or NO_OPERANDS)
         if is_dask(x):
             from ._dask import lazy_pool
 
-            return lazy_pool(x, Spec(*spec), return_indices, out, operands or NO_OPERANDS)
+            return lazy_pool(x, Spec(**fields), return_indices, out, operands or NO_OPERANDS)
         x = as_array(x, "the input")
-    return operator(spec).forward(x, return_indices, out, operands and operands.as_arrays())
+    return operator(fields).forward(x, return_indices, out, operands and operands.as_arrays())
 
 
 def is_dask(value: Any) -> bool:

@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
     training: bool | None
     seed: SupportsIndex | None
     median: Middle | None
+    ddof: SupportsIndex | None
 
 
 class WindowOptions(Options, total=False):
@@ -71,6 +72,7 @@ def pool(
     training: bool | None = None,
     seed: SupportsIndex | None = None,
     median: Middle | None = None,
+    ddof: SupportsIndex | None = None,
 ) -> Any:
     """Reduce windows over any axes of an array.
 
@@ -78,8 +80,8 @@ def pool(
 
     Args:
         x: The array, with any strides. It is read in place.
-        op: "max", "min", "sum", "mean" or "median"; for floats "lp", "gem", "weighted" or "stochastic"; and for
-            integers and bool "mode", which is the smallest of the most frequent values.
+        op: "max", "min", "sum", "mean", "var", "std" or "median"; for floats "lp", "gem", "weighted" or "stochastic";
+            and for integers and bool "mode", which is the smallest of the most frequent values.
         kernel_size: The cells of a sliding window. Give this or `output_size`.
         stride: The distance between windows, by default `kernel_size`.
         padding: A number, one per axis, one `(before, after)` pair per axis, "valid", "same" or "same_lower".
@@ -90,7 +92,7 @@ def pool(
         bins: How bins divide an axis: "cover" (as in PyTorch), "partition" or "block".
         axes: The axes to pool. It may be left out only if the size has an entry for every axis of `x`.
         return_indices: For "max" and "min": also return each chosen cell's index, row-major over the pooled axes.
-        dtype: For "sum" and "mean": a float type for the result.
+        dtype: For "sum", "mean", "var" and "std": a float type for the result.
         out: An array of the result's shape and type to write it to. It may overlap `x`.
         mask: Bools or integers that are 0 for cells to leave out. It has the rank of `x`, and lengths of 1 broadcast.
         skip_nan: Whether to leave NaNs out too.
@@ -104,16 +106,21 @@ def pool(
         training: For "stochastic": whether to draw a cell. By default it gives the expectation.
         seed: For "stochastic": makes the draws repeatable.
         median: For "median": of two middle cells the "lower" (by default), the "upper", or their "midpoint".
+        ddof: For "var" and "std": they divide by the number of cells less this, 0 by default.
 
     Returns:
         An array whose axes have the same order in memory as those of `x`, or that and the indices.
     """
-    window = axes, kernel_size, output_size, stride, padding, dilation, ceil_mode, bins
     plain = dtype is None and weights is None and seed is None and mask is None
     operands = None if plain else Operands(dtype, weights, seed, mask=mask)
-    options = count_include_pad, divisor_override, p, eps, training, median, skip_nan, min_count, empty
-    spec = "general", op, *window, *options
-    return call(x, spec, return_indices, out, operands)
+    fields = {
+        "form": "general", "op": op, "axes": axes, "kernel_size": kernel_size, "output_size": output_size,
+        "stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil_mode, "bins": bins,
+        "count_include_pad": count_include_pad, "divisor_override": divisor_override, "p": p, "eps": eps,
+        "training": training, "median": median, "ddof": ddof, "skip_nan": skip_nan, "min_count": min_count,
+        "empty": empty,
+    }  # fmt: skip
+    return call(x, fields, return_indices, out, operands)
 
 
 @overload
@@ -147,11 +154,15 @@ def global_pool(
     training: bool | None = None,
     seed: SupportsIndex | None = None,
     median: Middle | None = None,
+    ddof: SupportsIndex | None = None,
 ) -> Any:
     """Reduce whole axes, which the result lacks unless `keepdims` is set. The other options are those of `pool`."""
-    window = axes, None, 1, None, 0, 1, False, "cover"
     plain = dtype is None and weights is None and seed is None and mask is None
     operands = None if plain else Operands(dtype, weights, seed, mask=mask)
-    options = count_include_pad, divisor_override, p, eps, training, median, skip_nan, min_count, empty
-    spec = "general" if keepdims else "squeezed", op, *window, *options
-    return call(x, spec, return_indices, out, operands)
+    fields = {
+        "form": "general" if keepdims else "squeezed", "op": op, "axes": axes, "output_size": 1,
+        "count_include_pad": count_include_pad, "divisor_override": divisor_override, "p": p, "eps": eps,
+        "training": training, "median": median, "ddof": ddof, "skip_nan": skip_nan, "min_count": min_count,
+        "empty": empty,
+    }  # fmt: skip
+    return call(x, fields, return_indices, out, operands)

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from ._call import Operands, Spec, call
-from ._native import one_pass_pyramid, operator
+from ._native import one_pass_pyramid
 from ._types import Array
 
 Kernels = Sequence[Sequence[int]]
 
 
 def level_by_level(x: Any, spec: Spec, kernels: Kernels, operands: Operands) -> list[Any]:
-    return [call(x, spec._replace(kernel_size=tuple(kernel)), False, None, operands) for kernel in kernels]
+    return [call(x, spec._asdict() | {"kernel_size": tuple(kernel)}, False, None, operands) for kernel in kernels]
 
 
 def in_memory(x: Array, spec: Spec, kernels: Kernels, operands: Operands) -> list[Array]:
     operands = operands.as_arrays()
     # No reduction that has one pass takes a seed, and `pool` is what says so.
-    levels = one_pass_pyramid(operator(spec), x, kernels, operands) if operands.seed is None else None
+    levels = one_pass_pyramid(spec.operator(), x, kernels, operands) if operands.seed is None else None
     return level_by_level(x, spec, kernels, operands) if levels is None else levels

@@ -58,9 +58,11 @@ def _max_pool(dims: int) -> MaxPool:
         out: Array | None = None,
     ) -> Any:
         """The largest cell of each sliding window, and with `return_indices` where in its plane that is."""
-        axes = last if channels_last else first
-        spec = "named", "max", axes, kernel_size, None, stride, padding, dilation, ceil_mode, "cover"
-        return call(input, spec, return_indices, out)
+        fields = {
+            "form": "named", "op": "max", "axes": last if channels_last else first, "kernel_size": kernel_size,
+            "stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil_mode,
+        }  # fmt: skip
+        return call(input, fields, return_indices, out)
 
     return cast(MaxPool, max_pool)
 
@@ -83,8 +85,12 @@ def _avg_pool(dims: int) -> AvgPool:
         out: Array | None = None,
     ) -> Any:
         """The mean of each sliding window. As in PyTorch, padding counts as zeros unless `count_include_pad` is off."""
-        window = last if channels_last else first, kernel_size, None, stride, padding, dilation, ceil_mode, "cover"
-        return call(input, ("named", "mean", *window, count_include_pad, divisor_override), False, out)
+        fields = {
+            "form": "named", "op": "mean", "axes": last if channels_last else first, "kernel_size": kernel_size,
+            "stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil_mode,
+            "count_include_pad": count_include_pad, "divisor_override": divisor_override,
+        }  # fmt: skip
+        return call(input, fields, False, out)
 
     return avg_pool
 
@@ -106,8 +112,11 @@ def _lp_pool(dims: int) -> LpPool:
         out: Array | None = None,
     ) -> Any:
         """The norm `(sum of abs(x)^p)^(1/p)` of each sliding window, where `p` is `norm_type` and may be infinite."""
-        window = last if channels_last else first, kernel_size, None, stride, padding, dilation, ceil_mode, "cover"
-        return call(input, ("named", "lp", *window, None, None, norm_type), False, out)
+        fields = {
+            "form": "named", "op": "lp", "axes": last if channels_last else first, "kernel_size": kernel_size,
+            "stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil_mode, "p": norm_type,
+        }  # fmt: skip
+        return call(input, fields, False, out)
 
     return lp_pool
 
@@ -126,8 +135,9 @@ def _adaptive_max_pool(dims: int) -> AdaptiveMaxPool:
         out: Array | None = None,
     ) -> Any:
         """The largest cell of each of `output_size` bins, and with `return_indices` where in its plane that is."""
-        spec = "named", "max", last if channels_last else first, None, output_size, None, 0, 1, False, bins
-        return call(input, spec, return_indices, out)
+        axes = last if channels_last else first
+        fields = {"form": "named", "op": "max", "axes": axes, "output_size": output_size, "bins": bins}
+        return call(input, fields, return_indices, out)
 
     return cast(AdaptiveMaxPool, adaptive_max_pool)
 
@@ -145,8 +155,9 @@ def _adaptive_avg_pool(dims: int) -> AdaptiveAvgPool:
         out: Array | None = None,
     ) -> Any:
         """The mean of each of `output_size` bins."""
-        spec = "named", "mean", last if channels_last else first, None, output_size, None, 0, 1, False, bins
-        return call(input, spec, False, out)
+        axes = last if channels_last else first
+        fields = {"form": "named", "op": "mean", "axes": axes, "output_size": output_size, "bins": bins}
+        return call(input, fields, False, out)
 
     return adaptive_avg_pool
 
@@ -174,8 +185,9 @@ def _fractional_max_pool(dims: int) -> FractionalMaxPool:
         if output_size is None and output_ratio is None:
             raise ValueError("give output_size or output_ratio")
         form, size = ("fractional_ratio", output_ratio) if output_size is None else ("fractional", output_size)
-        spec = form, "max", last if channels_last else first, kernel_size, size, None, 0, 1, False, "cover"
-        return call(input, spec, return_indices, out, Operands(seed=seed, samples=_random_samples))
+        axes = last if channels_last else first
+        fields = {"form": form, "op": "max", "axes": axes, "kernel_size": kernel_size, "output_size": size}
+        return call(input, fields, return_indices, out, Operands(seed=seed, samples=_random_samples))
 
     return cast(FractionalMaxPool, fractional_max_pool)
 
@@ -200,9 +212,11 @@ def _max_unpool(dims: int) -> MaxUnpool:
 
         `output_size`, for the pooled axes or for all, may be any that holds the indices.
         """
-        axes = last if channels_last else first
-        spec = "unpool", "max", axes, kernel_size, output_size, stride, padding, dilation, False, "cover"
-        return call(input, spec, False, out, Operands(indices=indices))
+        fields = {
+            "form": "unpool", "op": "max", "axes": last if channels_last else first, "kernel_size": kernel_size,
+            "output_size": output_size, "stride": stride, "padding": padding, "dilation": dilation,
+        }  # fmt: skip
+        return call(input, fields, False, out, Operands(indices=indices))
 
     return max_unpool
 
@@ -235,9 +249,11 @@ def stochastic_pool2d(
 
     A window with no positive cell gives 0. Without a `seed`, each call draws afresh. Shapes are as for `max_pool2d`.
     """
-    window = _LAST if channels_last else _FIRST, kernel_size, None, stride, padding, dilation, ceil_mode, "cover"
-    spec = "named", "stochastic", *window, None, None, None, None, training
-    return cast(Array, call(input, spec, False, out, Operands(seed=seed)))
+    fields = {
+        "form": "named", "op": "stochastic", "axes": _LAST if channels_last else _FIRST, "kernel_size": kernel_size,
+        "stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil_mode, "training": training,
+    }  # fmt: skip
+    return cast(Array, call(input, fields, False, out, Operands(seed=seed)))
 
 
 def learnable_pool2d(
@@ -258,8 +274,11 @@ def learnable_pool2d(
     shape = tuple(weights.shape) if hasattr(weights, "shape") else np.shape(weights)
     if len(shape) not in (2, 3):
         raise ValueError(f"weights has shape {list(shape)}, but must have (kH, kW) or (C, kH, kW)")
-    window = _LAST if channels_last else _FIRST, shape[-2:], None, stride, padding, dilation, ceil_mode, "cover"
-    return cast(Array, call(input, ("named", "weighted", *window), False, out, Operands(weights=weights)))
+    fields = {
+        "form": "named", "op": "weighted", "axes": _LAST if channels_last else _FIRST, "kernel_size": shape[-2:],
+        "stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil_mode,
+    }  # fmt: skip
+    return cast(Array, call(input, fields, False, out, Operands(weights=weights)))
 
 
 def spatial_pyramid_pool2d(
@@ -275,5 +294,6 @@ def spatial_pyramid_pool2d(
 
     `(N, C, H, W)` gives `(N, C, B)` and, with `channels_last`, `(N, H, W, C)` gives `(N, B, C)`. N may be missing.
     """
-    spec = "pyramid", op, _LAST if channels_last else _FIRST, None, levels, None, 0, 1, False, bins
-    return cast(Array, call(input, spec, False, out))
+    axes = _LAST if channels_last else _FIRST
+    fields = {"form": "pyramid", "op": op, "axes": axes, "output_size": levels, "bins": bins}
+    return cast(Array, call(input, fields, False, out))

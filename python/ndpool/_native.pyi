@@ -3,18 +3,20 @@ from typing import Any, SupportsIndex, final
 
 import numpy as np
 
-from ._call import Operands
-from ._types import Array, Bins, Middle, Op, Padding, Size
+from ._call import Fields, Operands
+from ._types import Array
 
 __all__ = [
     "VERSION",
     "Operator",
     "Plan",
     "Saved",
+    "States",
     "Whole",
     "get_num_threads",
     "one_pass_pyramid",
     "operator",
+    "override_choices",
     "override_threads",
     "part_operator",
     "pyramid_kernels",
@@ -27,34 +29,10 @@ VERSION: str
 
 @final
 class Operator:
-    def __new__(
-        cls,
-        form: str,
-        op: Op,
-        axes: Size | None,
-        kernel_size: Size | None,
-        output_size: Any,
-        stride: Size | None,
-        padding: Padding,
-        dilation: Size,
-        ceil_mode: bool,
-        bins: Bins,
-        count_include_pad: bool | None = None,
-        divisor_override: SupportsIndex | None = None,
-        p: Any = None,
-        eps: float | None = None,
-        training: bool | None = None,
-        median: Middle | None = None,
-        skip_nan: bool | None = None,
-        min_count: SupportsIndex | None = None,
-        empty: float | None = None,
-        /,
-    ) -> Operator: ...
     def forward(self, x: Array, return_indices: bool, out: Array | None, operands: Operands | None, /) -> Any: ...
     def forward_saving(
         self, x: Array, return_indices: bool, out: Array | None, operands: Operands | None, /
     ) -> tuple[Any, Saved]: ...
-    def explain(self, x: Array, return_indices: bool) -> str: ...
 
 @final
 class Saved:
@@ -72,21 +50,14 @@ class Plan:
     def __new__(
         cls, operator: Operator, shape: Sequence[int], strides: Sequence[int], input_type: str, result_type: str | None
     ) -> Plan: ...
-    def check_weights_shape(self, shape: Sequence[int]) -> None: ...
-    def mask_strides(self, shape: Sequence[int]) -> list[int]: ...
+    def expects(self, name: str, shape: Sequence[int]) -> tuple[str, list[int]]: ...
     def run(
         self,
         threads: int,
         wrt: str | None,
-        input: int,
-        output: int,
-        indices: int | None,
-        saved: int | None,
-        upstream: int = 0,
-        weights: tuple[int, int] | None = None,
+        arrays: dict[str, int | tuple[int, Sequence[int]]],
         seed: int | None = None,
         samples: tuple[int, int, bool] | None = None,
-        mask: tuple[int, Sequence[int]] | None = None,
         /,
     ) -> None: ...
 
@@ -94,14 +65,29 @@ class Plan:
 class Whole:
     shape: list[int]
     axes: list[int]
+    mergeable: bool
     def __new__(
         cls, operator: Operator, shape: Sequence[int], dtype: np.dtype[Any], asked: np.dtype[Any] | None
     ) -> Whole: ...
     def weights_are_per_channel(self, shape: Sequence[int] | None) -> bool: ...
     def check_mask_shape(self, shape: Sequence[int]) -> None: ...
-    def reach(self, axis: int, start: int, end: int) -> tuple[int, int]: ...
+    def cells_with_halo(self, axis: int, start: int, end: int) -> tuple[int, int]: ...
     def windows_in(self, axis: int, cells: int) -> int: ...
 
+@final
+class States:
+    dtype: np.dtype[Any]
+    def __new__(cls, whole: Whole, masked: bool, with_indices: bool) -> States: ...
+    def of_cells(self, cells: Array, mask: Array | None, origin: Sequence[int], kernel: Sequence[int]) -> Array: ...
+    def merge(
+        self,
+        records: Array,
+        factor: Sequence[int],
+        finish: tuple[np.dtype[Any], Sequence[int], Sequence[tuple[int, int]]] | None,
+        keep: bool,
+    ) -> list[Array]: ...
+
+def override_choices(forced: Sequence[str], disabled: Sequence[str]) -> str: ...
 def part_operator(whole: Operator, shape: Sequence[int], windows: Sequence[tuple[int, int]]) -> Operator: ...
 def override_threads(threads: int | None) -> int | None: ...
 def pyramid_kernels(
@@ -110,7 +96,7 @@ def pyramid_kernels(
 def one_pass_pyramid(
     operator: Operator, x: Array, kernels: Sequence[Sequence[int]], operands: Operands
 ) -> list[Array] | None: ...
-def operator(spec: tuple[Any, ...]) -> Operator: ...
+def operator(fields: Fields) -> Operator: ...
 def use_torch_threads(address: int) -> None: ...
 def set_num_threads(n: SupportsIndex) -> None: ...
 def get_num_threads() -> int: ...

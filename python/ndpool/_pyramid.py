@@ -30,12 +30,13 @@ def pyramid(
     training: bool | None = None,
     seed: SupportsIndex | None = None,
     median: Middle | None = None,
+    ddof: SupportsIndex | None = None,
 ) -> list[Array]:
     """Ever smaller versions of an array, which is not itself among them.
 
     Each level equals `pool(x, op, f, ceil_mode=True)`, where `f` is the product of the factors so far. So ragged edges
-    are kept, and rounding and ties do not pile up. For "max", "min", "sum" and "mean", all levels come from one pass
-    over `x`. The options that are not described here are those of `pool`.
+    are kept, and rounding and ties do not pile up. For "max", "min", "sum", "mean", "var" and "std", all levels come
+    from one pass over `x`. The options that are not described here are those of `pool`.
 
     Args:
         x: The array, with any strides. It is read in place, also if it is memory-mapped.
@@ -53,8 +54,11 @@ def pyramid(
 
         check_chunks(source, "the input")
     pooled, kernels = pyramid_kernels(source.shape, op, factor, levels, axes)
-    options = count_include_pad, divisor_override, p, eps, training, median, skip_nan, min_count, empty
-    spec = Spec("general", op, tuple(pooled), 1, None, None, 0, 1, True, "cover", *options)
+    spec = Spec(
+        "general", op, tuple(pooled), kernel_size=1, ceil_mode=True, count_include_pad=count_include_pad,
+        divisor_override=divisor_override, p=p, eps=eps, training=training, median=median, ddof=ddof, skip_nan=skip_nan,
+        min_count=min_count, empty=empty,
+    )  # fmt: skip
     operands = Operands(dtype, seed=seed, mask=mask)
     if is_dask(source):
         from ._dask import lazy_pyramid

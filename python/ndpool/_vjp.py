@@ -5,7 +5,7 @@ from typing import Any, Literal, NoReturn
 
 from numpy.typing import ArrayLike
 
-from ._call import Operands, Proxy, Spec, as_array
+from ._call import Fields, Operands, Proxy, as_array
 from ._native import Saved, operator
 from ._types import Array
 
@@ -23,8 +23,8 @@ class Traced(Proxy):
     def shape(self) -> tuple[int, ...]:
         return self.value.shape
 
-    def pooled(self, spec: Spec, return_indices: bool, out: Any, operands: Operands) -> Any:
-        result, saved = operator(spec).forward_saving(self.value, return_indices, out, operands.as_arrays())
+    def pooled(self, fields: Fields, return_indices: bool, out: Any, operands: Operands) -> Any:
+        result, saved = operator(fields).forward_saving(self.value, return_indices, out, operands.as_arrays())
         if return_indices:
             return Traced(result[0], (*self.calls, saved)), result[1]
         return Traced(result, (*self.calls, saved))
@@ -58,8 +58,8 @@ def vjp(function: Callable[..., Any], x: ArrayLike, /, *args: Any, **kwargs: Any
     `function` is one of ndpool's, or passes `x` through several. `pullback(dy)` is the gradient of `x`, and
     `pullback(dy, wrt="weights")` or `wrt="p"` that of the weights or of GeM's exponent.
 
-    The gradients of "lp", "gem", "weighted", "median" and "stochastic" in evaluation read `x` again, and so do those of
-    "sum" and "mean" with `skip_nan`, so leave it unchanged.
+    The gradients of "lp", "gem", "weighted", "median", "var", "std" and "stochastic" in evaluation read `x` again, and
+    so do those of "sum" and "mean" with `skip_nan`, so leave it unchanged.
     """
     result = function(Traced(as_array(x, "the input")), *args, **kwargs)
     traced, *rest = result if isinstance(result, tuple) else (result,)

@@ -1,13 +1,11 @@
 //! One run of an operator on candle's tensors, and its gradients.
 
 use crate::Operands;
-use crate::memory::{Order, Reading, check_device, constant, reserve, written};
-use crate::plans::plan;
+use crate::memory::{Order, Reading, cell_type, check_device, constant, reserve, written};
 use candle_core::{CpuStorage, DType, Error, Result, Tensor, bail};
-use ndpool::raw::{self, Extras, Goal, Mask, RawArgs, RawPicks, RawPlan};
+use ndpool::raw::{self, ByOperand, Goal, Operand, Operator, RawArgs, RawArray, RawPlan};
 use ndpool::{Pool, Scratch, Unpool};
 use std::mem::MaybeUninit;
-use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 /// An operator with operands that have been checked. After its forward pass, it holds what its gradients need.
@@ -26,6 +24,12 @@ pub(crate) struct Call {
     picks: Option<Vec<MaybeUninit<u64>>>,
 }
 
+/// The plan for a tensor's shape, strides and type.
+fn plan(operator: &Operator, input: &Tensor) -> Result<Arc<RawPlan>> {
+    let strides = input.stride().iter().map(|&stride| stride as isize);
+    operator.plan(input.dims(), strides, (cell_type(input.dtype())?, None)).map_err(Error::wrap)
+}
+
 impl Call {
     pub fn pool(input: &Tensor, pool: &Pool, Operands { weights, p, mask, seed }: Operands<'_>) -> Result<Self> {
         for (name, tensor) in [("the input", Some(input)), ("weights", weights), ("p", p), ("mask", mask)] {
@@ -34,13 +38,13 @@ impl Call {
         let p = p.map(|p| p.to_dtype(DType::F64)).transpose()?;
         let plan = match &p {
             Some(p) if p.elem_count() != 1 => bail!("p must be a single cell, but has shape {:?}", p.dims()),
-            Some(p) => plan(&pool.clone().p(p.reshape(())?.to_scalar()?), input)?,
-            None => plan(pool, input)?,
+            Some(p) => plan(pool.clone().p(p.reshape(())?.to_scalar()?).operator(), input)?,
+            None => plan(pool.operator(), input)?,
         };
         let mut parameter = None;
         if let Some(weights) = weights {
             plan.check_goal(Goal::WeightsGradient)
-                .and(plan.check_weights_shape(weights.dims()))
+                .and(plan.expects(Operand::Weights, weights.dims()))
                 .map_err(Error::wrap)?;
             parameter = Some((Goal::WeightsGradient, weights.to_dtype(input.dtype())?.contiguous()?));
         }
@@ -52,7 +56,7 @@ impl Call {
             if !mask.dtype().is_int() {
                 bail!("mask must hold integers, but holds {:?}", mask.dtype());
             }
-            let order = Order::of(&plan.mask_layout(mask.dims()).map_err(Error::wrap)?);
+            let order = Order::of(&plan.expects(Operand::Mask, mask.dims()).map_err(Error::wrap)?.1);
             Ok((mask.dims().to_vec(), order.store(&mask.ne(0u8)?)?))
         });
         Ok(Self { mask: mask.transpose()?, plan, input: input.clone(), parameter, seed, indices: None, picks: None })
@@ -67,7 +71,7 @@ impl Call {
         if indices.dims() != input.dims() {
             bail!("indices has shape {:?}, but the input has {:?}", indices.dims(), input.dims());
         }
-        let plan = plan(unpool, input)?;
+        let plan = plan(unpool.operator(), input)?;
         let indices = Order::of(&plan.gradient_layout()).store(&indices.to_dtype(DType::I64)?)?;
         Ok(Self {
             plan,
@@ -95,7 +99,7 @@ impl Call {
             let mut indices = reserve::<i64>(len)?;
             // SAFETY: there is room for an index for each output, and a run that succeeds writes them all.
             let output = unsafe {
-                let output = self.run(Goal::Result, RawPicks::Indices(indices.as_mut_ptr()), null(), dtype, len)?;
+                let output = self.run(RawArgs::default().with(Operand::Indices, indices.as_mut_ptr()), dtype, len)?;
                 indices.set_len(len);
                 output
             };
@@ -105,9 +109,9 @@ impl Call {
         let words = (len * self.plan.saved_size()).div_ceil(size_of::<u64>());
         let mut picks = self.is_tracked().then(|| reserve(words)).transpose()?;
         picks.iter_mut().for_each(|picks| picks.resize_with(words, MaybeUninit::<u64>::uninit));
-        let raw = picks.as_mut().map_or(RawPicks::None, |picks| RawPicks::Saved(picks.as_mut_ptr().cast()));
+        let args = picks.iter_mut().fold(RawArgs::default(), |args, picks| args.with(Operand::Picks, picks.as_mut_ptr()));
         // SAFETY: the picks have the room that the plan asks for, and those are the type and size of its result.
-        let output = unsafe { self.run(Goal::Result, raw, null(), dtype, len)? };
+        let output = unsafe { self.run(args, dtype, len)? };
         self.picks = picks;
         Ok(output)
     }
@@ -125,11 +129,11 @@ impl Call {
         }
         let upstream = upstream.to_dtype(self.input.dtype())?.contiguous()?;
         let upstream = Reading::new(&upstream)?;
-        let picks =
-            self.picks.as_ref().map_or(RawPicks::None, |picks| RawPicks::Saved(picks.as_ptr().cast_mut().cast()));
+        let args = RawArgs { goal, ..RawArgs::default() }.with(Operand::Upstream, upstream.start);
+        let args = self.picks.iter().fold(args, |args, picks| args.with(Operand::Picks, picks.as_ptr()));
         // SAFETY: the forward pass wrote the picks, and `upstream` is dense with the result's size and type, which for
         // floats is the input's. Each gradient has the size and type of its operand.
-        let run = |dtype, len| unsafe { self.run(goal, picks, upstream.start, dtype, len) };
+        let run = |dtype, len| unsafe { self.run(args, dtype, len) };
         match (goal, &self.parameter) {
             (Goal::PGradient, Some((_, p))) => Ok(constant(run(raw::DType::F64, 1)?, p.shape())),
             (Goal::WeightsGradient, Some((_, weights))) => {
@@ -143,42 +147,27 @@ impl Call {
         }
     }
 
-    /// Runs the plan. The call's own indices, if it has any, take the place of `picks`.
+    /// Runs the plan with the call's own operands, beside those of `args`.
     ///
     /// # Safety
-    /// `picks` and `upstream` are valid for the goal, which has `len` cells of `dtype`.
-    unsafe fn run(
-        &self,
-        goal: Goal,
-        picks: RawPicks,
-        upstream: *const u8,
-        dtype: raw::DType,
-        len: usize,
-    ) -> Result<CpuStorage> {
+    /// The arrays of `args` are valid for its goal, which has `len` cells of `dtype`.
+    unsafe fn run(&self, args: RawArgs<'_>, dtype: raw::DType, len: usize) -> Result<CpuStorage> {
         let weights = self.parameter.as_ref().filter(|(goal, _)| *goal == Goal::WeightsGradient);
-        let weights = weights.map(|(_, weights)| Reading::new(weights).map(|cells| (cells, weights.elem_count())));
-        let (input, weights) = (Reading::new(&self.input)?, weights.transpose()?);
-        let indices = self.indices.as_ref().map(Reading::new).transpose()?;
-        let mask =
-            self.mask.as_ref().map(|(shape, mask)| Reading::new(mask).map(|cells| (cells, shape))).transpose()?;
-        let args = RawArgs {
-            goal,
-            picks: indices.as_ref().map_or(picks, |indices| RawPicks::Indices(indices.start.cast_mut().cast())),
-            upstream,
-            disposable: true,
-            extras: Extras {
-                weights: weights.as_ref().map(|(cells, len)| (cells.start, *len)),
-                seed: self.seed,
-                mask: mask.as_ref().map(|(cells, shape)| Mask { start: cells.start, shape }),
-                ..Extras::default()
-            },
-            ..RawArgs::new(input.start, null_mut())
-        };
+        let own = ByOperand::default()
+            .with(Operand::Input, (&self.input, self.input.dims()))
+            .with(Operand::Weights, weights.map(|(_, weights)| (weights, weights.dims())))
+            .with(Operand::Indices, self.indices.as_ref().map(|indices| (indices, indices.dims())))
+            .with(Operand::Mask, self.mask.as_ref().map(|(shape, mask)| (mask, &shape[..])));
+        let locked = own.try_map(|_, &(tensor, shape)| Reading::new(tensor).map(|cells| (cells, shape)))?;
+        let mut args = RawArgs { seed: self.seed, disposable: true, ..args };
+        for (operand, (cells, shape)) in locked.iter() {
+            args.arrays[operand] = Some(RawArray { start: cells.start.cast_mut(), shape });
+        }
         // SAFETY: the operands are locked, and in the layouts and types that the fields' comments state. The output is
         // new, and a run that succeeds writes every cell of it.
         unsafe {
             written(dtype, len, &mut |output| {
-                Scratch::with_local(|scratch| self.plan.run(&RawArgs { output, ..args }, scratch)).map_err(Error::wrap)
+                Scratch::with_local(|scratch| self.plan.run(&args.with(Operand::Output, output), scratch)).map_err(Error::wrap)
             })
         }
     }

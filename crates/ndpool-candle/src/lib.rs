@@ -17,7 +17,6 @@ mod autograd;
 mod call;
 mod memory;
 mod operands;
-mod plans;
 
 pub use operands::Operands;
 

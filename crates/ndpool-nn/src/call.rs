@@ -3,7 +3,7 @@
 use crate::error::ensure;
 use crate::operator::Operator;
 use crate::{DType, Operands, Tensor, backend};
-use ndpool::raw::{Goal, RawPlan};
+use ndpool::raw::{Goal, Operand, RawPlan};
 use ndpool::{Pool, Reduction, Result, Unpool};
 use std::fmt;
 use std::sync::Arc;
@@ -45,7 +45,7 @@ impl Call {
         let call = Self::new(Operator::Pool(pool), input, operands)?;
         if let Some(weights) = &call.operands.weights {
             call.plan.check_goal(Goal::WeightsGradient)?;
-            call.plan.check_weights_shape(weights.shape())?;
+            call.plan.expects(Operand::Weights, weights.shape())?;
             weights.check("weights", "the input", weights.shape(), input.dtype())?;
         }
         if call.operands.p.is_some() {
@@ -73,7 +73,7 @@ impl Call {
         let kept = plan.needs_input().then(|| input.clone());
         let mask = operands.mask.take().map(|mask| {
             ensure!(Mismatch: mask.dtype() == DType::I64, "mask must hold {}, but holds {}", DType::I64, mask.dtype());
-            plan.mask_layout(mask.shape())?;
+            plan.expects(Operand::Mask, mask.shape())?;
             Ok((mask.shape().to_vec(), mask.cells::<i64>()?.iter().map(|&cell| cell != 0).collect()))
         });
         Ok(Self {

@@ -1,5 +1,6 @@
 //! Reads Python arguments, with errors that name them.
 
+use ndpool::raw::Choice;
 use ndpool::{Bins, Middle, Padding, Pool, Reduction};
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -83,23 +84,14 @@ pub fn choice<T: Clone>(name: &str, value: &Object<'_>, choices: &[(&str, T)]) -
 }
 
 pub fn reduction(value: &Object<'_>) -> PyResult<Reduction> {
-    use Reduction::*;
-    choice(
-        "op",
-        value,
-        &[
-            ("max", Max),
-            ("min", Min),
-            ("sum", Sum),
-            ("mean", Mean),
-            ("lp", Lp),
-            ("gem", Gem),
-            ("weighted", Weighted),
-            ("stochastic", Stochastic),
-            ("median", Median),
-            ("mode", Mode),
-        ],
-    )
+    choice("op", value, &Reduction::ALL.iter().map(|&reduction| (reduction.name(), reduction)).collect::<Vec<_>>())
+}
+
+/// Choices of the scheduler's, by the names that `explain` gives them.
+pub fn choices(value: &Object<'_>) -> PyResult<Vec<Choice>> {
+    let names: Vec<String> = Choice::ALL.iter().map(|choice| format!("{choice:?}")).collect();
+    let named: Vec<(&str, Choice)> = names.iter().map(String::as_str).zip(Choice::ALL.iter().copied()).collect();
+    entries(value, |entry| choice("a choice", entry, &named))
 }
 
 pub fn middle(value: &Object<'_>) -> PyResult<Middle> {

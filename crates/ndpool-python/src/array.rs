@@ -2,7 +2,7 @@
 
 use crate::arguments::Object;
 use ndpool::Layout;
-use ndpool::raw::DType;
+use ndpool::raw::{DType, RawArray};
 use numpy::npyffi::{self, NPY_ARRAY_ALIGNED, NPY_ARRAY_WRITEABLE, PY_ARRAY_API, npy_intp};
 use numpy::prelude::*;
 use numpy::{PyArrayDescr, PyUntypedArray};
@@ -64,16 +64,23 @@ impl<'py> Array<'py> {
     }
 
     /// A new array whose cells are not yet set. `strides` are dense, and count cells.
-    pub fn empty(descr: Descr<'py>, dtype: DType, shape: &[usize], strides: &[isize]) -> PyResult<Self> {
+    pub fn empty(descr: Descr<'py>, shape: &[usize], strides: &[isize]) -> PyResult<Self> {
         /// From here on a result starts on a cache line, as NumPy's own do not, so that no vector straddles two.
         const LARGE: usize = 32 << 10;
-        let size = shape.iter().product::<usize>() * dtype.size();
-        let memory =
-            (size >= LARGE).then(|| Self::new(numpy::dtype::<u8>(descr.py()), DType::U8, &[size + 64], &[1], None));
-        Self::new(descr, dtype, shape, strides, memory.transpose()?)
+        let dtype = element_type("the result", &descr)?;
+        if shape.iter().product::<usize>() * dtype.size() >= LARGE {
+            return Self::aligned(descr, dtype, &Layout::new(shape, strides, 0));
+        }
+        Self::new(descr, dtype, shape, strides, None)
     }
 
-    /// Likewise, from the first cache line of `memory` if that is given.
+    /// A new dense array that starts on a cache line.
+    pub fn aligned(descr: Descr<'py>, dtype: DType, layout: &Layout) -> PyResult<Self> {
+        let memory = Self::new(numpy::dtype::<u8>(descr.py()), DType::U8, &[layout.len() * dtype.size() + 64], &[1], None)?;
+        Self::new(descr, dtype, layout.shape(), layout.strides(), Some(memory))
+    }
+
+    /// A new array, from the first cache line of `memory` if that is given.
     fn new(
         descr: Descr<'py>,
         dtype: DType,
@@ -133,7 +140,7 @@ impl<'py> Array<'py> {
         if array.dtype == dtype && array.has_strides(strides) {
             return Ok(array);
         }
-        let copy = Self::empty(descr, dtype, shape, strides)?;
+        let copy = Self::empty(descr, shape, strides)?;
         copy.assign(&array.object)?;
         Ok(copy)
     }
@@ -153,9 +160,9 @@ impl<'py> Array<'py> {
         Ok(self.object.call_method0("view")?.cast_into()?.unbind())
     }
 
-    /// The start and the number of cells of an array that is dense.
-    pub fn parts(&self) -> (*const u8, usize) {
-        (self.start(), self.object.len())
+    /// The array as a run takes it.
+    pub fn raw(&self) -> RawArray<'_> {
+        RawArray { start: self.start(), shape: self.shape() }
     }
 
     /// Checks that the user's `out` can take a result.
@@ -212,8 +219,8 @@ impl<'py> Array<'py> {
     fn addresses(&self) -> Range<usize> {
         let moves = self.shape().iter().zip(self.object.strides()).map(|(&len, stride)| (len as isize - 1) * stride);
         let start = self.start().addr();
-        moves.fold(start..start + self.dtype.size(), |reach, by| {
-            reach.start.wrapping_add_signed(by.min(0))..reach.end.wrapping_add_signed(by.max(0))
+        moves.fold(start..start + self.dtype.size(), |span, by| {
+            span.start.wrapping_add_signed(by.min(0))..span.end.wrapping_add_signed(by.max(0))
         })
     }
 

@@ -4,29 +4,50 @@ use crate::arguments::{self, Object, choice};
 use crate::array::{Array, Descr, element_type, native};
 use crate::operator::Operator;
 use crate::{raise, signals};
-use ndpool::raw::{DType, Extras, Goal, Mask, RawArgs, RawPicks, RawPlan, Samples};
+use ndpool::raw::{ByOperand, DType, Goal, Operand, RawArgs, RawPlan, Samples};
 use ndpool::{Layout, Scratch};
 use numpy::prelude::*;
 use numpy::{PyArrayDescr, PyUntypedArray};
 use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::intern;
 use pyo3::prelude::*;
-use std::ptr::null;
 use std::sync::Arc;
 
 /// Calls on fewer cells than this keep the GIL: getting it back from a busy thread would take far longer than they do.
 const TINY: usize = 8192;
 
-type NumPy<'py> = Bound<'py, PyUntypedArray>;
+pub type NumPy<'py> = Bound<'py, PyUntypedArray>;
 
-/// The fields of `ndpool._call.Operands`.
-#[derive(Default, FromPyObject)]
+/// `ndpool._call.Operands`.
+#[derive(Default)]
 pub struct Operands<'py> {
     dtype: Option<Object<'py>>,
-    weights: Option<NumPy<'py>>,
     seed: Option<Object<'py>>,
     samples: Option<NumPy<'py>>,
-    indices: Option<NumPy<'py>>,
-    mask: Option<NumPy<'py>>,
+    arrays: ByOperand<NumPy<'py>>,
+}
+
+impl<'py> FromPyObject<'_, 'py> for Operands<'py> {
+    type Error = PyErr;
+
+    fn extract(operands: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let mut read = Self::default();
+        for (name, value) in operands.getattr(intern!(operands.py(), "_fields"))?.try_iter()?.zip(operands.try_iter()?) {
+            let (name, value) = (name?, value?);
+            match name.extract()? {
+                _ if value.is_none() => {}
+                "dtype" => read.dtype = Some(value),
+                "seed" => read.seed = Some(value),
+                "samples" => read.samples = Some(value.cast_into()?),
+                _ => read.arrays[operand(&name)?] = Some(value.cast_into()?),
+            }
+        }
+        Ok(read)
+    }
+}
+
+pub fn operand(name: &Object<'_>) -> PyResult<Operand> {
+    choice("an operand", name, &Operand::ALL.map(|operand| (operand.name(), operand)))
 }
 
 /// Runs a plan. Unless it is tiny, that frees the GIL and can be interrupted.
@@ -46,12 +67,10 @@ pub struct Call<'a, 'py> {
     pub plan: Arc<RawPlan>,
     pub input: Array<'py>,
     pub result_type: Descr<'py>,
-    weights: Option<Array<'py>>,
+    /// All that it reads beside its input.
+    pub others: ByOperand<Array<'py>>,
     seed: Option<u64>,
     samples: Option<Array<'py>>,
-    /// Those that unpooling reads.
-    indices: Option<Array<'py>>,
-    pub mask: Option<Array<'py>>,
 }
 
 impl<'a, 'py> Call<'a, 'py> {
@@ -60,35 +79,13 @@ impl<'a, 'py> Call<'a, 'py> {
         let asked = operands.dtype.map(|dtype| native(PyArrayDescr::new(py, dtype)?)).transpose()?;
         let types = (input.dtype, asked.as_ref().map(|descr| element_type("the result", descr)).transpose()?);
         let plan = operator.plan(input.shape(), input.strides(), types)?;
-        let result_type = asked.unwrap_or_else(|| match plan.output_type() {
-            same if same == input.dtype => input.object.dtype(),
-            DType::U64 => numpy::dtype::<u64>(py),
-            _ => numpy::dtype::<i64>(py),
-        });
-        let weights = operands.weights.map(|weights| {
-            plan.check_weights_shape(weights.shape()).map_err(raise)?;
-            Array::row_major("weights", &weights, input.object.dtype())
-        });
-        let indices = operands.indices.map(|indices| {
-            if !b"iu".contains(&indices.dtype().kind()) && !indices.is_empty() {
-                return Err(PyTypeError::new_err(format!(
-                    "indices has dtype {}, but must hold integers",
-                    indices.dtype()
-                )));
-            }
-            Array::conformed(
-                "indices",
-                &indices,
-                numpy::dtype::<i64>(py),
-                "the input",
-                input.shape(),
-                plan.gradient_layout().strides(),
-            )
-        });
+        let result_type = match asked {
+            Some(asked) => asked,
+            None if plan.output_type() == input.dtype => input.object.dtype(),
+            None => PyArrayDescr::new(py, plan.output_type().name())?,
+        };
         Ok(Self {
-            weights: weights.transpose()?,
-            indices: indices.transpose()?,
-            mask: operands.mask.map(|mask| read_mask(&plan, &mask)).transpose()?,
+            others: operands.arrays.try_map(|operand, array| expected(&plan, operand, array, &input))?,
             seed: operands.seed.as_ref().map(arguments::seed).transpose()?,
             samples: operands.samples.map(|samples| read_samples(operator, input.shape(), samples)).transpose()?,
             operator,
@@ -98,12 +95,7 @@ impl<'a, 'py> Call<'a, 'py> {
         })
     }
 
-    pub fn forward(
-        self,
-        with_indices: bool,
-        out: Option<&Object<'py>>,
-        saving: bool,
-    ) -> PyResult<(Object<'py>, Option<Saved>)> {
+    pub fn forward(self, with_indices: bool, out: Option<&Object<'py>>, saving: bool) -> PyResult<(Object<'py>, Option<Saved>)> {
         let (py, plan) = (self.result_type.py(), &self.plan);
         if with_indices {
             plan.check_indices().map_err(raise)?;
@@ -111,100 +103,76 @@ impl<'a, 'py> Call<'a, 'py> {
         if saving {
             plan.check_goal(Goal::InputGradient).map_err(raise)?;
         }
-        let (dtype, (shape, strides)) = (plan.output_type(), self.operator.result(plan.output_layout()));
-        let out = out.map(|out| Array::out(out, dtype, &shape)).transpose()?;
-        let read = || {
-            [Some(&self.input), self.weights.as_ref(), self.indices.as_ref(), self.samples.as_ref(), self.mask.as_ref()]
-                .into_iter()
-                .flatten()
-        };
+        let (shape, strides) = self.operator.result(plan.output_layout());
+        let out = out.map(|out| Array::out(out, plan.output_type(), &shape)).transpose()?;
+        let read = || self.others.iter().map(|(_, array)| array).chain([&self.input]).chain(&self.samples);
         let output = match &out {
             Some(out) if out.has_strides(&strides) && !read().any(|array| out.may_overlap(array)) => out.clone(),
-            _ => Array::empty(self.result_type.clone(), dtype, &shape, &strides)?,
+            _ => Array::empty(self.result_type.clone(), &shape, &strides)?,
         };
-        let picks = match plan.saved_size() {
-            1 if saving && !with_indices => Some(Array::empty(numpy::dtype::<u8>(py), DType::U8, &shape, &strides)?),
-            size if with_indices || (saving && size > 0) => {
-                Some(Array::empty(numpy::dtype::<i64>(py), DType::I64, &shape, &strides)?)
-            }
-            _ => self.indices.clone(),
+        let argmax = match plan.saved_size() {
+            _ if with_indices => Some((Operand::Indices, numpy::dtype::<i64>(py))),
+            size if size == 0 || !saving => None,
+            size => Some((Operand::Picks, if size == 1 { numpy::dtype::<u8>(py) } else { numpy::dtype::<i64>(py) })),
         };
-        let indices = with_indices || plan.unpools();
-        let extras = Extras {
-            weights: self.weights.as_ref().map(Array::parts),
-            seed: self.seed,
-            samples: self.samples.as_ref().map(as_samples),
-            mask: self.mask.as_ref().map(as_mask),
-        };
-        let args = RawArgs {
-            picks: raw_picks(picks.as_ref(), indices),
-            disposable: out.is_none(),
-            extras,
-            ..RawArgs::new(self.input.start(), output.start())
-        };
+        let argmax = argmax.map(|(operand, descr)| Array::empty(descr, &shape, &strides).map(|array| (operand, array))).transpose()?;
+        let mut arrays = self.others.map(Array::raw).with(Operand::Input, self.input.raw()).with(Operand::Output, output.raw());
+        if let Some((operand, array)) = &argmax {
+            arrays[*operand] = Some(array.raw());
+        }
+        let samples = self.samples.as_ref().map(as_samples);
         // SAFETY: the plan was made for the input, the other arrays have been put in its layouts, and those that are
         // written overlap nothing. This function holds references to them all.
-        unsafe { run(py, plan, &args)? };
+        unsafe { run(py, plan, &RawArgs { arrays, seed: self.seed, samples, disposable: out.is_none(), ..RawArgs::default() })? };
 
-        // What the user can reach and is written now, or may well be later, is copied for the backward pass.
-        let kept = |array: &Array<'py>| {
-            if out.as_ref().is_some_and(|out| out.may_overlap(array)) { array.copy() } else { Ok(array.clone()) }
-        };
-        let saved = saving.then(|| {
-            let input = plan.needs_input().then(|| kept(&self.input)).transpose()?;
-            let picks =
-                picks.as_ref().map(|picks| if indices { picks.copy() } else { Ok(picks.clone()) }).transpose()?;
-            let plan = match &input {
-                Some(input) => self.operator.plan(input.shape(), input.strides(), (input.dtype, Some(dtype)))?,
-                None => Arc::clone(plan),
-            };
-            let mask = self.mask.as_ref().filter(|_| picks.is_none());
-            PyResult::Ok(Saved {
-                mask: mask.map(|mask| read_mask(&plan, &mask.copy()?.object)?.detached()).transpose()?,
-                plan,
-                result: (shape.to_vec(), strides.to_vec()),
-                types: [self.input.object.dtype().unbind(), self.result_type.clone().unbind()],
-                input: input.map(Array::detached).transpose()?,
-                weights: self.weights.as_ref().map(|weights| weights.copy()?.detached()).transpose()?,
-                picks: picks.map(Array::detached).transpose()?,
-                indices,
-            })
-        });
-        let saved = saved.transpose()?;
+        let saved = saving.then(|| self.saved(out.as_ref(), argmax.clone(), (shape.to_vec(), strides.to_vec()))).transpose()?;
         let result = match out {
             Some(out) if !out.object.is(&output.object) => out.assign(&output.object).map(|()| out)?,
             _ => output,
         };
-        match picks.filter(|_| with_indices) {
-            Some(indices) => Ok(((result.object, indices.object).into_pyobject(py)?.into_any(), saved)),
+        match argmax.filter(|_| with_indices) {
+            Some((_, indices)) => Ok(((result.object, indices.object).into_pyobject(py)?.into_any(), saved)),
             None => Ok((result.object.into_any(), saved)),
         }
     }
-}
 
-fn raw_picks(picks: Option<&Array<'_>>, indices: bool) -> RawPicks {
-    match picks {
-        None => RawPicks::None,
-        Some(picks) if indices => RawPicks::Indices(picks.start().cast()),
-        Some(picks) => RawPicks::Saved(picks.start()),
+    /// Keeps what the gradients need. What the user can reach and is written now, or may well be later, is copied.
+    fn saved(&self, out: Option<&Array<'py>>, argmax: Option<(Operand, Array<'py>)>, result: (Vec<usize>, Vec<isize>)) -> PyResult<Saved> {
+        let (mut plan, mut input) = (Arc::clone(&self.plan), self.input.clone());
+        if plan.needs_input() && out.is_some_and(|out| out.may_overlap(&input)) {
+            input = input.copy()?;
+            plan = self.operator.plan(input.shape(), input.strides(), (input.dtype, Some(plan.output_type())))?;
+        }
+        // No argmax names a masked cell.
+        let others = self.others.clone().with(Operand::Mask, self.others[Operand::Mask].clone().filter(|_| argmax.is_none()));
+        let mut arrays = others.try_map(|operand, array| expected(&plan, operand, &array.copy()?.object, &input))?;
+        if let Some((operand, array)) = argmax {
+            arrays[operand] = Some(if operand == Operand::Indices { array.copy()? } else { array });
+        }
+        let types = [input.object.dtype().unbind(), self.result_type.clone().unbind()];
+        arrays[Operand::Input] = plan.needs_input().then_some(input);
+        Ok(Saved { arrays: arrays.try_map(|_, array| array.clone().detached())?, plan, result, types })
     }
 }
 
-fn read_mask<'py>(plan: &RawPlan, mask: &NumPy<'py>) -> PyResult<Array<'py>> {
-    if !b"biu".contains(&mask.dtype().kind()) {
-        return Err(PyTypeError::new_err(format!(
-            "mask has dtype {}, but must be bool or an integer type",
-            mask.dtype()
-        )));
-    }
-    let layout = plan.mask_layout(mask.shape()).map_err(raise)?;
+/// An operand as a plan expects it: the array itself, or else a copy.
+fn expected<'py>(plan: &RawPlan, operand: Operand, array: &NumPy<'py>, input: &Array<'py>) -> PyResult<Array<'py>> {
+    conformed(operand, array, input, plan.expects(operand, array.shape()).map_err(raise)?.1)
+}
+
+/// An operand of this input, in a dense layout and in the type that it must have.
+pub fn conformed<'py>(operand: Operand, array: &NumPy<'py>, input: &Array<'py>, layout: Layout) -> PyResult<Array<'py>> {
+    let (py, name, own) = (array.py(), operand.name(), array.dtype());
+    let refusal = |must| Err(PyTypeError::new_err(format!("{name} has dtype {own}, but must {must}")));
+    let descr = match operand {
+        Operand::Mask if !b"biu".contains(&own.kind()) => return refusal("be bool or an integer type"),
+        Operand::Mask => numpy::dtype::<bool>(py),
+        Operand::Indices if !b"iu".contains(&own.kind()) && !array.is_empty() => return refusal("hold integers"),
+        Operand::Indices => numpy::dtype::<i64>(py),
+        _ => input.object.dtype(),
+    };
     // A view of our own, since a run reads its shape without the GIL.
-    let mask = mask.call_method0("view")?.cast_into()?;
-    Array::conformed("mask", &mask, numpy::dtype::<bool>(mask.py()), "", layout.shape(), layout.strides())
-}
-
-fn as_mask<'a>(mask: &'a Array<'_>) -> Mask<'a> {
-    Mask { start: mask.start(), shape: mask.shape() }
+    Array::conformed(name, &array.call_method0("view")?.cast_into()?, descr, "", layout.shape(), layout.strides())
 }
 
 /// PyTorch's `_random_samples`, in the core's order.
@@ -227,7 +195,7 @@ fn read_samples<'py>(operator: &Operator, shape: &[usize], mut samples: NumPy<'p
 }
 
 fn as_samples<'a>(samples: &'a Array<'_>) -> Samples<'a> {
-    let (start, len) = samples.parts();
+    let (start, len) = (samples.start(), samples.object.len());
     // SAFETY: `read_samples` made the array dense, and of one of these types.
     unsafe {
         match samples.dtype {
@@ -245,12 +213,7 @@ pub struct Saved {
     result: (Vec<usize>, Vec<isize>),
     /// Of the input and of the result.
     types: [Py<PyArrayDescr>; 2],
-    input: Option<Py<PyUntypedArray>>,
-    weights: Option<Py<PyUntypedArray>>,
-    mask: Option<Py<PyUntypedArray>>,
-    picks: Option<Py<PyUntypedArray>>,
-    /// Whether the picks are indices.
-    indices: bool,
+    arrays: ByOperand<Py<PyUntypedArray>>,
 }
 
 pub fn goal(wrt: &Object<'_>) -> PyResult<Goal> {
@@ -269,28 +232,15 @@ impl Saved {
         plan.check_goal(goal).map_err(raise)?;
         let [input_type, result_type] = self.types.each_ref().map(|descr| descr.bind(py).clone());
         let upstream = Array::conformed("the gradient", dy, result_type, "the result", &self.result.0, &self.result.1)?;
-        let kept = |array: &Option<Py<PyUntypedArray>>| {
-            array.as_ref().map(|array| Array::readable("", array.bind(py))).transpose()
-        };
-        let (input, weights, mask, picks) =
-            (kept(&self.input)?, kept(&self.weights)?, kept(&self.mask)?, kept(&self.picks)?);
-        let (descr, layout) = match (goal, &weights) {
+        let saved = self.arrays.try_map(|operand, array| Array::readable(operand.name(), array.bind(py)))?;
+        let (descr, layout) = match (goal, &saved[Operand::Weights]) {
             (Goal::PGradient, _) => (numpy::dtype::<f64>(py), Layout::row_major(&[])),
             (Goal::WeightsGradient, Some(weights)) => (input_type, Layout::row_major(weights.shape())),
             _ => (input_type, plan.gradient_layout()),
         };
-        let gradient = Array::empty(descr.clone(), element_type("", &descr)?, layout.shape(), layout.strides())?;
-        let args = RawArgs {
-            goal,
-            picks: raw_picks(picks.as_ref(), self.indices),
-            upstream: upstream.start(),
-            extras: Extras {
-                weights: weights.as_ref().map(Array::parts),
-                mask: mask.as_ref().map(as_mask),
-                ..Extras::default()
-            },
-            ..RawArgs::new(input.as_ref().map_or(null(), |input| input.start()), gradient.start())
-        };
+        let gradient = Array::empty(descr, layout.shape(), layout.strides())?;
+        let arrays = saved.map(Array::raw).with(Operand::Upstream, upstream.raw()).with(Operand::Output, gradient.raw());
+        let args = RawArgs { goal, arrays, ..RawArgs::default() };
         // SAFETY: the saved arrays are views that nobody else can reshape, and the other two were just laid out.
         unsafe { run(py, plan, &args)? };
         Ok(gradient.object)

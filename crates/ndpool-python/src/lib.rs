@@ -3,12 +3,13 @@
 mod arguments;
 mod array;
 mod call;
+mod known;
 mod operator;
 mod parts;
-mod plans;
 mod pointers;
 mod pyramid;
 mod signals;
+mod states;
 mod torch_threads;
 
 use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
@@ -29,12 +30,13 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use super::{call::Saved, operator::Operator, plans::operator, pointers::Plan, torch_threads::use_torch_threads};
+    use super::{call::Saved, operator::Operator, known::operator, pointers::Plan, torch_threads::use_torch_threads};
 
     #[pymodule_export]
     use super::{
         parts::{Whole, override_threads, part_operator},
         pyramid::{one_pass_pyramid, pyramid_kernels},
+        states::States,
     };
 
     #[pymodule_export]
@@ -51,6 +53,15 @@ mod _native {
     #[pyfunction]
     fn get_num_threads() -> PyResult<usize> {
         ndpool::num_threads().map_err(raise)
+    }
+
+    /// Makes this thread's later plans take the `forced` choices wherever they can, and the `disabled` ones only where
+    /// they must. Returns the schedules of the plans that it had kept. It is for A/B runs.
+    #[pyfunction]
+    fn override_choices(forced: &Bound<'_, PyAny>, disabled: &Bound<'_, PyAny>) -> PyResult<String> {
+        let (forced, disabled, earlier) = (arguments::choices(forced)?, arguments::choices(disabled)?, ndpool::raw::explain_kept_plans());
+        ndpool::raw::override_tuning(Some(ndpool::raw::Tuning { forced, disabled, ..Default::default() }));
+        Ok(earlier)
     }
 
     /// The instruction set in use: "avx512", "avx2", "neon" or "baseline". `NDPOOL_SIMD` can choose a narrower one.

@@ -2,23 +2,16 @@
 
 use crate::arguments::{self, Object, choice, entries, flag, integer, real, sizes};
 use crate::call::{Call, Operands, Saved};
-use crate::plans;
-use ndpool::raw::{DType, RawPlan};
+use crate::raise;
+use ndpool::raw::{self, DType, RawPlan};
 use ndpool::{Layout, Pool, Unpool, Window};
 use numpy::PyUntypedArray;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
-
-#[derive(Clone, PartialEq)]
-pub enum Core {
-    Pool(Pool),
-    Unpool(Unpool),
-    /// A range of windows on each axis of an array of this shape.
-    Part(Arc<Core>, Vec<usize>, Vec<Range<usize>>),
-}
 
 /// What a family of Python functions makes of the arguments, and of the result.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,96 +31,78 @@ pub enum Form {
 
 #[pyclass(frozen, module = "ndpool._native")]
 pub struct Operator {
-    core: Arc<Core>,
+    core: raw::Operator,
     pub axes: Vec<isize>,
     pub form: Form,
 }
 
-#[pymethods]
+/// Gives a pool one option, whose name is for errors.
+type Setter = fn(Pool, &str, &Object<'_>) -> PyResult<Pool>;
+
+/// The options of reductions, by their names in Python.
+const OPTIONS: &[(&str, Setter)] = &[
+    ("count_include_pad", |pool, name, value| Ok(pool.count_include_pad(flag(name, value)?))),
+    ("divisor_override", |pool, name, value| Ok(pool.divisor_override(integer(name, value)?))),
+    ("p", |pool, _, value| Ok(pool.p(real("p (norm_type)", value)?))),
+    ("eps", |pool, name, value| Ok(pool.eps(real(name, value)?))),
+    ("training", |pool, name, value| Ok(pool.training(flag(name, value)?))),
+    ("median", |pool, _, value| Ok(pool.middle(arguments::middle(value)?))),
+    ("ddof", |pool, name, value| Ok(pool.ddof(arguments::size(name, value)?))),
+    ("skip_nan", |pool, name, value| Ok(pool.skip_nan(flag(name, value)?))),
+    ("min_count", |pool, name, value| Ok(pool.min_count(arguments::size(name, value)?))),
+    ("empty", |pool, _, value| arguments::with_empty(pool, value)),
+];
+
 impl Operator {
-    #[new]
-    #[pyo3(signature = (
-        form, op, axes, kernel_size, output_size, stride, padding, dilation, ceil_mode, bins,
-        count_include_pad=None, divisor_override=None, p=None, eps=None, training=None,
-        median=None, skip_nan=None, min_count=None, empty=None, /
-    ))]
-    #[allow(clippy::too_many_arguments)]
-    fn new(
-        form: &Object<'_>,
-        op: &Object<'_>,
-        axes: Option<&Object<'_>>,
-        kernel_size: Option<&Object<'_>>,
-        output_size: Option<&Object<'_>>,
-        stride: Option<&Object<'_>>,
-        padding: &Object<'_>,
-        dilation: &Object<'_>,
-        ceil_mode: &Object<'_>,
-        bins: &Object<'_>,
-        count_include_pad: Option<&Object<'_>>,
-        divisor_override: Option<&Object<'_>>,
-        p: Option<&Object<'_>>,
-        eps: Option<&Object<'_>>,
-        training: Option<&Object<'_>>,
-        median: Option<&Object<'_>>,
-        skip_nan: Option<&Object<'_>>,
-        min_count: Option<&Object<'_>>,
-        empty: Option<&Object<'_>>,
-    ) -> PyResult<Self> {
-        let form = choice("form", form, FORMS)?;
-        let mut window = window(form, kernel_size, output_size)?;
-        if let Some(stride) = stride {
-            window = window.stride(sizes("stride", stride)?);
+    /// Reads the fields of `ndpool._call.Spec`. One that is missing has its default.
+    pub fn read(fields: &Bound<'_, PyDict>) -> PyResult<Self> {
+        let given = |name: &str| PyResult::Ok(fields.get_item(name)?.filter(|value| !value.is_none()));
+        let (form, output_size) = (choice("form", &fields.as_any().get_item("form")?, FORMS)?, given("output_size")?);
+        let mut window = window(form, given("kernel_size")?.as_ref(), output_size.as_ref())?;
+        if let Some(stride) = given("stride")? {
+            window = window.stride(sizes("stride", &stride)?);
         }
-        let window = window.padding(arguments::padding(padding)?).dilation(sizes("dilation", dilation)?);
-        let window = window.ceil_mode(flag("ceil_mode", ceil_mode)?).bins(arguments::bins(bins)?);
-        let given = axes.map(|axes| entries(axes, |axis| Ok(integer("axes", axis)? as isize))).transpose()?;
+        if let Some(padding) = fields.get_item("padding")? {
+            window = window.padding(arguments::padding(&padding)?);
+        }
+        if let Some(dilation) = fields.get_item("dilation")? {
+            window = window.dilation(sizes("dilation", &dilation)?);
+        }
+        if let Some(ceil_mode) = fields.get_item("ceil_mode")? {
+            window = window.ceil_mode(flag("ceil_mode", &ceil_mode)?);
+        }
+        if let Some(bins) = fields.get_item("bins")? {
+            window = window.bins(arguments::bins(&bins)?);
+        }
+        let axes = given("axes")?.map(|axes| entries(&axes, |axis| Ok(integer("axes", axis)? as isize))).transpose()?;
 
         if form == Form::Unpool {
-            let axes = given.unwrap_or_default();
+            let axes = axes.unwrap_or_default();
             let mut unpool = Unpool::new(window).axes(axes.clone());
             if let Some(size) = output_size {
-                let size = sizes("output_size", size)?;
+                let size = sizes("output_size", &size)?;
                 // PyTorch drops a batch and a channel entry unseen, even where the input has no batch axis.
                 let dropped = if size.len() == axes.len() + 2 && axes.last() == Some(&-1) { 2 } else { 0 };
                 unpool = unpool.output_size(size.into_iter().skip(dropped));
             }
-            return Ok(Self { core: Arc::new(Core::Unpool(unpool)), axes, form });
+            return Ok(Self { core: unpool.operator().clone(), axes, form });
         }
 
-        let mut pool = Pool::new(arguments::reduction(op)?, window);
-        if let Some(axes) = &given {
+        let mut pool = Pool::new(arguments::reduction(&fields.as_any().get_item("op")?)?, window);
+        if let Some(axes) = &axes {
             pool = pool.axes(axes.iter().copied());
         }
-        if let Some(include) = count_include_pad {
-            pool = pool.count_include_pad(flag("count_include_pad", include)?);
+        for (name, set) in OPTIONS {
+            if let Some(value) = given(name)? {
+                pool = set(pool, name, &value)?;
+            }
         }
-        if let Some(divisor) = divisor_override {
-            pool = pool.divisor_override(integer("divisor_override", divisor)?);
-        }
-        if let Some(p) = p {
-            pool = pool.p(real("p (norm_type)", p)?);
-        }
-        if let Some(eps) = eps {
-            pool = pool.eps(real("eps", eps)?);
-        }
-        if let Some(training) = training {
-            pool = pool.training(flag("training", training)?);
-        }
-        if let Some(middle) = median {
-            pool = pool.middle(arguments::middle(middle)?);
-        }
-        if let Some(skip) = skip_nan {
-            pool = pool.skip_nan(flag("skip_nan", skip)?);
-        }
-        if let Some(cells) = min_count {
-            pool = pool.min_count(arguments::size("min_count", cells)?);
-        }
-        if let Some(empty) = empty {
-            pool = arguments::with_empty(pool, empty)?;
-        }
-        Ok(Self { core: Arc::new(Core::Pool(pool)), axes: given.unwrap_or_default(), form })
+        Ok(Self { core: pool.operator().clone(), axes: axes.unwrap_or_default(), form })
     }
+}
 
+#[pymethods]
+impl Operator {
     /// The result, or the result and its indices.
     #[pyo3(signature = (x, return_indices, out, operands, /))]
     fn forward<'py>(
@@ -152,11 +127,6 @@ impl Operator {
         operands: Option<Operands<'py>>,
     ) -> PyResult<(Object<'py>, Option<Saved>)> {
         Call::new(self, x, operands.unwrap_or_default())?.forward(flag("return_indices", return_indices)?, out, true)
-    }
-
-    /// The tiles and steps that a call takes, for tuning.
-    fn explain(&self, x: &Bound<'_, PyUntypedArray>, return_indices: bool) -> PyResult<String> {
-        Ok(Call::new(self, x, Operands::default())?.plan.explain(return_indices))
     }
 }
 
@@ -208,11 +178,11 @@ impl Operator {
                 pooled + 2,
             )));
         }
-        plans::plan(&self.core, shape, strides, types)
+        self.core.plan(shape, strides, types).map_err(raise)
     }
 
     pub fn part(&self, shape: Vec<usize>, windows: Vec<Range<usize>>) -> Self {
-        Self { core: Arc::new(Core::Part(self.core.clone(), shape, windows)), axes: self.axes.clone(), form: self.form }
+        Self { core: self.core.part(shape, windows), axes: self.axes.clone(), form: self.form }
     }
 
     pub fn pools(&self, axis: usize, rank: usize) -> bool {

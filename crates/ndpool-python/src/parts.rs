@@ -4,7 +4,7 @@ use crate::array::{Descr, element_type};
 use crate::operator::Operator;
 use crate::raise;
 use ndpool::Layout;
-use ndpool::raw::RawPlan;
+use ndpool::raw::{DType, Operand, RawPlan};
 use pyo3::prelude::*;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -12,7 +12,8 @@ use std::sync::Arc;
 /// The windows of an operator on an array that need not exist.
 #[pyclass(frozen, module = "ndpool._native")]
 pub struct Whole {
-    plan: Arc<RawPlan>,
+    pub plan: Arc<RawPlan>,
+    pub input_type: DType,
     /// That of the result, with all the input's axes.
     #[pyo3(get)]
     shape: Vec<usize>,
@@ -29,7 +30,13 @@ impl Whole {
         let types = (element_type("the input", &dtype)?, asked);
         let plan = operator.plan(&shape, Layout::row_major(&shape).strides().iter().copied(), types)?;
         let axes = (0..shape.len()).filter(|&axis| operator.pools(axis, shape.len())).collect();
-        Ok(Self { shape: plan.output_layout().shape().into(), axes, plan })
+        Ok(Self { shape: plan.output_layout().shape().into(), axes, plan, input_type: types.0 })
+    }
+
+    /// Whether the reduction has partial states that can be merged.
+    #[getter]
+    pub fn mergeable(&self) -> bool {
+        self.plan.states(false, false).is_some()
     }
 
     /// Whether weights of this shape are per channel. Refuses them, or the lack of them, as a run would.
@@ -38,12 +45,12 @@ impl Whole {
     }
 
     fn check_mask_shape(&self, shape: Vec<usize>) -> PyResult<()> {
-        self.plan.mask_layout(&shape).map(drop).map_err(raise)
+        self.plan.expects(Operand::Mask, &shape).map(drop).map_err(raise)
     }
 
     /// The start and the end of the cells that windows `start..end` of an axis need.
-    fn reach(&self, axis: usize, start: usize, end: usize) -> PyResult<(usize, usize)> {
-        self.plan.reach(axis, start..end).map(|cells| (cells.start, cells.end)).map_err(raise)
+    fn cells_with_halo(&self, axis: usize, start: usize, end: usize) -> PyResult<(usize, usize)> {
+        self.plan.cells_with_halo(axis, start..end).map(|cells| (cells.start, cells.end)).map_err(raise)
     }
 
     /// How many windows of an axis it takes to advance by about `cells`.
@@ -52,7 +59,7 @@ impl Whole {
     }
 }
 
-/// The operator for a `(start, end)` of the windows on each axis, which takes just the cells that they reach.
+/// The operator for a `(start, end)` of the windows on each axis, which takes just their cells.
 #[pyfunction]
 pub fn part_operator(whole: &Operator, shape: Vec<usize>, windows: Vec<(usize, usize)>) -> Operator {
     whole.part(shape, windows.into_iter().map(|(start, end)| start..end).collect())

@@ -1,11 +1,12 @@
 //! Plans on raw addresses, for `ndpool.torch`: tensors of any type need no detour through NumPy.
 
 use crate::arguments::{self, Object, choice};
-use crate::call::{goal, run};
+use crate::call::{goal, operand, run};
 use crate::operator::Operator;
 use crate::raise;
-use ndpool::raw::{DType, Extras, Goal, Mask, RawArgs, RawPicks, RawPlan, Samples, Team};
+use ndpool::raw::{ByOperand, DType, Goal, RawArgs, RawArray, RawPlan, Samples, Team};
 use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyInt};
 use std::ptr::with_exposed_provenance_mut as pointer;
 use std::sync::Arc;
 
@@ -58,39 +59,23 @@ impl Plan {
         })
     }
 
-    fn check_weights_shape(&self, shape: Vec<usize>) -> PyResult<()> {
-        self.plan.check_weights_shape(&shape).map_err(raise)
+    /// The dtype and the strides that a run wants for an operand of this shape. It refuses a wrong shape.
+    fn expects(&self, name: &Object<'_>, shape: Vec<usize>) -> PyResult<(&'static str, Vec<isize>)> {
+        let (dtype, layout) = self.plan.expects(operand(name)?, &shape).map_err(raise)?;
+        Ok((dtype.name(), layout.strides().into()))
     }
 
-    fn mask_strides(&self, shape: Vec<usize>) -> PyResult<Vec<isize>> {
-        Ok(self.plan.mask_layout(&shape).map_err(raise)?.strides().into())
-    }
-
-    /// Runs the plan on memory that the caller vouches for: each address is of an array with the layout and type that
-    /// the attributes say, or 0 if there is none. `weights` is `(address, cells)`, and `samples` also says if it is f64.
-    /// `mask` is `(address, shape)`.
-    #[pyo3(signature = (threads, wrt, input, output, indices, saved, upstream=0, weights=None, seed=None, samples=None, mask=None, /))]
-    #[allow(clippy::too_many_arguments)]
-    fn run(
-        &self,
-        py: Python<'_>,
-        threads: usize,
-        wrt: Option<&Object<'_>>,
-        input: usize,
-        output: usize,
-        indices: Option<usize>,
-        saved: Option<usize>,
-        upstream: usize,
-        weights: Option<(usize, usize)>,
-        seed: Option<&Object<'_>>,
-        samples: Option<(usize, usize, bool)>,
-        mask: Option<(usize, Vec<usize>)>,
-    ) -> PyResult<()> {
-        let picks = match (indices, saved) {
-            (Some(indices), _) => RawPicks::Indices(pointer(indices)),
-            (_, Some(saved)) => RawPicks::Saved(pointer(saved)),
-            _ => RawPicks::None,
-        };
+    /// Runs the plan on memory that the caller vouches for.
+    ///
+    /// `arrays` has the address of each operand by its name, or `(address, shape)` if the plan leaves its shape open.
+    /// `samples` is an address, a number of cells, and whether they are f64.
+    #[pyo3(signature = (threads, wrt, arrays, seed=None, samples=None, /))]
+    fn run(&self, threads: usize, wrt: Option<&Object<'_>>, arrays: &Bound<'_, PyDict>, seed: Option<&Object<'_>>, samples: Option<(usize, usize, bool)>) -> PyResult<()> {
+        let mut given = ByOperand::<(usize, Vec<usize>)>::default();
+        for (name, array) in arrays {
+            given[operand(&name)?] = Some(if array.is_instance_of::<PyInt>() { (array.extract()?, Vec::new()) } else { array.extract()? });
+        }
+        let (goal, seed) = (wrt.map_or(Ok(Goal::Result), goal)?, seed.map(arguments::seed).transpose()?);
         // SAFETY: the only caller is `ndpool.torch`, which lays out its tensors by this plan and holds them meanwhile.
         unsafe {
             let samples = samples.map(|(start, len, wide)| match (len, wide) {
@@ -98,17 +83,9 @@ impl Plan {
                 (_, true) => Samples::F64(std::slice::from_raw_parts(pointer(start), len)),
                 (_, false) => Samples::F32(std::slice::from_raw_parts(pointer(start), len)),
             });
-            let weights = weights.map(|(start, len)| (pointer::<u8>(start).cast_const(), len));
-            let mask = mask.as_ref().map(|(start, shape)| Mask { start: pointer(*start), shape });
-            let args = RawArgs {
-                goal: wrt.map_or(Ok(Goal::Result), goal)?,
-                picks,
-                disposable: true,
-                upstream: pointer(upstream),
-                extras: Extras { weights, seed: seed.map(arguments::seed).transpose()?, samples, mask },
-                ..RawArgs::new(pointer(input), pointer(output))
-            };
-            Team { threads, run: crate::torch_threads::run }.install(|| run(py, &self.plan, &args))
+            let operands = given.map(|(start, shape)| RawArray { start: pointer(*start), shape });
+            let args = RawArgs { goal, arrays: operands, seed, samples, accumulate: false, disposable: true };
+            Team { threads, run: crate::torch_threads::run }.install(|| run(arrays.py(), &self.plan, &args))
         }
     }
 }

@@ -2,16 +2,14 @@
 
 use crate::arguments::{self, Object, entries, integer, is_sequence, sizes};
 use crate::array::Array;
-use crate::call::{Call, Operands};
+use crate::call::{Call, NumPy, Operands};
 use crate::operator::Operator;
 use crate::{raise, signals};
+use ndpool::raw::Operand;
 use ndpool::{Pool, Pyramid, Window};
-use numpy::PyUntypedArray;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use std::ptr::with_exposed_provenance_mut as pointer;
-
-type NumPy<'py> = Bound<'py, PyUntypedArray>;
 
 /// The pooled axes, and for each level the cells of the source that one result covers along them.
 #[pyfunction]
@@ -54,21 +52,22 @@ pub fn one_pass_pyramid<'py>(
     kernels: Vec<Vec<usize>>,
     operands: Operands<'py>,
 ) -> PyResult<Option<Vec<NumPy<'py>>>> {
-    let Call { plan, input, mask, result_type, .. } = Call::new(operator, x, operands)?;
+    let Call { plan, input, others, result_type, .. } = Call::new(operator, x, operands)?;
+    let mask = &others[Operand::Mask];
     let Some(pyramid) = plan.pyramid(&kernels, mask.as_ref().map(Array::shape)).map_err(raise)? else {
         return Ok(None);
     };
     let levels = (pyramid.layouts().iter())
-        .map(|layout| Array::empty(result_type.clone(), plan.output_type(), layout.shape(), layout.strides()))
+        .map(|layout| Array::empty(result_type.clone(), layout.shape(), layout.strides()))
         .collect::<PyResult<Vec<_>>>()?;
     // As numbers, since pointers cannot be sent past the GIL.
     let source = input.start().expose_provenance();
-    let kept = mask.as_ref().map_or(0, |mask| mask.start().expose_provenance());
+    let kept = mask.as_ref().map(|mask| mask.start().expose_provenance());
     let starts: Vec<usize> = levels.iter().map(|level| level.start().expose_provenance()).collect();
     let run = || {
         let starts: Vec<*mut u8> = starts.iter().map(|&start| pointer(start)).collect();
         // SAFETY: the pyramid was made for the input and the mask, the levels are new, and all are held here.
-        unsafe { pyramid.run(pointer(source), pointer(kept), &starts) }
+        unsafe { pyramid.run(pointer(source), kept.map(std::ptr::with_exposed_provenance), &starts) }
     };
     signals::detach(x.py(), run)?;
     Ok(Some(levels.into_iter().map(|level| level.object).collect()))

@@ -5,7 +5,7 @@
 
 use crate::error::{Result, unsupported};
 use crate::memory::padded_bytes;
-use ndpool::raw::DType;
+use ndpool::raw::{DType, Operand};
 use std::ops::Range;
 
 /// Shaders count in 32 bits, and keep one spare.
@@ -22,11 +22,7 @@ pub(crate) fn countable(what: &str, count: usize) -> Result<usize> {
 /// Which buffer an array is in.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Slot {
-    Input,
-    Output,
-    Picks,
-    Upstream,
-    Weights,
+    Operand(Operand),
     /// The seed of a run, or where its fractional windows start.
     Randomness,
     /// The shader's own numbers.
@@ -40,7 +36,7 @@ pub(crate) enum Cell {
     F32,
     F16,
     Word,
-    /// An `i64`. One that does not fit a word reads as `NOTHING`.
+    /// An `i64`. One that does not fit a word reads as `NOTHING`, which is stored as -1.
     Index,
     /// A word that keeps the largest value stored.
     Largest,
@@ -84,9 +80,9 @@ pub(crate) enum Mode {
     Add,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Array {
-    pub name: &'static str,
+    pub name: String,
     pub slot: Slot,
     pub cell: Cell,
     pub len: usize,
@@ -95,8 +91,8 @@ pub(crate) struct Array {
 }
 
 impl Array {
-    pub fn new(name: &'static str, slot: Slot, cell: Cell, len: usize) -> Self {
-        Self { name, slot, cell, len, access: Access::Run, mode: Mode::Read }
+    pub fn new(name: impl Into<String>, slot: Slot, cell: Cell, len: usize) -> Self {
+        Self { name: name.into(), slot, cell, len, access: Access::Run, mode: Mode::Read }
     }
 
     pub fn written(self) -> Self {
@@ -120,7 +116,7 @@ impl Array {
 
     /// Declares `banks` at the bindings from `first`, and the functions, for a shader of this `WIDTH`.
     pub fn code(&self, width: usize, first: usize, banks: &[Range<u64>]) -> String {
-        let Self { name, cell, access, mode, .. } = *self;
+        let Self { ref name, cell, access, mode, .. } = *self;
         let packed = if access == Access::Run && cell != Cell::Index { width } else { 1 };
         let vector = |scalar: &str| if packed > 1 { format!("vec{packed}<{scalar}>") } else { scalar.into() };
         let (stored, value) = match cell {
@@ -151,7 +147,7 @@ impl Array {
         code += &format!("fn get_{name}(item: u32) -> {value} {{ {get} }}\n");
         if mode != Mode::Read {
             let put = in_bank(&|item| match cell {
-                Cell::Index => format!("{item} = vec2(value, 0u);"),
+                Cell::Index => format!("{item} = vec2(value, select(0u, NOTHING, value == NOTHING));"),
                 Cell::Largest => format!("atomicMax(&{item}, value);"),
                 _ => format!("{item} = {stored}(value);"),
             });
@@ -164,7 +160,7 @@ impl Array {
     }
 
     fn vector_code(&self, width: usize, packed: usize) -> String {
-        let Self { name, cell, access, mode, .. } = *self;
+        let Self { ref name, cell, access, mode, .. } = *self;
         let value = if matches!(cell, Cell::F32 | Cell::F16) { "F" } else { "U" };
         let at = if access == Access::Scattered { "U" } else { "u32" };
         // Each item that is touched, and the components that it holds.

@@ -1,7 +1,7 @@
 //! A device, what is kept for it, and the guard that turns `wgpu`'s panics into errors.
 
 use crate::error::{Error, Result, invalid, unsupported};
-use crate::program::Pipeline;
+use crate::pipeline::Pipeline;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -21,14 +21,14 @@
 mod api;
 mod array;
 mod error;
-mod frame;
 mod gpu;
 mod joins;
 mod memory;
-mod program;
-mod recipe;
+mod pipeline;
+mod render;
+mod schedule;
 mod shader;
-mod sweep;
+mod spot;
 
 pub use api::args::{Args, BackwardArgs};
 pub use api::plan::Plan;

@@ -18,7 +18,7 @@ pub(crate) struct Shader<'a> {
 }
 
 /// One dispatch, before it is compiled.
-pub(crate) struct Pass {
+pub(crate) struct Dispatch {
     pub source: String,
     pub bindings: Vec<(Array, Range<u64>)>,
     pub table: Vec<u32>,
@@ -47,7 +47,7 @@ pub(crate) fn literal(value: f64) -> Result<String> {
 impl<'a> Shader<'a> {
     pub fn new(limits: &'a wgpu::Limits, width: usize) -> Self {
         let types = if width == 1 { include_str!("wgsl/scalar.wgsl") } else { include_str!("wgsl/vector.wgsl") };
-        let code = [types, include_str!("wgsl/floats.wgsl")].concat();
+        let code = [types, include_str!("wgsl/floats.wgsl"), include_str!("wgsl/unbounded.wgsl")].concat();
         Self { limits, width, code, arrays: Vec::new(), table: Vec::new() }
     }
 
@@ -63,7 +63,11 @@ impl<'a> Shader<'a> {
     }
 
     pub fn bind(&mut self, arrays: impl IntoIterator<Item = Array>) {
-        self.arrays.extend(arrays);
+        for array in arrays {
+            if self.arrays.iter().all(|bound| bound.name != array.name) {
+                self.arrays.push(array);
+            }
+        }
     }
 
     /// Adds numbers for `load_table` to read, and returns where they start.
@@ -73,16 +77,13 @@ impl<'a> Shader<'a> {
         start
     }
 
-    /// Declares `number(index) -> f32`. Unlike constants, these are no part of the source, and so of the cache's key.
-    pub fn numbers(&mut self, numbers: &[f32]) {
-        if !numbers.is_empty() {
-            let start = self.tabulate(numbers.iter().map(|number| number.to_bits() as usize));
-            self.add(&format!("fn number(index: u32) -> f32 {{ return bitcast<f32>(load_table({start}u + index)); }}"));
-        }
+    /// An `f32` that is read from the table. Unlike a constant, it is no part of the source, and so of the cache's key.
+    pub fn number(&mut self, number: f32) -> String {
+        format!("bitcast<f32>(load_table({}u))", self.tabulate([number.to_bits() as usize]))
     }
 
     /// Finishes a shader that runs `statements` for each `n` below `count`.
-    pub fn for_each(mut self, count: usize, statements: &str) -> Result<Pass> {
+    pub fn for_each(mut self, count: usize, statements: &str) -> Result<Dispatch> {
         self.add("fn work(group: u32, thread: u32) {\n  let n = group * GROUP + thread;");
         self.add(&format!("  if n < {count}u {{ {statements} }}\n}}"));
         let groups = count.div_ceil(group_size(self.limits));
@@ -90,7 +91,7 @@ impl<'a> Shader<'a> {
     }
 
     /// Finishes a shader that needs `groups` workgroups. A few more may run.
-    pub fn finish(mut self, groups: usize) -> Result<Pass> {
+    pub fn finish(mut self, groups: usize) -> Result<Dispatch> {
         if !self.table.is_empty() {
             self.arrays.push(Array::new("table", Slot::Table, Cell::Word, self.table.len()).by(Access::Single));
         }
@@ -104,14 +105,14 @@ impl<'a> Shader<'a> {
                 return Err(unsupported!("the bindings for arrays this large: it has {most}, of {size} bytes"));
             }
             self.code += &array.code(self.width, bindings.len(), &banks);
-            bindings.extend(banks.into_iter().map(|bank| (*array, bank)));
+            bindings.extend(banks.into_iter().map(|bank| (array.clone(), bank)));
         }
         let grid = grid(groups, self.limits.max_compute_workgroups_per_dimension as usize)?;
         self.constants([("GROUP", group_size(self.limits)), ("GRID_X", grid[0]), ("GRID_Y", grid[1])]);
         self.add(include_str!("wgsl/main.wgsl"));
         let enable = if self.arrays.iter().any(|array| array.cell == Cell::F16) { "enable f16;\n" } else { "" };
         let source = [enable, &self.code].concat();
-        Ok(Pass { source, bindings, table: self.table, grid: grid.map(|side| side as u32) })
+        Ok(Dispatch { source, bindings, table: self.table, grid: grid.map(|side| side as u32) })
     }
 }
 

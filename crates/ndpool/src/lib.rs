@@ -16,22 +16,20 @@
 // Some loops are reached only from x86's instruction sets.
 #![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 
-mod api;
-mod cascade;
-mod element;
-mod error;
+// Each module imports only from those above it.
+mod array;
+
+mod op;
+
 mod geometry;
-mod kernel;
-mod layout;
-mod plan;
-mod random;
-mod recipe;
-mod reduction;
-mod scalar;
-mod simd;
-mod threads;
-mod tile;
-mod window;
+
+mod ir;
+
+mod lower;
+
+mod cpu;
+
+mod api;
 
 pub use api::arrays::Input;
 pub use api::calls::{Gradients, Operands, Saved};
@@ -39,26 +37,33 @@ pub use api::plan::{Args, BackwardArgs, Picks, Plan};
 pub use api::pool::Pool;
 pub use api::pyramid::Pyramid;
 pub use api::unpool::Unpool;
-pub use element::Element;
-pub use error::{Error, Result};
+pub use array::{Element, Error, Layout, Result};
+pub use cpu::exec::scratch::Scratch;
+pub use cpu::simd::{SimdLevel, simd_level};
+pub use cpu::threads::{num_threads, set_num_threads};
 pub use half::{bf16, f16};
-pub use layout::Layout;
-pub use reduction::{Middle, Reduction};
-pub use simd::{SimdLevel, simd_level};
-pub use threads::{num_threads, set_num_threads};
-pub use tile::Scratch;
-pub use window::{Bins, Padding, Window};
+pub use op::{Bins, Middle, Padding, Reduction, Window};
 
-/// What the project's own front ends need of the inside. It may change in any release.
+/// What the project's own front ends and back ends need of the inside. It may change in any release.
 #[doc(hidden)]
 pub mod raw {
-    pub use crate::api::raw::describe::{Description, Operator, Placing, PooledAxis, Spans};
+    pub use crate::api::raw::operands::{RawArgs, RawArray, Samples};
+    pub use crate::api::raw::cache::{explain_kept_plans, override_tuning};
+    pub use crate::api::raw::plan::RawPlan;
     pub use crate::api::raw::pyramid::RawPyramid;
-    pub use crate::api::raw::{RawArgs, RawPicks, RawPlan};
-    pub use crate::api::{Extras, Mask, Samples};
-    pub use crate::element::DType;
-    pub use crate::recipe::Goal;
-    pub use crate::threads::{Job, Team, interruptible, override_threads};
+    pub use crate::api::raw::states::{Finish, RawStates};
+    pub use crate::array::{DType, Scalar};
+    pub use crate::cpu::threads::{Job, Team, interruptible, override_threads};
+    pub use crate::cpu::tuning::{Choice, Tuning};
+    pub use crate::lower::Request;
+    pub use crate::op::{ByOperand, Goal, Operand, Operator};
+
+    /// What a back end reads: programs, and all that they are made of.
+    pub mod ir {
+        pub use crate::geometry::{Axis, Fractional, Rule, Sliding, Span, cell_shape, dense_strides, product, window_shape};
+        pub use crate::ir::{Array, Declaration, Declarations, Expr, FractionalDim, IndexFormat, Indices, Leaf, Operation, Pass, Program, Store, Table, View, Weights};
+        pub use crate::op::{Formula, Function, Indexed, Instruction, MAX_FIELDS, Monoid, Power, Precision, Rank, SHRINK, Tree, Type};
+    }
 }
 
 #[cfg(doctest)]

@@ -29,25 +29,25 @@ def share_out(array: Lazy, whole: Whole, cells: Sequence[int] | None = None) -> 
     counts = whole.shape
     steps = [whole.windows_in(axis, each) for axis, each in enumerate(cells or largest_chunk(array))]
 
-    def reach(axis: int, windows: int) -> int:
+    def cells_of(axis: int, windows: int) -> int:
         # In the middle, where padding shortens them least.
         first = (counts[axis] - windows) // 2
-        start, end = whole.reach(axis, first, first + windows)
+        start, end = whole.cells_with_halo(axis, first, first + windows)
         return end - start
 
     def box() -> int:
-        return math.prod(reach(axis, step) for axis, step in enumerate(steps))
+        return math.prod(cells_of(axis, step) for axis, step in enumerate(steps))
 
     def halving_leaves(axis: int) -> float:
-        return reach(axis, -(-steps[axis] // 2)) / reach(axis, steps[axis])
+        return cells_of(axis, -(-steps[axis] // 2)) / cells_of(axis, steps[axis])
 
     most = max(MAX_WINDOW_BYTES // array.itemsize, math.prod(largest_chunk(array)))
-    window = [reach(axis, 1) for axis in range(array.ndim)]
+    window = [cells_of(axis, 1) for axis in range(array.ndim)]
     if math.prod(window) > most:
         raise ValueError(
             f"a window spans {window} cells, or {format_bytes(math.prod(window) * array.itemsize)}, but on a Dask "
             f"array one task must hold it, and the limit is {format_bytes(MAX_WINDOW_BYTES)}; only global_pool and "
-            "pyramid with max, min, sum or mean take larger ones"
+            "pyramid with max, min, sum, mean, var or std take larger ones"
         )
     comfortable = min(comfortable_cells(array), most)
     while box() > comfortable and max(steps) > 1:
@@ -57,7 +57,7 @@ def share_out(array: Lazy, whole: Whole, cells: Sequence[int] | None = None) -> 
             break
         steps[axis] = -(-steps[axis] // 2)
     return [
-        [Cut(windows, whole.reach(axis, *windows)) for windows in spans(count, step)]
+        [Cut(windows, whole.cells_with_halo(axis, *windows)) for windows in spans(count, step)]
         for axis, (count, step) in enumerate(zip(counts, steps, strict=True))
     ]
 

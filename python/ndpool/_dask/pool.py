@@ -10,14 +10,14 @@ from dask.array.core import Array as Lazy
 from dask.array.wrap import zeros
 
 from .._call import Operands, Spec
-from .._native import Whole, operator, part_operator
+from .._native import Whole, part_operator
 from .._types import Array
 from .cuts import comfortable_cells, largest_chunk, share_out, spans
 from .graph import Cut, Results, chunks_of, for_each_cut
 from .request import Request, read
-from .tally import MERGEABLE, Tallies
+from .states import Merger
 
-# The most tallies that one task of a tree merges.
+# The most partial states that one task of a tree merges.
 _FAN_IN = 16
 
 
@@ -46,23 +46,23 @@ def _pool_part(request: Request, place: Sequence[Cut], cells: Array, mask: Array
     operands = request.operands._replace(mask=mask)
     if request.weights_axis is not None:
         operands = operands._replace(weights=operands.weights[slice(*place[request.weights_axis].cells)])
-    part = part_operator(operator(request.spec), request.shape, [cut.windows for cut in place])
+    part = part_operator(request.spec.operator(), request.shape, [cut.windows for cut in place])
     return part.forward(cells, request.return_indices, None, operands)
 
 
 def _is_tree(x: Lazy, spec: Spec, whole: Whole) -> bool:
     """Whether each axis is kept or has one bin, and some bin lies in several chunks."""
     counts = whole.shape
-    if spec.op not in MERGEABLE or spec.kernel_size is not None:
+    if not whole.mergeable or spec.kernel_size is not None:
         return False
     is_global = all(count in (1, length) for count, length in zip(counts, x.shape, strict=True))
     return is_global and any(count == 1 and chunks > 1 for count, chunks in zip(counts, x.numblocks, strict=True))
 
 
 def _tree(x: Lazy, mask: Lazy | None, request: Request, whole: Whole) -> tuple[Results, list[list[int]]]:
-    """Each chunk is tallied on its own, and the tallies are merged a few at a time."""
+    """Each chunk gives partial states of its own, and those are merged a few at a time."""
     reduced = [count == 1 for count in whole.shape]
-    tallies = Tallies.of(request, whole.axes, mask is not None)
+    merger = Merger(request, mask is not None)
     lengths = [length if is_reduced else 1 for length, is_reduced in zip(x.shape, reduced, strict=True)]
 
     def cut(array: Lazy, cells: Sequence[int]) -> list[list[Cut]]:
@@ -76,9 +76,9 @@ def _tree(x: Lazy, mask: Lazy | None, request: Request, whole: Whole) -> tuple[R
         return [cuts[axis][0].cells[1] if reduced[axis] else 1 for axis in range(x.ndim)]
 
     cuts = cut(x, largest_chunk(x))
-    results = for_each_cut("tally", partial(tallies.of_cells, kernel(cuts)), cuts, x, mask)
+    results = for_each_cut("states", partial(merger.of_cells, kernel(cuts)), cuts, x, mask)
     while True:
-        array = results.array(chunks_of(cuts), tallies.dtype)
+        array = results.array(chunks_of(cuts), merger.dtype)
         room = min(comfortable_cells(array) // math.prod(largest_chunk(array)), _FAN_IN)
         cells = largest_chunk(array)
         for axis in reversed([axis for axis in range(x.ndim) if reduced[axis]]):
@@ -86,12 +86,11 @@ def _tree(x: Lazy, mask: Lazy | None, request: Request, whole: Whole) -> tuple[R
             room //= cells[axis]
         cuts = cut(array, cells)
         if chunks_of(cuts) == [[1] if reduced[axis] else list(array.chunks[axis]) for axis in range(x.ndim)]:
-            finish = partial(_merge_and_finish, tallies, kernel(cuts), lengths)
+            finish = partial(_results, merger, kernel(cuts), lengths)
             return for_each_cut("pool", finish, cuts, array), chunks_of(cuts)
-        results = for_each_cut("merge", partial(tallies.merged, kernel(cuts)), cuts, array)
+        results = for_each_cut("merge", partial(merger.merged, kernel(cuts)), cuts, array)
 
 
-def _merge_and_finish(
-    tallies: Tallies, factor: list[int], kernel: list[int], place: Sequence[Cut], tally: Array
-) -> Any:
-    return tallies.finished(kernel, place, tallies.merged(factor, place, tally))
+def _results(merger: Merger, factor: list[int], kernel: list[int], place: Sequence[Cut], states: Array) -> Any:
+    results = merger.finished(factor, kernel, False, place, states)
+    return results if merger.request.return_indices else results[0]

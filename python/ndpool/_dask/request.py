@@ -10,8 +10,8 @@ import numpy as np
 from dask.array.core import Array as Lazy
 from dask.array.core import from_array
 
-from .._call import Operands, Spec, as_array, call, is_dask
-from .._native import Whole, operator
+from .._call import WINDOW_FIELDS, Operands, Spec, as_array, call, is_dask
+from .._native import Whole
 
 _UNSERVED = {
     "fractional": "fractional pooling",
@@ -38,7 +38,7 @@ class Request:
 
 
 def resolve(x: Lazy, spec: Spec, dtype: Any) -> Whole:
-    return Whole(operator(spec), x.shape, x.dtype, None if dtype is None else np.dtype(dtype))
+    return Whole(spec.operator(), x.shape, x.dtype, None if dtype is None else np.dtype(dtype))
 
 
 def read(x: Lazy, spec: Spec, return_indices: bool, operands: Operands) -> tuple[Request, Whole, Lazy | None]:
@@ -86,14 +86,8 @@ def _try_on_one_cell(
         operands = operands._replace(weights=np.ones((1,) * len(whole.axes), operands.weights.dtype))
     if mask is not None:
         operands = operands._replace(mask=np.ones(cell, mask.dtype))
-    result = call(np.ones(cell, x.dtype), side_by_side(spec, whole.axes, 1), return_indices, None, operands)
+    window = Spec(spec.form, spec.op, whole.axes, kernel_size=1)._asdict()
+    fields = spec._asdict() | {name: window[name] for name in WINDOW_FIELDS}
+    result = call(np.ones(cell, x.dtype), fields, return_indices, None, operands)
     dtype: np.dtype[Any] = (result[0] if return_indices else result).dtype
     return dtype
-
-
-def side_by_side(spec: Spec, axes: Any, kernel: Any) -> Spec:
-    """The same reduction, of windows that tile these axes."""
-    window = dict(
-        kernel_size=kernel, output_size=None, stride=None, padding=0, dilation=1, ceil_mode=True, bins="cover"
-    )
-    return spec._replace(axes=axes, **window)  # type: ignore[arg-type]

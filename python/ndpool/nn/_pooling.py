@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _native
-from .._call import Operands, Proxy, Spec, as_array
+from .._call import Fields, Operands, Proxy, as_array
 from .._types import Array
 from .._vjp import vjp
 from ._layer import Layer, lengths
@@ -26,13 +26,12 @@ class Shape(Proxy):
     def __init__(self, shape: Sequence[SupportsIndex]) -> None:
         self.shape = lengths(shape)
 
-    def pooled(self, spec: Spec, return_indices: bool, out: Any, operands: Operands) -> tuple[int, ...]:
-        dtype = "int64" if str(spec.op) == "mode" else "float32"
-        plan = _native.Plan(_native.operator(spec), self.shape, [0] * len(self.shape), dtype, None)
-        if operands.weights is not None:
-            plan.check_weights_shape(np.shape(operands.weights))
-        if operands.mask is not None:
-            plan.mask_strides(np.shape(operands.mask))
+    def pooled(self, fields: Fields, return_indices: bool, out: Any, operands: Operands) -> tuple[int, ...]:
+        dtype = "int64" if str(fields["op"]) == "mode" else "float32"
+        plan = _native.Plan(_native.operator(fields), self.shape, [0] * len(self.shape), dtype, None)
+        for name, operand in ("weights", operands.weights), ("mask", operands.mask):
+            if operand is not None:
+                plan.expects(name, np.shape(operand))
         return tuple(plan.shape)
 
 

@@ -1,7 +1,6 @@
 """Decides who computes a call on a tensor. A stand-in is passed to the NumPy function, which reads the arguments."""
 
 import functools
-import json
 import math
 import operator
 import warnings
@@ -13,10 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import _native
-from .._call import NO_OPERANDS, Operands, Proxy, Spec
+from .._call import NO_OPERANDS, Fields, Operands, Proxy, Spec
 from ._composed import composed, only_in_windows
 from ._direct import Direct
-from ._operators import INDICES, NOTHING, call_pool
+from ._operators import INDICES, NOTHING, call_pool, write_recipe
 from ._run import is_unwatched, type_name
 from ._windows import each, pooled_axes
 
@@ -41,13 +40,12 @@ class _Input(Proxy):
             raise TypeError(f"the input must be a tensor, not {type(tensor).__name__}")
         self.tensor = tensor
 
-    def pooled(self, spec: Spec, return_indices: bool, out: Any, operands: Operands) -> Any:
-        if out is None and not return_indices and (direct := _direct(spec, self.tensor, operands)):
+    def pooled(self, fields: Fields, return_indices: bool, out: Any, operands: Operands) -> Any:
+        if out is None and not return_indices and (direct := _direct(fields, self.tensor, operands)):
             return direct(self.tensor)
         if out is not None and not isinstance(out, Tensor):
             raise TypeError(f"out must be a tensor, not {type(out).__name__}")
-        learned = isinstance(spec.p, Tensor)
-        spec = Spec(*[value if learned and value is spec.p else _plain(value) for value in spec])
+        spec = _plain_spec(fields)
         result = _pooled(spec, _autocast(spec, self.tensor), return_indices, operands)
         if out is None:
             return result
@@ -62,23 +60,28 @@ class _Input(Proxy):
 _known: dict[Any, Direct | None] = {}
 
 
-def _direct(spec: Spec, x: Tensor, operands: Operands) -> Direct | None:
+def _direct(fields: Fields, x: Tensor, operands: Operands) -> Direct | None:
     """The short way for this call, if it has one."""
-    plain = spec.op in ("max", "mean", "lp") and spec.form == "named" and not isinstance(spec.p, Tensor)
+    plain = fields["form"] == "named" and not isinstance(fields.get("p"), Tensor)
     if not (plain and is_unwatched(x) and operands is NO_OPERANDS) or torch.is_autocast_enabled("cpu"):
         return None
     try:
         # Arguments that cannot change give the same operator each time.
-        key = _native.operator(spec), x.shape, x.stride(), x.dtype
+        key = _native.operator(fields), x.shape, x.stride(), x.dtype
     except (TypeError, ValueError):
         return None
     if key not in _known:
         if len(_known) >= 256:
             _known.clear()
-        spec = Spec(*map(_plain, spec))
+        spec = _plain_spec(fields)
         ours = _is_true_norm(spec, x) if spec.op == "lp" else _is_ordinary_mean(spec, x, len(each(spec.axes, 1)))
         _known[key] = Direct(_recipe(list(spec), None, None), x) if ours and x.is_floating_point() else None
     return _known.get(key)
+
+
+def _plain_spec(fields: Fields) -> Spec:
+    learned = isinstance(fields.get("p"), Tensor)
+    return Spec(**{name: value if learned and name == "p" else _plain(value) for name, value in fields.items()})
 
 
 def _plain(value: Any) -> Any:
@@ -92,7 +95,7 @@ def _plain(value: Any) -> Any:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _recipe(*parts: Any) -> str:
-    return json.dumps(parts)
+    return write_recipe(*parts)
 
 
 def _autocast(spec: Spec, x: Tensor) -> Tensor:

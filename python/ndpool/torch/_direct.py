@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._operators import SAVED, cached_plan, picks_type, pool_backward, read_recipe, spread, spreads
+from ._operators import SAVED, plan_of, picks_type, pool_backward, read_recipe, spread, spreads
 from ._run import conformed, empty, is_unwatched, run
 
 
@@ -17,7 +17,7 @@ class Direct:
 
     def __init__(self, recipe: str, x: Tensor) -> None:
         self.recipe, self.input, self.dtype = recipe, (x.shape, x.stride(), x.dtype), x.dtype
-        self.plan = plan = cached_plan(recipe, None, *self.input)
+        self.plan = plan = plan_of(recipe, None, *self.input)
         self.result, self.gradient = (tuple(plan.shape), tuple(plan.strides)), (x.shape, tuple(plan.gradient_strides))
         self.picks_type, self.needs_input = picks_type(plan, SAVED), plan.needs_input
         self.spreads = spreads(read_recipe(recipe).spec, None)

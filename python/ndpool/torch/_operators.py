@@ -1,6 +1,7 @@
 """The operators `ndpool::pool` and `ndpool::pool_backward`, through which PyTorch's compilers and autograd see a call.
 
-All that is not a tensor travels as one JSON `recipe`: `[spec, result's dtype, seed]`. Exported programs store it.
+All that is not a tensor travels as one JSON `recipe`: `[spec, result's dtype, seed]`. Exported programs store it, so
+every form of it must stay readable. The spec is an object with the fields of `Spec` that do not have their default.
 """
 
 import json
@@ -37,31 +38,41 @@ pool = torch.ops.ndpool.pool.default
 pool_backward = torch.ops.ndpool.pool_backward.default
 
 
+# In version 0.1 the spec was a list of these fields.
+_LISTED_FIELDS = (
+    "form", "op", "axes", "kernel_size", "output_size", "stride", "padding", "dilation", "ceil_mode", "bins",
+    "count_include_pad", "divisor_override", "p", "eps", "training", "median", "skip_nan", "min_count", "empty",
+)  # fmt: skip
+
+
 class Recipe(NamedTuple):
     spec: Spec
     dtype: str | None
     seed: int | None
+    operator: Operator
+
+
+def write_recipe(values: Sequence[Any], dtype: str | None, seed: int | None) -> str:
+    """`values` are those of a `Spec`."""
+    # By their text, since `True == 1`.
+    given = {
+        name: value
+        for name, value in zip(Spec._fields, values, strict=True)
+        if repr(value) != repr(Spec._field_defaults.get(name, ...))
+    }
+    return json.dumps([given, dtype, seed])
 
 
 @lru_cache(256)
 def read_recipe(recipe: str) -> Recipe:
-    spec, dtype, seed = json.loads(recipe)
-    return Recipe(Spec(*spec), dtype, seed)
+    fields, dtype, seed = json.loads(recipe)
+    spec = Spec(**(fields if isinstance(fields, dict) else dict(zip(_LISTED_FIELDS, fields, strict=True))))
+    return Recipe(spec, dtype, seed, spec.operator())
 
 
-@lru_cache(256)
-def cached_plan(
-    recipe: str, p: float | None, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
-) -> Plan:
-    spec, result, _ = read_recipe(recipe)
-    return make_plan(Operator(*(spec if p is None else spec._replace(p=p))), shape, strides, dtype, result)
-
-
-def _weights(plan: Plan, weights: Tensor | None, dtype: torch.dtype) -> Tensor | None:
-    if weights is not None:
-        plan.check_weights_shape(weights.shape)
-        weights = weights.to("cpu", dtype).contiguous()
-    return weights
+def plan_of(recipe: str, p: float | None, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Plan:
+    spec, result, _, operator = read_recipe(recipe)
+    return make_plan(operator if p is None else spec._replace(p=p).operator(), shape, strides, dtype, result)
 
 
 def picks_type(plan: Plan, picks: int) -> torch.dtype | None:
@@ -78,8 +89,8 @@ def _pool(
     recipe: str,
     picks: int,
 ) -> tuple[Tensor, Tensor]:
-    spec, _, seed = read_recipe(recipe)
-    plan = cached_plan(recipe, None if p is None else p.item(), x.shape, x.stride(), x.dtype)
+    spec, _, seed, _ = read_recipe(recipe)
+    plan = plan_of(recipe, None if p is None else p.item(), x.shape, x.stride(), x.dtype)
     shape, strides, kind, samples = plan.shape, plan.strides, picks_type(plan, picks), None
     if random is not None and spec.op == "stochastic":
         seed = int(random)
@@ -91,7 +102,6 @@ def _pool(
         indices = conformed("indices", indices, x.shape, plan.gradient_strides, torch.int64)
     y, used = empty(shape, strides, getattr(torch, plan.dtype)), chosen if indices is None else indices
     saved = picks == SAVED and indices is None
-    weights = _weights(plan, weights, x.dtype)
     run(plan, None, y, x, used, saved=saved, weights=weights, seed=seed, samples=samples, mask=mask)
     return y, x.new_empty(0, dtype=torch.uint8) if chosen is None else chosen
 
@@ -110,13 +120,13 @@ def _pool_backward(
     strides: list[int],
     dtype: torch.dtype,
 ) -> Tensor:
-    plan = cached_plan(recipe, None if p is None else p.item(), tuple(shape), tuple(strides), dtype)
+    plan = plan_of(recipe, None if p is None else p.item(), tuple(shape), tuple(strides), dtype)
     if plan.needs_input:
         if x is None:
             raise TypeError("this gradient needs the forward pass's input")
         if (x.shape, x.stride(), x.dtype) != (tuple(shape), tuple(strides), dtype):
             # A hook on saved tensors has moved it.
-            plan = cached_plan(
+            plan = plan_of(
                 recipe, None if p is None else p.item(), tuple(shape), tuple(plan.gradient_strides), dtype
             )
             x = conformed("the input", x, shape, plan.gradient_strides, dtype)
@@ -127,7 +137,7 @@ def _pool_backward(
         kind = picks_type(plan, SAVED if saved else INDICES)
         picks = None if kind is None else conformed("picks", picks, plan.shape, plan.strides, kind)
     gradient = _gradient_like(wrt, weights, shape, plan.gradient_strides, dtype)
-    return run(plan, wrt, gradient, x, picks, dy, saved=saved, weights=_weights(plan, weights, dtype), mask=mask)
+    return run(plan, wrt, gradient, x, picks, dy, saved=saved, weights=weights, mask=mask)
 
 
 def _gradient_like(
@@ -156,7 +166,7 @@ def _dense_like(shape: Sequence[int], example: Sequence[int], example_shape: Seq
 
 def _fake_pool(x: Tensor, weights: Any, p: Any, random: Any, indices: Any, mask: Any, recipe: str, picks: int) -> Any:
     spec = read_recipe(recipe).spec
-    plan = cached_plan(recipe, None, _hints(x.shape), _hints(x.stride()), x.dtype)
+    plan = plan_of(recipe, None, _hints(x.shape), _hints(x.stride()), x.dtype)
     pooled, shape = pooled_axes(spec, x.dim()), list[Any](x.shape)
     lengths = [shape[axis] for axis in pooled]
     regular = spec.form in ("named", "general", "squeezed")
@@ -183,7 +193,7 @@ def _fake_pool_backward(
     dy: Tensor, x: Any, weights: Any, p: Any, picks: Any, mask: Any, recipe: str, saved: bool, *of: Any
 ) -> Any:
     wrt, shape, strides, dtype = of
-    plan = cached_plan(recipe, None, _hints(shape), _hints(strides), dtype)
+    plan = plan_of(recipe, None, _hints(shape), _hints(strides), dtype)
     return _gradient_like(wrt, weights, shape, _dense_like(shape, plan.gradient_strides, _hints(shape)), dtype)
 
 
@@ -209,8 +219,7 @@ class _Pool(torch.autograd.Function):
         else:
             with torch._C._AutoDispatchBelowAutograd():
                 y, chosen = pool(x, weights, p, random, indices, mask, recipe, picks)
-        only_picks = spec.op in ("max", "min") or (spec.op == "stochastic" and spec.training)
-        needs_input = not only_picks and (spec.op not in ("sum", "mean") or spec.skip_nan)
+        needs_input = plan_of(recipe, None, _hints(x.shape), _hints(x.stride()), x.dtype).needs_input
         ctx.save_for_backward(x if needs_input else None, weights, p, chosen if indices is None else indices, mask)
         ctx.recipe, ctx.saved, ctx.input = recipe, picks == SAVED and indices is None, (x.shape, x.stride(), x.dtype)
         second = chosen if asked else x.new_empty(0, dtype=torch.uint8)

@@ -17,7 +17,7 @@ from torch._prims_common import suggest_memory_format
 from torch.autograd import forward_ad
 
 from .._call import Spec
-from .._native import Operator, Plan
+from .._native import Plan
 from ._run import empty, has_strides, make_plan, ordered_samples, run
 from ._windows import each
 
@@ -27,9 +27,8 @@ _FULL = torch.float32, torch.float64
 _FLOATS = (*_FULL, torch.float16, torch.bfloat16)
 
 
-def _spec(form: str, op: Any, dims: int, kernel: Any, size: Any, *window: Any) -> Spec:
-    stride, padding, dilation, ceil_mode, *divisor = window or (None, 0, 1, False)
-    return Spec(form, op, tuple(range(-dims, 0)), kernel, size, stride, padding, dilation, ceil_mode, "cover", *divisor)
+def _spec(form: str, op: Any, lengths: Any, **fields: Any) -> Spec:
+    return Spec(form, op, tuple(range(-len(lengths), 0)), **fields)
 
 
 def _half_padded(kernel: Any, padding: Any, dims: int) -> bool:
@@ -38,7 +37,8 @@ def _half_padded(kernel: Any, padding: Any, dims: int) -> bool:
 
 def _max(lengths: Any, kernel: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False) -> Any:
     fits = _half_padded(kernel, padding, len(lengths)) and dilation != ()
-    return fits and _spec("named", "max", len(lengths), kernel, None, stride, padding, dilation, ceil)
+    window = {"kernel_size": kernel, "stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil}
+    return fits and _spec("named", "max", lengths, **window)
 
 
 def _avg(
@@ -46,25 +46,26 @@ def _avg(
 ) -> Any:
     dims = len(lengths)
     fits = _half_padded(kernel, padding, dims) and (dims < 3 or all(map(int.__ge__, lengths, each(kernel, dims))))
-    return fits and _spec("named", "mean", dims, kernel, None, stride, padding, 1, ceil, pad, by)
+    window = {"kernel_size": kernel, "stride": stride, "padding": padding, "ceil_mode": ceil}
+    return fits and _spec("named", "mean", lengths, count_include_pad=pad, divisor_override=by, **window)
 
 
 def _adaptive_max(lengths: Any, size: Any) -> Any:
-    return len(size) == len(lengths) and _spec("named", "max", len(lengths), None, size)
+    return len(size) == len(lengths) and _spec("named", "max", lengths, output_size=size)
 
 
 def _adaptive_avg(lengths: Any, size: Any) -> Any:
-    return len(size) == len(lengths) and _spec("named", "mean", len(lengths), None, size)
+    return len(size) == len(lengths) and _spec("named", "mean", lengths, output_size=size)
 
 
 def _fractional(lengths: Any, kernel: Any, size: Any) -> Any:
     fits = all(m + k - (len(lengths) == 2) <= n for n, k, m in zip(lengths, kernel, size, strict=True))
-    return fits and _spec("fractional", "max", len(lengths), kernel, size)
+    return fits and _spec("fractional", "max", lengths, kernel_size=kernel, output_size=size)
 
 
 def _unpool(lengths: Any, size: Any, stride: Any = (1, 1, 1), padding: Any = (0, 0, 0)) -> Any:
     fits = len(size) == len(lengths) and len(stride) == len(padding) == 3 and min(stride) > 0
-    return fits and _spec("unpool", "max", len(lengths), 1, size)
+    return fits and _spec("unpool", "max", lengths, kernel_size=1, output_size=size)
 
 
 class _Family(NamedTuple):
@@ -101,7 +102,7 @@ def _route(family: _Family, shape: Any, strides: Any, dtype: torch.dtype, args: 
         if not spec:
             return None
         dense = meta(shape)
-        plan = make_plan(Operator(*spec), shape, dense.stride(), dtype)
+        plan = make_plan(spec.operator(), shape, dense.stride(), dtype)
     except (TypeError, ValueError):
         return None
     result = meta(plan.shape)

@@ -36,7 +36,8 @@ def pyramid(x: Tensor, op: Any, factor: Any, levels: Any = None, *, axes: Any = 
         if name in options:
             raise TypeError(f"pyramid() got an unexpected keyword argument {name!r}")
     mask, dtype = options.get("mask"), options.get("dtype")
-    if op in ("max", "min", "sum", "mean") and _numpy_can_stand_in(x, mask, dtype):
+    # Draws must come from PyTorch's generator.
+    if op != "stochastic" and _numpy_can_stand_in(x, mask, dtype):
         options |= {"mask": None if mask is None else mask.numpy(), "dtype": dtype and type_name(dtype)}
         with threads(torch.get_num_threads()):
             arrays = _pyramid.pyramid(x.detach().numpy(), op, factor, levels, axes=axes, **options)

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -87,26 +88,22 @@ def run(
     samples: Tensor | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """Writes the result, or the gradient `wrt` something. Every tensor but the mask must be laid out as `plan` says.
+    """Writes the result, or the gradient `wrt` something. All but the weights and the mask are laid out as `plan` says.
 
     `picks` are indices, unless they are `saved` in the plan's own format.
     """
-    if mask is not None:
-        mask = conformed("mask", mask, mask.shape, plan.mask_strides(mask.shape), torch.bool)
-    address = None if picks is None else picks.data_ptr()
-    plan.run(
-        torch.get_num_threads(),
-        wrt,
-        0 if x is None else x.data_ptr(),
-        output.data_ptr(),
-        None if saved else address,
-        address if saved else None,
-        0 if upstream is None else upstream.data_ptr(),
-        None if weights is None else (weights.data_ptr(), weights.numel()),
-        seed,
-        None if samples is None else (samples.data_ptr(), samples.numel(), samples.dtype == torch.float64),
-        None if mask is None else (mask.data_ptr(), mask.shape),
-    )
+    arrays: dict[str, Any] = {"output": output.data_ptr()}
+    for name, tensor in ("input", x), ("picks" if saved else "indices", picks), ("upstream", upstream):
+        if tensor is not None:
+            arrays[name] = tensor.data_ptr()
+    held = []
+    for name, tensor in ("weights", weights), ("mask", mask):
+        if tensor is not None:
+            dtype, strides = plan.expects(name, tensor.shape)
+            held.append(conformed(name, tensor, tensor.shape, strides, getattr(torch, dtype)))
+            arrays[name] = held[-1].data_ptr(), tensor.shape
+    placed = None if samples is None else (samples.data_ptr(), samples.numel(), samples.dtype == torch.float64)
+    plan.run(torch.get_num_threads(), wrt, arrays, seed, placed)
     return output
 
 

@@ -62,7 +62,7 @@ impl Pooling {
     }
 
     fn run(&mut self, input: &Tensor, mode: Mode, record: Record) -> Result<(Tensor, Option<Tensor>)> {
-        let stochastic = self.pool.reduction() == Reduction::Stochastic;
+        let stochastic = self.pool.operator().is(Reduction::Stochastic);
         let draws = self.training && mode == Mode::Training;
         let pool = if stochastic { &self.pool.clone().training(draws) } else { &self.pool };
         let mut indices = None;

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use ndpool::Element;
-use ndpool::raw::{DType, Extras, Goal, Samples};
+use ndpool::raw::{Goal, Samples};
 use wgpu::Buffer;
 
 #[derive(Clone, Copy, Debug)]
@@ -26,25 +26,14 @@ pub struct Args<'a> {
     pub(super) output: &'a Buffer,
     pub(super) picks: Picks<'a>,
     pub(super) weights: Weights<'a>,
-    pub(super) random: Random<'a>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Random<'a> {
-    seed: Option<u64>,
-    samples: Option<Samples<'a>>,
-}
-
-impl<'a> Random<'a> {
-    pub fn extras(self) -> Extras<'a> {
-        Extras { seed: self.seed, samples: self.samples, ..Extras::default() }
-    }
+    pub(super) seed: Option<u64>,
+    pub(super) samples: Option<Samples<'a>>,
 }
 
 impl<'a> Args<'a> {
     /// An input that holds the plan's layout, and an output for its [result](crate::Plan::output_layout).
     pub fn new(input: &'a Buffer, output: &'a Buffer) -> Self {
-        Self { input, output, picks: Picks::None, weights: None, random: Random::default() }
+        Self { input, output, picks: Picks::None, weights: None, seed: None, samples: None }
     }
 
     /// As [`ndpool::Args::indices`]: an `i64` for each output.
@@ -75,18 +64,14 @@ impl<'a> Args<'a> {
     /// As [`ndpool::Operands::seed`]. A seed gives the draws that it gives on the CPU.
     #[must_use]
     pub fn seed(mut self, seed: u64) -> Self {
-        self.random.seed = Some(seed);
+        self.seed = Some(seed);
         self
     }
 
     /// As [`ndpool::Operands::samples`].
     #[must_use]
     pub fn samples<S: Element + Pod>(mut self, samples: &'a [S]) -> Self {
-        self.random.samples = Some(match S::DTYPE {
-            DType::F32 => Samples::F32(bytemuck::cast_slice(samples)),
-            DType::F64 => Samples::F64(bytemuck::cast_slice(samples)),
-            other => Samples::Other(other),
-        });
+        self.samples = Some(Samples::new(samples));
         self
     }
 }

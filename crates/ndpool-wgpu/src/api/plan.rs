@@ -1,14 +1,14 @@
 //! An operator made ready for one layout on one GPU, and the checks of its buffers.
 
 use super::args::{Args, BackwardArgs, Picks, Weights};
-use crate::array::{Array, Cell, Slot};
-use crate::error::{Error, Result, invalid, mismatch};
-use crate::frame::{extent, product};
+use crate::array::{Cell, Slot};
+use crate::error::{Result, invalid, mismatch};
 use crate::gpu::{Gpu, lock};
 use crate::memory::{check_buffer, padded_bytes};
-use crate::program::Program;
-use crate::recipe::{Job, Problem};
-use ndpool::raw::{DType, Goal, Operator, RawPlan};
+use crate::pipeline::Compiled;
+use crate::render::{Job, Problem};
+use ndpool::raw::{ByOperand, DType, Goal, Operand, RawArgs, RawArray, RawPlan, Request};
+use ndpool::raw::ir::IndexFormat;
 use ndpool::{Element, Layout, Pool, Unpool};
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -21,51 +21,46 @@ use wgpu::{Buffer, BufferUsages, CommandEncoder};
 pub struct Plan {
     gpu: Gpu,
     problem: Problem,
-    programs: Mutex<Vec<(Job, Arc<Program>)>>,
+    programs: Mutex<Vec<(Job, Arc<Compiled>)>>,
 }
 
 impl Gpu {
     /// Makes ready to pool buffers of `f32` or [`f16`](ndpool::f16) that have this layout.
     pub fn plan<T: Element>(&self, pool: &Pool, layout: &Layout) -> Result<Plan> {
-        self.adopt(pool.raw_plan(layout.clone(), T::DTYPE, None)?, T::DTYPE)
+        self.adopt(pool.raw_plan(layout, T::DTYPE, None)?, T::DTYPE)
     }
 
     /// Makes ready to unpool buffers that have this layout. A run takes its indices from [`Args::at`].
     pub fn plan_unpool<T: Element>(&self, unpool: &Unpool, layout: &Layout) -> Result<Plan> {
-        self.adopt(unpool.raw_plan(layout.clone(), T::DTYPE)?, T::DTYPE)
+        self.adopt(unpool.raw_plan(layout, T::DTYPE)?, T::DTYPE)
     }
 
-    fn adopt(&self, raw: RawPlan, dtype: DType) -> Result<Plan> {
-        let description = raw.describe().map_err(Error::Unsupported)?;
-        let problem = Problem { raw, description, cell: Cell::of(dtype, self.device().features())? };
+    fn adopt(&self, raw: Arc<RawPlan>, dtype: DType) -> Result<Plan> {
+        let problem = Problem { raw, cell: Cell::of(dtype, self.device().features())? };
+        problem.check()?;
         Ok(Plan { gpu: self.clone(), problem, programs: Mutex::default() })
     }
 }
 
-/// The buffers of a recording, each checked as it is added.
-#[derive(Default)]
-struct Operands<'a> {
-    named: Vec<(&'static str, &'a Buffer, bool)>,
-    slots: Vec<(Slot, &'a Buffer)>,
-}
+/// The buffers of a recording, each with its shape if the plan leaves that open.
+type Buffers<'a> = ByOperand<(&'a Buffer, &'a [usize])>;
 
-impl<'a> Operands<'a> {
-    fn check(&mut self, name: &'static str, buffer: &'a Buffer, bytes: u64, written: bool) -> Result<()> {
-        check_buffer(name, buffer, bytes, BufferUsages::STORAGE)?;
-        if let Some((other, ..)) = self.named.iter().find(|&&(_, other, too)| other == buffer && (written || too)) {
-            return Err(invalid!(
-                "the {name} and the {other} are in one buffer, but one that is written needs its own"
-            ));
-        }
-        self.named.push((name, buffer, written));
-        Ok(())
-    }
-
-    fn add(&mut self, array: Array, buffer: &'a Buffer, written: bool) -> Result<()> {
-        self.slots.push((array.slot, buffer));
-        self.check(array.name, buffer, array.bytes(), written)
+fn buffers<'a>(input: Option<&'a Buffer>, picks: Picks<'a>, weights: Weights<'a>) -> Buffers<'a> {
+    let buffers = Buffers::default().with(Operand::Input, input.map(|input| (input, &[][..]))).with(Operand::Weights, weights);
+    match picks {
+        Picks::Indices(indices) | Picks::At(indices) => buffers.with(Operand::Indices, (indices, &[][..])),
+        Picks::Saved(picks) => buffers.with(Operand::Picks, (picks, &[][..])),
+        Picks::None => buffers,
     }
 }
+
+/// The operands as the core checks them, which follows no pointer.
+fn raw_args<'a>(buffers: &Buffers<'a>) -> RawArgs<'a> {
+    RawArgs { arrays: buffers.map(|&(_, shape)| RawArray { start: std::ptr::null_mut(), shape }), ..RawArgs::default() }
+}
+
+/// The buffers that a recording has so far: each with its name, and whether it is written.
+type Used<'a> = Vec<(&'static str, &'a Buffer, bool)>;
 
 impl Plan {
     /// As [`ndpool::Plan::output_layout`].
@@ -85,60 +80,36 @@ impl Plan {
 
     /// Records a forward pass. If it fails, it has recorded nothing.
     pub fn record(&self, encoder: &mut CommandEncoder, args: Args<'_>) -> Result<()> {
-        let (raw, mut operands) = (&self.problem.raw, Operands::default());
+        let raw = &self.problem.raw;
         let picks = match (args.picks, raw.unpools()) {
-            (Picks::At(indices), true) => Picks::Indices(indices),
             (Picks::At(_), false) => return Err(mismatch!("only unpooling reads indices")),
-            (_, true) => Picks::None,
-            (picks, false) => picks,
+            (Picks::Indices(_) | Picks::Saved(_), true) => Picks::None,
+            (picks, _) => picks,
         };
-        self.add_input(&mut operands, args.input)?;
-        let weights = self.add_weights(&mut operands, args.weights)?;
-        let picks = self.add_picks(&mut operands, picks, !raw.unpools())?;
-        let job = Job { goal: Goal::Result, picks, accumulate: false, weights };
-        operands.add(self.problem.output(&job), args.output, true)?;
-        let (seed, starts) = raw.randomness(&args.random.extras())?;
+        let buffers = buffers(Some(args.input), picks, args.weights).with(Operand::Output, (args.output, &[][..]));
+        let operands = RawArgs { seed: args.seed, samples: args.samples, ..raw_args(&buffers) };
+        let (job, mut slots) = self.job(&operands, &buffers, &mut Vec::new())?;
+        let (seed, starts) = raw.randomness(&operands)?;
 
         let program = self.program(job)?;
-        let words: Vec<u32> = match self.problem.description.operator {
-            Operator::Draw => vec![seed as u32, (seed >> 32) as u32],
+        let words: Vec<u32> = match raw.fresh_seed() {
+            Some(_) if starts.is_empty() => vec![seed as u32, (seed >> 32) as u32],
             _ => starts.into_iter().map(|start| start as u32).collect(),
         };
         // A buffer of its own, since the plan may be recorded again before this is submitted.
         let randomness = (!words.is_empty()).then(|| self.gpu.upload(&words)).transpose()?;
-        let mut slots = operands.slots;
         slots.extend(randomness.as_ref().map(|buffer| (Slot::Randomness, buffer)));
         self.gpu.record(encoder, &[(program, slots)])
     }
 
     /// Records a backward pass. If it fails, it has recorded nothing.
     pub fn record_backward(&self, encoder: &mut CommandEncoder, args: BackwardArgs<'_>) -> Result<()> {
-        let (Problem { raw, cell, .. }, mut operands) = (&self.problem, Operands::default());
-        let upstream = Array::new("upstream gradient", Slot::Upstream, *cell, self.output_layout().len());
-        operands.add(upstream, args.upstream, false)?;
-        match args.input {
-            Some(input) => self.add_input(&mut operands, input)?,
-            None if raw.needs_input() => return Err(mismatch!("this gradient needs the forward pass's input")),
-            None => {}
-        }
-        let weights = self.add_weights(&mut operands, args.weights)?;
-        let picks = self.add_picks(&mut operands, args.picks, false)?;
-        if picks.is_none() && raw.saved_size() > 0 {
-            return Err(mismatch!("this gradient needs what its forward pass saved"));
-        }
-
-        let goals = [
-            (Goal::InputGradient, "gradient"),
-            (Goal::WeightsGradient, "gradient of the weights"),
-            (Goal::PGradient, "gradient of p"),
-        ];
-        let mut jobs = Vec::new();
-        for ((goal, name), gradient) in goals.into_iter().zip(args.gradients) {
+        let buffers = buffers(args.input, args.picks, args.weights).with(Operand::Upstream, (args.upstream, &[][..]));
+        let (mut used, mut jobs) = (Vec::new(), Vec::new());
+        for (goal, gradient) in [Goal::InputGradient, Goal::WeightsGradient, Goal::PGradient].into_iter().zip(args.gradients) {
             let Some(gradient) = gradient else { continue };
-            let job = Job { goal, picks, accumulate: args.accumulate, weights };
-            raw.check_goal(goal)?;
-            operands.check(name, gradient, self.problem.output(&job).bytes(), true)?;
-            jobs.push((job, [&operands.slots[..], &[(Slot::Output, gradient)]].concat()));
+            let buffers = buffers.with(Operand::Output, (gradient, &[][..]));
+            jobs.push(self.job(&RawArgs { goal, accumulate: args.accumulate, ..raw_args(&buffers) }, &buffers, &mut used)?);
         }
         let runs = jobs.into_iter().map(|(job, slots)| Ok((self.program(job)?, slots))).collect::<Result<Vec<_>>>()?;
         self.gpu.record(encoder, &runs)
@@ -159,47 +130,51 @@ impl Plan {
         }
         let (search, found) =
             (gpu.compile(vec![self.problem.stray_search(&gpu.shared.limits)?])?, gpu.allocate::<u32>(1)?);
-        gpu.submit(|encoder| gpu.record(encoder, &[(search, vec![(Slot::Picks, indices), (Slot::Output, &found)])]))?;
+        gpu.submit(|encoder| gpu.record(encoder, &[(search, vec![(Slot::Operand(Operand::Indices), indices), (Slot::Operand(Operand::Output), &found)])]))?;
         if gpu.download::<u32>(&found, 1)? != [0] {
             raw.check_index_values(&gpu.download(indices, len)?)?;
         }
         Ok(())
     }
 
-    fn add_input<'a>(&self, operands: &mut Operands<'a>, input: &'a Buffer) -> Result<()> {
-        let Problem { raw, cell, .. } = &self.problem;
-        operands.add(Array::new("input", Slot::Input, *cell, extent(raw.input_layout())), input, false)?;
-        Ok(raw.check_input_len(usize::try_from(input.size()).unwrap_or(usize::MAX) / cell.size())?)
+    /// Checks the operands of a job, and gives each buffer its slot.
+    fn job<'a>(&self, args: &RawArgs<'_>, buffers: &Buffers<'a>, used: &mut Used<'a>) -> Result<(Job, Vec<(Slot, &'a Buffer)>)> {
+        let (Problem { raw, cell }, mut slots) = (&self.problem, Vec::new());
+        let request = raw.request(args)?;
+        // Saved picks are indices too, in a word each.
+        let request = Request { indices: request.indices.map(|_| IndexFormat::Index), ..request };
+        let job = Job { request, indices: if buffers[Operand::Indices].is_some() { Cell::Index } else { Cell::Word } };
+        for (operand, &(buffer, _)) in buffers.iter().filter(|&(operand, _)| operand != Operand::Picks || request.indices.is_some()) {
+            let records_argmax = request.goal == Goal::Result && !raw.unpools();
+            let (name, written) = match (operand, request.goal) {
+                (Operand::Output, Goal::Result) => ("output", true),
+                (Operand::Output, Goal::InputGradient) => ("gradient", true),
+                (Operand::Output, Goal::WeightsGradient) => ("gradient of the weights", true),
+                (Operand::Output, Goal::PGradient) => ("gradient of p", true),
+                (Operand::Upstream, _) => ("upstream gradient", false),
+                (Operand::Indices, _) => ("indices", records_argmax),
+                (Operand::Picks, _) => ("saved picks", records_argmax),
+                _ => (operand.name(), false),
+            };
+            check_buffer(name, buffer, self.problem.array(operand, &job).bytes(), BufferUsages::STORAGE)?;
+            if operand == Operand::Input {
+                raw.check_input_len(usize::try_from(buffer.size()).unwrap_or(usize::MAX) / cell.size())?;
+            }
+            if let Some((other, ..)) = used.iter().find(|&&(_, other, too)| other == buffer && (written || too)) {
+                return Err(invalid!("the {name} and the {other} are in one buffer, but one that is written needs its own"));
+            }
+            used.push((name, buffer, written));
+            slots.push((Slot::Operand(if operand == Operand::Picks { Operand::Indices } else { operand }), buffer));
+        }
+        Ok((job, slots))
     }
 
-    fn add_weights<'a>(&self, operands: &mut Operands<'a>, weights: Weights<'a>) -> Result<(usize, bool)> {
-        let per_channel = self.problem.raw.weights_are_per_channel(weights.map(|(_, shape)| shape))?;
-        let Some((buffer, shape)) = weights else { return Ok((0, false)) };
-        let len = product(shape.iter().copied());
-        operands.add(Array::new("weights", Slot::Weights, self.problem.cell, len), buffer, false)?;
-        Ok((len, per_channel))
-    }
-
-    /// Returns how the picks are stored, if the pass has any.
-    fn add_picks<'a>(&self, operands: &mut Operands<'a>, picks: Picks<'a>, written: bool) -> Result<Option<Cell>> {
-        let raw = &self.problem.raw;
-        let (name, buffer, cell) = match picks {
-            Picks::Indices(indices) => raw.check_indices().map(|()| ("indices", indices, Cell::Index))?,
-            _ if raw.unpools() => return Err(mismatch!("unpooling needs indices")),
-            Picks::Saved(saved) if raw.saved_size() > 0 => ("saved picks", saved, Cell::Word),
-            _ => return Ok(None),
-        };
-        let len = if raw.unpools() { raw.input_layout() } else { raw.output_layout() }.len();
-        operands.add(Array::new(name, Slot::Picks, cell, len), buffer, written)?;
-        Ok(Some(cell))
-    }
-
-    fn program(&self, job: Job) -> Result<Arc<Program>> {
+    fn program(&self, job: Job) -> Result<Arc<Compiled>> {
         let mut programs = lock(&self.programs);
         if let Some((_, program)) = programs.iter().find(|(known, _)| *known == job) {
             return Ok(program.clone());
         }
-        let program = self.gpu.compile(self.problem.passes(job, &self.gpu.shared.limits)?)?;
+        let program = self.gpu.compile(self.problem.dispatches(job, &self.gpu.shared.limits)?)?;
         programs.push((job, program.clone()));
         Ok(program)
     }

@@ -11,6 +11,7 @@ fn negated(x: F) -> F { return bitcast<F>(bitcast<U>(x) ^ U(SIGN)); }
 fn is_zero(x: F) -> B { return magnitude_bits(x) == U(0u); }
 fn is_nan(x: F) -> B { return magnitude_bits(x) > U(INFINITY); }
 fn is_finite(x: F) -> B { return magnitude_bits(x) < U(INFINITY); }
+fn is_positive(x: F) -> B { return bitcast<U>(x) - U(1u) < U(INFINITY); }
 
 // A NaN. It takes an argument because WGSL has no constant for one.
 fn nan(any_float: F) -> F { return bitcast<F>(bitcast<U>(any_float) | U(0x7fc00000u)); }
@@ -19,6 +20,15 @@ fn nan(any_float: F) -> F { return bitcast<F>(bitcast<U>(any_float) | U(0x7fc000
 fn rank(x: F) -> I { return select(reflected(bitcast<I>(x)), I(NAN_RANK), is_nan(x)); }
 fn unrank(key: I) -> F { return bitcast<F>(reflected(key)); }
 fn reflected(bits: I) -> I { return bits ^ ((bits >> U(31u)) & I(NAN_RANK)); }
+
+// Whether one rank and index is the argmax of two: the first of equal cells, and the last of NaNs.
+fn beats(key: I, index: U, other_key: I, other_index: U) -> B {
+    let wins_a_tie = (index < other_index) != (key == I(NAN_RANK));
+    return select(level(key) > level(other_key), wins_a_tie, level(key) == level(other_key));
+}
+
+// Zeros of both signs are equal.
+fn level(key: I) -> I { return select(key, I(0), key == I(-1)); }
 
 // The gradient of `abs` at `x`, times `gradient`.
 fn through_abs(x: F, gradient: F) -> F {

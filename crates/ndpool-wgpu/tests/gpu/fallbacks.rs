@@ -58,14 +58,28 @@ fn sandwich(middle: Pool, dtype: DType, device: &Device) -> Result<Vec<Tensor>> 
 fn an_operator_or_a_type_that_the_gpu_lacks() {
     let Some(gpu) = gpu() else { return };
     for (reason, middle, dtype) in [
-        ("lacks spatial pyramid pooling", Pool::max(Window::spatial_pyramid([1, 2])), DType::F32),
         ("lacks median pooling", Pool::median(stem()), DType::F32),
-        ("lacks skip_nan", Pool::max(stem()).skip_nan(true), DType::F32),
         ("lacks float64", Pool::max(stem()), DType::F64),
     ] {
         let run = |device: &Device| sandwich(middle.clone(), dtype, device);
         logs_once(reason, || agrees(&Device::from_gpu(gpu.clone(), Fallback::Cpu), 1e-6, run));
         fails(reason, run(&Device::from_gpu(gpu.clone(), Fallback::Error)));
+    }
+}
+
+#[test]
+fn what_the_core_lowers_to_folds_needs_no_fallback() {
+    let Some(gpu) = gpu() else { return };
+    let pyramid = || Window::spatial_pyramid([1, 2, 4]);
+    for middle in [
+        Pool::max(pyramid()),
+        Pool::mean(pyramid()),
+        Pool::max(stem()).skip_nan(true).min_count(6).empty(-1.0),
+        Pool::mean(stem()).skip_nan(true).min_count(6).empty(-1.0),
+        Pool::var(stem()).ddof(1),
+        Pool::std(Window::sliding([5]).stride([1])),
+    ] {
+        agrees(&Device::from_gpu(gpu.clone(), Fallback::Error), 1e-4, |device: &Device| sandwich(middle.clone(), DType::F32, device));
     }
 }
 

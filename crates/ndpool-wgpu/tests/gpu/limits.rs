@@ -72,7 +72,7 @@ fn what_the_gpu_lacks_is_named() {
     for (result, want) in [
         (gpu.plan::<f16>(&max, &line).map(drop), "float16"),
         (gpu.plan::<u8>(&max, &line).map(drop), "uint8"),
-        (run(&gpu, &Pool::max(Window::spatial_pyramid([1, 2])).axes([0]), &line, 8), "spatial pyramid"),
+        (run(&gpu, &Pool::median(Window::global()), &line, 8), "median pooling"),
         (run(&gpu, &max, &Layout::row_major(&[100_000]), 100_000), "bindings"),
         (run(&gpu, &max, &repeated(1 << 31), 1), "2147483648 cells"),
         (run(&gpu, &max, &repeated(1 << 21), 1), "2048 workgroups"),

@@ -1,8 +1,6 @@
 //! The arrays of the one-call API. This is the only file that knows `ndarray`.
 
-use crate::element::Element;
-use crate::error::{Result, reserve};
-use crate::layout::Layout;
+use crate::array::{Element, Layout, Result, reserve};
 use ndarray::{Array, ArrayBase, ArrayD, ArrayRef, ArrayViewMut, Data, Dimension, IxDyn, ShapeBuilder, StrideShape};
 use std::borrow::Cow;
 

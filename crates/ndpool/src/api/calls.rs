@@ -1,18 +1,17 @@
 //! The one-call API: operators on arrays.
 
+use crate::array::{Element, Layout, Result, mismatch, reserve};
+use crate::cpu::exec::scratch::Scratch;
+use crate::op::{Goal, Operand};
 use super::arrays::Input;
-use super::plan::{Picks, Plan, parts};
+use super::plan::{Picks, Plan};
 use super::pool::Pool;
-use super::raw::{RawArgs, RawPicks, RawPlan};
+use super::raw::operands::{RawArgs, Samples};
+use super::raw::plan::RawPlan;
 use super::unpool::Unpool;
-use super::{Extras, Mask, Samples};
-use crate::element::Element;
-use crate::error::{Result, mismatch, require, reserve};
-use crate::layout::Layout;
-use crate::recipe::Goal;
-use crate::tile::Scratch;
 use std::borrow::Cow;
 use std::fmt;
+use std::ops::Deref;
 
 /// A result of `X`'s own type.
 type Like<X> = <X as Input>::Owned<<X as Input>::Cell>;
@@ -78,7 +77,7 @@ impl<'a, X: Input + ?Sized> Operands<'a, X> {
     #[must_use]
     pub fn mask<M: Input + Sync + ?Sized>(self, mask: &'a M) -> Self {
         let read = move |plan: &RawPlan| {
-            let layout = plan.mask_layout(mask.parts().0.shape())?;
+            let (_, layout) = plan.expects(Operand::Mask, mask.parts().0.shape())?;
             Ok((layout.clone(), mask_bytes(mask.cells(&layout)?)?))
         };
         Self { mask: Some(Box::new(read)), ..self }
@@ -105,20 +104,17 @@ impl<'a, X: Input + ?Sized> Operands<'a, X> {
         matches!(self, Self { input: _, mask: _, weights: None, seed: None, samples: None })
     }
 
+    /// Runs a forward pass with these operands, beside those of `args`.
+    ///
     /// # Safety
-    /// `plan` is for the cells at `input` and for results of type `U`, and `picks` is valid for it.
-    pub(super) unsafe fn run<U: Element>(
-        &self,
-        plan: &RawPlan,
-        input: *const X::Cell,
-        picks: RawPicks,
-    ) -> Result<X::Owned<U>> {
+    /// `plan` is for results of type `U`, and the arrays of `args` are valid for it.
+    pub(super) unsafe fn run<U: Element>(&self, plan: &RawPlan, args: RawArgs<'_>) -> Result<X::Owned<U>> {
         let weights = self.weights.as_ref().map(|weights| weights.as_ref().map_err(Clone::clone)).transpose()?;
-        weights.map_or(Ok(()), |(layout, _)| plan.check_weights_shape(layout.shape()))?;
-        let (weights, mask) = (weights.map(|(_, cells)| parts(cells)), self.read_mask(plan)?);
-        let extras = Extras { weights, seed: self.seed, samples: self.samples, mask: mask.as_ref().map(raw_mask) };
-        let args = RawArgs { picks, extras, ..RawArgs::new(input.cast(), std::ptr::null_mut()) };
-        // SAFETY: passed on.
+        let mask = self.read_mask(plan)?;
+        let args = RawArgs { seed: self.seed, samples: self.samples, ..args }
+            .with_shaped(Operand::Weights, weights.map(shaped))
+            .with_shaped(Operand::Mask, mask.as_ref().map(shaped));
+        // SAFETY: the weights and the mask are in the layouts that the plan expects for their shapes.
         Ok(X::owned(plan.output_layout(), unsafe { computed(plan, args, plan.output_layout().len())? }))
     }
 }
@@ -138,8 +134,9 @@ fn mask_bytes<M: Element>(cells: Cow<'_, [M]>) -> Result<Cow<'_, [u8]>> {
     Ok(kept.into())
 }
 
-fn raw_mask<'a>((layout, bytes): &'a MaskBytes<'_>) -> Mask<'a> {
-    Mask { start: bytes.as_ptr(), shape: layout.shape() }
+/// The start and the shape of some dense cells.
+fn shaped<T>((layout, cells): &(Layout, impl Deref<Target = [T]>)) -> (*const T, &[usize]) {
+    (cells.as_ptr(), layout.shape())
 }
 
 /// Runs into a new vector, which is not zeroed first.
@@ -151,23 +148,20 @@ unsafe fn computed<U>(plan: &RawPlan, args: RawArgs<'_>, len: usize) -> Result<V
     // SAFETY: a run that succeeds writes every cell of its output.
     unsafe {
         Scratch::with_local(|scratch| {
-            plan.run(&RawArgs { output: cells.as_mut_ptr().cast(), disposable: true, ..args }, scratch)
+            plan.run(&RawArgs { disposable: true, ..args.with(Operand::Output, cells.as_mut_ptr()) }, scratch)
         })?;
         cells.set_len(len);
     }
     Ok(cells)
 }
 
-/// The cells of an array that must have the shape of `layout`, in that layout.
-fn conformed<'a, X: Input + ?Sized>(
-    name: &str,
-    array: &'a X,
-    whose: &str,
-    layout: &Layout,
-) -> Result<Cow<'a, [X::Cell]>> {
-    let (own, shape) = (array.parts().0, layout.shape());
-    require!(own.shape() == shape, "{name} has shape {:?}, but {whose} has {shape:?}", own.shape());
-    array.cells(layout)
+/// The cells of an array, in the layout that a plan expects of this operand.
+fn conformed<'a, X: Input + ?Sized>(plan: &RawPlan, operand: Operand, array: &'a X) -> Result<Cow<'a, [X::Cell]>> {
+    array.cells(&plan.expects(operand, array.parts().0.shape())?.1)
+}
+
+fn with_input<T>(start: *const T) -> RawArgs<'static> {
+    RawArgs::default().with(Operand::Input, start)
 }
 
 impl Pool {
@@ -176,7 +170,8 @@ impl Pool {
         self.forward_as(input)
     }
 
-    /// Pools an array into another type: a sum or a mean into any float, or a sum of integers into its `i64` or `u64`.
+    /// Pools an array into another type: a sum, a mean or a variance into any float, or a sum of integers into its `i64`
+    /// or `u64`.
     ///
     /// ```
     /// use ndpool::{Pool, Window};
@@ -193,7 +188,7 @@ impl Pool {
         let operands = input.into();
         let (layout, start) = operands.input.parts();
         // SAFETY: the plan is for this input and this type.
-        unsafe { operands.run(&self.raw_plan(layout, X::Cell::DTYPE, Some(U::DTYPE))?, start, RawPicks::None) }
+        unsafe { operands.run(&*self.raw_plan(&layout, X::Cell::DTYPE, Some(U::DTYPE))?, with_input(start)) }
     }
 
     /// A maximum or minimum, and the index of the cell that each result came from.
@@ -205,13 +200,13 @@ impl Pool {
     ) -> Result<(Like<X>, X::Owned<i64>)> {
         let operands = input.into();
         let (layout, start) = operands.input.parts();
-        let plan = self.raw_plan(layout, X::Cell::DTYPE, None)?;
+        let plan = self.raw_plan(&layout, X::Cell::DTYPE, None)?;
         plan.check_indices()?;
         let layout = plan.output_layout();
         let mut indices = reserve(layout.len())?;
         // SAFETY: the plan is for this input, and a run that succeeds writes every index.
         unsafe {
-            let result = operands.run(&plan, start, RawPicks::Indices(indices.as_mut_ptr()))?;
+            let result = operands.run(&plan, with_input(start).with(Operand::Indices, indices.as_mut_ptr()))?;
             indices.set_len(layout.len());
             Ok((result, X::owned(layout, indices)))
         }
@@ -235,8 +230,7 @@ impl Pool {
     ) -> Result<(Like<X>, Saved<Like<X>>)> {
         let operands = input.into();
         let ((mut layout, mut start), mut input) = (operands.input.parts(), Vec::new());
-        if self.needs_input() {
-            layout.check("input")?;
+        if self.raw_plan(&layout, X::Cell::DTYPE, None)?.needs_input() {
             layout = layout.densified();
             input = operands.input.cells(&layout)?.into_owned();
             start = input.as_ptr();
@@ -246,7 +240,7 @@ impl Pool {
         let (raw_picks, words) = picks.prepare(&plan.raw)?;
         // SAFETY: the plan is for the input or for its copy, and the picks were prepared for it.
         let result = unsafe {
-            let result = operands.run(&plan.raw, start, raw_picks)?;
+            let result = operands.run(&plan.raw, with_input(start).with(Operand::Picks, raw_picks))?;
             picks.seal(&plan, words);
             result
         };
@@ -282,15 +276,13 @@ impl<A: Input> Saved<A> {
     /// Turns the gradient of the result, in any layout, into those of the operands.
     pub fn backward<X: Input<Cell = A::Cell> + ?Sized>(&self, upstream: &X) -> Result<Gradients<A>> {
         let (plan, layout) = (&self.plan.raw, self.plan.gradient_layout());
-        let upstream = conformed("the gradient", upstream, "the result", plan.output_layout())?;
-        let extras = Extras {
-            weights: self.weights.as_ref().map(|(_, cells)| parts(cells)),
-            mask: self.mask.as_ref().map(raw_mask),
-            ..Extras::default()
-        };
-        let forward = RawArgs::new(self.input.as_ptr().cast(), std::ptr::null_mut());
-        let args =
-            |goal| RawArgs { goal, picks: self.picks.raw(), upstream: upstream.as_ptr().cast(), extras, ..forward };
+        let upstream = conformed(plan, Operand::Upstream, upstream)?;
+        let args = with_input(self.input.as_ptr())
+            .with(Operand::Upstream, upstream.as_ptr())
+            .with(Operand::Picks, self.picks.start())
+            .with_shaped(Operand::Weights, self.weights.as_ref().map(shaped))
+            .with_shaped(Operand::Mask, self.mask.as_ref().map(shaped));
+        let args = |goal| RawArgs { goal, ..args };
         // SAFETY: all that the plan reads was saved for it or has just been checked, and these are its gradients' sizes.
         unsafe {
             let input = (self.owned)(&layout, computed(plan, args(Goal::InputGradient), layout.len())?);
@@ -311,10 +303,10 @@ impl Unpool {
     /// Writes each value at its index, into zeros. Of two for one cell, the later in row-major order stays.
     pub fn forward<X: Input + ?Sized, I: Input<Cell = i64> + ?Sized>(&self, input: &X, indices: &I) -> Result<Like<X>> {
         let (layout, start) = input.parts();
-        let plan = self.raw_plan(layout, X::Cell::DTYPE)?;
-        let indices = conformed("indices", indices, "the input", &plan.gradient_layout())?;
+        let plan = self.raw_plan(&layout, X::Cell::DTYPE)?;
+        let indices = conformed(&plan, Operand::Indices, indices)?;
         // SAFETY: the plan is for this input, and only reads the indices, which are in its layout.
-        unsafe { Operands::new(input).run(&plan, start, RawPicks::Indices(indices.as_ptr().cast_mut())) }
+        unsafe { Operands::new(input).run(&plan, with_input(start).with(Operand::Indices, indices.as_ptr())) }
     }
 
     /// The gradient of the input: the cell of `upstream` at each index.
@@ -323,17 +315,11 @@ impl Unpool {
         upstream: &X,
         indices: &I,
     ) -> Result<Like<X>> {
-        let plan = self.raw_plan(indices.parts().0, X::Cell::DTYPE)?;
+        let plan = self.raw_plan(&indices.parts().0, X::Cell::DTYPE)?;
         let layout = plan.gradient_layout();
-        let (upstream, indices) =
-            (conformed("the gradient", upstream, "the result", plan.output_layout())?, indices.cells(&layout)?);
-        let (picks, upstream) = (RawPicks::Indices(indices.as_ptr().cast_mut()), upstream.as_ptr().cast());
-        let args = RawArgs {
-            goal: Goal::InputGradient,
-            picks,
-            upstream,
-            ..RawArgs::new(std::ptr::null(), std::ptr::null_mut())
-        };
+        let (upstream, indices) = (conformed(&plan, Operand::Upstream, upstream)?, indices.cells(&layout)?);
+        let args = RawArgs { goal: Goal::InputGradient, ..RawArgs::default() };
+        let args = args.with(Operand::Upstream, upstream.as_ptr()).with(Operand::Indices, indices.as_ptr());
         // SAFETY: the plan reads only the indices and the upstream gradient, which are in its layouts.
         Ok(X::owned(&layout, unsafe { computed(&plan, args, layout.len())? }))
     }

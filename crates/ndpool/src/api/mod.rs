@@ -2,11 +2,8 @@
 
 pub(crate) mod arrays;
 pub(crate) mod calls;
-mod operands;
 pub(crate) mod plan;
 pub(crate) mod pool;
 pub(crate) mod pyramid;
 pub(crate) mod raw;
 pub(crate) mod unpool;
-
-pub use operands::{Extras, Mask, Samples};

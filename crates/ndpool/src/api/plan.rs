@@ -1,15 +1,13 @@
 //! Plans on slices, which check all that [`RawPlan`] takes on trust.
 
-use super::raw::{RawArgs, RawPicks, RawPlan};
-use super::{Extras, Mask, Samples};
-use crate::element::Element;
-use crate::error::{Result, mismatch, require, reserve};
-use crate::layout::Layout;
-use crate::recipe::Goal;
-use crate::tile::Scratch;
+use crate::array::{Element, Layout, Result, mismatch, require, reserve};
+use crate::cpu::exec::scratch::Scratch;
+use crate::op::{Goal, Operand};
+use super::raw::operands::{RawArgs, Samples};
+use super::raw::plan::RawPlan;
 use std::fmt;
 use std::marker::PhantomData;
-use std::ptr::null;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// An operator made ready for one layout, with cells of type `T` and results of type `U`.
@@ -30,7 +28,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// # Ok::<(), ndpool::Error>(())
 /// ```
 pub struct Plan<T, U = T> {
-    pub(super) raw: RawPlan,
+    pub(super) raw: Arc<RawPlan>,
     /// Marks the [`Picks`] that it has saved.
     id: u64,
     types: PhantomData<fn(T) -> U>,
@@ -58,7 +56,7 @@ impl Picks {
     }
 
     /// Makes room for a run of `plan`. Returns where it goes, and its words.
-    pub(super) fn prepare(&mut self, plan: &RawPlan) -> Result<(RawPicks, usize)> {
+    pub(super) fn prepare(&mut self, plan: &RawPlan) -> Result<(*const u64, usize)> {
         let words = (plan.output_layout().len() * plan.saved_size()).div_ceil(size_of::<u64>());
         self.words.clear();
         self.plan = 0;
@@ -67,7 +65,7 @@ impl Picks {
         }
         // A run may fill only part of the last word.
         self.words.spare_capacity_mut()[..words].last_mut().map(|last| last.write(0));
-        Ok((RawPicks::Saved(self.words.as_mut_ptr().cast()), words))
+        Ok((self.words.as_mut_ptr(), words))
     }
 
     /// # Safety
@@ -78,8 +76,8 @@ impl Picks {
         self.plan = plan.id;
     }
 
-    pub(super) fn raw(&self) -> RawPicks {
-        RawPicks::Saved(self.words.as_ptr().cast_mut().cast())
+    pub(super) fn start(&self) -> *const u64 {
+        self.words.as_ptr()
     }
 }
 
@@ -206,8 +204,8 @@ impl<'a, T, U> BackwardArgs<'a, T, U> {
         Self { indices: Some(indices), ..self }
     }
 
-    /// The forward pass's input, which `Lp`, `Gem`, `Weighted`, `Median` and `Stochastic` in evaluation need, and a sum
-    /// or a mean that skips NaNs.
+    /// The forward pass's input, which `Lp`, `Gem`, `Weighted`, `Median`, `Var`, `Std` and `Stochastic` in evaluation
+    /// need, and a sum or a mean that skips NaNs.
     #[must_use]
     pub fn input(self, input: &'a [T]) -> Self {
         Self { input: Some(input), ..self }
@@ -240,7 +238,7 @@ impl<'a, T, U> BackwardArgs<'a, T, U> {
 
 impl<T: Element, U: Element> Plan<T, U> {
     /// `raw` was made for these types.
-    pub(super) fn new(raw: RawPlan) -> Self {
+    pub(super) fn new(raw: Arc<RawPlan>) -> Self {
         static PLANS: AtomicU64 = AtomicU64::new(1);
         Self { raw, id: PLANS.fetch_add(1, Ordering::Relaxed), types: PhantomData }
     }
@@ -257,29 +255,31 @@ impl<T: Element, U: Element> Plan<T, U> {
 
     /// The layout of a mask of this shape: dense, with its axes in the same order in memory as the input's.
     pub fn mask_layout(&self, shape: &[usize]) -> Result<Layout> {
-        self.raw.mask_layout(shape)
+        self.raw.expects(Operand::Mask, shape).map(|(_, layout)| layout)
     }
 
     /// Pools the input into the output.
     pub fn run(&self, args: Args<'_, T, U>, scratch: &mut Scratch) -> Result<()> {
         let Args { input, output, picks, weights, seed, samples, mask } = args;
         check_dense("output", output.len(), self.output_layout())?;
-        let extras = Extras { weights: weights.map(parts), seed, samples, mask: self.check_mask(mask)? };
-        let mut args = RawArgs { extras, ..RawArgs::new(self.start(input)?, output.as_mut_ptr().cast()) };
+        let weights = self.shaped(weights)?;
+        let mut args = RawArgs { seed, samples, ..RawArgs::new(self.start(input)?, output.as_mut_ptr().cast()) }
+            .with_shaped(Operand::Weights, weights.as_ref().map(|(start, shape)| (*start, &shape[..])))
+            .with_shaped(Operand::Mask, self.check_mask(mask)?);
         let mut saving = None;
-        args.picks = match (picks, self.raw.unpools()) {
+        match (picks, self.raw.unpools()) {
             (PicksArg::WriteIndices(indices), false) => {
-                self.check_indices(indices).map(|()| RawPicks::Indices(indices.as_mut_ptr()))?
+                self.check_indices(indices)?;
+                args = args.with(Operand::Indices, indices.as_mut_ptr());
             }
-            (PicksArg::ReadIndices(indices), true) => self.read_indices(indices)?,
+            (PicksArg::ReadIndices(indices), true) => args = args.with(Operand::Indices, self.check_indices(indices)?),
             (PicksArg::ReadIndices(_), false) => return Err(mismatch!("only unpooling reads indices")),
             (PicksArg::Save(picks), false) => {
-                let (raw, words) = picks.prepare(&self.raw)?;
-                saving = Some((picks, words));
-                raw
+                let (start, words) = picks.prepare(&self.raw)?;
+                (args, saving) = (args.with(Operand::Picks, start), Some((picks, words)));
             }
-            _ => RawPicks::None,
-        };
+            _ => {}
+        }
         // SAFETY: the slices were just checked to hold their layouts, and their borrows keep them apart.
         unsafe {
             self.raw.run(&args, scratch)?;
@@ -309,34 +309,29 @@ impl<T: Element, U: Element> Plan<T, U> {
         if let (Some(weights), Some(gradient)) = (weights, &weights_gradient) {
             check_dense("gradient of the weights", gradient.len(), &Layout::row_major(&[weights.len()]))?;
         }
-        let input = match input {
-            None if self.raw.needs_input() => return Err(mismatch!("this gradient needs the forward pass's input")),
-            input => input.map_or(Ok(null()), |input| self.start(input))?,
-        };
-        let picks = match (indices, saved) {
-            (Some(indices), _) => self.read_indices(indices)?,
-            (_, Some(saved)) => {
-                require!(saved.plan == self.id, "these picks were not saved by a run of this plan");
-                saved.raw()
-            }
-            _ => RawPicks::None,
-        };
+        let weights = self.shaped(weights)?;
+        let mut args = RawArgs { accumulate, ..RawArgs::default() }
+            .with(Operand::Upstream, upstream.as_ptr())
+            .with_shaped(Operand::Weights, weights.as_ref().map(|(start, shape)| (*start, &shape[..])))
+            .with_shaped(Operand::Mask, self.check_mask(mask)?);
+        if let Some(input) = input {
+            args = args.with(Operand::Input, self.start(input)?);
+        }
+        if let Some(indices) = indices {
+            args = args.with(Operand::Indices, self.check_indices(indices)?);
+        } else if let Some(saved) = saved {
+            require!(saved.plan == self.id, "these picks were not saved by a run of this plan");
+            args = args.with(Operand::Picks, saved.start());
+        }
         let goals = [
-            (Goal::InputGradient, Some(gradient.as_mut_ptr().cast())),
+            (Goal::InputGradient, Some(gradient.as_mut_ptr().cast::<u8>())),
             (Goal::WeightsGradient, weights_gradient.map(|gradient| gradient.as_mut_ptr().cast())),
             (Goal::PGradient, p_gradient.map(|gradient| std::ptr::from_mut(gradient).cast())),
         ];
         let mut goals = goals.into_iter().filter_map(|(goal, output)| Some((goal, output?)));
         goals.clone().try_for_each(|(goal, _)| self.raw.check_goal(goal))?;
-        let (upstream, extras) = (
-            upstream.as_ptr().cast(),
-            Extras { weights: weights.map(parts), mask: self.check_mask(mask)?, ..Extras::default() },
-        );
         // SAFETY: the slices were just checked to hold their layouts, and their borrows keep them apart.
-        goals.try_for_each(|(goal, output)| unsafe {
-            self.raw
-                .run(&RawArgs { goal, input, output, picks, upstream, accumulate, extras, disposable: false }, scratch)
-        })
+        goals.try_for_each(|(goal, output)| unsafe { self.raw.run(&RawArgs { goal, ..args.with(Operand::Output, output) }, scratch) })
     }
 
     fn start(&self, input: &[T]) -> Result<*const u8> {
@@ -345,27 +340,21 @@ impl<T: Element, U: Element> Plan<T, U> {
         Ok(input.as_ptr().wrapping_add(layout.offset()).cast())
     }
 
-    fn check_mask<'a>(&self, mask: Option<MaskArg<'a>>) -> Result<Option<Mask<'a>>> {
+    /// Where weights start, and the shape that they fill.
+    fn shaped(&self, weights: Option<&[T]>) -> Result<Option<(*const T, Vec<usize>)>> {
+        weights.map(|weights| Ok((weights.as_ptr(), self.raw.weights_shape(weights.len())?))).transpose()
+    }
+
+    fn check_mask<'a>(&self, mask: Option<MaskArg<'a>>) -> Result<Option<(*const bool, &'a [usize])>> {
         let Some((cells, shape)) = mask else { return Ok(None) };
         check_dense("mask", cells.len(), &self.mask_layout(shape)?)?;
-        Ok(Some(Mask { start: cells.as_ptr().cast(), shape }))
+        Ok(Some((cells.as_ptr(), shape)))
     }
 
-    fn check_indices(&self, indices: &[i64]) -> Result<()> {
-        check_dense(
-            "indices",
-            indices.len(),
-            if self.raw.unpools() { self.raw.input_layout() } else { self.output_layout() },
-        )
+    fn check_indices(&self, indices: &[i64]) -> Result<*const i64> {
+        let layout = if self.raw.unpools() { self.raw.input_layout() } else { self.output_layout() };
+        check_dense("indices", indices.len(), layout).map(|()| indices.as_ptr())
     }
-
-    fn read_indices(&self, indices: &[i64]) -> Result<RawPicks> {
-        self.check_indices(indices).map(|()| RawPicks::Indices(indices.as_ptr().cast_mut()))
-    }
-}
-
-pub(super) fn parts<T>(cells: &[T]) -> (*const u8, usize) {
-    (cells.as_ptr().cast(), cells.len())
 }
 
 fn check_dense(name: &str, len: usize, layout: &Layout) -> Result<()> {

@@ -1,31 +1,25 @@
 //! A pooling operator: windows times a reduction.
 
+use crate::array::{DType, Element, Layout, Result, Scalar};
+use crate::cpu::simd::SimdLevel;
+use crate::op::{Middle, Operator, OperatorKind, Options, Reduction, Window};
 use super::plan::Plan;
-use super::raw::RawPlan;
-use crate::element::{DType, Element};
-use crate::error::Result;
-use crate::geometry::resolve;
-use crate::layout::Layout;
-use crate::reduction::{Formula, Middle, Reduction};
-use crate::scalar::Scalar;
-use crate::simd::{Isa, SimdLevel, simd_level};
-use crate::window::Window;
+use super::raw::plan::RawPlan;
+use std::sync::Arc;
 
 /// A pooling operator: [`Window`]s over some axes, and what is made of each.
 ///
 /// It holds no data, and is checked when it meets an array: in [`forward`](Self::forward) or [`plan`](Self::plan).
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pool {
-    formula: Formula,
-    pub(super) window: Window,
-    pub(super) axes: Option<Vec<isize>>,
+    pub(super) operator: Operator,
     level: Option<SimdLevel>,
 }
 
 impl Pool {
     /// Any reduction over any windows.
     pub fn new(reduction: Reduction, window: Window) -> Self {
-        Self { formula: Formula::new(reduction), window, axes: None, level: None }
+        Self { operator: Operator::new(OperatorKind::Pool(Options::new(reduction)), window), level: None }
     }
 
     /// [`Reduction::Max`] of each window.
@@ -78,53 +72,71 @@ impl Pool {
         Self::new(Reduction::Mode, window)
     }
 
+    /// [`Reduction::Var`] of each window.
+    pub fn var(window: Window) -> Self {
+        Self::new(Reduction::Var, window)
+    }
+
+    /// [`Reduction::Std`] of each window.
+    pub fn std(window: Window) -> Self {
+        Self::new(Reduction::Std, window)
+    }
+
     /// Names the axes to pool, such as `[2, 3]` for NCHW or `[1, 2]` for NHWC. Negative ones count from the end.
     ///
     /// It may be left out only if the window has a size for every axis of the array.
     #[must_use]
-    pub fn axes(self, axes: impl IntoIterator<Item = isize>) -> Self {
-        Self { axes: Some(axes.into_iter().collect()), ..self }
+    pub fn axes(mut self, axes: impl IntoIterator<Item = isize>) -> Self {
+        self.operator.axes = Some(axes.into_iter().collect());
+        self
     }
 
     /// Makes a mean's divisor count the cells of padding too, as PyTorch's does by default.
     #[must_use]
     pub fn count_include_pad(mut self, count_include_pad: bool) -> Self {
-        self.formula.count_include_pad = Some(count_include_pad);
+        self.options_mut().count_include_pad = Some(count_include_pad);
         self
     }
 
     /// Makes a mean divide by this, which may be any integer but 0.
     #[must_use]
     pub fn divisor_override(mut self, divisor: i64) -> Self {
-        self.formula.divisor_override = Some(divisor);
+        self.options_mut().divisor_override = Some(divisor);
         self
     }
 
     /// Sets the exponent of `Lp` or `Gem`, which is above 0. That of `Lp` may be infinite.
     #[must_use]
     pub fn p(mut self, p: f64) -> Self {
-        self.formula.p = Some(p);
+        self.options_mut().p = Some(p);
         self
     }
 
     /// Sets the least that a cell counts as in `Gem`.
     #[must_use]
     pub fn eps(mut self, eps: f64) -> Self {
-        self.formula.eps = Some(eps);
+        self.options_mut().eps = Some(eps);
         self
     }
 
     /// Makes `Stochastic` draw a cell, instead of giving the expectation.
     #[must_use]
     pub fn training(mut self, training: bool) -> Self {
-        self.formula.training = Some(training);
+        self.options_mut().training = Some(training);
         self
     }
 
     /// Sets what `Median` makes of two middle cells.
     #[must_use]
     pub fn middle(mut self, middle: Middle) -> Self {
-        self.formula.middle = Some(middle);
+        self.options_mut().middle = Some(middle);
+        self
+    }
+
+    /// Makes `Var` and `Std` divide by the number of cells less this, 0 by default. With 1 they estimate from a sample.
+    #[must_use]
+    pub fn ddof(mut self, ddof: usize) -> Self {
+        self.options_mut().ddof = Some(ddof);
         self
     }
 
@@ -140,7 +152,7 @@ impl Pool {
     /// ```
     #[must_use]
     pub fn skip_nan(mut self, skip_nan: bool) -> Self {
-        self.formula.skip_nan = skip_nan;
+        self.options_mut().skip_nan = skip_nan;
         self
     }
 
@@ -148,7 +160,7 @@ impl Pool {
     /// -1 and no gradient.
     #[must_use]
     pub fn min_count(mut self, min_count: usize) -> Self {
-        self.formula.min_count = Some(min_count);
+        self.options_mut().min_count = min_count;
         self
     }
 
@@ -156,18 +168,19 @@ impl Pool {
     /// NaN. The value may be of any type, as long as the result's can hold it.
     #[must_use]
     pub fn empty<T: Element>(mut self, empty: T) -> Self {
-        self.formula.empty = Some(Scalar::of(empty));
+        self.options_mut().empty = Some(Scalar::of(empty));
         self
     }
 
-    /// What is made of each window.
-    #[doc(hidden)]
-    pub fn reduction(&self) -> Reduction {
-        self.formula.reduction
+    fn options_mut(&mut self) -> &mut Options {
+        let OperatorKind::Pool(options) = &mut self.operator.kind else { unreachable!("a pool does not unpool") };
+        options
     }
 
-    pub(super) fn needs_input(&self) -> bool {
-        self.formula.needs_input()
+    /// The operator as front ends keep it.
+    #[doc(hidden)]
+    pub fn operator(&self) -> &Operator {
+        &self.operator
     }
 
     /// Uses another instruction set than [`simd_level`], so that one process can test them all.
@@ -184,17 +197,12 @@ impl Pool {
 
     /// Like [`plan`](Self::plan), for the result types of [`forward_as`](Self::forward_as).
     pub fn plan_as<T: Element, U: Element>(&self, layout: &Layout) -> Result<Plan<T, U>> {
-        self.raw_plan(layout.clone(), T::DTYPE, Some(U::DTYPE)).map(Plan::new)
+        self.raw_plan(layout, T::DTYPE, Some(U::DTYPE)).map(Plan::new)
     }
 
     /// Like [`plan`](Self::plan), with types as values. The result has the reduction's own unless one is given.
     #[doc(hidden)]
-    pub fn raw_plan(&self, layout: Layout, input: DType, output: Option<DType>) -> Result<RawPlan> {
-        self.formula.check(&self.window)?;
-        let output = self.formula.result_type(input, output)?;
-        layout.check("input")?;
-        let geometry = resolve(&self.window, self.axes.as_deref(), layout.shape())?;
-        let isa = Isa::new(self.level.map_or_else(simd_level, Ok)?)?;
-        RawPlan::new(Some(self.formula), geometry, layout, [input, output], isa)
+    pub fn raw_plan(&self, layout: &Layout, input: DType, output: Option<DType>) -> Result<Arc<RawPlan>> {
+        self.operator.plan_at(self.level, layout, (input, output))
     }
 }

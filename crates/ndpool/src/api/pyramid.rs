@@ -1,21 +1,24 @@
 //! Multiscale pyramids: ever smaller versions of an array.
 
+
+
+
+
+
+
+use crate::array::{Element, Result, invalid, require, reserve};
+use crate::geometry::{level_kernels, pooled_axes};
+use crate::op::{Operand, Operator, Reduction, Size, Window};
 use super::arrays::Input;
 use super::calls::Operands;
 use super::pool::Pool;
-use super::raw::RawPicks;
-use crate::element::Element;
-use crate::error::{Result, invalid, require, reserve};
-use crate::geometry::{level_kernels, pooled_axes};
-use crate::reduction::Reduction;
-use crate::window::{Size, Window};
-use std::ptr::null;
+use super::raw::operands::RawArgs;
 
 /// Ever smaller versions of an array, which is not itself among them.
 ///
 /// Each level is what its [`Pool`] makes of the source with the product of the factors so far for a kernel, and with
 /// [`ceil_mode`](Window::ceil_mode). So ragged edges are kept, and rounding and ties do not pile up. For a maximum,
-/// minimum, sum or mean, all levels come from one pass over the source.
+/// minimum, sum, mean, variance or standard deviation, all levels come from one pass over the source.
 ///
 /// ```
 /// use ndarray::Array3;
@@ -56,8 +59,8 @@ impl Pyramid {
     /// The pooled axes of an array, and for each level its kernel: the cells of the source that one result covers.
     #[doc(hidden)]
     pub fn kernels(&self, shape: &[usize]) -> Result<(Vec<usize>, Vec<Vec<usize>>)> {
-        let Pool { window, axes, .. } = &self.first;
-        require!(self.first.reduction() != Reduction::Weighted, "a pyramid cannot be weighted: its kernels differ");
+        let Operator { window, axes, kind, .. } = &self.first.operator;
+        require!(!kind.is(Reduction::Weighted), "a pyramid cannot be weighted: its kernels differ");
         let first = match &window.size {
             Size::Kernel(first) if *window == Window::sliding(first.clone()).ceil_mode(window.ceil_mode) => first,
             _ => return Err(invalid!("a pyramid needs sliding windows with no stride, padding or dilation")),
@@ -92,22 +95,22 @@ impl Pyramid {
         let (axes, kernels) = self.kernels(layout.shape())?;
         let plan = |kernel: &[usize]| {
             let mut pool = self.first.clone();
-            pool.window = Window::sliding(kernel.iter().copied()).ceil_mode(true);
-            pool.raw_plan(layout.clone(), X::Cell::DTYPE, Some(U::DTYPE))
+            pool.operator.window = Window::sliding(kernel.iter().copied()).ceil_mode(true);
+            pool.raw_plan(&layout, X::Cell::DTYPE, Some(U::DTYPE))
         };
         let source = plan(&vec![1; axes.len()])?;
         let mask = operands.read_mask(&source)?;
         let pyramid = source.pyramid(&kernels, mask.as_ref().map(|(layout, _)| layout.shape()))?;
         let Some(pyramid) = pyramid.filter(|_| operands.has_only_a_mask()) else {
             // SAFETY: each plan is for this input and this type.
-            let level = |kernel: &Vec<usize>| unsafe { operands.run(&plan(kernel)?, start, RawPicks::None) };
+            let level = |kernel: &Vec<usize>| unsafe { operands.run(&*plan(kernel)?, RawArgs::default().with(Operand::Input, start)) };
             return kernels.iter().map(level).collect();
         };
         let mut levels =
             pyramid.layouts().iter().map(|layout| reserve(layout.len())).collect::<Result<Vec<Vec<U>>>>()?;
         let starts: Vec<*mut u8> = levels.iter_mut().map(|cells| cells.as_mut_ptr().cast()).collect();
         // SAFETY: the pyramid is for this input, mask and type, and there is room for each level.
-        unsafe { pyramid.run(start.cast(), mask.as_ref().map_or(null(), |(_, bytes)| bytes.as_ptr()), &starts)? };
+        unsafe { pyramid.run(start.cast(), mask.as_ref().map(|(_, bytes)| bytes.as_ptr()), &starts)? };
         let owned = levels.into_iter().zip(pyramid.layouts()).map(|(mut cells, layout)| {
             // SAFETY: a run that succeeds writes every cell.
             unsafe { cells.set_len(layout.len()) };

@@ -1,13 +1,10 @@
 //! Unpooling: the partial inverse of a maximum.
 
+use crate::array::{DType, Element, Layout, Result};
+use crate::op::{Operator, OperatorKind, Window};
 use super::plan::Plan;
-use super::raw::RawPlan;
-use crate::element::{DType, Element};
-use crate::error::Result;
-use crate::geometry::resolve_unpooled;
-use crate::layout::Layout;
-use crate::simd::{Isa, simd_level};
-use crate::window::Window;
+use super::raw::plan::RawPlan;
+use std::sync::Arc;
 
 /// Puts the results of a maximum back where its indices say that they came from.
 ///
@@ -22,41 +19,44 @@ use crate::window::Window;
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unpool {
-    window: Window,
-    axes: Option<Vec<isize>>,
-    output_size: Option<Vec<usize>>,
+    operator: Operator,
 }
 
 impl Unpool {
     /// Undoes pooling with these windows. Sliding ones say how long the result is: `(m - 1) * stride + span`, less the
     /// padding, for `m` values. Others need an [`output_size`](Self::output_size).
     pub fn new(window: Window) -> Self {
-        Self { window, axes: None, output_size: None }
+        Self { operator: Operator::new(OperatorKind::Unpool { output_size: None }, window) }
     }
 
     /// As [`Pool::axes`](crate::Pool::axes).
     #[must_use]
-    pub fn axes(self, axes: impl IntoIterator<Item = isize>) -> Self {
-        Self { axes: Some(axes.into_iter().collect()), ..self }
+    pub fn axes(mut self, axes: impl IntoIterator<Item = isize>) -> Self {
+        self.operator.axes = Some(axes.into_iter().collect());
+        self
     }
 
     /// Sets the length of each pooled axis of the result, or its whole shape. Any that holds the indices will do.
     #[must_use]
-    pub fn output_size(self, output_size: impl IntoIterator<Item = usize>) -> Self {
-        Self { output_size: Some(output_size.into_iter().collect()), ..self }
+    pub fn output_size(mut self, output_size: impl IntoIterator<Item = usize>) -> Self {
+        self.operator.kind = OperatorKind::Unpool { output_size: Some(output_size.into_iter().collect()) };
+        self
     }
 
     /// Makes ready to unpool slices that have this layout. A run takes its indices from [`Args::at`](crate::Args::at).
     pub fn plan<T: Element>(&self, layout: &Layout) -> Result<Plan<T>> {
-        self.raw_plan(layout.clone(), T::DTYPE).map(Plan::new)
+        self.raw_plan(layout, T::DTYPE).map(Plan::new)
     }
 
     /// Like [`plan`](Self::plan), with the type as a value.
     #[doc(hidden)]
-    pub fn raw_plan(&self, layout: Layout, dtype: DType) -> Result<RawPlan> {
-        layout.check("input")?;
-        let geometry =
-            resolve_unpooled(&self.window, self.axes.as_deref(), self.output_size.as_deref(), layout.shape())?;
-        RawPlan::new(None, geometry, layout, [dtype; 2], Isa::new(simd_level()?)?)
+    pub fn raw_plan(&self, layout: &Layout, dtype: DType) -> Result<Arc<RawPlan>> {
+        self.operator.plan_at(None, layout, (dtype, None))
+    }
+
+    /// The operator as front ends keep it.
+    #[doc(hidden)]
+    pub fn operator(&self) -> &Operator {
+        &self.operator
     }
 }

@@ -1,12 +1,12 @@
 //! The windows along one axis.
 
-use super::{Sliding, transposed};
-use crate::window::Bins;
+use super::{Sliding, backward};
+use crate::op::Bins;
 use std::ops::Range;
 
 /// The windows along one axis.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Axis {
+pub struct Axis {
     /// The number of cells.
     pub len: usize,
     /// The number of windows.
@@ -15,24 +15,24 @@ pub(crate) struct Axis {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Rule {
+pub enum Rule {
     Sliding(Sliding),
     Adaptive(Bins),
     /// Each window of another axis, cut into this many pieces.
     Pieces(Box<Axis>, usize),
-    /// The windows of another axis from this one on, over the cells from its first on.
+    /// The windows of another axis that start with this one, counted from its first cell.
     Part(Box<Axis>, usize),
     /// These ranges of cells, which move only forward.
     Listed(Vec<Range<usize>>),
-    /// Another axis seen from its cells: window `i` here holds the windows there that hold cell `i`.
-    Transposed(Box<Axis>),
-    /// Every window holds every cell, because only the data says which belong together.
+    /// The backward pass of another axis: window `i` here holds the windows there that hold cell `i`.
+    Backward(Box<Axis>),
+    /// Every window may hold any cell, because only indices in the data say which belong together.
     Anywhere,
 }
 
-/// The real cells of one window: `cells` of them from `first`, [`Axis::step`] apart.
+/// The real cells of one window: `cells` of them from `first`, [`Axis::dilation`] apart.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Span {
+pub struct Span {
     pub first: usize,
     pub cells: usize,
 }
@@ -61,15 +61,22 @@ impl Axis {
         Self { len, count, rule: Rule::Anywhere }
     }
 
-    /// The windows that carry a gradient back.
-    pub fn transposed(&self) -> Self {
-        let rule = if self.is_identity() { self.rule.clone() } else { Rule::Transposed(Box::new(self.clone())) };
+    /// The windows that carry a gradient back: one for each cell, which holds the windows that hold that cell.
+    pub fn backward(&self) -> Self {
+        let symmetric = self.is_identity() || self.rule == Rule::Anywhere;
+        let rule = if symmetric { self.rule.clone() } else { Rule::Backward(Box::new(self.clone())) };
         Self { len: self.count, count: self.len, rule }
     }
 
-    /// [`transposed`](Self::transposed), for a reduction that does not care which tap is which.
+    /// The axis that this is the [`backward`](Self::backward) of, or else itself.
+    pub fn forward(&self) -> &Self {
+        if let Rule::Backward(forward) = &self.rule { forward } else { self }
+    }
+
+    /// Like [`backward`](Self::backward), for a sum, to which the order of the taps does not matter. With stride 1 that
+    /// is a sliding window again.
     pub fn adjoint(&self) -> Self {
-        let Some(sliding) = self.sliding().filter(|sliding| sliding.stride == 1) else { return self.transposed() };
+        let Some(sliding) = self.sliding().filter(|sliding| sliding.stride == 1) else { return self.backward() };
         let before = sliding.position(0, sliding.kernel - 1);
         Self { len: self.count, count: self.len, rule: Rule::Sliding(Sliding { before, after: 0, ..*sliding }) }
     }
@@ -97,11 +104,16 @@ impl Axis {
         self.count == 1 && self.span(0).cells == self.len && self.divisor(0, true) == self.len
     }
 
+    /// Whether it has just one cell, which is its one window.
+    pub fn is_point(&self) -> bool {
+        self.len == 1 && self.is_whole()
+    }
+
     /// The distance between a window's cells.
-    pub fn step(&self) -> usize {
+    pub fn dilation(&self) -> usize {
         match &self.rule {
             Rule::Sliding(sliding) => sliding.dilation,
-            Rule::Transposed(forward) => forward.period(),
+            Rule::Backward(forward) => forward.period(),
             _ => 1,
         }
     }
@@ -110,7 +122,7 @@ impl Axis {
     pub fn period(&self) -> usize {
         match &self.rule {
             Rule::Sliding(sliding) => sliding.dilation / gcd(sliding.dilation, sliding.stride),
-            Rule::Transposed(forward) => forward.step(),
+            Rule::Backward(forward) => forward.dilation(),
             _ => 1,
         }
     }
@@ -128,7 +140,7 @@ impl Axis {
     pub fn span(&self, window: usize) -> Span {
         let cells = match &self.rule {
             Rule::Sliding(sliding) => return sliding.span(window, self.len),
-            Rule::Transposed(forward) => return transposed::span(forward, window),
+            Rule::Backward(forward) => return backward::span(forward, window),
             Rule::Adaptive(bins) => self.bin(*bins, window),
             Rule::Part(whole, start) => {
                 let span = whole.span(start + window);
@@ -163,14 +175,15 @@ impl Axis {
         }
     }
 
-    /// A range of cells that holds all those of `windows`, which is not empty.
-    pub fn reach(&self, windows: &Range<usize>) -> Range<usize> {
+    /// The cells that a tile of windows reads: its own, and the halo that it shares with its neighbours. `windows` is
+    /// not empty.
+    pub fn cells_with_halo(&self, windows: &Range<usize>) -> Range<usize> {
         let last = windows.end - 1;
         match &self.rule {
-            Rule::Sliding(sliding) => sliding.reach(windows, self.len),
-            Rule::Transposed(forward) => transposed::reach(forward, windows),
+            Rule::Sliding(sliding) => sliding.cells_with_halo(windows, self.len),
+            Rule::Backward(forward) => backward::cells_with_halo(forward, windows),
             Rule::Pieces(whole, pieces) if windows.start / pieces != last / pieces => {
-                whole.reach(&(windows.start / pieces..last / pieces + 1))
+                whole.cells_with_halo(&(windows.start / pieces..last / pieces + 1))
             }
             _ => {
                 let Span { first, cells } = self.span(last);
@@ -179,22 +192,22 @@ impl Axis {
         }
     }
 
-    /// A bound on the length of [`reach`](Self::reach), for `windows` in a row that start at a multiple of that: a
-    /// power of two, as the number of pieces is, or all.
-    pub fn max_reach(&self, windows: usize) -> usize {
+    /// A bound on the length of [`cells_with_halo`](Self::cells_with_halo) for a tile of this many windows. Tiles start at
+    /// multiples of their size, which for pieces is a power of two or all.
+    pub fn max_cells_with_halo(&self, windows: usize) -> usize {
         let cells = match &self.rule {
             Rule::Sliding(sliding) => (windows - 1).saturating_mul(sliding.stride).saturating_add(sliding.extent()),
             Rule::Adaptive(Bins::Block) => windows * (self.len / self.count) + self.len % self.count,
             Rule::Adaptive(_) if windows == 1 => self.len.div_ceil(self.count) + 1,
             Rule::Adaptive(_) => scale(windows, self.len, self.count).0 + 2,
-            Rule::Part(whole, _) => whole.max_reach(windows),
+            Rule::Part(whole, _) => whole.max_cells_with_halo(windows),
             Rule::Listed(all) => {
                 all.chunks(windows).map(|row| row[row.len() - 1].end - row[0].start).max().unwrap_or(0)
             }
-            Rule::Transposed(forward) => transposed::max_reach(forward, windows),
+            Rule::Backward(forward) => backward::max_cells_with_halo(forward, windows),
             Rule::Anywhere => self.len,
             Rule::Pieces(whole, pieces) if pieces % windows == 0 => windows * whole.max_cells().div_ceil(*pieces),
-            Rule::Pieces(whole, pieces) => whole.max_reach((windows / pieces).clamp(1, whole.count)),
+            Rule::Pieces(whole, pieces) => whole.max_cells_with_halo((windows / pieces).clamp(1, whole.count)),
         };
         cells.min(self.len)
     }
@@ -203,7 +216,7 @@ impl Axis {
     pub fn max_cells(&self) -> usize {
         match &self.rule {
             Rule::Sliding(sliding) => sliding.kernel.min(self.len.div_ceil(sliding.dilation)),
-            _ => self.max_reach(1).div_ceil(self.step()),
+            _ => self.max_cells_with_halo(1).div_ceil(self.dilation()),
         }
     }
 
@@ -212,16 +225,16 @@ impl Axis {
         self.sliding().map_or(0..0, |sliding| sliding.interior(self.len, self.count))
     }
 
-    /// The windows among which all repeats, after how many of them it does, and how many cells on that is.
+    /// The range of windows whose pattern repeats, the period of that pattern in windows, and the same in cells.
     pub fn regular(&self) -> (Range<usize>, usize, usize) {
         match &self.rule {
             Rule::Sliding(sliding) => (self.interior(), 1, sliding.stride),
-            Rule::Transposed(forward) => transposed::regular(forward),
+            Rule::Backward(forward) => backward::regular(forward),
             _ => (0..0, 1, 0),
         }
     }
 
-    /// The first range of windows that looks just like `windows`, so that tables made for one serve the other.
+    /// The first range of windows with the same pattern as `windows`, so that a table made for one serves the other.
     pub fn first_alike(&self, windows: &Range<usize>) -> Range<usize> {
         let (regular, period, _) = self.regular();
         let inside = regular.start <= windows.start && windows.end <= regular.end;
@@ -229,11 +242,11 @@ impl Axis {
         windows.start - back..windows.end - back
     }
 
-    /// The taps of a stencil along this axis, unless it would take a call for nearly every window.
+    /// The most taps of a window, if windows that differ only by a shift come in long runs, as a stencil needs.
     pub fn stencil_taps(&self) -> Option<usize> {
         match &self.rule {
             Rule::Sliding(sliding) => Some(sliding.kernel),
-            Rule::Transposed(forward) => forward
+            Rule::Backward(forward) => forward
                 .sliding()
                 .filter(|sliding| sliding.stride <= 4)
                 .map(|sliding| sliding.kernel.div_ceil(sliding.stride / gcd(sliding.stride, sliding.dilation))),
@@ -244,8 +257,8 @@ impl Axis {
     /// Which tap of its kernel a window has at a cell.
     pub fn tap(&self, window: usize, cell: usize) -> i64 {
         match &self.rule {
-            Rule::Transposed(forward) => forward.tap(cell, window),
-            _ => (cell as i64 - self.origin(window)) / self.step() as i64,
+            Rule::Backward(forward) => forward.tap(cell, window),
+            _ => (cell as i64 - self.origin(window)) / self.dilation() as i64,
         }
     }
 
@@ -255,7 +268,7 @@ impl Axis {
     }
 }
 
-/// `floor(value * times / over)`, and whether that dropped anything.
+/// `floor(value * times / over)`, and whether there was a remainder.
 pub(super) fn scale(value: usize, times: usize, over: usize) -> (usize, bool) {
     if let Some(product) = value.checked_mul(times) {
         return (product / over, product % over != 0);

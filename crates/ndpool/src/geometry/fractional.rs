@@ -1,8 +1,15 @@
 //! Where fractional windows start, which differs from plane to plane.
 
+
+
+
+
+
+use super::axis::Axis;
+
 /// The windows along one axis, before a sample has placed them.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Fractional {
+pub struct Fractional {
     /// The last cell at which a window can start.
     pub last: usize,
     pub count: usize,
@@ -11,7 +18,7 @@ pub(crate) struct Fractional {
 macro_rules! starts {
     ($name:ident, $float:ident) => {
         /// Appends each window's first cell. Every step rounds in the sample's type, as PyTorch's does.
-        pub fn $name(&self, sample: $float, starts: &mut Vec<usize>) {
+        pub(crate) fn $name(&self, sample: $float, starts: &mut Vec<usize>) {
             let alpha = self.last as $float / (self.count - 1) as $float;
             let position = |window: $float| (window + sample) * alpha;
             let (first, windows) = (position(0.0) as usize, self.count - 1);
@@ -32,4 +39,16 @@ macro_rules! starts {
 impl Fractional {
     starts!(starts_f32, f32);
     starts!(starts_f64, f64);
+
+    /// For each window on an axis of `len` cells, all the cells that any sample could give it.
+    pub fn bounds(self, len: usize) -> Axis {
+        let Self { last, count } = self;
+        // Window `i` starts at `i * alpha`, rounded down or up. The slack is more than `f32` can add to that.
+        let (alpha, slack) = (last as f64 / (count.max(2) - 1) as f64, last as f64 / f64::from(1 << 20));
+        let bounds = |window: usize| {
+            let start = if window + 1 == count { last as f64 } else { window as f64 * alpha };
+            (start - slack) as usize..((start + slack) as usize + 1).min(last) + len - last
+        };
+        Axis::listed(len, (0..count).map(bounds).collect())
+    }
 }

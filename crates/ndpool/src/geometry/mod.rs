@@ -1,20 +1,30 @@
-//! Where windows lie. Padding modes, `ceil_mode` and bins end here: everything else reads an [`Axis`].
+//! Where windows lie. Padding, `ceil_mode` and bins end here: everything else reads an [`Axis`].
+
+#![allow(missing_docs)]
 
 mod axis;
+mod backward;
+mod dims;
 mod fractional;
 mod multiscale;
 mod part;
-mod pyramid;
 mod resolve;
 mod segments;
 mod sliding;
-mod transposed;
+mod spatial_pyramid;
 
-pub(crate) use axis::{Axis, Rule, Span};
-pub(crate) use fractional::Fractional;
+pub use axis::{Axis, Rule, Span};
+pub use dims::{cell_shape, dense_strides, product, window_shape};
+pub(crate) use dims::{Dim, Numbering, merged_dims, row_major};
+pub use fractional::Fractional;
 pub(crate) use multiscale::level_kernels;
 pub(crate) use part::PartAxis;
-pub(crate) use pyramid::Pyramid;
 pub(crate) use resolve::{Geometry, Placement, pooled_axes, resolve, resolve_unpooled};
 pub(crate) use segments::Segments;
-pub(crate) use sliding::Sliding;
+pub use sliding::Sliding;
+pub(crate) use spatial_pyramid::SpatialPyramid;
+
+
+
+
+

@@ -1,7 +1,14 @@
 //! The levels of a multiscale pyramid. Each is known by its *kernel*: the cells of the source that one result covers.
 
-use super::{Axis, Rule, Sliding};
-use crate::error::{Result, require};
+
+
+
+
+
+
+use crate::array::{Result, require};
+use super::axis::{Axis, Rule};
+use super::sliding::Sliding;
 
 /// Far more than any axis can be halved, and few enough that a mistaken argument cannot exhaust memory.
 const MAX_LEVELS: usize = 256;

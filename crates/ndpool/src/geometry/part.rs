@@ -1,6 +1,7 @@
 //! A box of an array's windows, seen from just the cells that they hold.
 
-use super::{Axis, Rule, Sliding};
+use super::axis::{Axis, Rule};
+use super::sliding::Sliding;
 use std::ops::Range;
 
 /// Where a part lies along one axis of the whole array.
@@ -14,7 +15,7 @@ pub(crate) struct PartAxis {
 
 impl PartAxis {
     pub fn cells(&self) -> Range<usize> {
-        self.whole.reach(&self.windows)
+        self.whole.cells_with_halo(&self.windows)
     }
 
     /// The part's windows over its own cells. They have padding only where the whole axis ends.

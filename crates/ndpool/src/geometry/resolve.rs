@@ -1,8 +1,17 @@
 //! Turns a [`Window`] and a shape into an [`Axis`] for each pooled axis. Every check of a window is here.
 
-use super::{Axis, Fractional, Pyramid, Rule, Sliding};
-use crate::error::{Result, invalid, require};
-use crate::window::{Bins, Padding, Size, Window};
+
+
+
+
+
+
+use crate::array::{Result, invalid, require};
+use crate::op::{Bins, Padding, Size, Window};
+use super::axis::{Axis, Rule};
+use super::fractional::Fractional;
+use super::sliding::Sliding;
+use super::spatial_pyramid::SpatialPyramid;
 
 /// The largest kernel, stride, dilation or padding.
 const MAX_ARGUMENT: usize = i32::MAX as usize;
@@ -18,15 +27,15 @@ pub(crate) struct Geometry {
     pub output_shape: Vec<usize>,
 }
 
-/// How those windows become the output.
+/// How the windows that are pooled from the input become the output.
 #[derive(Clone, Debug)]
 pub(crate) enum Placement {
     /// They are the output.
     Direct,
-    /// They have stride 1, and each plane takes its own choice of them.
+    /// They have stride 1, and each plane keeps its own random choice of them.
     Fractional(Vec<Fractional>),
-    /// They are atoms.
-    Pyramid(Vec<Pyramid>),
+    /// They are the atoms from which the bins of each level are pooled.
+    SpatialPyramid(Vec<SpatialPyramid>),
 }
 
 pub(crate) fn resolve(window: &Window, axes: Option<&[isize]>, shape: &[usize]) -> Result<Geometry> {
@@ -50,7 +59,7 @@ pub(crate) fn resolve(window: &Window, axes: Option<&[isize]>, shape: &[usize]) 
                 let bins =
                     levels.iter().map(|level| level.saturating_pow(sites.len() as u32)).fold(0, usize::saturating_add);
                 let first = sites.iter().all(|other| site.axis <= other.axis);
-                (pyramid[site.place].atoms.clone(), Some(if first { bins } else { 1 }))
+                (pyramid[site.position].atoms.clone(), Some(if first { bins } else { 1 }))
             }
         };
         output_shape[site.axis] = count.unwrap_or(axis.count);
@@ -59,7 +68,7 @@ pub(crate) fn resolve(window: &Window, axes: Option<&[isize]>, shape: &[usize]) 
     let placement = match window.size {
         Size::Kernel(_) | Size::Output(_) => Placement::Direct,
         Size::FractionalOutput(..) | Size::FractionalRatio(..) => Placement::Fractional(fractional),
-        Size::Levels(_) => Placement::Pyramid(pyramid),
+        Size::Levels(_) => Placement::SpatialPyramid(pyramid),
     };
     Ok(Geometry { pooled, placement, output_shape })
 }
@@ -101,9 +110,9 @@ pub(crate) fn resolve_unpooled(
 fn sites(window: &Window, axes: Option<&[isize]>, shape: &[usize]) -> Result<Vec<Site>> {
     check_options(window)?;
     let axes = pooled_axes(window, axes, shape)?;
-    let site = |(place, &axis): (usize, &usize)| {
+    let site = |(position, &axis): (usize, &usize)| {
         require!(shape[axis] > 0, "axis {axis} is empty, so it cannot be pooled (the shape is {shape:?})");
-        Ok(Site { axis, len: shape[axis], place, places: axes.len() })
+        Ok(Site { axis, len: shape[axis], position, pooled_axes: axes.len() })
     };
     axes.iter().enumerate().map(site).collect()
 }
@@ -154,12 +163,12 @@ pub(crate) fn pooled_axes(window: &Window, axes: Option<&[isize]>, shape: &[usiz
     Ok(pooled)
 }
 
-/// One pooled axis, and its place among them.
+/// One pooled axis, and its position among them.
 struct Site {
     axis: usize,
     len: usize,
-    place: usize,
-    places: usize,
+    position: usize,
+    pooled_axes: usize,
 }
 
 impl Site {
@@ -167,8 +176,8 @@ impl Site {
     fn entry<T: Copy>(&self, name: &str, entries: &[T]) -> Result<T> {
         match entries.len() {
             1 => Ok(entries[0]),
-            len if len == self.places => Ok(entries[self.place]),
-            len => Err(invalid!("{name} has {len} entries, but the number of pooled axes is {}", self.places)),
+            len if len == self.pooled_axes => Ok(entries[self.position]),
+            len => Err(invalid!("{name} has {len} entries, but the number of pooled axes is {}", self.pooled_axes)),
         }
     }
 
@@ -193,10 +202,10 @@ impl Site {
         Ok(if even { Axis::blocks(count, len / count) } else { Axis { len, count, rule: Rule::Adaptive(bins) } })
     }
 
-    fn pyramid(&self, bins: Bins, levels: &[usize]) -> Result<Pyramid> {
+    fn pyramid(&self, bins: Bins, levels: &[usize]) -> Result<SpatialPyramid> {
         let fit = !levels.is_empty() && levels.iter().all(|level| (1..=MAX_LEVEL).contains(level));
         require!(fit, "levels is {levels:?}, but must hold at least one level, each of 1 to {MAX_LEVEL} bins");
-        Ok(Pyramid::new(self.len, levels.iter().map(|&level| self.adaptive(bins, level)).collect::<Result<_>>()?))
+        Ok(SpatialPyramid::new(self.len, levels.iter().map(|&level| self.adaptive(bins, level)).collect::<Result<_>>()?))
     }
 
     fn fractional_count(&self, size: &Size) -> Result<usize> {
@@ -225,7 +234,7 @@ impl Site {
         Ok((kernel, stride, dilation, dilation as i64 * (kernel as i64 - 1) + 1))
     }
 
-    /// The cells before and after, given what "same" would have in all.
+    /// The padding before and after. `same` is the total that "same" needs.
     fn padding(&self, window: &Window, same: i64) -> Result<(i64, i64)> {
         Ok(match &window.padding {
             Padding::Valid => (0, 0),

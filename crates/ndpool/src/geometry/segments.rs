@@ -1,7 +1,13 @@
 //! An axis's windows, sorted into groups that a stencil can run without looking for edges.
 
-use super::axis::gcd;
-use super::{Axis, Rule, Sliding, Span};
+
+
+
+
+
+
+use super::axis::{Axis, Rule, Span, gcd};
+use super::sliding::Sliding;
 
 /// Windows that differ only by a shift. The steps between them, and between their taps, are in [`Segments`].
 #[derive(Clone, Debug, PartialEq)]
@@ -26,13 +32,13 @@ pub(crate) struct Segments {
 }
 
 impl Axis {
-    pub fn segments(&self) -> Segments {
-        let plain = Segments { list: Vec::new(), window_step: 1, stride: 0, tap_step: 1, dilation: self.step() };
+    pub(crate) fn segments(&self) -> Segments {
+        let plain = Segments { list: Vec::new(), window_step: 1, stride: 0, tap_step: 1, dilation: self.dilation() };
         match &self.rule {
             Rule::Sliding(sliding) => {
                 Segments { list: of_sliding(sliding, self.len, self.count).collect(), stride: sliding.stride, ..plain }
             }
-            Rule::Transposed(forward) if forward.sliding().is_some() => of_transposed(forward, plain),
+            Rule::Backward(forward) if forward.sliding().is_some() => of_backward(forward, plain),
             _ => {
                 // Neighbours that have the same cells make one segment, of stride 0.
                 let mut list: Vec<Segment> = Vec::new();
@@ -61,7 +67,7 @@ fn of_sliding(sliding: &Sliding, len: usize, count: usize) -> impl Iterator<Item
 }
 
 /// Cells a stride apart are hit by the same taps, so each such phase is a sliding window over the windows.
-fn of_transposed(forward: &Axis, mut segments: Segments) -> Segments {
+fn of_backward(forward: &Axis, mut segments: Segments) -> Segments {
     let sliding = forward.sliding().expect("the caller has looked");
     let (stride, tap_step) = (sliding.stride, sliding.stride / gcd(sliding.stride, sliding.dilation));
     for phase in 0..stride.min(forward.len) {

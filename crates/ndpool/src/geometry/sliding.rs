@@ -1,11 +1,11 @@
 //! The arithmetic of sliding windows. Positions are `i64`, which holds a product of two arguments.
 
-use super::Span;
+use super::axis::Span;
 use std::ops::Range;
 
 /// Window `i` has the taps `i * stride - before + j * dilation`, for `j` below `kernel`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Sliding {
+pub struct Sliding {
     pub kernel: usize,
     pub stride: usize,
     pub dilation: usize,
@@ -52,7 +52,7 @@ impl Sliding {
         self.taps_before(window, len as i64 + self.after)
     }
 
-    pub(super) fn reach(&self, windows: &Range<usize>, len: usize) -> Range<usize> {
+    pub(super) fn cells_with_halo(&self, windows: &Range<usize>, len: usize) -> Range<usize> {
         let clip = |position: i64| position.clamp(0, len as i64) as usize;
         clip(self.position(windows.start, 0))..clip(self.position(windows.end - 1, self.kernel - 1) + 1)
     }

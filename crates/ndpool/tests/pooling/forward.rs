@@ -4,7 +4,8 @@ use crate::cases::{Case, Number, alone_and_in_a_team, close, compare, pick, with
 use crate::oracle::{self, Rule};
 use fastrand::Rng;
 use ndarray::ArrayD;
-use ndpool::raw::DType;
+use ndpool::raw::ir::IndexFormat;
+use ndpool::raw::{Choice, DType, Request, Tuning, explain_kept_plans, override_tuning};
 use ndpool::{Bins, Layout, Pool, Reduction, SimdLevel, bf16, f16};
 
 fn check_extreme<T: Number>(case: &Case, cells: &[T], reduction: Reduction) {
@@ -172,7 +173,7 @@ pub fn shapes() -> Vec<(&'static str, Case)> {
         ("Stencil[0]", Case::dense(&[261], &[window(3, 1, 1)])),
         ("Shuffled[1, 2]", Case::dense(&[3, 21, 45], &[Keep, window(3, 2, 1), window(3, 2, 1)])),
         ("Shuffled[1, 2]", Case::dense(&[5, 14, 14], &[Keep, window(2, 1, 1), window(3, 1, 1)])),
-        ("RollingShuffled(1)[1, 2]", Case::dense(&[5, 14, 14], &[Keep, window(3, 1, 1), window(3, 1, 1)])),
+        ("RollingShuffled[1, 2]", Case::dense(&[5, 14, 14], &[Keep, window(3, 1, 1), window(3, 1, 1)])),
         ("RollingShuffled", Case::dense(&[70, 131], &[window(5, 1, 2), window(3, 1, 0)])),
         ("RollingShuffled", Case::dense(&[21, 512], &[window(3, 1, 1), window(3, 1, 1)])),
         ("Rolling[0, 1]", Case::dense(&[7, 9, 67], &[window(3, 1, 1), window(3, 1, 1), Keep])),
@@ -183,19 +184,19 @@ pub fn shapes() -> Vec<(&'static str, Case)> {
         ("Blocks[0]", Case::dense(&[40, 131], &[window(13, 1, 6), Keep])),
         ("Shuffled[0, 1]", Case::dense(&[10, 301, 3], &[window(2, 2, 0), window(2, 2, 0), Keep])),
         ("Shuffled[0]", Case::dense(&[40_001], &[window(3, 3, 1)])),
-        ("Across[0]", Case::dense(&[70, 131], &[window(33, 1, 6), Keep])),
-        ("Across[1]", Case::dense(&[2, 49, 259], &[Keep, all, Keep])),
+        ("VanHerk[0]", Case::dense(&[70, 131], &[window(33, 1, 6), Keep])),
+        ("VanHerk[1]", Case::dense(&[2, 49, 259], &[Keep, all, Keep])),
         ("Stencil", Case::dense(&[5, 70], &[Adaptive(47, Bins::Cover), Keep])),
-        ("Across[1]", Case::dense(&[3, 29, 40], &[Keep, Adaptive(43, Bins::Cover), Keep])),
-        ("Turn", Case::dense(&[47, 13, 13], &[Keep, bins, bins])),
+        ("VanHerk[1]", Case::dense(&[3, 29, 40], &[Keep, Adaptive(43, Bins::Cover), Keep])),
+        ("Transpose", Case::dense(&[47, 13, 13], &[Keep, bins, bins])),
         ("Shuffled[1, 2]", Case::dense(&[67, 13, 13], &[Keep, bins, bins])),
-        ("Lines", Case::dense(&[131, 49], &[Keep, all])),
-        ("Lines", Case::dense(&[19, 601], &[Keep, all])),
+        ("Horizontal", Case::dense(&[131, 49], &[Keep, all])),
+        ("Horizontal", Case::dense(&[19, 601], &[Keep, all])),
         ("Wrapped", Case::dense(&[2, 2500], &[Keep, all])),
         ("Wrapped", Case::dense(&[9000, 3], &[bins, Keep])),
         ("Stacked", Case::dense(&[9001], &[window(41, 1, 20)])),
-        ("Ladder", Case::dense(&[5001], &[window(131, 1, 65)])),
-        ("Ladder", Case::dense(&[3, 400, 3], &[Keep, window(45, 1, 22), Keep])),
+        ("BufferedDoubling", Case::dense(&[5001], &[window(131, 1, 65)])),
+        ("BufferedDoubling", Case::dense(&[3, 400, 3], &[Keep, window(45, 1, 22), Keep])),
         ("\n", Case::dense(&[3, 26, 515], &[bins, Adaptive(2, Bins::Cover), Keep])),
         ("\n", Case::dense(&[300, 301], &[all, all])),
         ("\n", Case::dense(&[1200, 130], &[Adaptive(2, Bins::Partition), Keep])),
@@ -209,16 +210,16 @@ fn every_loop_shape_is_reached_and_right() {
         for level in
             SimdLevel::supported().filter(|&level| cfg!(target_arch = "x86_64") || level != SimdLevel::Baseline)
         {
-            let dtype = if words == "Ladder" { DType::U8 } else { DType::F32 };
+            let dtype = if words == "BufferedDoubling" { DType::U8 } else { DType::F32 };
             let plan =
-                case.pool(Reduction::Max).simd_level(level).raw_plan(Layout::row_major(&case.shape), dtype, None);
-            let steps = plan.unwrap().explain(false);
+                case.pool(Reduction::Max).simd_level(level).raw_plan(&Layout::row_major(&case.shape), dtype, None);
+            let steps = plan.unwrap().explain(Request::default());
             // Only one instruction set can shuffle, and there that may well be the best way for the other stencils.
             let exempt = match level {
                 SimdLevel::Avx512 => words.starts_with("Stencil") && steps.contains("Shuffled"),
                 _ => words.contains("Shuffled") || words.starts_with("Doubling"),
             };
-            assert!(exempt || steps.contains(words), "{case:?} at {level} runs {steps}, not {words:?}");
+            assert!(exempt || steps.trim_end().contains(words), "{case:?} at {level} runs {steps}, not {words:?}");
         }
         for _ in 0..4 {
             check::<f32>(&case, rng);
@@ -265,13 +266,17 @@ fn a_nan_or_a_tie_in_any_lane() {
     small.for_each(|(_, case)| check_every_lane(&case));
 }
 
+fn with_indices() -> Request {
+    Request { indices: Some(IndexFormat::Index), ..Request::default() }
+}
+
 /// The oracle would take minutes over such windows, but a maximum may go an axis at a time.
 #[test]
-fn large_overlapping_windows_take_a_sweep_for_each_axis() {
+fn large_overlapping_windows_take_a_pass_for_each_axis() {
     let (case, wide) =
         (Case::dense(&[90, 100, 64], &[window(41, 1, 20), window(41, 1, 20), Rule::Keep]), window(41, 1, 20));
-    let plan = case.pool(Reduction::Max).raw_plan(Layout::row_major(&case.shape), DType::F32, None);
-    assert_eq!(plan.unwrap().explain(true).lines().count(), 2);
+    let plan = case.pool(Reduction::Max).raw_plan(&Layout::row_major(&case.shape), DType::F32, None);
+    assert_eq!(plan.unwrap().explain(with_indices()).lines().count(), 2);
 
     let rng = &mut Rng::with_seed(0);
     let x = ArrayD::from_shape_simple_fn(&case.shape[..], || rng.f32());
@@ -289,8 +294,8 @@ fn large_overlapping_windows_take_a_sweep_for_each_axis() {
 #[test]
 fn indices_of_middling_windows_take_a_stencil_for_each_axis() {
     let case = Case::dense(&[9, 10, 67], &[window(5, 1, 2), window(7, 1, 2), Rule::Keep]);
-    let plan = case.pool(Reduction::Max).raw_plan(Layout::row_major(&case.shape), DType::F32, None);
-    assert!(plan.unwrap().explain(true).contains("Stencil[1] Stencil[0]"));
+    let plan = case.pool(Reduction::Max).raw_plan(&Layout::row_major(&case.shape), DType::F32, None);
+    assert!(plan.unwrap().explain(with_indices()).contains("Stencil[1] Stencil[0]"));
     check_every_lane(&case);
 }
 
@@ -306,21 +311,22 @@ fn a_millisecond_of_work_has_a_tile_for_each_of_64_threads() {
     ] {
         for level in SimdLevel::supported() {
             let plan =
-                case.pool(Reduction::Max).simd_level(level).raw_plan(Layout::row_major(&case.shape), DType::F32, None);
-            let steps = plan.unwrap().explain(false);
+                case.pool(Reduction::Max).simd_level(level).raw_plan(&Layout::row_major(&case.shape), DType::F32, None);
+            let steps = plan.unwrap().explain(Request::default());
             let tiles: usize = steps.split(' ').next().unwrap().parse().unwrap();
             assert!(tiles >= 64, "{case:?} at {level} runs {steps}");
         }
     }
 }
 
-/// Some processors write such results past the cache, in whole lines but for the ends of each tile.
+/// Non-temporal stores write such results in whole lines, but for the ends of each tile.
 #[test]
 fn a_large_result_is_that_of_its_planes() {
     let (shape, rules) = ([53, 251, 253], [Rule::Keep, window(2, 1, 0), window(3, 1, 0)]);
     let rng = &mut Rng::with_seed(0);
     let x = ArrayD::from_shape_simple_fn(&shape[..], || rng.f32());
     let dy = ArrayD::from_shape_simple_fn(vec![53, 250, 251], || f32::from(rng.u8(..)));
+    override_tuning(Some(Tuning { forced: vec![Choice::NonTemporal], ..Tuning::default() }));
     for level in SimdLevel::supported().take(2) {
         let both_ways = |planes: std::ops::Range<usize>| {
             let [x, dy] = [&x, &dy].map(|array| array.slice_axis(ndarray::Axis(0), planes.clone().into()));
@@ -335,6 +341,8 @@ fn a_large_result_is_that_of_its_planes() {
             }
         }
     }
+    assert_eq!(explain_kept_plans().contains("NonTemporal"), cfg!(target_arch = "x86_64"));
+    override_tuning(None);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use crate::cases::{Case, Number, alone_and_in_a_team, close, compare, pick, with_many_workers};
 use crate::forward::{Divisor, cases, shapes};
-use crate::holes::Holes;
+use crate::masks::Masking;
 use crate::oracle::{self, Cell, Rule};
 use fastrand::Rng;
 use ndarray::{ArrayD, array};
@@ -17,6 +17,7 @@ enum Formula {
     Weighted { per_channel: bool },
     Expectation,
     Median(Middle),
+    Variance { root: bool, ddof: usize },
 }
 
 const EPS: f64 = 0.01;
@@ -65,6 +66,12 @@ fn derive(formula: Formula, x: &[f64], weights: &[f64], cells: &[Cell], padded: 
             let share = |cell: &Cell| both.iter().filter(|middle| middle.flat == cell.flat).count() as f64 / 2.0;
             (x[both[0].flat] / 2.0 + x[both[1].flat] / 2.0, cells.iter().map(share).collect(), 0.0)
         }
+        Formula::Variance { root, ddof } => {
+            let (deviation, mean) = (oracle::deviation(&each(&|x| x), ddof), sum(&|x| x) / cells.len() as f64);
+            let factor = if root { 1.0 / deviation } else { 2.0 } / (cells.len() - ddof) as f64;
+            let slopes = each(&|x| if deviation == 0.0 { 0.0 } else { factor * (x - mean) });
+            (if root { deviation } else { deviation * deviation }, slopes, 0.0)
+        }
         Formula::Expectation => {
             let total = sum(&|x| x.max(0.0));
             let y = if total > 0.0 { sum(&|x| x.max(0.0).powi(2)) / total } else { 0.0 };
@@ -95,7 +102,7 @@ struct Setup<'a> {
     weights_shape: Vec<usize>,
     /// The row-major stride and the length of the channels, if they have weights of their own.
     channels: (usize, usize),
-    holes: Holes,
+    masking: Masking,
 }
 
 impl<'a> Setup<'a> {
@@ -105,20 +112,22 @@ impl<'a> Setup<'a> {
         let channel_axis = case.rules.iter().rposition(|rule| matches!(rule, Rule::Keep)).filter(|_| rng.bool());
         let (p, gem) =
             (pick(rng, &[0.5, 1.0, 2.0, 2.0, 3.0, 4.7, 24.0, f64::INFINITY]), pick(rng, &[1.0, 2.5, 3.0, 17.0]));
-        let formula = match rng.u8(..10) {
+        let masking = Masking::sometimes(case, rng);
+        let formula = match rng.u8(..11) {
             0 | 1 => Formula::Extreme(pick(rng, &[Reduction::Max, Reduction::Min])),
             2 | 3 if !weights_shape.is_empty() => Formula::Weighted { per_channel: channel_axis.is_some() },
             4 => Formula::Lp(p),
             5 => Formula::Gem(gem),
             6 => Formula::Expectation,
             7 => Formula::Median(pick(rng, &[Middle::Lower, Middle::Upper, Middle::Midpoint])),
+            8 => Formula::Variance { root: rng.bool(), ddof: usize::from(masking.min_count > 1) },
             _ => Formula::Total(pick(rng, &[Divisor::None, Divisor::Real, Divisor::Padded, Divisor::Fixed(-3)])),
         };
         let channels = channel_axis.map_or((1, 1), |axis| (case.shape[axis + 1..].iter().product(), case.shape[axis]));
         if let Formula::Weighted { per_channel: true } = formula {
             weights_shape.insert(0, channels.1);
         }
-        Self { case, formula, weights_shape, channels, holes: Holes::sometimes(case, rng) }
+        Self { case, formula, weights_shape, channels, masking }
     }
 
     fn is_weighted(&self) -> bool {
@@ -126,7 +135,7 @@ impl<'a> Setup<'a> {
     }
 
     fn pool(&self) -> Pool {
-        self.holes
+        self.masking
             .apply(match self.formula {
                 Formula::Extreme(reduction) => self.case.pool(reduction),
                 Formula::Total(divisor) => divisor.pool(self.case),
@@ -134,6 +143,7 @@ impl<'a> Setup<'a> {
                 Formula::Gem(p) => self.case.pool(Reduction::Gem).p(p).eps(EPS),
                 Formula::Weighted { .. } => self.case.pool(Reduction::Weighted),
                 Formula::Expectation => self.case.pool(Reduction::Stochastic),
+                Formula::Variance { root, ddof } => self.case.pool(if root { Reduction::Std } else { Reduction::Var }).ddof(ddof),
                 Formula::Median(middle) => self.case.pool(Reduction::Median).middle(middle),
             })
             .empty(EMPTY)
@@ -144,7 +154,7 @@ impl<'a> Setup<'a> {
     }
 
     fn operands<'b, T: Number>(&'b self, x: &'b ArrayD<T>, weights: &'b ArrayD<T>) -> Operands<'b, ArrayD<T>> {
-        if self.is_weighted() { self.holes.operands(x).weights(weights) } else { self.holes.operands(x) }
+        if self.is_weighted() { self.masking.operands(x).weights(weights) } else { self.masking.operands(x) }
     }
 
     fn both_ways<T: Number>(
@@ -174,12 +184,12 @@ pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
 fn check_setup<T: Number>(setup: &Setup<'_>, rng: &mut Rng) {
     let case = setup.case;
     let mut cells = case.cells::<T>(rng);
-    setup.holes.spoil(&mut cells, rng);
+    setup.masking.spoil(&mut cells, rng);
     if !matches!(setup.formula, Formula::Extreme(_) | Formula::Median(_)) {
         // The formulas above need ordinary values. Cells that count in no window keep theirs, which must do no harm.
         let drawn = cells.clone();
         oracle::pool(&case.shape, &case.rules, |all, _| {
-            for Cell { flat, .. } in setup.holes.real(&drawn, all).unwrap_or_default() {
+            for Cell { flat, .. } in setup.masking.real(&drawn, all).unwrap_or_default() {
                 cells[flat] = if drawn[flat].real().abs() <= 2.0 { drawn[flat] } else { T::of(0.0) };
             }
         });
@@ -191,7 +201,7 @@ fn check_setup<T: Number>(setup: &Setup<'_>, rng: &mut Rng) {
     let (mut dx, mut dw, mut dp) = (vec![Sum::default(); x.len()], vec![Sum::default(); w.len()], Sum::default());
     let mut upstream = dy.iter().map(|dy| dy.real());
     let y = oracle::pool(&case.shape, &case.rules, |all, padded| {
-        let (dy, Some(window)) = (upstream.next().unwrap(), setup.holes.real(&x, all)) else { return Sum(EMPTY, 0.0) };
+        let (dy, Some(window)) = (upstream.next().unwrap(), setup.masking.real(&x, all)) else { return Sum(EMPTY, 0.0) };
         let (window, padded) = (&window[..], padded - (all.len() - window.len()));
         let own = if setup.is_weighted() {
             window[0].flat / setup.channels.0 % setup.channels.1 * (w.len() / setup.channels.1)
@@ -200,10 +210,12 @@ fn check_setup<T: Number>(setup: &Setup<'_>, rng: &mut Rng) {
         };
         let (y, slopes, by_p) = derive(setup.formula, &x, &w[own..], window, padded);
         let mut size = y.abs();
-        let cancelling = if let Formula::Expectation = setup.formula {
-            y / window.iter().map(|cell| x[cell.flat].max(1e-9)).sum::<f64>()
-        } else {
-            0.0
+        // The size of terms that cancel in a slope.
+        let magnitudes = window.iter().map(|cell| x[cell.flat].abs());
+        let cancelling = match setup.formula {
+            Formula::Expectation => y / window.iter().map(|cell| x[cell.flat].max(1e-9)).sum::<f64>(),
+            Formula::Variance { root, .. } => magnitudes.fold(0.0, f64::max) / window.len() as f64 / if root && y > 0.0 { y } else { 1.0 },
+            _ => 0.0,
         };
         for (cell, slope) in window.iter().zip(slopes) {
             dx[cell.flat].add(dy * slope, dy * (slope.abs() + cancelling) * 4.0);

@@ -2,11 +2,12 @@
 
 mod accuracy;
 mod cases;
+mod choices;
 mod forward;
 mod gradients;
 #[cfg(unix)]
 mod guarded;
-mod holes;
+mod masks;
 mod oracle;
 mod parts;
 mod plans;
@@ -14,4 +15,5 @@ mod pyramids;
 mod random;
 mod ranks;
 mod refusals;
+mod variance;
 mod windows;

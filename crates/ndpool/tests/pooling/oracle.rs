@@ -132,3 +132,21 @@ pub fn quotients(values: &[f64], divisor: f64) -> (f64, f64) {
     };
     (quotient(|value| value), quotient(f64::abs).abs())
 }
+
+/// The standard deviation: NaN unless there are more than `ddof` values, all of them finite.
+pub fn deviation(values: &[f64], ddof: usize) -> f64 {
+    if values.len() <= ddof || values.iter().any(|value| !value.is_finite()) {
+        return f64::NAN;
+    }
+    // In units of the largest, no square overflows or underflows. From the first, equal values are all exactly 0.
+    let unit = values.iter().fold(f64::MIN_POSITIVE, |largest, value| value.abs().max(largest));
+    let shifted = || values.iter().map(|value| value / unit - values[0] / unit);
+    let mean = accurate_sum(shifted()) / values.len() as f64;
+    (accurate_sum(shifted().map(|value| (value - mean).powi(2))) / (values.len() - ddof) as f64).sqrt() * unit
+}
+
+/// Kahan's compensated sum.
+fn accurate_sum(values: impl Iterator<Item = f64>) -> f64 {
+    let add = |(sum, excess): (f64, f64), value: f64| (sum + (value - excess), (sum + (value - excess) - sum) - (value - excess));
+    values.fold((0.0, 0.0), add).0
+}

@@ -3,28 +3,33 @@
 use crate::cases::{Case, close, compare};
 use fastrand::Rng;
 use ndarray::{ArrayD, Slice};
-use ndpool::raw::{DType, Extras, RawArgs, RawPicks};
+use ndpool::raw::{DType, Operand, RawArgs, RawPlan};
 use ndpool::{Layout, Operands, Pool, Reduction, Scratch, Window};
 use std::ops::Range;
+use std::sync::Arc;
 
 fn boxed<T: Clone>(array: &ArrayD<T>, ranges: &[Range<usize>]) -> ArrayD<T> {
     array.slice_each_axis(|axis| Slice::from(ranges[axis.axis.index()].clone())).as_standard_layout().into_owned()
 }
 
+fn part_plan(pool: &Pool, shape: &[usize], windows: &[Range<usize>], cells: &[usize]) -> ndpool::Result<Arc<RawPlan>> {
+    let strides = Layout::row_major(cells).strides().to_vec();
+    pool.operator().part(shape.into(), windows.into()).plan(cells, strides.into_iter(), (DType::F64, None))
+}
+
 /// The results of some windows, and their indices if the reduction has any.
 fn run_part(pool: &Pool, x: &ArrayD<f64>, windows: &[Range<usize>], seed: Option<u64>) -> (ArrayD<f64>, ArrayD<i64>) {
-    let whole = pool.raw_plan(Layout::row_major(x.shape()), DType::F64, None).unwrap();
-    let reach: Vec<_> =
-        windows.iter().enumerate().map(|(axis, range)| whole.reach(axis, range.clone()).unwrap()).collect();
-    let cells = boxed(x, &reach);
-    let plan = whole.part(windows, Layout::row_major(cells.shape())).unwrap();
+    let whole = pool.raw_plan(&Layout::row_major(x.shape()), DType::F64, None).unwrap();
+    let needed: Vec<_> =
+        windows.iter().enumerate().map(|(axis, range)| whole.cells_with_halo(axis, range.clone()).unwrap()).collect();
+    let cells = boxed(x, &needed);
+    let plan = part_plan(pool, x.shape(), windows, cells.shape()).unwrap();
     let shape = plan.output_layout().shape();
     let (mut y, mut indices) = (ArrayD::<f64>::zeros(shape), ArrayD::<i64>::zeros(shape));
-    let args = RawArgs {
-        picks: plan.check_indices().map_or(RawPicks::None, |()| RawPicks::Indices(indices.as_mut_ptr())),
-        extras: Extras { seed, ..Extras::default() },
-        ..RawArgs::new(cells.as_ptr().cast(), y.as_mut_ptr().cast())
-    };
+    let mut args = RawArgs { seed, ..RawArgs::new(cells.as_ptr().cast(), y.as_mut_ptr().cast()) };
+    if plan.check_indices().is_ok() {
+        args = args.with(Operand::Indices, indices.as_mut_ptr());
+    }
     // SAFETY: all three arrays are row-major, in the plan's shapes and types.
     unsafe { plan.run(&args, &mut Scratch::new()).unwrap() };
     (y, indices)
@@ -60,13 +65,12 @@ fn random_parts_match_the_whole() {
 
 #[test]
 fn a_part_that_does_not_fit_is_refused() {
-    let plan = |window| Pool::max(window).raw_plan(Layout::row_major(&[10]), DType::U8, None).unwrap();
     for (window, windows, len, message) in [
         (Window::sliding([2]), 3..6, 6, "axis 0 has 5 windows, not 3..6"),
         (Window::sliding([2]), 1..3, 5, "a part has shape [5], but its windows need [4]"),
         (Window::fractional([2], [4]), 0..1, 2, "only sliding and adaptive windows can be pooled in parts"),
     ] {
-        let refusal = plan(window).part(&[windows], Layout::row_major(&[len])).err();
+        let refusal = part_plan(&Pool::max(window), &[10], &[windows], &[len]).err();
         assert_eq!(refusal.map(|error| error.to_string()).as_deref(), Some(message));
     }
 }

@@ -23,14 +23,14 @@ impl Levels {
             |_| (case.rules.iter()).map(|rule| if let Rule::Keep = rule { 1 } else { pick(rng, choices) }).collect();
         let factors = (0..levels).map(factor).collect();
         let whole = Self::whole(case, factors);
-        if rng.bool() { whole } else { whole.with_holes(rng) }
+        if rng.bool() { whole } else { whole.with_masking(rng) }
     }
 
     fn whole(case: Case, factors: Vec<Vec<usize>>) -> Self {
         Self { case, factors, mask: None, skip_nan: false, min_count: 1 }
     }
 
-    fn with_holes(self, rng: &mut Rng) -> Self {
+    fn with_masking(self, rng: &mut Rng) -> Self {
         let shape: Vec<usize> = self.case.shape.iter().map(|&len| pick(rng, &[len, len, len, 1])).collect();
         let (masked, share) = (rng.u8(..4) > 0, pick(rng, &[0.05, 0.7]));
         let mask = masked.then(|| ArrayD::from_shape_fn(shape, |_| rng.f64() < share));
@@ -46,7 +46,7 @@ impl Levels {
         for factor in &self.factors {
             kernel = (0..x.ndim()).map(|axis| (kernel[axis] * factor[axis]).min(x.shape()[axis])).collect();
             let pool = pool(Window::sliding(kernel.clone()).ceil_mode(true));
-            let scale = if pool.reduction() == Reduction::Sum { kernel.iter().product::<usize>() as f64 } else { 1.0 };
+            let scale = if pool.operator().is(Reduction::Sum) { kernel.iter().product::<usize>() as f64 } else { 1.0 };
             wanted.push((pool.forward_as::<U, _>(operands()).unwrap(), scale * largest));
         }
         for level in SimdLevel::supported() {
@@ -115,7 +115,7 @@ fn large_sources_are_cut_into_blocks() {
         levels.check::<i16, i16>(&cells, Pool::mean);
         levels.check::<u8, u8>(&cells.iter().map(|&cell| cell as u8).collect::<Vec<_>>(), Pool::mean);
         levels.check::<f32, f32>(&cells.iter().map(|&cell| cell.into()).collect::<Vec<_>>(), Pool::mean);
-        levels.with_holes(&mut rng).check::<i16, i16>(&cells, if rng.bool() { Pool::mean } else { Pool::max });
+        levels.with_masking(&mut rng).check::<i16, i16>(&cells, if rng.bool() { Pool::mean } else { Pool::max });
     }
 }
 

@@ -2,19 +2,19 @@
 
 use crate::cases::{Case, Number, close, compare, pick};
 use crate::forward::{cases, window};
-use crate::holes::Holes;
+use crate::masks::Masking;
 use crate::oracle::{self, Rule};
 use fastrand::Rng;
 use ndarray::array;
 use ndpool::{Bins, Layout, Middle, Pool, Reduction, SimdLevel, Window, bf16, f16};
 
 pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
-    let (holes, mut cells) = (Holes::sometimes(case, rng), case.cells::<T>(rng));
-    holes.spoil(&mut cells, rng);
+    let (masking, mut cells) = (Masking::sometimes(case, rng), case.cells::<T>(rng));
+    masking.spoil(&mut cells, rng);
     let middle = pick(rng, &[Middle::Lower, Middle::Upper, Middle::Midpoint]);
     let mode = T::EPSILON == 0.0 && rng.bool();
     let want = oracle::pool(&case.shape, &case.rules, |all, _| {
-        let Some(real) = holes.real(&cells, all) else { return T::of(f64::NAN) };
+        let Some(real) = masking.real(&cells, all) else { return T::of(f64::NAN) };
         let [lower, upper] = oracle::middles(&cells, &real).map(|cell| cells[cell.flat]);
         match middle {
             _ if mode => T::saturate(oracle::mode(real.iter().map(|cell| cells[cell.flat].whole()))),
@@ -24,10 +24,10 @@ pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
             _ => T::of(lower.real().midpoint(upper.real())),
         }
     });
-    let pool = holes.apply(if mode { case.pool(Reduction::Mode) } else { case.pool(Reduction::Median).middle(middle) });
+    let pool = masking.apply(if mode { case.pool(Reduction::Mode) } else { case.pool(Reduction::Median).middle(middle) });
     let (x, want) = (case.array(&cells), want.unwrap());
     for level in SimdLevel::supported() {
-        let got = pool.clone().simd_level(level).forward(holes.operands(&x)).unwrap();
+        let got = pool.clone().simd_level(level).forward(masking.operands(&x)).unwrap();
         let same = |got: &T, want: &T| got == want || (T::EPSILON > 0.0 && close(got.real(), want.real(), 0.0));
         compare(&got, &want, &(case, &pool, level, T::DTYPE), same);
     }
@@ -60,18 +60,18 @@ fn every_method_is_reached_and_right() {
     let dilated = Rule::Sliding { k: 300, s: 2, d: 3, before: 400, after: 100, ceil: true };
     let rng = &mut Rng::with_seed(0);
     for (why, words, case) in [
-        ("a short network", "Stencil", Case::dense(&[6, 259], &[window(2, 2, 0); 2])),
-        ("a network of nine", "Stencil", square([11, 140], 3)),
-        ("the longest network", "Stencil", square([7, 140], 5)),
-        ("bisection", "Stencil", Case::dense(&[9, 9, 128], &[window(7, 2, 3), window(7, 2, 3), Rule::Keep])),
-        ("histograms of columns", "Columns(256)", square([20, 150], 15)),
-        ("histograms that need two bytes", "Columns(512)", square([24, 70], 23)),
-        ("a tally", "Tally", Case::dense(&[9, 9, 12], &[window(7, 1, 3); 3])),
-        ("a tally of dilated windows", "Tally", Case::dense(&[1300, 2], &[dilated, Rule::Keep])),
-        ("selection", "Gather", Case::dense(&[3, 900], &[Rule::Keep, Rule::Adaptive(2, Bins::Cover)])),
+        ("a short network", "SortingNetwork", Case::dense(&[6, 259], &[window(2, 2, 0); 2])),
+        ("a network of nine", "SortingNetwork", square([11, 140], 3)),
+        ("the longest network", "SortingNetwork", square([7, 140], 5)),
+        ("bisection", "Bisection", Case::dense(&[9, 9, 128], &[window(7, 2, 3), window(7, 2, 3), Rule::Keep])),
+        ("histograms of columns", "ColumnHistograms", square([20, 150], 15)),
+        ("histograms that need two bytes", "ColumnHistograms", square([24, 70], 23)),
+        ("a volume", "SlidingHistogram", Case::dense(&[9, 9, 12], &[window(7, 1, 3); 3])),
+        ("dilated windows", "SlidingHistogram", Case::dense(&[1300, 2], &[dilated, Rule::Keep])),
+        ("selection", "Selection", Case::dense(&[3, 900], &[Rule::Keep, Rule::Adaptive(2, Bins::Cover)])),
     ] {
-        let plan = case.pool(Reduction::Median).raw_plan(Layout::row_major(&case.shape), ndpool::raw::DType::U8, None);
-        let steps = plan.unwrap().explain(false);
+        let plan = case.pool(Reduction::Median).raw_plan(&Layout::row_major(&case.shape), ndpool::raw::DType::U8, None);
+        let steps = plan.unwrap().explain(Default::default());
         assert!(steps.contains(words), "{why}: {steps}");
         CHECKS.iter().for_each(|check| (0..3).for_each(|_| check(&case, rng)));
     }

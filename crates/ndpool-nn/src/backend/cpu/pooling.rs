@@ -5,9 +5,8 @@ use crate::backend::Storage;
 use crate::call::{Call, Record};
 use crate::dtype::with_type;
 use crate::{DType, Tensor};
-use ndpool::raw::{Extras, Goal, Mask, RawArgs, RawPicks};
+use ndpool::raw::{Goal, Operand, RawArgs};
 use ndpool::{Result, Scratch};
-use std::ptr::{null, null_mut};
 
 pub(crate) fn forward(call: &Call, input: &Tensor, record: Record) -> Result<(Tensor, Option<Tensor>)> {
     let (shape, len) = (call.plan.output_layout().shape(), call.plan.output_layout().len());
@@ -22,8 +21,8 @@ pub(crate) fn forward(call: &Call, input: &Tensor, record: Record) -> Result<(Te
     let mut args = arguments(call, Some(input));
     match record {
         Record::Nothing => {}
-        Record::Picks => args.picks = RawPicks::Saved(recorded.as_mut_ptr().cast()),
-        Record::Indices => args.picks = RawPicks::Indices(recorded.as_mut_ptr()),
+        Record::Picks => args = args.with(Operand::Picks, recorded.as_mut_ptr()),
+        Record::Indices => args = args.with(Operand::Indices, recorded.as_mut_ptr()),
     }
     // SAFETY: `arguments` checked what is read, and `recorded` has room for what the plan records, all of which a run
     // that succeeds has written.
@@ -41,9 +40,8 @@ pub(crate) fn forward(call: &Call, input: &Tensor, record: Record) -> Result<(Te
 }
 
 pub(crate) fn gradient(call: &Call, goal: Goal, upstream: &Tensor) -> Result<Tensor> {
-    assert!(call.input.is_some() || !call.plan.needs_input(), "the forward pass has kept its input");
     let upstream = start(upstream, call.dtype, call.plan.output_layout().len());
-    let args = RawArgs { goal, upstream, ..arguments(call, call.input.as_ref()) };
+    let args = RawArgs { goal, ..arguments(call, call.input.as_ref()) }.with(Operand::Upstream, upstream);
     let (len, dtype) = match goal {
         Goal::WeightsGradient => (call.operands.weights.as_ref().map_or(0, Tensor::len), call.dtype),
         Goal::PGradient => (1, DType::F64),
@@ -61,16 +59,14 @@ fn saved_words(call: &Call) -> usize {
 fn arguments<'a>(call: &'a Call, input: Option<&'a Tensor>) -> RawArgs<'a> {
     let Call { plan, dtype, operands, .. } = call;
     let indexed = if plan.unpools() { plan.input_layout() } else { plan.output_layout() };
-    let picks = match (&call.indices, &call.picks) {
-        (Some(indices), _) => RawPicks::Indices(start(indices, DType::I64, indexed.len()).cast_mut().cast()),
-        (_, Some(picks)) => RawPicks::Saved(start(picks, DType::I64, saved_words(call)).cast_mut()),
-        _ => RawPicks::None,
-    };
-    let weights = operands.weights.as_ref().map(|weights| (start(weights, *dtype, weights.len()), weights.len()));
-    let mask = call.mask.as_ref().map(|(shape, cells)| Mask { start: cells.as_ptr().cast(), shape });
-    let extras = Extras { weights, mask, seed: operands.seed, ..Extras::default() };
-    let input = input.map_or(null(), |input| start(input, *dtype, plan.input_layout().len()));
-    RawArgs { picks, extras, ..RawArgs::new(input, null_mut()) }
+    let array = |tensor: Option<&'a Tensor>, dtype, len| tensor.map(|tensor| (start(tensor, dtype, len), tensor.shape()));
+    let weights = operands.weights.as_ref();
+    RawArgs { seed: operands.seed, ..RawArgs::default() }
+        .with_shaped(Operand::Input, array(input, *dtype, plan.input_layout().len()))
+        .with_shaped(Operand::Indices, array(call.indices.as_ref(), DType::I64, indexed.len()))
+        .with_shaped(Operand::Picks, array(call.picks.as_ref(), DType::I64, saved_words(call)))
+        .with_shaped(Operand::Weights, array(weights, *dtype, weights.map_or(0, Tensor::len)))
+        .with_shaped(Operand::Mask, call.mask.as_ref().map(|(shape, cells)| (cells.as_ptr(), &shape[..])))
 }
 
 /// Where a tensor's cells start. It checks their type and number again, so that safety rests on this file alone.
@@ -83,7 +79,7 @@ fn start(tensor: &Tensor, dtype: DType, len: usize) -> *const u8 {
 unsafe fn run(call: &Call, args: RawArgs<'_>, len: usize, dtype: DType) -> Result<Storage> {
     with_type!(dtype, T => {
         let mut output = allocate::<T>(len)?;
-        let args = RawArgs { output: output.as_mut_ptr().cast(), disposable: true, ..args };
+        let args = RawArgs { disposable: true, ..args }.with(Operand::Output, output.as_mut_ptr());
         // SAFETY: the output is new, so it overlaps nothing, and a run that succeeds writes every cell of it.
         unsafe {
             Scratch::with_local(|scratch| call.plan.run(&args, scratch))?;

@@ -6,13 +6,17 @@ use super::resident::{Kind, Spec, buffer};
 use crate::backend::cpu;
 use crate::call::{Call, Record};
 use crate::dtype::with_type;
-use crate::operator::{KEPT_PLANS, Operator};
+use crate::operator::Operator;
 use crate::{DType, Tensor};
 use ndpool::Result;
 use ndpool::raw::Goal;
 use ndpool_wgpu::wgpu::Buffer;
 use ndpool_wgpu::{Args, BackwardArgs, Plan};
 use std::sync::{Arc, PoisonError};
+
+/// How many plans a device keeps its compiled programs for. A graph is built anew for each step, so they cannot live
+/// in its nodes.
+const KEPT_PROGRAMS: usize = 64;
 
 /// The operands of a pass: `first`, and those that the call holds. And the pass as a function of them on the CPU.
 fn operands<'a>(
@@ -40,7 +44,7 @@ impl GpuDevice {
             })?),
         };
         plans.push((call.plan.clone(), plan.clone()));
-        let stale = plans.len().saturating_sub(KEPT_PLANS);
+        let stale = plans.len().saturating_sub(KEPT_PROGRAMS);
         plans.drain(..stale);
         Ok(plan)
     }

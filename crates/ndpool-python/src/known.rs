@@ -1,0 +1,64 @@
+//! Remembers the operators that the latest arguments made, since reading those takes longer than a tiny call does.
+
+use crate::operator::Operator;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use std::sync::Mutex;
+
+/// Enough for the distinct pooling calls of a large network.
+const CAPACITY: usize = 32;
+
+/// The operator of some of the fields of `ndpool._call.Spec`. A call from the same line of a program has the very same
+/// objects for them, so comparing addresses finds it without reading any.
+#[pyfunction]
+pub fn operator<'py>(fields: &Bound<'py, PyDict>) -> PyResult<Bound<'py, Operator>> {
+    type Known = (Vec<[Py<PyAny>; 2]>, Py<Operator>);
+    static OLDEST_FIRST: Mutex<Vec<Known>> = Mutex::new(Vec::new());
+    let py = fields.py();
+    let given: Vec<_> = fields.iter().collect();
+    let same = |known: &[[Py<PyAny>; 2]]| {
+        known.len() == given.len() && given.iter().zip(known).all(|((name, value), [own, known])| name.is(own) && is_same(value, known.bind(py)))
+    };
+    // Never wait for the lock: after a fork, its holder may not exist.
+    if let Ok(known) = OLDEST_FIRST.try_lock()
+        && let Some((_, operator)) = known.iter().rfind(|(fields, _)| same(fields))
+    {
+        return Ok(operator.bind(py).clone());
+    }
+    let operator = Bound::new(py, Operator::read(fields)?)?;
+    // A list may change, so what is kept is its items as they are now.
+    let frozen = |(name, value): (_, Bound<'py, PyAny>)| [name, value.cast_exact::<PyList>().map_or(value.clone(), |list| list.to_tuple().into_any())];
+    let fields: Vec<[Bound<'py, PyAny>; 2]> = given.into_iter().map(frozen).collect();
+    if fields.iter().flatten().all(is_constant)
+        && let Ok(mut known) = OLDEST_FIRST.try_lock()
+    {
+        if known.len() == CAPACITY {
+            known.remove(0);
+        }
+        known.push((fields.into_iter().map(|field| field.map(Bound::unbind)).collect(), operator.clone().unbind()));
+    }
+    Ok(operator)
+}
+
+/// Whether a value is a known object, or has the very items of a known tuple, as a slice of a shape does each time.
+fn is_same(value: &Bound<'_, PyAny>, known: &Bound<'_, PyAny>) -> bool {
+    if value.is(known) {
+        return true;
+    }
+    let Ok(known) = known.cast_exact::<PyTuple>() else { return false };
+    let items = || known.iter_borrowed().map(|item| item.as_ptr());
+    match (value.cast_exact::<PyTuple>(), value.cast_exact::<PyList>()) {
+        (Ok(tuple), _) => tuple.iter_borrowed().map(|item| item.as_ptr()).eq(items()),
+        (_, Ok(list)) => list.iter().map(|item| item.as_ptr()).eq(items()),
+        _ => false,
+    }
+}
+
+/// Whether an object can never come to mean something else.
+fn is_constant(value: &Bound<'_, PyAny>) -> bool {
+    let plain = value.is_none() || value.is_exact_instance_of::<PyInt>() || value.is_exact_instance_of::<PyBool>();
+    plain
+        || value.is_exact_instance_of::<PyString>()
+        || value.is_exact_instance_of::<PyFloat>()
+        || value.cast::<PyTuple>().is_ok_and(|tuple| tuple.iter().all(|item| is_constant(&item)))
+}

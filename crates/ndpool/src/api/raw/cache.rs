@@ -1,0 +1,73 @@
+//! The one cache of plans. Programs make the same few calls again and again, and making a plan takes longer than pooling
+//! a small array.
+//!
+//! Each thread has its own, so that a call takes no lock, which a fork could leave held.
+
+use crate::array::{DType, Layout, Result};
+use crate::cpu::schedule::Machine;
+use crate::cpu::simd::{Isa, SimdLevel, simd_level};
+use crate::cpu::tuning::{KEPT_PLANS, Tuning};
+use crate::lower::Problem;
+use crate::op::Operator;
+use super::plan::RawPlan;
+use std::cell::RefCell;
+use std::sync::Arc;
+
+/// The type of the input, and that of the result if it is not the reduction's own.
+type Types = (DType, Option<DType>);
+
+struct Entry {
+    operator: Operator,
+    level: Option<SimdLevel>,
+    types: Types,
+    plan: Arc<RawPlan>,
+}
+
+thread_local!(static LATEST_FIRST: RefCell<Vec<Entry>> = const { RefCell::new(Vec::new()) });
+
+/// Makes this thread's later plans with another tuning, or with `None` the default one. It is for tests and A/B runs.
+pub fn override_tuning(tuning: Option<Tuning>) {
+    Tuning::set_override(tuning);
+    LATEST_FIRST.take();
+}
+
+/// The schedules of all runs of the plans that this thread keeps, as [`RawPlan::explain`] writes them.
+pub fn explain_kept_plans() -> String {
+    LATEST_FIRST.with_borrow(|entries| entries.iter().rev().flat_map(|entry| entry.plan.executables()).map(ToString::to_string).collect())
+}
+
+impl Operator {
+    /// The plan for an input with this shape, these strides in cells, and this type. A result's type may be asked for.
+    pub fn plan(&self, shape: &[usize], strides: impl Iterator<Item = isize> + Clone, types: Types) -> Result<Arc<RawPlan>> {
+        let fits = |layout: &Layout| layout.shape() == shape && layout.offset() == 0 && strides.clone().eq(layout.strides().iter().copied());
+        self.cached(None, types, &fits, &|| Layout::new(shape, &strides.clone().collect::<Vec<_>>(), 0))
+    }
+
+    /// Likewise for a layout, and perhaps another instruction set than [`simd_level`].
+    pub(crate) fn plan_at(&self, level: Option<SimdLevel>, layout: &Layout, types: Types) -> Result<Arc<RawPlan>> {
+        self.cached(level, types, &|known| known == layout, &|| layout.clone())
+    }
+
+    fn cached(&self, level: Option<SimdLevel>, types: Types, fits: &dyn Fn(&Layout) -> bool, layout: &dyn Fn() -> Layout) -> Result<Arc<RawPlan>> {
+        let find = |entries: &RefCell<Vec<Entry>>| {
+            let mut entries = entries.borrow_mut();
+            let is_ours = |entry: &Entry| (entry.types, entry.level) == (types, level) && fits(entry.plan.input_layout()) && entry.operator == *self;
+            let position = entries.iter().position(is_ours)?;
+            entries[..=position].rotate_right(1);
+            Some(Arc::clone(&entries[0].plan))
+        };
+        // A thread that is shutting down has no cache.
+        if let Ok(Some(plan)) = LATEST_FIRST.try_with(find) {
+            return Ok(plan);
+        }
+        let problem = Problem::new(self, layout(), types.0, types.1)?;
+        let machine = Machine { isa: Isa::new(level.map_or_else(simd_level, Ok)?)?, tuning: Tuning::current() };
+        let plan = Arc::new(RawPlan::new(problem, machine));
+        let _ = LATEST_FIRST.try_with(|entries| {
+            let mut entries = entries.borrow_mut();
+            entries.truncate(KEPT_PLANS - 1);
+            entries.insert(0, Entry { operator: self.clone(), level, types, plan: Arc::clone(&plan) });
+        });
+        Ok(plan)
+    }
+}

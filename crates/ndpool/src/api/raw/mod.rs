@@ -1,0 +1,9 @@
+//! Plans on pointers, whose element types are values. They have all the code, so that users' crates compile none of it.
+
+pub(crate) mod cache;
+pub(crate) mod operands;
+mod part;
+pub(crate) mod plan;
+pub(crate) mod pyramid;
+pub(crate) mod states;
+

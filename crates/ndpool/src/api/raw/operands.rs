@@ -1,0 +1,247 @@
+//! The operands of a run on pointers, and their checks.
+
+
+
+
+
+
+use crate::array::{DType, Element, Layout, Result, invalid, mismatch, require, reserve};
+use crate::cpu::kernel::numbers::real::Real;
+use crate::geometry::{Placement, product};
+use crate::ir::IndexFormat;
+use crate::lower::{Problem, Request};
+use crate::op::{ByOperand, Goal, Operand, Precision, Reduction, fresh_seed, random_bits};
+use super::plan::RawPlan;
+
+/// One array of a run.
+#[derive(Clone, Copy, Debug)]
+pub struct RawArray<'a> {
+    /// The cell whose indices are all 0.
+    pub start: *mut u8,
+    /// Its shape, if the plan leaves that open, as it does for weights and masks.
+    pub shape: &'a [usize],
+}
+
+/// All that a run is given.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RawArgs<'a> {
+    /// What to compute.
+    pub goal: Goal,
+    /// A backward pass needs the input only if the plan [says so](RawPlan::needs_input), and the mask only if it has
+    /// neither indices nor picks.
+    pub arrays: ByOperand<RawArray<'a>>,
+    /// Without one, each run draws afresh.
+    pub seed: Option<u64>,
+    /// What places fractional windows, instead of a seed.
+    pub samples: Option<Samples<'a>>,
+    /// Whether a gradient is added to the output.
+    pub accumulate: bool,
+    /// Whether the output holds nothing yet, so that a run that fails may have written to it.
+    pub disposable: bool,
+}
+
+// SAFETY: only `RawPlan::run` follows the pointers, and its caller vouches for them.
+unsafe impl Sync for RawArgs<'_> {}
+
+impl<'a> RawArgs<'a> {
+    /// The operands of a plain forward pass.
+    pub fn new(input: *const u8, output: *mut u8) -> Self {
+        Self::default().with(Operand::Input, input).with(Operand::Output, output)
+    }
+
+    /// Adds an array whose shape the plan knows.
+    #[must_use]
+    pub fn with<T>(self, operand: Operand, start: *const T) -> Self {
+        self.with_shaped(operand, Some((start, &[])))
+    }
+
+    /// Adds an array and its shape, if there is one.
+    #[must_use]
+    pub fn with_shaped<T>(mut self, operand: Operand, array: Option<(*const T, &'a [usize])>) -> Self {
+        self.arrays[operand] = array.map(|(start, shape)| RawArray { start: start.cast_mut().cast(), shape });
+        self
+    }
+}
+
+/// One number for each plane and pooled axis.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub enum Samples<'a> {
+    F32(&'a [f32]),
+    F64(&'a [f64]),
+    /// Of a type that will be refused.
+    Other(DType),
+}
+
+impl<'a> Samples<'a> {
+    /// Samples of any type.
+    pub fn new<S: Element>(samples: &'a [S]) -> Self {
+        // SAFETY: only `f32` and `f64` themselves have these `DTYPE`s.
+        unsafe {
+            match S::DTYPE {
+                DType::F32 => Self::F32(std::slice::from_raw_parts(samples.as_ptr().cast(), samples.len())),
+                DType::F64 => Self::F64(std::slice::from_raw_parts(samples.as_ptr().cast(), samples.len())),
+                other => Self::Other(other),
+            }
+        }
+    }
+}
+
+impl RawPlan {
+    /// The type and the layout in which a run wants an operand that has this shape. It refuses a wrong shape.
+    pub fn expects(&self, operand: Operand, shape: &[usize]) -> Result<(DType, Layout)> {
+        let Problem { input, output, input_type, output_type, .. } = &self.problem;
+        let (dtype, layout, whose) = match operand {
+            Operand::Weights => return self.weights_are_per_channel(Some(shape)).map(|_| (*input_type, Layout::row_major(shape))),
+            Operand::Mask => return self.mask_axes(shape).map(|full| (DType::Bool, self.problem.mask_layout(full))),
+            Operand::Input => (*input_type, input.clone(), "the plan"),
+            Operand::Indices if self.unpools() => (DType::I64, input.densified(), "the input"),
+            Operand::Indices => (DType::I64, output.clone(), "the result"),
+            Operand::Picks => (self.picks.map_or(DType::U8, IndexFormat::dtype), output.clone(), "the result"),
+            Operand::Output | Operand::Upstream => (*output_type, output.clone(), "the result"),
+        };
+        let name = if operand == Operand::Upstream { "the gradient" } else { operand.name() };
+        require!(layout.shape() == shape, "{name} has shape {shape:?}, but {whose} has {:?}", layout.shape());
+        Ok((dtype, layout))
+    }
+
+    /// The kind of run that these operands make. It refuses those that do not go with the plan, and follows no pointer.
+    pub fn request(&self, args: &RawArgs<'_>) -> Result<Request> {
+        let (RawArgs { goal, accumulate, arrays, .. }, name) = (args, self.problem.kind.name());
+        self.check_goal(*goal)?;
+        if arrays[Operand::Input].is_none() && self.needs_input() {
+            return Err(mismatch!("this gradient needs the forward pass's input"));
+        }
+        let weights_per_channel = self.weights_are_per_channel(arrays[Operand::Weights].map(|weights| weights.shape))?;
+        let mask = arrays[Operand::Mask].map(|mask| self.mask_axes(mask.shape)).transpose()?;
+        let indices = match (arrays[Operand::Indices], arrays[Operand::Picks]) {
+            (Some(_), _) => self.check_indices().map(|()| Some(IndexFormat::Index))?,
+            _ if self.unpools() => return Err(mismatch!("unpooling needs indices")),
+            (None, Some(_)) => self.picks,
+            _ if self.picks.is_none() || *goal == Goal::Result => None,
+            _ => return Err(mismatch!("the gradient of {name} needs what its forward pass saved")),
+        };
+        Ok(Request { goal: *goal, indices, accumulate: *accumulate, weights_per_channel, mask, precision: Precision::default() })
+    }
+
+    /// Refuses a gradient that the operator does not have.
+    pub fn check_goal(&self, goal: Goal) -> Result<()> {
+        let (kind, dtype) = (&self.problem.kind, self.problem.input_type);
+        match goal {
+            Goal::Result => Ok(()),
+            _ if !dtype.is_float() => Err(mismatch!("gradients are for floats, but the input is {dtype}")),
+            Goal::WeightsGradient if !kind.is(Reduction::Weighted) => Err(mismatch!("only weighted has a gradient of weights, not {}", kind.name())),
+            Goal::PGradient if !kind.is(Reduction::Gem) => Err(mismatch!("only gem has a gradient of p, not {}", kind.name())),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses a reduction that has no indices.
+    pub fn check_indices(&self) -> Result<()> {
+        match self.problem.kind.options() {
+            Some(options) if !options.definition().has_indices => {
+                Err(mismatch!("return_indices is an option of max and min, not of {}", options.reduction))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses storage of `len` cells that does not hold the input's layout.
+    pub fn check_input_len(&self, len: usize) -> Result<()> {
+        self.problem.input.check_within("input", len)
+    }
+
+    /// The shapes that weights may have: shared, and for each channel.
+    fn weight_shapes(&self) -> Vec<Vec<usize>> {
+        let (problem, kernel) = (&self.problem, self.problem.kernel_shape());
+        let per_channel = problem.channel_axis().map(|axis| [&[problem.input.shape()[axis]], &kernel[..]].concat());
+        [kernel].into_iter().chain(per_channel).collect()
+    }
+
+    /// The shape of so many weights.
+    pub(crate) fn weights_shape(&self, len: usize) -> Result<Vec<usize>> {
+        if !self.problem.kind.is(Reduction::Weighted) {
+            return Ok(vec![len]);
+        }
+        let shapes = self.weight_shapes();
+        let fitting = shapes.iter().find(|shape| product(shape.iter().copied()) == len);
+        fitting.cloned().ok_or_else(|| invalid!("there are {len} weights, which fill none of the shapes {shapes:?}"))
+    }
+
+    /// Whether weights of this shape are per channel. It refuses them, or the lack of them, if that is wrong.
+    pub fn weights_are_per_channel(&self, shape: Option<&[usize]>) -> Result<bool> {
+        match (self.problem.kind.is(Reduction::Weighted), shape) {
+            (false, None) => Ok(false),
+            (false, Some(_)) => Err(mismatch!("weights is an option of weighted, not of {}", self.problem.kind.name())),
+            (true, None) => Err(mismatch!("weighted pooling needs weights")),
+            (true, Some(shape)) => {
+                let shapes = self.weight_shapes();
+                let or = || shapes.get(1).map_or(String::new(), |shape| format!(", or {shape:?} with one for each channel"));
+                let which = shapes.iter().position(|allowed| allowed == shape);
+                let which = which.ok_or_else(|| invalid!("weights has shape {shape:?}, but must have the kernel's, {:?}{}", shapes[0], or()))?;
+                Ok(which == 1 && shape[0] != 1)
+            }
+        }
+    }
+
+    /// A bit for each axis along which a mask of this shape is not broadcast.
+    pub(super) fn mask_axes(&self, shape: &[usize]) -> Result<u32> {
+        if self.unpools() || matches!(self.problem.geometry.placement, Placement::SpatialPyramid(_)) {
+            return Err(mismatch!("unpooling and spatial pyramids take no mask"));
+        }
+        mask_axes(shape, self.problem.input.shape())
+    }
+
+    /// A new seed, if a forward pass takes its randomness from one.
+    pub fn fresh_seed(&self) -> Option<u64> {
+        (matches!(self.problem.geometry.placement, Placement::Fractional(_)) || self.problem.samples).then(fresh_seed)
+    }
+
+    /// The seed of a forward pass, and where its fractional windows start: by plane, then pooled axis, then window.
+    pub fn randomness(&self, args: &RawArgs<'_>) -> Result<(u64, Vec<usize>)> {
+        let (problem, seed) = (&self.problem, || args.seed.unwrap_or_else(fresh_seed));
+        let Placement::Fractional(axes) = &problem.geometry.placement else {
+            return match args {
+                RawArgs { samples: Some(_), .. } => Err(mismatch!("samples are for fractional windows")),
+                _ if problem.samples => Ok((seed(), Vec::new())),
+                RawArgs { seed: Some(_), .. } if !problem.kind.is(Reduction::Stochastic) => {
+                    Err(mismatch!("seed is an option of stochastic and fractional pooling, not of {}", problem.kind.name()))
+                }
+                _ => Ok((0, Vec::new())),
+            };
+        };
+        let unpooled = (0..problem.rank()).filter(|&axis| problem.windows_of(axis).is_none());
+        let planes: usize = unpooled.map(|axis| problem.input.shape()[axis]).product();
+        let count = planes * axes.len();
+        let mut starts = reserve(planes * axes.iter().map(|axis| axis.count).sum::<usize>())?;
+        let axes = axes.iter().cycle().take(if problem.output.is_empty() { 0 } else { count });
+        match args.samples {
+            Some(_) if args.seed.is_some() => return Err(mismatch!("give samples or a seed, not both")),
+            Some(Samples::F32(samples)) => axes.zip(checked(samples, count)?).for_each(|(axis, &sample)| axis.starts_f32(sample, &mut starts)),
+            Some(Samples::F64(samples)) => axes.zip(checked(samples, count)?).for_each(|(axis, &sample)| axis.starts_f64(sample, &mut starts)),
+            Some(Samples::Other(dtype)) => return Err(mismatch!("samples are {dtype}, but must be float32 or float64")),
+            None => {
+                let seed = seed();
+                axes.zip(0..).for_each(|(axis, position)| axis.starts_f32(f32::fraction(random_bits(seed, position)), &mut starts));
+            }
+        }
+        Ok((0, starts))
+    }
+}
+
+/// A bit for each axis along which a mask is not broadcast over an input.
+pub(super) fn mask_axes(mask: &[usize], input: &[usize]) -> Result<u32> {
+    require!(
+        mask.len() == input.len() && mask.iter().zip(input).all(|(&len, &own)| len == own || len == 1),
+        "mask has shape {mask:?}, but must have the input's, {input:?}, or 1 in place of any length"
+    );
+    Ok(mask.iter().enumerate().map(|(axis, &len)| u32::from(len != 1) << axis).sum())
+}
+
+fn checked<R: Real>(samples: &[R], count: usize) -> Result<&[R]> {
+    require!(samples.len() == count, "there are {} samples, but one for each plane and pooled axis makes {count}", samples.len());
+    match samples.iter().position(|sample| !(0.0..1.0).contains(&sample.to_f64())) {
+        Some(index) => Err(invalid!("sample {index} is {}, but must be at least 0 and below 1", samples[index].to_f64())),
+        None => Ok(samples),
+    }
+}

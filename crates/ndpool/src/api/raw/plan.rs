@@ -1,0 +1,166 @@
+//! A plan on pointers: it checks a run's operands, lowers and schedules its program, and runs that.
+
+use crate::array::{DType, Layout, Result, invalid, require};
+use crate::cpu::exec::run::Arrays;
+use crate::cpu::exec::scratch::Scratch;
+use crate::cpu::schedule::{Executable, Machine};
+use crate::geometry::product;
+use crate::ir::{IndexFormat, Program};
+use crate::lower::{Problem, Request};
+use crate::op::{Goal, Operand, Operator, OperatorKind, Options, Reduction, Window};
+use super::operands::RawArgs;
+use super::part::renumber_in_whole;
+use std::sync::OnceLock;
+
+/// A [`Plan`](crate::Plan) for front ends that have pointers, and learn their types at run time.
+pub struct RawPlan {
+    pub(super) problem: Problem,
+    pub(super) machine: Machine,
+    /// How a forward pass saves its argmax, if the gradient needs one.
+    pub(super) picks: Option<IndexFormat>,
+    executables: Executables,
+}
+
+/// The schedule of each kind of run, made when that is first run. The list only grows, so reading it takes no lock.
+#[derive(Default)]
+struct Executables(OnceLock<Box<(Request, Executable, Executables)>>);
+
+impl Executables {
+    fn get(&self, plan: &RawPlan, request: Request) -> &Executable {
+        let new = || Box::new((request, plan.machine.schedule(&plan.program(request)), Self::default()));
+        let (known, executable, rest) = &**self.0.get_or_init(new);
+        if *known == request { executable } else { rest.get(plan, request) }
+    }
+}
+
+impl RawPlan {
+    pub(super) fn new(problem: Problem, machine: Machine) -> Self {
+        let picks = problem.has_argmax.then(|| problem.smallest_index_format());
+        Self { problem, machine, picks, executables: Executables::default() }
+    }
+
+    /// The layout that the plan was made for.
+    pub fn input_layout(&self) -> &Layout {
+        &self.problem.input
+    }
+
+    /// The layout of the result.
+    pub fn output_layout(&self) -> &Layout {
+        &self.problem.output
+    }
+
+    /// The layout of the input's gradient, and of unpooling's indices.
+    pub fn gradient_layout(&self) -> Layout {
+        self.problem.input.densified()
+    }
+
+    /// The type of the result.
+    pub fn output_type(&self) -> DType {
+        self.problem.output_type
+    }
+
+    /// Whether this is a plan of [`Unpool`](crate::Unpool)'s.
+    pub fn unpools(&self) -> bool {
+        self.problem.kind.options().is_none()
+    }
+
+    /// The bytes of [`Operand::Picks`] for each output: 0 if the gradient needs no argmax, and else 1 or 8.
+    pub fn saved_size(&self) -> usize {
+        self.picks.map_or(0, |format| format.dtype().size())
+    }
+
+    /// Whether some gradient depends on the input's cells.
+    pub fn needs_input(&self) -> bool {
+        self.problem.needs_input
+    }
+
+    /// The passes of a run, for a back end that has kernels of its own. There are none if the result is empty.
+    pub fn program(&self, request: Request) -> Program {
+        if self.problem.output.is_empty() { Program::default() } else { self.problem.lower(request) }
+    }
+
+    /// The tiles and steps that a run takes, a line for each pass: for tests of coverage, and for tuning.
+    pub fn explain(&self, request: Request) -> String {
+        self.executables.get(self, request).to_string()
+    }
+
+    /// Those of the kinds of run that it has had.
+    pub(super) fn executables(&self) -> impl Iterator<Item = &Executable> {
+        std::iter::successors(self.executables.0.get(), |entry| entry.2.0.get()).map(|entry| &entry.1)
+    }
+
+    /// Either writes every cell of the output, or fails.
+    ///
+    /// # Safety
+    /// Each array is aligned, and valid for the type and the layout that the plan [expects](Self::expects). What is
+    /// written overlaps nothing else.
+    pub unsafe fn run(&self, args: &RawArgs<'_>, scratch: &mut Scratch) -> Result<()> {
+        let (problem, mut request) = (&self.problem, self.request(args)?);
+        let mut operands = args.arrays.map(|array| array.start);
+        operands[Operand::Indices] = operands[Operand::Indices].or(operands[Operand::Picks]);
+        let (seed, starts) = if args.goal == Goal::Result { self.randomness(args)? } else { (0, Vec::new()) };
+        let check_indices = |scratch: &mut Scratch| match operands[Operand::Indices].filter(|_| self.unpools()) {
+            // SAFETY: unpooling's indices are dense, with one for each cell of the input.
+            Some(indices) => unsafe { self.check_unpooling_indices(indices, scratch) },
+            None => Ok(()),
+        };
+        if !args.disposable || problem.output.is_empty() {
+            check_indices(scratch)?;
+        }
+        if problem.output.is_empty() {
+            let (dtype, cells) = self.goal_size(request);
+            if let Some(gradient) = operands[Operand::Output].filter(|_| !args.accumulate) {
+                // SAFETY: that is the size of the output, which is dense.
+                unsafe { gradient.write_bytes(0, cells * dtype.size()) };
+            }
+            return Ok(());
+        }
+        let arrays = Arrays { operands, seed, starts: &starts, ..Arrays::default() };
+        // SAFETY: the verifier has seen that the program stays inside the layouts which the caller vouches for.
+        while !unsafe { self.executables.get(self, request).run(&arrays, scratch)? } {
+            check_indices(scratch)?;
+            request.precision = problem.next_precision(request).ok_or_else(|| invalid!("indices changed while they were being read"))?;
+        }
+        if let (Some(part), Some(indices)) = (&problem.part, args.arrays[Operand::Indices]) {
+            let boxes = part.iter().filter(|axis| axis.pooled).map(|axis| (axis.cells(), axis.whole.len));
+            // SAFETY: the run has written an index for each result, and they are dense.
+            renumber_in_whole(unsafe { std::slice::from_raw_parts_mut(indices.start.cast(), problem.output.len()) }, boxes);
+        }
+        Ok(())
+    }
+
+    /// The type of what a run computes, and its number of cells.
+    pub fn goal_size(&self, request: Request) -> (DType, usize) {
+        let problem = &self.problem;
+        match request.goal {
+            Goal::Result => (problem.output_type, problem.output.len()),
+            Goal::InputGradient => (problem.input_type, problem.input.len()),
+            Goal::WeightsGradient => (problem.input_type, product(problem.weights_shape(request.weights_per_channel))),
+            Goal::PGradient => (DType::F64, 1),
+        }
+    }
+
+    /// Refuses indices that unpooling would. There must be one for each cell of its input.
+    pub fn check_index_values(&self, indices: &[i64]) -> Result<()> {
+        assert_eq!(indices.len(), self.problem.input.len());
+        // SAFETY: there is an index for each cell of the input, as was just asserted.
+        Scratch::with_local(|scratch| unsafe { self.check_unpooling_indices(indices.as_ptr().cast(), scratch) })
+    }
+
+    /// # Safety
+    /// `indices` has an aligned `i64` for each cell of the input.
+    unsafe fn check_unpooling_indices(&self, indices: *const u8, scratch: &mut Scratch) -> Result<()> {
+        if self.problem.input.is_empty() {
+            return Ok(());
+        }
+        // Read as unsigned, a negative index is larger than any other.
+        let search = Operator::new(OperatorKind::Pool(Options::new(Reduction::Max)), Window::global());
+        let (search, mut largest) = (search.plan(&[self.problem.input.len()], [1].into_iter(), (DType::U64, None))?, 0u64);
+        // SAFETY: the search reads just those indices, and has one result.
+        unsafe { search.run(&RawArgs::new(indices, (&raw mut largest).cast()), scratch)? };
+        let size: Vec<usize> = self.problem.geometry.pooled.iter().map(|(_, axis)| axis.count).collect();
+        let cells: usize = size.iter().product();
+        require!(largest < cells as u64, "indices holds {}, which is outside the {cells} cells of output_size {size:?}", largest as i64);
+        Ok(())
+    }
+}

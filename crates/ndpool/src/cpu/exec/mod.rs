@@ -1,0 +1,18 @@
+//! The executor: it runs the steps that it is given, tile by tile, and chooses no loop of its own.
+//!
+//! [`run`] shares a pass's tiles among threads, and [`tile`] hands each step to the file of its kind.
+
+pub(crate) mod cascade;
+mod doubling;
+mod fractional;
+mod halving;
+mod nest;
+mod probe;
+mod ranks;
+pub(crate) mod run;
+mod scans;
+mod scatter;
+pub(crate) mod scratch;
+mod stencils;
+mod tables;
+mod tile;

@@ -1,0 +1,182 @@
+//! Runs a stencil on a tile: once for the inside, and once for each edge and corner, where fewer taps are real.
+
+use crate::cpu::kernel::cursor::{Cursor, Loop};
+use crate::cpu::kernel::loops::shuffled::{Group, ShuffledArgs};
+use crate::cpu::kernel::loops::slide::{Slide, SlideArgs};
+use crate::cpu::kernel::loops::stencil::{Setting, StencilArgs, Tap};
+use crate::cpu::kernel::prefetch::Prefetcher;
+use crate::cpu::schedule::groups::float_bits;
+use crate::cpu::schedule::loops::Algorithm;
+use crate::cpu::schedule::steps::{Constant, SlideDim, StencilDim, StencilStep, Step};
+use crate::cpu::threads::Checkpoint;
+use super::nest::{Cost, Nest};
+use super::scratch::Workspace;
+use super::tile::{Tile, Walk};
+use std::ops::Range;
+
+impl Tile<'_> {
+    /// # Safety
+    /// `walk` is valid, with the tile's cells in its input and its windows in its other operands along the step's dims.
+    pub(super) unsafe fn stencil(
+        &self,
+        walk: &mut Walk,
+        operands: &Step,
+        step: &StencilStep,
+        workspace: &mut Workspace,
+        number: usize,
+    ) {
+        let (size, tap_indices) = (
+            step.stencils.size,
+            operands.src2.as_ref().filter(|src2| Some(src2.pooled) == operands.src.as_ref().map(|src| src.pooled)),
+        );
+        if let Some(tap_indices) = tap_indices {
+            // They are laid out like the input, so a cell's address leads to its tap index.
+            walk.at.src2 = walk.at.src2.wrapping_sub(walk.at.src.addr() / (size / tap_indices.size));
+            walk.loops.iter_mut().for_each(|level| level.src2 = 0);
+        }
+        let groups = step.line.as_ref().map(|line| {
+            // The groups take the place of the line's loops.
+            walk.loops[line.dim..].fill(Loop::ONCE);
+            let alike = self.pass.axes[line.dim].first_alike(&self.windows[line.dim]);
+            &line.groups.iter().find(|(windows, _)| *windows == alike).expect("every tile has its groups").1[..]
+        });
+        let (taps, prefetcher) = (&mut workspace.caches[number].taps, &raw mut workspace.prefetcher);
+        taps.clear();
+        taps.push(Tap { offset: 0, tap_index: 0 });
+        let index_size = tap_indices.or(operands.dst2.as_ref()).map_or(size, |tap_indices| tap_indices.size);
+        let (at, collects, checkpoint) = (walk.at, tap_indices.is_some(), &mut workspace.checkpoint);
+        let mut parts = Parts { tile: self, walk, step, groups, index_size, collects, taps, prefetcher, checkpoint };
+        // SAFETY: `walk` is valid, and the one tap so far is the cell itself.
+        unsafe { parts.run(&step.dims, at, 0) }
+    }
+}
+
+struct Parts<'a> {
+    tile: &'a Tile<'a>,
+    walk: &'a mut Walk,
+    step: &'a StencilStep,
+    groups: Option<&'a [Group]>,
+    /// The bytes of a tap index in memory, and whether those are read.
+    index_size: usize,
+    collects: bool,
+    /// A stack of lists: the taps of the first dim, of the first two, and so on.
+    taps: &'a mut Vec<Tap>,
+    prefetcher: *mut Prefetcher,
+    checkpoint: &'a mut Checkpoint,
+}
+
+impl Parts<'_> {
+    /// Runs every combination of one segment from each of `dims`. The taps so far start at `top` of the stack.
+    ///
+    /// # Safety
+    /// Along the earlier dims, those taps are real cells throughout the loops from `at`.
+    unsafe fn run(&mut self, dims: &[StencilDim], at: Cursor, top: usize) {
+        let [StencilDim { dim, segments, tap_index }, rest @ ..] = dims else {
+            // SAFETY: each pooled dim's loop now covers one segment, and the taps are real throughout it.
+            return unsafe { self.call(at, top) };
+        };
+        let (windows, cells) = (&self.tile.windows[*dim], &self.tile.cells[*dim]);
+        let (whole, end, step) = (self.walk.loops[*dim], self.taps.len(), segments.window_step);
+        for segment in &segments.list {
+            let before = |window: usize| {
+                let distance = window.saturating_sub(segment.first_window);
+                if step == 1 { distance } else { distance.div_ceil(step) }.min(segment.windows)
+            };
+            let part = before(windows.start)..before(windows.end);
+            if part.is_empty() {
+                continue;
+            }
+            let first_cell = segment.first_cell + (part.start * segments.stride) as i64 - cells.start as i64;
+            for earlier in top..end {
+                self.checkpoint.pass(segment.taps);
+                let earlier = self.taps[earlier];
+                self.taps.extend((0..segment.taps as i64).map(|tap| Tap {
+                    offset: earlier.offset + (first_cell + tap * segments.dilation as i64) as isize * whole.src,
+                    tap_index: earlier.tap_index.wrapping_add((segment.first_tap + tap * segments.tap_step).wrapping_mul(*tap_index)),
+                }));
+            }
+            let [_, dst, src2, dst2] = whole.strides().map(|stride| stride.wrapping_mul(step as isize));
+            let src = whole.src.wrapping_mul(segments.stride as isize);
+            self.walk.loops[*dim] = Loop { len: part.len(), src, dst, src2, dst2 };
+            let skipped = segment.first_window + part.start * step - windows.start;
+            // SAFETY: this dim's loop now covers one segment, whose taps are all real.
+            unsafe { self.run(rest, at.advanced(&Loop { src: 0, ..whole }, skipped), end) };
+            self.taps.truncate(end);
+        }
+        self.walk.loops[*dim] = whole;
+    }
+
+    /// Runs the kernel with the taps from `top` of the stack.
+    ///
+    /// # Safety
+    /// They are real cells throughout the loops from `at`.
+    unsafe fn call(&mut self, at: Cursor, top: usize) {
+        let (stencils, taps, prefetcher) = (&self.step.stencils, &raw const self.taps[top..], self.prefetcher);
+        let (constant, counted) = match self.step.constant {
+            Constant::Bits(bits) => (bits, false),
+            Constant::Cells => (float_bits(taps.len() as f64, stencils.size), true),
+        };
+        let setting =
+            Setting { constant, counted, bytes: self.index_size < stencils.size, out_of_range: &self.tile.shared.out_of_range };
+        if let Some(slide) = &self.step.slide {
+            // SAFETY: the taps are real, by this function's precondition.
+            return unsafe { self.slide(slide, at, taps, setting) };
+        }
+        let mut nest = Nest::default();
+        self.walk.nest(&mut nest, None);
+        if let (Some(groups), Some(kernel)) = (self.groups, &stencils.shuffled) {
+            let (rows, planes) = (nest.pop(), nest.pop());
+            // Rows are taken several at a time, so of the two loops that should not be the one that is too short.
+            let (rows, planes) = if rows.len < 4 && rows.len < planes.len { (planes, rows) } else { (rows, planes) };
+            // SAFETY: the groups were made for this tile's line, and the taps are real.
+            return nest.for_each(at, |at| unsafe {
+                kernel.call(&ShuffledArgs { at, planes, rows, groups, taps, setting, prefetcher })
+            });
+        }
+
+        let (size, totals) = (stencils.size as isize, self.tile.pass.totals.is_some());
+        let mut run = nest.pop_if(|run| {
+            let beside = |stride, size| stride == 0 || stride == size;
+            let contiguous = if totals {
+                run.src2 == size
+            } else {
+                run.dst == size && beside(run.src2, size) && beside(run.dst2, self.index_size as isize)
+            };
+            contiguous && (run.src == size || (run.src == 2 * size && !self.collects))
+        });
+        let kernel = stencils.across.fitting(run.len);
+        if run.len == 1 {
+            // A kernel of one lane takes any strides.
+            run = nest.pop();
+        }
+        let (rows, planes) = (nest.pop_if(|rows| !totals || rows.dst == 0), nest.pop());
+        let cost = Cost { lanes: kernel.lanes, cycles: taps.len() * stencils.effort as usize };
+        // SAFETY: the kernel fits the run, and the taps are real.
+        nest.for_each_piece(at, [planes, rows, run], cost, self.checkpoint, |at, [planes, rows, run]| unsafe {
+            kernel.call(&StencilArgs { at, planes, rows, run, taps, setting, prefetcher })
+        });
+    }
+
+    /// # Safety
+    /// The taps are real cells throughout the loops from `at`.
+    unsafe fn slide(&self, step: &SlideDim, at: Cursor, taps: *const [Tap], setting: Setting) {
+        let (Tile { pass, windows, cells, .. }, dim) = (self.tile, step.dim);
+        let (axis, size) = (&pass.axes[dim], self.step.stencils.size as isize);
+        let lead = (cells[dim].start as i64 - axis.origin(windows[dim].start)) as usize;
+        let slide = Slide { along: self.walk.loops[dim], kernel: axis.extent(), lead, cells: cells[dim].len() };
+        let mut nest = Nest::default();
+        let len = if self.step.algorithm == Algorithm::Doubling {
+            self.walk.loops[..dim].iter().for_each(|&level| nest.push(level));
+            cells[dim + 1..].iter().map(Range::len).product()
+        } else {
+            self.walk.nest(&mut nest, Some(dim));
+            nest.pop_if(|run| self.groups.is_none() && (run.src, run.dst) == (size, size)).len
+        };
+        let (kernel, planes, groups, prefetcher) =
+            (step.kernels.fitting(len), nest.pop(), self.groups.unwrap_or(&[]), self.prefetcher);
+        // SAFETY: the scheduler has checked the kernel's conditions, and the taps are real.
+        nest.for_each(at, |at| unsafe {
+            kernel.call(&SlideArgs { at, planes, slide, len, groups, taps, setting, prefetcher })
+        });
+    }
+}

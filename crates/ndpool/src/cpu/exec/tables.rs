@@ -1,0 +1,89 @@
+//! Tables that give a map one number for each cell of a tile. Tiles that look alike share them.
+
+use crate::ir::Table;
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+impl Table {
+    /// The range of a dim whose table is that of `range`, but for a [`shift`](Self::shift).
+    pub(super) fn first_alike(&self, dim: usize, range: &Range<usize>) -> Range<usize> {
+        match self {
+            Self::Origins(dims) if dims[dim].0.sliding().is_none() => range.clone(),
+            Self::Positions(_) | Self::Origins(_) => 0..range.len(),
+            Self::Cells { axes, .. } => axes[dim].first_alike(range),
+        }
+    }
+
+    /// What moving a range from one start to another adds to its table.
+    pub(super) fn shift(&self, dim: usize, from: usize, to: usize) -> i64 {
+        if from == to { 0 } else { self.term(dim, to).wrapping_sub(self.term(dim, from)) }
+    }
+
+    /// What one dim adds to an entry of a table of sums.
+    fn term(&self, dim: usize, at: usize) -> i64 {
+        match self {
+            Self::Positions(strides) => (at as i64).wrapping_mul(strides[dim] as i64),
+            Self::Origins(dims) => dims[dim].0.origin(at).wrapping_mul(dims[dim].1 as i64),
+            Self::Cells { .. } => 0,
+        }
+    }
+
+    /// Writes the table of a tile, row-major, in numbers of `size` bytes.
+    ///
+    /// # Safety
+    /// `dst` is aligned, and has room for it.
+    pub(super) unsafe fn write(&self, ranges: &[Range<usize>], size: usize, dst: *mut u8) {
+        let cells = ranges.iter().map(Range::len).product();
+        macro_rules! table {
+            ($type:ty, $unit:expr, $join:expr, $factor:expr) => {{
+                // SAFETY: `dst` has room for this many cells.
+                let table = unsafe { std::slice::from_raw_parts_mut(dst.cast(), cells) };
+                outer(table, ranges, $unit, $join, |dim, at| $factor(dim, at) as $type)
+            }};
+        }
+        match self {
+            Self::Positions(_) | Self::Origins(_) => {
+                let term = |dim: usize, at| self.term(dim, at);
+                match size {
+                    4 => table!(i32, 0, i32::wrapping_add, term),
+                    _ => table!(i64, 0, i64::wrapping_add, term),
+                }
+            }
+            Self::Cells { axes, padding } => {
+                let divisor = |dim: usize, window| axes[dim].divisor(window, *padding);
+                match size {
+                    4 => table!(f32, 1.0, |a, b| a * b, divisor),
+                    8 => table!(f64, 1.0, |a, b| a * b, divisor),
+                    _ => table!(i128, 1, i128::saturating_mul, divisor),
+                }
+            }
+        }
+    }
+}
+
+/// Fills `table` with the outer product, under `join`, of one list of factors for each dim.
+fn outer<T: Copy>(
+    table: &mut [MaybeUninit<T>],
+    ranges: &[Range<usize>],
+    unit: T,
+    join: impl Fn(T, T) -> T,
+    factor: impl Fn(usize, usize) -> T,
+) {
+    let Some(first) = table.first_mut() else { return };
+    first.write(unit);
+    let mut filled = 1;
+    for (dim, range) in ranges.iter().enumerate().rev() {
+        let (inner, rest) = table[..filled * range.len()].split_at_mut(filled);
+        // SAFETY: the first `filled` cells hold the product of the inner dims.
+        let inner = unsafe { &mut *(std::ptr::from_mut(inner) as *mut [T]) };
+        for (row, at) in rest.chunks_exact_mut(filled).zip(range.start + 1..) {
+            let factor = factor(dim, at);
+            for (cell, &inner) in row.iter_mut().zip(&*inner) {
+                cell.write(join(inner, factor));
+            }
+        }
+        let factor = factor(dim, range.start);
+        inner.iter_mut().for_each(|cell| *cell = join(*cell, factor));
+        filled *= range.len();
+    }
+}

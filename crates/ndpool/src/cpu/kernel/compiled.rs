@@ -1,0 +1,178 @@
+//! Tables of loops, each compiled for one reducer and one instruction set.
+
+use crate::array::DType;
+use crate::cpu::simd::{Compiled, Isa, Kernel, Kind, Lane, Widths};
+use crate::cpu::tuning::FORMULA_VECTORS;
+use crate::op::Formula;
+use super::loops::blocks::Blocks;
+use super::loops::doubling::Doubling;
+use super::loops::folding::{Combine, Folding};
+use super::loops::formula_scan::FormulaScan;
+use super::loops::fractional::FractionalKernels;
+use super::loops::horizontal::Horizontal;
+use super::loops::rolling::{Rolling, RollingShuffled};
+use super::loops::shuffled::{LineReducer, Shuffled, ShuffledArgs};
+use super::loops::slide::SlideArgs;
+use super::loops::stencil::{Stencil, StencilArgs, TapReducer};
+use super::loops::van_herk::{ScanArgs, VanHerk};
+use super::numbers::dispatch::with_real;
+use super::numbers::record::WideRecord;
+use super::numbers::stored::Stored;
+use super::reducers::folds::FoldTaps;
+use super::reducers::monoids::Sum;
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+/// A reducer's stencils.
+#[derive(Clone)]
+pub(crate) struct Stencils {
+    /// The bytes of a lane.
+    pub size: usize,
+    pub across: Widths<StencilArgs>,
+    pub shuffled: Option<Compiled<ShuffledArgs>>,
+    pub slides: Slides,
+    /// Whether it can reduce one axis after another.
+    pub separable: bool,
+    /// What a tap costs, relative to one of a maximum.
+    pub effort: f32,
+}
+
+impl Stencils {
+    pub fn folding<F: Folding>(isa: Isa) -> Self {
+        Self { slides: Slides::new::<F>(isa), ..Self::new::<FoldTaps<F>>(isa) }
+    }
+
+    pub fn new<R: TapReducer + LineReducer>(isa: Isa) -> Self {
+        Self { shuffled: Compiled::shuffling::<Shuffled<R>>(isa), separable: R::SEPARABLE, ..Self::across::<Stencil<R>>(isa) }
+    }
+
+    /// For a kernel that has no shuffled form.
+    pub fn across<K: Kernel<Args = StencilArgs>>(isa: Isa) -> Self {
+        let (size, across) = (size_of::<K::Lane>(), Widths::new::<K>(isa));
+        Self { size, across, shuffled: None, slides: Slides::default(), separable: false, effort: 1.0 }
+    }
+}
+
+/// A fold's loops for windows of stride 1, as far as it has them.
+#[derive(Clone, Default)]
+pub(crate) struct Slides {
+    pub rolling: Option<Widths<SlideArgs>>,
+    pub rolling_shuffled: Option<Widths<SlideArgs>>,
+    pub blocks: Option<Widths<SlideArgs>>,
+    pub doubling: Option<Widths<SlideArgs>>,
+}
+
+impl Slides {
+    fn new<F: Folding>(isa: Isa) -> Self {
+        let mut slides = Self::default();
+        if const { F::Lane::HAS_VECTORS } {
+            slides.blocks = Some(Widths::new::<Blocks<F>>(isa));
+            slides.doubling = Compiled::shuffling::<Doubling<F>>(isa).map(Widths::from);
+        }
+        // Each type takes time to compile, and a stencil serves the others.
+        if const { matches!(F::Lane::KIND, Kind::U8 | Kind::I16 | Kind::F32) } {
+            slides.rolling = Some(Widths::new::<Rolling<F>>(isa));
+            slides.rolling_shuffled = Compiled::shuffling::<RollingShuffled<F>>(isa).map(Widths::from);
+        }
+        slides
+    }
+}
+
+/// Van Herk's loop for one type of cell.
+#[derive(Clone)]
+pub(crate) struct Scan {
+    pub kernels: Widths<ScanArgs>,
+    /// The bytes of a cell that it reads.
+    pub src_size: usize,
+    /// The cells that it takes side by side, at its best.
+    pub strip: usize,
+    /// As in [`ScanArgs`].
+    pub formulas: [Option<Arc<Formula>>; 2],
+}
+
+impl Scan {
+    /// For cells of type `C`.
+    pub fn new<M: Combine, C: Stored<M::Lane>>(isa: Isa) -> Self {
+        let kernels = Widths::new::<VanHerk<M, C>>(isa);
+        Self { strip: 4 * kernels.lanes(), kernels, src_size: size_of::<C>(), formulas: [None, None] }
+    }
+
+    /// For states that merge by a formula, or for cells that another turns into such states.
+    pub fn of_formulas(isa: Isa, merge: &Arc<Formula>, of_cell: Option<&Arc<Formula>>) -> Self {
+        let kernels = with_real!(merge.float, R => Widths::new::<FormulaScan<R>>(isa));
+        let (src, _) = of_cell.unwrap_or(merge).operand_types();
+        let formulas = [Some(merge), of_cell].map(Option::<&_>::cloned);
+        Self { strip: FORMULA_VECTORS * kernels.lanes(), kernels, src_size: src.size(), formulas }
+    }
+}
+
+/// All the loops of one monoid.
+#[derive(Clone)]
+pub(crate) struct Reducer {
+    /// The bytes of one state.
+    pub size: usize,
+    pub idempotent: bool,
+    /// Writes the identity to this many aligned states.
+    pub fill: unsafe fn(*mut u8, usize),
+    pub scan: Scan,
+    pub stencils: Option<Stencils>,
+    pub horizontal: Option<Widths<ScanArgs>>,
+    pub long_horizontal: Option<Compiled<ScanArgs>>,
+    /// If it is idempotent, and has vectors for fractional windows.
+    pub fractional: Option<FractionalKernels>,
+}
+
+impl Reducer {
+    pub fn new<M: Combine>(isa: Isa) -> Self {
+        // The conditions are constants, so that loops which a monoid lacks are not compiled.
+        let (mut horizontal, mut long_horizontal, mut fractional) = (None, None, None);
+        if const { M::IDEMPOTENT || M::Lane::IS_FLOAT } {
+            horizontal = Some(Widths::new::<Horizontal<M, false>>(isa));
+        }
+        if const { (M::IDEMPOTENT || M::Lane::IS_FLOAT) && matches!(size_of::<M::Lane>(), 4 | 8) } {
+            long_horizontal = Some(Compiled::widest::<Horizontal<M, true>>(isa));
+        }
+        if const { M::IDEMPOTENT && M::Lane::HAS_VECTORS } {
+            fractional = Some(FractionalKernels::new::<M>(isa)).filter(|kernels| kernels.along.is_some());
+        }
+        Self {
+            size: size_of::<M::Lane>(),
+            idempotent: M::IDEMPOTENT,
+            fill: fill::<M>,
+            scan: Scan::new::<M, M::Lane>(isa),
+            stencils: Some(Stencils::folding::<M>(isa)),
+            horizontal,
+            long_horizontal,
+            fractional,
+        }
+    }
+
+    pub fn of_formula(isa: Isa, merge: &Arc<Formula>) -> Self {
+        Self {
+            size: merge.result_type().size(),
+            idempotent: false,
+            fill: if merge.float == DType::F32 { fill::<Sum<i128>> } else { fill::<Sum<WideRecord>> },
+            scan: Scan::of_formulas(isa, merge, None),
+            stencils: None,
+            horizontal: None,
+            long_horizontal: None,
+            fractional: None,
+        }
+    }
+
+    /// The same without its longest chains of additions, for one of several passes whose rounding errors add up.
+    pub fn with_short_chains(&self) -> Self {
+        let mut reducer = self.clone();
+        if let Some(stencils) = reducer.stencils.as_mut().filter(|_| !self.idempotent) {
+            stencils.slides.blocks = None;
+        }
+        reducer
+    }
+}
+
+/// # Safety
+/// `dst` is aligned, and has room for `len` lanes.
+unsafe fn fill<M: Combine>(dst: *mut u8, len: usize) {
+    // SAFETY: that is the precondition.
+    unsafe { std::slice::from_raw_parts_mut(dst.cast(), len) }.fill(MaybeUninit::new(M::IDENTITY));
+}

@@ -1,0 +1,37 @@
+//! The loops, one file for each shape.
+//!
+//! | loop | what it does |
+//! |---|---|
+//! | [`stencil`] | reduces a short list of taps, over any number of axes at once |
+//! | [`shuffled`] | does so along a line too, with its edges, where nothing lies across it to fill a vector |
+//! | [`rolling`] | does either with small windows of stride 1 along one more axis, which stay in registers |
+//! | [`van_herk`] | reduces any windows of one axis, in a time that does not depend on their size |
+//! | [`blocks`] | does so for equal windows of stride 1 and a few dozen cells |
+//! | [`doubling`] | reduces windows of stride 1 along a line |
+//! | [`horizontal`] | reduces one contiguous window in each of many planes |
+//! | [`formula_scan`] | is van Herk's method for states of several floats |
+//! | [`transpose`] | swaps two axes, so that the others can run on whole vectors |
+//! | [`map`], [`formula`] | apply a function to each cell |
+//! | [`scatter`] | moves cells to or from positions that indices name |
+//! | [`fractional`] | finds the extremes of fractional windows |
+//! | [`ranks`] | finds the medians or modes of large windows |
+//! | [`halving`] | adds rows and pairs of cells, for a pyramid of means |
+
+pub(crate) mod blocks;
+pub(crate) mod doubling;
+pub(crate) mod folding;
+pub(crate) mod formula;
+pub(crate) mod formula_scan;
+pub(crate) mod fractional;
+pub(crate) mod halving;
+pub(crate) mod horizontal;
+pub(crate) mod map;
+pub(crate) mod ranks;
+pub(crate) mod rolling;
+pub(crate) mod scatter;
+pub(crate) mod shuffled;
+pub(crate) mod slide;
+pub(crate) mod stencil;
+pub(crate) mod total;
+pub(crate) mod transpose;
+pub(crate) mod van_herk;

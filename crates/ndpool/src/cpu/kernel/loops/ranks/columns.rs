@@ -1,0 +1,93 @@
+//! The medians of large 2-D windows of bytes, in a time that does not depend on their size.
+//!
+//! Each column of a strip has a histogram, which moves down a row at a time. A window's is the sum of its columns', and
+//! moves along by adding one and subtracting another (Perreault and Hébert's method). These histograms are cumulative,
+//! so the median is the number of bins that fall short of it, and all is done on whole vectors.
+
+use crate::cpu::kernel::numbers::order::Bits;
+use crate::cpu::simd::{Kernel, Vector};
+use crate::cpu::tuning::HISTOGRAM_STRIP;
+use super::planes::{RanksArgs, advance};
+use std::marker::PhantomData;
+
+pub(crate) const BINS: usize = 256;
+
+/// `C` can count a window's cells. There are two sides, of sliding windows without dilation, and the room has a
+/// histogram for each column of a strip.
+pub(crate) struct Columns<C>(PhantomData<C>);
+
+impl<C: Bits> Kernel for Columns<C> {
+    type Lane = u8;
+    type Args = RanksArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(args: &RanksArgs) {
+        // SAFETY: the caller vouches for the pointer.
+        let [down, across] = (unsafe { &*args.sides }) else { unreachable!("there are two sides") };
+        // The histogram of one cell is a slice of this.
+        let mut stair = [C::ZERO; 2 * BINS];
+        stair[BINS..].fill(C::truncate(1));
+        let nothing = &[C::ZERO; BINS];
+        for first in across.windows.clone().step_by(HISTOGRAM_STRIP) {
+            let windows = first..across.windows.end.min(first + HISTOGRAM_STRIP);
+            let (strip, mut spans) = (across.axis.cells_with_halo(&windows), [const { 0..0 }; HISTOGRAM_STRIP]);
+            for (span, window) in spans.iter_mut().zip(windows.clone()) {
+                let cells = across.axis.cells_with_halo(&(window..window + 1));
+                *span = cells.start - strip.start..cells.end - strip.start;
+            }
+            // SAFETY: the room has a histogram for each column, and zeroed bytes are zero counts.
+            let columns: &mut [[C; BINS]] = unsafe {
+                args.room.write_bytes(0, strip.len() * size_of::<[C; BINS]>());
+                std::slice::from_raw_parts_mut(args.room.cast(), strip.len())
+            };
+            let mut rows = 0..0;
+            for (line, window) in down.windows.clone().enumerate() {
+                // SAFETY: the caller vouches for the pointer.
+                unsafe { &mut *args.checkpoint }.pass(strip.len() * BINS);
+                let (mut leaving, mut entering) = advance(&mut rows, down.axis.cells_with_halo(&(window..window + 1)));
+                while let moving @ ([Some(_), _] | [_, Some(_)]) = [leaving.next(), entering.next()] {
+                    for (column, histogram) in (strip.start - across.cells.start..).zip(&mut *columns) {
+                        let of_cell = |row: Option<usize>| {
+                            let Some(row) = row else { return nothing };
+                            let cell = (row - down.cells.start) as isize * down.src + column as isize * across.src;
+                            // SAFETY: the row and the column are the plane's.
+                            let key = usize::from(unsafe { *args.src.offset(cell) });
+                            stair[BINS - key..].first_chunk().expect("the stair is twice as long")
+                        };
+                        exchange(histogram, of_cell(moving[0]), of_cell(moving[1]));
+                    }
+                }
+                let (mut total, mut held) = ([C::ZERO; BINS], 0..0);
+                for (index, span) in (first - across.windows.start..).zip(&spans[..windows.len()]) {
+                    let (leaving, entering) = advance(&mut held, span.clone());
+                    if leaving.len() == 1 && entering.len() == 1 {
+                        exchange(&mut total, &columns[leaving.start], &columns[entering.start]);
+                    } else {
+                        for column in leaving {
+                            exchange(&mut total, &columns[column], nothing);
+                        }
+                        for column in entering {
+                            exchange(&mut total, nothing, &columns[column]);
+                        }
+                    }
+                    let rank = C::truncate(args.query.rank(rows.len() * span.len()) as i128);
+                    let mut median = C::ZERO;
+                    for count in total {
+                        median = median.plus(C::truncate((count <= rank).into()));
+                    }
+                    // SAFETY: that is this window's result.
+                    unsafe {
+                        *args.dst.offset(line as isize * down.dst + index as isize * across.dst) = median.into() as u8
+                    };
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn exchange<C: Bits>(histogram: &mut [C; BINS], less: &[C; BINS], more: &[C; BINS]) {
+    for bin in 0..BINS {
+        histogram[bin] = histogram[bin].minus(less[bin]).plus(more[bin]);
+    }
+}

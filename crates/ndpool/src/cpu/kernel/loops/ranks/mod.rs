@@ -1,0 +1,6 @@
+//! Medians and modes of large windows.
+
+pub(crate) mod columns;
+pub(crate) mod histogram;
+pub(crate) mod planes;
+pub(crate) mod query;

@@ -1,0 +1,282 @@
+//! The medians or modes of large windows, in one plane of a tile.
+//!
+//! Windows that overlap little are gathered one by one, and a median is selected in linear time. Where they overlap
+//! much, the plane is sorted once and a [`SlidingHistogram`] slides over it, so a window costs only the cells that it gains and
+//! loses.
+
+use crate::array::PerAxis;
+use crate::cpu::kernel::numbers::order::Bits;
+use crate::cpu::simd::Preconditions;
+use crate::cpu::threads::Checkpoint;
+use crate::geometry::{Axis, Span};
+use super::histogram::{BLOCK, RankHistogram, SlidingHistogram, Tournament};
+use super::query::{RankQuery, least_nan};
+use std::ops::Range;
+
+/// A pooled dim of the plane.
+#[derive(Clone)]
+pub(crate) struct Side {
+    pub axis: Axis,
+    pub windows: Range<usize>,
+    pub cells: Range<usize>,
+    /// In keys, for the cells and for the results.
+    pub src: isize,
+    pub dst: isize,
+}
+
+/// Valid if the plane's cells and results are, and `room` has the bytes that the kernel needs, aligned to 16.
+pub(crate) struct RanksArgs {
+    pub src: *const u8,
+    pub dst: *mut u8,
+    /// There is at least one. A histogram slides along the last.
+    pub sides: *const [Side],
+    pub query: RankQuery,
+    pub room: *mut u8,
+    pub checkpoint: *mut Checkpoint,
+}
+
+/// Moves a range forward, and returns what it has lost and gained.
+#[inline(always)]
+pub(super) fn advance(held: &mut Range<usize>, next: Range<usize>) -> (Range<usize>, Range<usize>) {
+    let Range { start, end } = std::mem::replace(held, next.clone());
+    (start..end.min(next.start), end.max(next.start)..next.end)
+}
+
+impl Preconditions for RanksArgs {
+    fn check(&self, _: usize) {
+        assert!(!self.sides.is_empty() && self.room.addr().is_multiple_of(16));
+    }
+}
+
+/// From this many keys on, a sort or a selection takes long enough that it must stop when the call is interrupted.
+const LONG_SORT: usize = 1 << 20;
+/// About what it takes to compare, copy or count a key.
+const KEY_CYCLES: usize = 8;
+
+/// The bytes of room that [`slide_histogram`] needs, for a plane of this many keys of this size.
+pub(crate) fn sliding_room(cells: usize, size: usize) -> usize {
+    // For each cell: a key with its position, its level, two counts and an offset.
+    (cells.max(256) + BLOCK) * (2 * size.max(4) + 28)
+}
+
+/// Evenly spaced offsets: the first, how many, and their distance.
+type Comb = (isize, usize, isize);
+
+impl Side {
+    fn comb(&self, window: usize) -> Comb {
+        let Span { first, cells } = self.axis.span(window);
+        ((first - self.cells.start) as isize * self.src, cells, (self.axis.dilation() as isize).wrapping_mul(self.src))
+    }
+}
+
+/// Visits every sum of one offset from each comb.
+fn each_offset(combs: &[Comb], base: isize, checkpoint: &mut Checkpoint, visit: &mut impl FnMut(isize)) {
+    match *combs {
+        [] => visit(base),
+        [(first, len, step)] if len > LONG_SORT => {
+            for start in (0..len).step_by(LONG_SORT) {
+                each_offset(
+                    &[(first + start as isize * step, LONG_SORT.min(len - start), step)],
+                    base,
+                    checkpoint,
+                    visit,
+                );
+            }
+        }
+        [(first, len, step)] => {
+            checkpoint.pass(len * KEY_CYCLES);
+            (0..len as isize).for_each(|at| visit(base + first + at * step));
+        }
+        [(first, len, step), ref rest @ ..] => {
+            (0..len as isize).for_each(|at| each_offset(rest, base + first + at * step, checkpoint, visit));
+        }
+    }
+}
+
+/// Visits every window of these sides, with its combs and the offset of its result.
+fn each_window(sides: &[Side], combs: &mut PerAxis<Comb>, dst: isize, visit: &mut impl FnMut(&[Comb], isize)) {
+    let [side, rest @ ..] = sides else { return visit(combs, dst) };
+    for (index, window) in side.windows.clone().enumerate() {
+        combs.push(side.comb(window));
+        each_window(rest, combs, dst + index as isize * side.dst, visit);
+        combs.pop();
+    }
+}
+
+/// Sorts items by a key.
+fn sort<T, K: Ord>(items: &mut [T], key: impl Fn(&T) -> K) {
+    if items.len() < LONG_SORT { items.sort_unstable_by_key(key) } else { items.sort_unstable_by(checked_order(key)) }
+}
+
+/// The key that has `rank` others before it in order.
+fn select<K: Bits>(keys: &mut [K], rank: usize) -> K {
+    if keys.len() < LONG_SORT {
+        *keys.select_nth_unstable(rank).1
+    } else {
+        *keys.select_nth_unstable_by(rank, checked_order(|&key: &K| key)).1
+    }
+}
+
+/// Compares items by a key, and passes a checkpoint each time.
+fn checked_order<T, K: Ord>(key: impl Fn(&T) -> K) -> impl FnMut(&T, &T) -> std::cmp::Ordering {
+    let mut checkpoint = Checkpoint::default();
+    move |a, b| {
+        checkpoint.pass(KEY_CYCLES);
+        key(a).cmp(&key(b))
+    }
+}
+
+/// # Safety
+/// The conditions of [`RanksArgs`], with room for the plane's keys.
+pub(crate) unsafe fn select_each<K: Bits>(args: &RanksArgs) {
+    let (src, dst, room, query) = (args.src.cast::<K>(), args.dst.cast::<K>(), args.room.cast::<K>(), args.query);
+    // SAFETY: the caller vouches for the pointers.
+    let (sides, checkpoint) = unsafe { (&*args.sides, &mut *args.checkpoint) };
+    // SAFETY: the combs name cells of the plane, for all of which there is room, and `len` of them are written.
+    each_window(sides, &mut PerAxis::new(), 0, &mut |combs, result| unsafe {
+        let (mut len, mut highest) = (0, K::LOWEST);
+        each_offset(combs, 0, checkpoint, &mut |cell| {
+            let key = *src.offset(cell);
+            room.add(len).write(key);
+            len += usize::from(!query.masked || key != K::LOWEST);
+            highest = highest.max(key);
+        });
+        let keys = std::slice::from_raw_parts_mut(room, len);
+        *dst.offset(result) = if len == 0 || (query.nans && highest >= least_nan()) {
+            highest
+        } else if query.mode {
+            sort(keys, |&key| key);
+            keys.chunk_by(K::eq).rev().max_by_key(|run| run.len()).map_or(highest, |run| run[0])
+        } else {
+            select(keys, query.rank(len))
+        };
+    });
+}
+
+/// Takes `len` items off the front of some room.
+///
+/// # Safety
+/// The room has them, and is aligned for them.
+unsafe fn take<'a, T: Copy>(room: &mut *mut u8, len: usize, value: T) -> &'a mut [T] {
+    // SAFETY: passed on, and every item is written before the slice is made.
+    unsafe {
+        let start = std::mem::replace(room, room.add(len * size_of::<T>())).cast::<T>();
+        (0..len).for_each(|index| start.add(index).write(value));
+        std::slice::from_raw_parts_mut(start, len)
+    }
+}
+
+/// # Safety
+/// The conditions of [`RanksArgs`], with [`sliding_room`]. The plane has fewer than 2^32 cells.
+pub(crate) unsafe fn slide_histogram<K: Bits>(args: &RanksArgs) {
+    // SAFETY: the caller vouches for the pointers.
+    let (sides, checkpoint) = unsafe { (&*args.sides, &mut *args.checkpoint) };
+    let (query, mut room, mut sides) = (args.query, args.room, sides.iter().cloned().collect::<PerAxis<_>>());
+    let whole: PerAxis<Comb> = sides.iter().map(|side| (0, side.cells.len(), side.src)).collect();
+    // From here on the plane is row-major.
+    let cells = sides.iter_mut().rev().fold(1, |cells, side| {
+        side.src = cells as isize;
+        cells * side.cells.len()
+    });
+    // SAFETY: `sliding_room` has counted these, and each has a size that keeps the next aligned.
+    let (keys, counts, offsets, levels) = unsafe {
+        let keys = take(&mut room, cells.max(256), (K::LOWEST, 0u32));
+        (keys, take(&mut room, 2 * cells.max(256) + BLOCK, 0), take(&mut room, cells, 0), take(&mut room, cells, 0))
+    };
+    let mut position = 0;
+    each_offset(&whole, 0, checkpoint, &mut |cell| {
+        // SAFETY: the combs name the plane's cells.
+        keys[position] = (unsafe { *args.src.cast::<K>().offset(cell) }, position as u32);
+        position += 1;
+    });
+    let keys = level(keys, levels);
+    let is_masked = (query.masked && keys[0].0 == K::LOWEST).then_some(0);
+    let plane = Plane { sides: &sides, levels, dst: args.dst.cast::<K>() };
+    // SAFETY: passed on.
+    unsafe {
+        if query.mode {
+            let mut histogram = Tournament::new(counts, keys.len());
+            let change =
+                |histogram: &mut Tournament<'_>, level, by| histogram.change(level, by * i64::from(Some(level) != is_masked));
+            return plane.walk(offsets, checkpoint, &mut histogram, change, |histogram, _| keys[histogram.winner()].0);
+        }
+        let nans = keys.partition_point(|&(key, _)| !query.nans || key < least_nan());
+        let mut state = (RankHistogram::new(counts, keys.len()), 0);
+        let change = |(histogram, nan_count): &mut (RankHistogram<'_>, i64), level, by| {
+            histogram.change(level, by);
+            *nan_count += by * i64::from(level >= nans);
+        };
+        plane.walk(offsets, checkpoint, &mut state, change, |(histogram, nan_count), cells| {
+            let masked = is_masked.map_or(0, |level| histogram.count(level));
+            let rank = if *nan_count > 0 { cells } else { masked + query.rank(cells - masked) };
+            keys[histogram.level_at(rank.min(cells - 1))].0
+        });
+    }
+}
+
+/// Gives each cell its level, and returns the key of each level. `keys` starts as the cells, with their positions.
+fn level<'a, K: Bits>(keys: &'a mut [(K, u32)], levels: &mut [u32]) -> &'a [(K, u32)] {
+    if size_of::<K>() == 1 {
+        levels.iter_mut().zip(&*keys).for_each(|(level, &(key, _))| *level = key.into() as u32);
+        (0..256).for_each(|level| keys[level].0 = K::truncate(level as i128));
+        return &keys[..256];
+    }
+    sort(&mut keys[..levels.len()], |&(key, _)| key);
+    let mut last = 0;
+    for index in 0..levels.len() {
+        let (key, position) = keys[index];
+        last += usize::from(key != keys[last].0);
+        (keys[last].0, levels[position as usize]) = (key, last as u32);
+    }
+    &keys[..=last]
+}
+
+struct Plane<'a, K> {
+    sides: &'a [Side],
+    levels: &'a [u32],
+    dst: *mut K,
+}
+
+impl<K> Plane<'_, K> {
+    /// Slides a histogram along each line of windows. `answer` is also told how many cells it holds.
+    ///
+    /// # Safety
+    /// The results are valid.
+    #[inline(always)]
+    unsafe fn walk<T>(
+        &self,
+        offsets: &mut [isize],
+        checkpoint: &mut Checkpoint,
+        histogram: &mut T,
+        change: impl Fn(&mut T, usize, i64),
+        answer: impl Fn(&mut T, usize) -> K,
+    ) {
+        let (Side { axis, windows, cells, dst, .. }, across) = self.sides.split_last().expect("a dim is pooled");
+        each_window(across, &mut PerAxis::new(), 0, &mut |combs, line| {
+            let mut len = 0;
+            each_offset(combs, 0, checkpoint, &mut |offset| (offsets[len], len) = (offset, len + 1));
+            let (section, step) = (&offsets[..len], axis.dilation());
+            let mut cut = |histogram: &mut T, columns: Range<usize>, by| {
+                for column in columns.step_by(step) {
+                    checkpoint.pass(section.len() * KEY_CYCLES);
+                    let levels = &self.levels[column - cells.start..];
+                    section.iter().for_each(|&offset| change(histogram, levels[offset as usize] as usize, by));
+                }
+            };
+            // Windows a period apart have their cells on one grid, and move only forward.
+            for first_window in windows.clone().take(axis.period()) {
+                let mut held = 0..0;
+                for window in (first_window..windows.end).step_by(axis.period()) {
+                    let Span { first, cells } = axis.span(window);
+                    let (leaving, entering) = advance(&mut held, first..first + cells * step);
+                    cut(histogram, leaving, -1);
+                    cut(histogram, entering, 1);
+                    let result = line + (window - windows.start) as isize * dst;
+                    // SAFETY: that is this window's result.
+                    unsafe { self.dst.offset(result).write(answer(histogram, cells * section.len())) };
+                }
+                cut(histogram, held, -1);
+            }
+        });
+    }
+}

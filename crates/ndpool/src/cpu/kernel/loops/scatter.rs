@@ -1,0 +1,181 @@
+//! Moves cells between a strided block and positions that lists and indices name.
+//!
+//! ```text
+//! for i, j, .. in the block:
+//!     position = offsets[0][i] + offsets[1][j] + .. + decode(indices[i, j, ..])
+//!     target[position] += block[i, j, ..]        or =, or the other way
+//! ```
+//!
+//! The loop is scalar: it runs once for each output, not each tap, its target is in cache, and vector scatters are no
+//! faster where they exist at all. A position outside the target is skipped, so no index can be unsafe.
+
+use crate::cpu::kernel::prefetch::Prefetcher;
+use crate::cpu::simd::Lane;
+use crate::cpu::tuning::SCATTER_BATCH;
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::ops::Range;
+
+/// One dim of the block.
+#[derive(Clone, Debug)]
+pub(crate) struct ScatterLevel {
+    /// Its part of the offsets, which count cells of the target.
+    pub offsets: Range<usize>,
+    /// In bytes.
+    pub cell_stride: isize,
+    pub index_stride: isize,
+}
+
+/// How an index becomes an offset in the target.
+#[derive(Clone, Debug)]
+pub(crate) enum Decoder {
+    /// A byte looks it up.
+    Table(Box<[isize; 256]>),
+    /// An index below the first number is multiplied by the second.
+    Scale(u64, isize),
+    /// An index is taken apart: the `(length, stride)` of each pooled axis, last first.
+    Digits(Vec<(u64, isize)>),
+}
+
+impl Decoder {
+    /// An offset that no sum of others brings back into any target.
+    const NOWHERE: isize = isize::MIN / 2;
+
+    /// Takes an index apart as [`Digits`](Self::Digits) does.
+    pub fn offset(axes: &[(u64, isize)], index: u64) -> isize {
+        let digit = |(rest, offset), &(len, stride)| (rest / len, offset + (rest % len) as isize * stride);
+        let (rest, offset) = axes.iter().fold((index, 0), digit);
+        if rest == 0 { offset } else { Self::NOWHERE }
+    }
+}
+
+/// Valid if every cell of the block and its indices is, and `len` cells at `target`, which overlap neither.
+pub(crate) struct ScatterArgs<'a> {
+    pub levels: &'a [ScatterLevel],
+    pub offsets: &'a [isize],
+    pub block: *mut u8,
+    pub indices: *const u8,
+    pub decoder: &'a Decoder,
+    pub target: *mut u8,
+    pub len: usize,
+    pub prefetcher: *mut Prefetcher,
+    /// Set if an index names no cell at all.
+    pub strayed: Cell<bool>,
+}
+
+pub(crate) type ScatterKernel = unsafe fn(&ScatterArgs<'_>);
+
+/// What is done with a cell of the block and a cell of the target.
+pub(crate) trait Move {
+    type Cell: Lane;
+    unsafe fn apply(block: *mut Self::Cell, target: *mut Self::Cell);
+}
+
+pub(crate) struct Add<T>(PhantomData<T>);
+struct Put<T>(PhantomData<T>);
+struct Get<T>(PhantomData<T>);
+
+macro_rules! scatter {
+    ($($name:ident($block:ident, $target:ident) $body:expr;)*) => {$(
+        impl<T: Lane> Move for $name<T> {
+            type Cell = T;
+
+            #[inline(always)]
+            unsafe fn apply($block: *mut T, $target: *mut T) {
+                // SAFETY: the caller vouches for both cells.
+                unsafe { $body }
+            }
+        }
+    )*};
+}
+
+scatter! {
+    Add(block, target) *target = (*target).plus(*block);
+    Put(block, target) *target = *block;
+    Get(block, target) *block = *target;
+}
+
+/// The loops that write into the target, and that read from it, for cells of `size` bytes.
+pub(crate) fn put_and_get(size: usize) -> (ScatterKernel, ScatterKernel) {
+    match size {
+        1 => (move_cells::<Put<u8>>, move_cells::<Get<u8>>),
+        2 => (move_cells::<Put<i16>>, move_cells::<Get<i16>>),
+        4 => (move_cells::<Put<i32>>, move_cells::<Get<i32>>),
+        _ => (move_cells::<Put<i64>>, move_cells::<Get<i64>>),
+    }
+}
+
+/// # Safety
+/// The conditions of [`ScatterArgs`].
+pub(crate) unsafe fn move_cells<M: Move>(args: &ScatterArgs<'_>) {
+    let start = (args.block, args.indices, 0);
+    // SAFETY: the decoder says what type the indices have, and `walk` passes only indices of the block.
+    unsafe {
+        match args.decoder {
+            Decoder::Table(table) => walk::<M>(args, args.levels, start, |index| table[usize::from(*index)]),
+            &Decoder::Scale(len, stride) => walk::<M>(args, args.levels, start, move |index| {
+                let index = *index.cast::<u64>();
+                if index < len { index as isize * stride } else { stray(args) }
+            }),
+            Decoder::Digits(axes) => {
+                walk::<M>(args, args.levels, start, |index| match Decoder::offset(axes, *index.cast()) {
+                    Decoder::NOWHERE => stray(args),
+                    offset => offset,
+                })
+            }
+        }
+    }
+}
+
+#[cold]
+#[inline(always)]
+fn stray(args: &ScatterArgs<'_>) -> isize {
+    args.strayed.set(true);
+    Decoder::NOWHERE
+}
+
+unsafe fn walk<M: Move>(
+    args: &ScatterArgs<'_>,
+    levels: &[ScatterLevel],
+    (mut cell, mut index, base): (*mut u8, *const u8, isize),
+    decode: impl Fn(*const u8) -> isize + Copy,
+) {
+    let [ScatterLevel { offsets, cell_stride, index_stride }, inner @ ..] = levels else { return };
+    let (offsets, cell_stride, index_stride) = (&args.offsets[offsets.clone()], *cell_stride, *index_stride);
+    let (target, len, mut elsewhere) = (args.target.cast::<M::Cell>(), args.len, M::Cell::ZERO);
+    if !inner.is_empty() {
+        for &offset in offsets {
+            // SAFETY: passed on, one level in.
+            unsafe { walk::<M>(args, inner, (cell, index, base.wrapping_add(offset)), decode) };
+            (cell, index) = (cell.wrapping_offset(cell_stride), index.wrapping_offset(index_stride));
+        }
+        return;
+    }
+    // Hidden, or the compiler would see that nothing reads it, and branch after all.
+    let elsewhere = std::hint::black_box(&raw mut elsewhere);
+    let address = |offset: isize, index| {
+        let position = base.wrapping_add(offset).wrapping_add(decode(index)) as usize;
+        // At the edge of a tile the indices fall in or out at random, which a branch could not predict.
+        std::hint::select_unpredictable(position < len, target.wrapping_add(position), elsewhere)
+    };
+    let (batches, rest) = offsets.as_chunks::<SCATTER_BATCH>();
+    // SAFETY: `cell` stays in the block, and each address is in the target or on the stack.
+    unsafe {
+        let prefetcher = &mut *args.prefetcher;
+        for batch in batches {
+            // Addresses first: a processor may hold back each load until it knows where the stores before it go.
+            let addresses: [_; SCATTER_BATCH] =
+                std::array::from_fn(|next| address(batch[next], index.wrapping_offset(next as isize * index_stride)));
+            for address in addresses {
+                M::apply(cell.cast(), address);
+                cell = cell.wrapping_offset(cell_stride);
+            }
+            index = index.wrapping_offset(SCATTER_BATCH as isize * index_stride);
+            prefetcher.tick(2 * SCATTER_BATCH);
+        }
+        for &offset in rest {
+            M::apply(cell.cast(), address(offset, index));
+            (cell, index) = (cell.wrapping_offset(cell_stride), index.wrapping_offset(index_stride));
+        }
+    }
+}

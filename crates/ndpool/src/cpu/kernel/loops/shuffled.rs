@@ -1,0 +1,269 @@
+//! Reduces small windows along a contiguous line, and a short list of taps from other lines with them.
+//!
+//! ```text
+//! for each plane, for each row, for each window of the line:
+//!     dst[window] = reduce(src[tap + cell] for tap in taps, for cell in window)
+//! ```
+//!
+//! The line is cut into groups of windows whose cells fit in one or two vectors. Those are loaded once for each tap,
+//! and a table of shuffles brings each window's cells into its lane. So edges, any stride, adaptive bins and a few
+//! interleaved channels all take the same loop, and none of them is scalar.
+
+use crate::cpu::kernel::cursor::{Cursor, Loop};
+use crate::cpu::kernel::prefetch::Prefetcher;
+use crate::cpu::simd::{Kind, Lane, Preconditions, Shuffle, ShuffleKernel};
+use super::stencil::{Setting, Tap, TapReducer};
+use std::marker::PhantomData;
+
+/// The bytes of the widest vector.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+pub(crate) struct LaneTable([u8; 64]);
+
+impl LaneTable {
+    /// LaneTable of `size` bytes, with the lowest of these bits.
+    pub fn new(size: usize, bits: impl Fn(usize) -> i64) -> Self {
+        let mut bytes = [0; 64];
+        for (lane, bytes) in bytes.chunks_exact_mut(size).enumerate() {
+            bytes.copy_from_slice(&bits(lane).to_le_bytes()[..size]);
+        }
+        Self(bytes)
+    }
+
+    #[inline(always)]
+    pub(crate) fn first<T: Lane>(&self) -> T {
+        // SAFETY: no lane is wider, and any bits are valid in one.
+        unsafe { std::mem::transmute_copy(&self.0) }
+    }
+
+    #[inline(always)]
+    pub(crate) unsafe fn load<V: Shuffle>(&self) -> V {
+        // SAFETY: no vector is wider, and the caller's processor has this one.
+        unsafe { V::load(self.0.as_ptr()) }
+    }
+}
+
+/// The set of this many lanes, from the first.
+#[inline(always)]
+pub(crate) fn first_lanes(count: usize) -> u64 {
+    ((1u128 << count) - 1) as u64
+}
+
+/// One cell of each window of a group.
+#[derive(Clone, Copy)]
+pub(crate) struct Column {
+    /// Where it is among the cells that the group loads. A window that has too few cells repeats its last.
+    pub indices: LaneTable,
+    /// The lanes that do not.
+    pub real: u64,
+    /// What it adds to a tap's index.
+    pub tap_indices: LaneTable,
+}
+
+/// Windows whose results fit in a vector, and perhaps more such that differ only by a shift. It counts in cells.
+pub(crate) struct Group {
+    pub src: usize,
+    pub dst: usize,
+    pub repeats: usize,
+    pub src_step: usize,
+    pub dst_step: usize,
+    pub shape: GroupShape,
+    pub columns: Vec<Column>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct GroupShape {
+    /// The lanes to load, of two vectors in a row.
+    pub loads: [u64; 2],
+    /// The lanes to store. The others repeat the last of these.
+    pub results: u64,
+    /// The cells of each window, as floats.
+    pub counts: LaneTable,
+}
+
+/// Valid if every cell that the loop above names is, and all between the first and the last of each group.
+pub(crate) struct ShuffledArgs {
+    pub at: Cursor,
+    pub planes: Loop,
+    pub rows: Loop,
+    pub groups: *const [Group],
+    pub taps: *const [Tap],
+    pub setting: Setting,
+    pub prefetcher: *mut Prefetcher,
+}
+
+impl Preconditions for ShuffledArgs {
+    fn check(&self, _: usize) {
+        assert!(!self.at.dst.is_null() && !self.groups.is_empty());
+    }
+}
+
+/// What a shuffled stencil makes of its taps.
+pub(crate) trait LineReducer: TapReducer {
+    /// Whether it reduces the taps first, and so shuffles only once.
+    const SEPARABLE: bool = false;
+
+    /// As [`TapReducer::reduce`], for a group at `U` positions along a loop. It loads `N` vectors at each tap.
+    unsafe fn reduce_group<V: Shuffle<Lane = Self::Lane>, const U: usize, const N: usize>(
+        at: Cursor,
+        along: &Loop,
+        group: &GroupShape,
+        columns: &[Column],
+        taps: &[Tap],
+        setting: &Setting,
+    ) -> bool;
+}
+
+impl GroupShape {
+    /// # Safety
+    /// The group's cells start at `src`.
+    #[inline(always)]
+    pub(crate) unsafe fn load<V: Shuffle, const N: usize>(&self, src: *const u8) -> [V; N] {
+        // SAFETY: only the group's cells are touched.
+        unsafe {
+            let mut cells = [V::load_some(src, self.loads[0]); N];
+            if N > 1 {
+                cells[N - 1] = V::load_some(src.wrapping_add(V::BYTES), self.loads[1]);
+            }
+            cells
+        }
+    }
+}
+
+#[inline(always)]
+pub(crate) fn permuted<V: Shuffle, const N: usize>(cells: [V; N], indices: V) -> V {
+    if N > 1 { cells[0].permute_two(cells[N - 1], indices) } else { cells[0].permute(indices) }
+}
+
+pub(crate) struct Shuffled<R>(PhantomData<R>);
+
+/// How many positions share the loops over the taps and the columns.
+const TOGETHER: usize = 4;
+
+impl<R: LineReducer> ShuffleKernel for Shuffled<R> {
+    type Lane = R::Lane;
+    type Args = ShuffledArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Shuffle<Lane = R::Lane>>(args: &ShuffledArgs) {
+        let ShuffledArgs { at, planes, rows, setting, .. } = *args;
+        let size = size_of::<R::Lane>() as isize;
+        let dst2 = if setting.bytes { 1 } else { size };
+        let by = |src: usize, dst: usize, len| Loop {
+            dst2: dst as isize * dst2,
+            ..Loop::new(len, src as isize * size, dst as isize * size)
+        };
+        // SAFETY: the blocks make up the rows, and the groups lie in the line.
+        unsafe {
+            let (taps, prefetcher) = (&*args.taps, &mut *args.prefetcher);
+            let groups = &*args.groups;
+            // Groups alternate over a few rows, which stay in the nearest cache meanwhile.
+            let most = if let [Group { repeats: 1, .. }] = groups { rows.len } else { 4 * TOGETHER };
+            for plane in 0..planes.len {
+                let (mut row, mut at) = (0, at.advanced(&planes, plane));
+                while row < rows.len {
+                    let block =
+                        Loop { len: if rows.len - row < most + most / 2 { rows.len - row } else { most }, ..rows };
+                    for group in groups {
+                        let (at, repeats) = (
+                            at.advanced(&by(group.src, group.dst, 1), 1),
+                            by(group.src_step, group.dst_step, group.repeats),
+                        );
+                        // A long line is read in order, which memory likes best.
+                        let loops = if repeats.len < block.len { [repeats, block] } else { [block, repeats] };
+                        let mut walk = Walk { at, loops, shape: group.shape, setting, prefetcher: &mut *prefetcher };
+                        if group.shape.loads[1] == 0 {
+                            walk.by_sizes::<R, V, 1>(&group.columns, taps)
+                        } else {
+                            walk.by_sizes::<R, V, 2>(&group.columns, taps)
+                        }
+                    }
+                    (row, at) = (row + block.len, at.advanced(&rows, block.len));
+                }
+            }
+        }
+    }
+}
+
+/// One group, at every position of two loops.
+struct Walk<'a> {
+    at: Cursor,
+    loops: [Loop; 2],
+    shape: GroupShape,
+    setting: Setting,
+    prefetcher: &'a mut Prefetcher,
+}
+
+impl Walk<'_> {
+    /// The smallest windows of the commonest types keep their tables in registers.
+    #[cfg_attr(not(unoptimized), inline(always))]
+    unsafe fn by_sizes<R: LineReducer, V: Shuffle<Lane = R::Lane>, const N: usize>(
+        &mut self,
+        columns: &[Column],
+        taps: &[Tap],
+    ) {
+        let ([outer, along], common) = (self.loops, matches!(R::Lane::KIND, Kind::U8 | Kind::I16 | Kind::F32));
+        for index in 0..outer.len {
+            let (at, mut position) = (self.at.advanced(&outer, index), 0);
+            while position < along.len {
+                // SAFETY: passed on.
+                unsafe {
+                    position = match (columns, taps) {
+                        _ if along.len < TOGETHER => position,
+                        (&[a], &[x]) if common && N == 1 => self.fast_path_first::<R, V, N>(at, position, &[a], &[x]),
+                        (&[a, b], &[x]) if common => self.fast_path_first::<R, V, N>(at, position, &[a, b], &[x]),
+                        (&[a, b], &[x, y]) if common => self.fast_path_first::<R, V, N>(at, position, &[a, b], &[x, y]),
+                        (&[a, b, c], &[x]) if common => self.fast_path_first::<R, V, N>(at, position, &[a, b, c], &[x]),
+                        (&[a, b, c], &[x, y, z]) if common => {
+                            self.fast_path_first::<R, V, N>(at, position, &[a, b, c], &[x, y, z])
+                        }
+                        _ => self.fast_path_first::<R, V, N>(at, position, columns, taps),
+                    };
+                    for position in position..along.len.min(position + TOGETHER) {
+                        R::reduce_group::<V, 1, N>(
+                            at.advanced(&along, position),
+                            &along,
+                            &self.shape,
+                            columns,
+                            taps,
+                            &self.setting,
+                        );
+                        self.prefetcher.tick(N * taps.len() + 1);
+                    }
+                }
+                position += TOGETHER;
+            }
+        }
+    }
+
+    /// Goes on from `position` on the fast path until that fails, and returns where. There are at least [`TOGETHER`] positions.
+    #[cfg_attr(not(unoptimized), inline(always))]
+    unsafe fn fast_path_first<R: LineReducer, V: Shuffle<Lane = R::Lane>, const N: usize>(
+        &mut self,
+        at: Cursor,
+        mut position: usize,
+        columns: &[Column],
+        taps: &[Tap],
+    ) -> usize {
+        let along = self.loops[1];
+        while position + 1 < along.len {
+            position = position.min(along.len - TOGETHER);
+            // SAFETY: the positions were just moved back until they fit.
+            if !unsafe {
+                R::reduce_group::<V, TOGETHER, N>(
+                    at.advanced(&along, position),
+                    &along,
+                    &self.shape,
+                    columns,
+                    taps,
+                    &self.setting,
+                )
+            } {
+                break;
+            }
+            self.prefetcher.tick(TOGETHER * (N * taps.len() + 1));
+            position += TOGETHER;
+        }
+        position
+    }
+}

@@ -1,0 +1,9 @@
+//! The types that kernels compute in.
+
+pub(crate) mod cell;
+pub(crate) mod dispatch;
+pub(crate) mod order;
+pub(crate) mod real;
+pub(crate) mod record;
+pub(crate) mod stored;
+pub(crate) mod unbounded;

@@ -1,0 +1,37 @@
+//! The widest value, which is only ever copied whole.
+
+
+
+
+
+
+use crate::cpu::simd::{Kind, Lane};
+
+/// A record of four `f64`s. Its arithmetic is there because copying loops take any [`Lane`].
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) struct WideRecord([f64; 4]);
+
+impl WideRecord {
+    fn zip(self, other: Self, function: fn(f64, f64) -> f64) -> Self {
+        Self(std::array::from_fn(|field| function(self.0[field], other.0[field])))
+    }
+}
+
+impl Lane for WideRecord {
+    const KIND: Kind = Kind::Wide;
+    const ZERO: Self = Self([0.0; 4]);
+    const LOWEST: Self = Self([f64::NEG_INFINITY; 4]);
+    const HIGHEST: Self = Self([f64::INFINITY; 4]);
+
+    fn plus(self, other: Self) -> Self {
+        self.zip(other, f64::plus)
+    }
+
+    fn minus(self, other: Self) -> Self {
+        self.zip(other, f64::minus)
+    }
+
+    fn times(self, other: Self) -> Self {
+        self.zip(other, f64::times)
+    }
+}

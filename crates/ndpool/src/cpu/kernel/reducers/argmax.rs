@@ -1,0 +1,257 @@
+//! Stencils that choose one tap of each window, and their gradient. The result is its cell, and the second result its
+//! *tap index*: its index less that at which the window starts.
+
+use crate::cpu::kernel::cursor::{Cursor, Loop};
+use crate::cpu::kernel::loops::folding::any_nan;
+use crate::cpu::kernel::loops::shuffled::{Column, GroupShape, LineReducer, permuted};
+use crate::cpu::kernel::loops::stencil::{Setting, Tap, TapReducer, load, load_in_order, store};
+use crate::cpu::kernel::numbers::real::Real;
+use crate::cpu::simd::{Shuffle, Vector};
+use std::marker::PhantomData;
+
+/// The tap index, and the index, of a window in which no cell was chosen.
+pub(crate) const NOTHING: i64 = -1;
+
+/// # Safety
+/// The vector lies inside the run.
+#[inline(always)]
+pub(super) unsafe fn store_tap_indices<V: Vector>(tap_indices: V, run: *mut u8, index: usize, setting: &Setting) {
+    // SAFETY: passed on.
+    unsafe { if setting.bytes { tap_indices.store_bytes(run.add(index * V::LANES)) } else { store::<V, 1>(tap_indices, run, index) } }
+}
+
+/// The first of the largest or smallest taps, or the last NaN. There must be one.
+pub(crate) struct Argmax<R, const LARGEST: bool>(PhantomData<R>);
+
+impl<R: Real, const LARGEST: bool> Argmax<R, LARGEST> {
+    /// The better of two cells, each with its tap index. On the fast path a NaN never wins.
+    #[inline(always)]
+    pub(super) fn of<V: Vector<Lane = R>>([best, best_index]: [V; 2], [cell, tap_index]: [V; 2], fast: bool) -> [V; 2] {
+        let better = if LARGEST { cell.exceeds(best) } else { best.exceeds(cell) };
+        if fast {
+            // The value then need not wait for the comparison.
+            return [if LARGEST { best.max_ignoring_nan(cell) } else { best.min_ignoring_nan(cell) }, tap_index.select(better, best_index)];
+        }
+        let wins = V::either(better, cell.is_nan());
+        [cell.select(wins, best), tap_index.select(wins, best_index)]
+    }
+}
+
+impl<R: Real, const LARGEST: bool> TapReducer for Argmax<R, LARGEST> {
+    type Lane = R;
+
+    #[inline(always)]
+    unsafe fn reduce<V: Vector<Lane = R>, const U: usize, const STRIDE: usize>(
+        at: Cursor,
+        _: &Loop,
+        taps: &[Tap],
+        setting: &Setting,
+    ) -> bool {
+        // SAFETY: the caller vouches for `U` vectors at each tap and at both results.
+        unsafe {
+            let first = V::splat(R::with_bits(taps[0].tap_index));
+            let (mut best, mut sums) = ([[first; 2]; U], [first; U]);
+            for index in 0..U {
+                sums[index] = load::<V, STRIDE>(at.src.offset(taps[0].offset), index);
+                best[index][0] = sums[index];
+            }
+            for tap in &taps[1..] {
+                let tap_index = V::splat(R::with_bits(tap.tap_index));
+                for index in 0..U {
+                    let cell = load::<V, STRIDE>(at.src.offset(tap.offset), index);
+                    (best[index], sums[index]) = (Self::of(best[index], [cell, tap_index], U > 1), sums[index].add(cell));
+                }
+            }
+            for (index, &[cell, tap_index]) in best.iter().enumerate() {
+                store::<V, STRIDE>(cell, at.dst, index);
+                store_tap_indices(if STRIDE == 1 { tap_index } else { tap_index.deinterleave() }, at.dst2, index, setting);
+            }
+            U == 1 || !any_nan(&sums)
+        }
+    }
+}
+
+impl<R: Real, const LARGEST: bool> LineReducer for Argmax<R, LARGEST> {
+    #[inline(always)]
+    unsafe fn reduce_group<V: Shuffle<Lane = R>, const U: usize, const N: usize>(
+        at: Cursor,
+        along: &Loop,
+        group: &GroupShape,
+        columns: &[Column],
+        taps: &[Tap],
+        setting: &Setting,
+    ) -> bool {
+        // SAFETY: the caller vouches for the group at each position and tap.
+        unsafe {
+            // If nothing beats the worst value, all cells have it, and the first is the best.
+            let (zero, worst) = (V::splat(R::ZERO), V::splat(if LARGEST { R::LOWEST } else { R::HIGHEST }));
+            let first = V::splat(R::with_bits(taps[0].tap_index)).add_bits(columns[0].tap_indices.load());
+            let (mut best, mut sums, mut lines) = ([[worst, first]; U], [zero; U], [[zero; N]; U]);
+            for tap in taps {
+                for index in 0..U {
+                    lines[index] = group.load(at.advanced(along, index).src.wrapping_offset(tap.offset));
+                    for half in lines[index] {
+                        sums[index] = sums[index].add(half);
+                    }
+                }
+                for column in columns {
+                    let tap_index = V::splat(R::with_bits(tap.tap_index)).add_bits(column.tap_indices.load());
+                    for index in 0..U {
+                        best[index] =
+                            Self::of(best[index], [permuted(lines[index], column.indices.load()), tap_index], U > 1);
+                    }
+                }
+            }
+            for (index, &[cell, tap_index]) in best.iter().enumerate() {
+                let at = at.advanced(along, index);
+                cell.store_some(at.dst, group.results);
+                if setting.bytes {
+                    tap_index.store_some_bytes(at.dst2, group.results)
+                } else {
+                    tap_index.store_some(at.dst2, group.results)
+                }
+            }
+            U == 1 || !any_nan(&sums)
+        }
+    }
+}
+
+/// A positive tap, with a chance in proportion to its value. The second operand is a [`Uniform`] for each output.
+pub(crate) struct WeightedSampling<R>(PhantomData<R>);
+
+impl<R: Real> TapReducer for WeightedSampling<R> {
+    type Lane = R;
+
+    #[inline(always)]
+    unsafe fn reduce<V: Vector<Lane = R>, const U: usize, const STRIDE: usize>(
+        at: Cursor,
+        _: &Loop,
+        taps: &[Tap],
+        setting: &Setting,
+    ) -> bool {
+        for index in 0..U {
+            // SAFETY: the caller vouches for `U` vectors at each tap, at the draws and at both results.
+            unsafe {
+                let zero = V::splat(R::ZERO);
+                let mut total = zero;
+                for tap in taps {
+                    total = total.add(zero.max(load_in_order::<V, STRIDE>(at.src.offset(tap.offset), index)));
+                }
+                // The last positive tap to start below the ticket wins, so rounding cannot leave a window without one.
+                let ticket = V::splat(R::with_bits(1)).max(total.mul(load::<V, 1>(at.src2, index)));
+                let (mut below, mut value, mut tap_index) = (zero, zero, V::splat(R::with_bits(NOTHING)));
+                for tap in taps {
+                    let cell = load_in_order::<V, STRIDE>(at.src.offset(tap.offset), index);
+                    let positive = cell.exceeds(zero);
+                    let wins = ticket.select(positive, zero).exceeds(below);
+                    (value, tap_index) = (cell.select(wins, value), V::splat(R::with_bits(tap.tap_index)).select(wins, tap_index));
+                    below = below.add(cell.select(positive, zero));
+                }
+                store::<V, 1>(total.select(total.is_nan(), value), at.dst, index);
+                store_tap_indices(tap_index, at.dst2, index, setting);
+            }
+        }
+        true
+    }
+}
+
+/// The gradient of an argmax. Its taps are the windows that hold a cell, and it sums those that chose that cell.
+pub(crate) struct Collect<R>(PhantomData<R>);
+
+/// Where a window's tap index is. Those are laid out like the windows, so the second operand need not move: it is where
+/// the tap index of a window at address 0 would be.
+#[inline(always)]
+fn chosen<R>(at: Cursor, window: *const u8, setting: &Setting) -> *const u8 {
+    at.src2.wrapping_add(if setting.bytes { window.addr() / size_of::<R>() } else { window.addr() })
+}
+
+/// The tap indices of vector `index` of a run of windows.
+///
+/// # Safety
+/// The vector lies inside the run, and the second operand has its tap indices.
+#[inline(always)]
+pub(super) unsafe fn load_tap_indices<V: Vector>(at: Cursor, run: *const u8, index: usize, setting: &Setting) -> V {
+    let tap_indices = chosen::<V::Lane>(at, run, setting);
+    // SAFETY: passed on.
+    unsafe { if setting.bytes { V::load_bytes(tap_indices.add(index * V::LANES)) } else { load::<V, 1>(tap_indices, index) } }
+}
+
+impl<R: Real> TapReducer for Collect<R> {
+    type Lane = R;
+
+    #[inline(always)]
+    unsafe fn reduce<V: Vector<Lane = R>, const U: usize, const STRIDE: usize>(
+        at: Cursor,
+        _: &Loop,
+        taps: &[Tap],
+        setting: &Setting,
+    ) -> bool {
+        // SAFETY: the caller vouches for `U` vectors at each tap, at its tap indices and at the output.
+        unsafe {
+            let zero = V::splat(R::ZERO);
+            let mut sums = [zero; U];
+            for tap in taps.iter().take_while(|_| STRIDE == 1) {
+                let (tap_index, src) = (V::splat(R::with_bits(tap.tap_index)), at.src.offset(tap.offset));
+                for (index, sum) in sums.iter_mut().enumerate() {
+                    let tap_indices: V = load_tap_indices(at, src, index, setting);
+                    *sum = sum.add(load::<V, 1>(src, index).select(tap_indices.equals(tap_index), zero));
+                }
+            }
+            for (index, &sum) in sums.iter().enumerate() {
+                store::<V, 1>(sum, at.dst, index);
+            }
+        }
+        true
+    }
+}
+
+impl<R: Real> LineReducer for Collect<R> {
+    #[inline(always)]
+    unsafe fn reduce_group<V: Shuffle<Lane = R>, const U: usize, const N: usize>(
+        at: Cursor,
+        along: &Loop,
+        group: &GroupShape,
+        columns: &[Column],
+        taps: &[Tap],
+        setting: &Setting,
+    ) -> bool {
+        // SAFETY: the caller vouches for the group at each position and tap, and for its tap indices.
+        unsafe {
+            let (zero, never) = (V::splat(R::ZERO), V::splat(R::with_bits(NOTHING - 1)));
+            let (mut sums, mut lines, mut tap_indices) = ([zero; U], [[zero; N]; U], [[zero; N]; U]);
+            for tap in taps {
+                let src = at.src.wrapping_offset(tap.offset);
+                let chosen = chosen::<R>(at, src, setting);
+                for index in 0..U {
+                    lines[index] = group.load(src.wrapping_offset(index as isize * along.src));
+                }
+                if setting.bytes {
+                    for index in 0..U {
+                        let chosen = chosen.wrapping_offset(index as isize * (along.src >> size_of::<R>().ilog2()));
+                        for half in 0..N {
+                            tap_indices[index][half] =
+                                V::load_some_bytes(chosen.wrapping_add(half * V::LANES), group.loads[half]);
+                        }
+                    }
+                } else {
+                    for index in 0..U {
+                        tap_indices[index] = group.load(chosen.wrapping_offset(index as isize * along.src));
+                    }
+                }
+                for column in columns {
+                    let tap_index = V::splat(R::with_bits(tap.tap_index)).add_bits(column.tap_indices.load()).only(column.real, never);
+                    let indices = column.indices.load();
+                    for index in 0..U {
+                        let sum = sums[index].add(permuted(lines[index], indices));
+                        sums[index] = sum.select(permuted(tap_indices[index], indices).equals(tap_index), sums[index]);
+                    }
+                }
+            }
+            for (index, sum) in sums.iter().enumerate() {
+                sum.store_some(at.advanced(along, index).dst, group.results);
+            }
+        }
+        true
+    }
+}
+

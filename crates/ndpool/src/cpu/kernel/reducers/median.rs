@@ -1,0 +1,302 @@
+//! Stencils that find the median or the mode of their taps, with a window in each lane and no branch on the data.
+//!
+//! Their constant is a [`RankQuery`]. Few taps go through a sorting network, and more are bisected.
+
+use crate::cpu::kernel::cursor::{Cursor, Loop};
+use crate::cpu::kernel::loops::ranks::query::{RankQuery, least_nan};
+use crate::cpu::kernel::loops::stencil::{Setting, StencilArgs, Tap, TapReducer, load, store, walk};
+use crate::cpu::kernel::numbers::order::Bits;
+use crate::cpu::simd::{Kernel, Vector};
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+
+/// The most taps of a sorting network. It must fit in registers to be worth having.
+pub(crate) const MAX_SORTED: usize = 25;
+/// The most taps that the narrowest lane can count.
+pub(crate) const MAX_COUNTED: usize = 255;
+
+pub(crate) struct Median<K>(PhantomData<K>);
+
+impl<K: Bits> Kernel for Median<K> {
+    type Lane = K;
+    type Args = StencilArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector<Lane = K>>(args: &StencilArgs) {
+        // SAFETY: passed on.
+        unsafe {
+            if V::LANES > 1 && args.run.src != size_of::<K>() as isize {
+                by_taps::<K, V, 2>(args)
+            } else {
+                by_taps::<K, V, 1>(args)
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn by_taps<K: Bits, V: Vector<Lane = K>, const STRIDE: usize>(args: &StencilArgs) {
+    // SAFETY: passed on.
+    unsafe {
+        match (RankQuery::from_bits(args.setting.constant).mode, &*args.taps) {
+            (true, &[a, b, c, d]) => walk::<Vote<K>, V, 1, STRIDE>(args, &[a, b, c, d]),
+            (true, taps) => walk::<Vote<K>, V, 1, STRIDE>(args, taps),
+            (_, taps) if taps.len() > MAX_SORTED || RankQuery::from_bits(args.setting.constant).bisects => {
+                walk::<Bisect<K>, V, 1, STRIDE>(args, taps)
+            }
+            (_, taps) if V::LANES > 1 && is_square(args) => square::<K, V, STRIDE>(args, [taps[0], taps[1], taps[2]]),
+            (_, taps) if taps.len() <= 5 => walk::<Sort<K, 5>, V, 1, STRIDE>(args, taps),
+            (_, taps) if taps.len() <= 9 => walk::<Sort<K, 9>, V, 1, STRIDE>(args, taps),
+            (_, taps) => walk::<Sort<K, MAX_SORTED>, V, 1, STRIDE>(args, taps),
+        }
+    }
+}
+
+/// `a` where the mask is all ones, and else `b`.
+#[inline(always)]
+fn choose<V: Vector>(mask: V, a: V, b: V) -> V {
+    b.xor(a.xor(b).and(mask))
+}
+
+/// All ones where `a >= b`.
+#[inline(always)]
+fn at_least<V: Vector>(a: V, b: V) -> V {
+    a.max(b).same(a)
+}
+
+/// The median, unless the highest key is a NaN.
+#[inline(always)]
+fn unless_nan<V: Vector<Lane: Bits>>(median: V, highest: V) -> V {
+    // SAFETY: there is a vector already.
+    choose(at_least(highest, unsafe { V::splat(least_nan()) }), highest, median)
+}
+
+/// The exchanges that sort `slots` keys by Batcher's method, and how many there are.
+const fn network(slots: usize) -> ([[usize; 2]; 140], usize) {
+    let (mut pairs, mut len, mut half) = ([[0; 2]; 140], 0, slots.next_power_of_two() / 2);
+    while half > 0 {
+        let (mut reach, mut side, mut gap) = (slots.next_power_of_two() / 2, 0, half);
+        while gap > 0 {
+            let mut low = 0;
+            while low + gap < slots {
+                if low & half == side {
+                    (pairs[len], len) = ([low, low + gap], len + 1);
+                }
+                low += 1;
+            }
+            (gap, reach, side) = (reach - half, reach / 2, half);
+        }
+        half /= 2;
+    }
+    (pairs, len)
+}
+
+/// Repeats a statement with a constant that counts from 0, in tens. A loop would keep the keys in memory.
+macro_rules! unrolled {
+    ($index:ident in [$($tens:literal)*] $body:block) => {
+        $(unrolled!($index in $tens [0 1 2 3 4 5 6 7 8 9] $body);)*
+    };
+    ($index:ident in $tens:literal [$($units:literal)*] $body:block) => {
+        $({
+            const $index: usize = 10 * $tens + $units;
+            $body
+        })*
+    };
+}
+
+#[cfg_attr(not(unoptimized), inline(always))]
+fn exchange<V: Vector, const N: usize>(keys: &mut [V; N], low: usize, high: usize) {
+    (keys[low], keys[high]) = (keys[low].min(keys[high]), keys[low].max(keys[high]));
+}
+
+/// The median of up to `N` taps, an odd number, by a sorting network. The compiler drops what the middle does not need.
+///
+/// Missing and masked taps become the lowest and the highest key alternately, which leaves the median in the middle.
+struct Sort<K, const N: usize>(PhantomData<K>);
+
+impl<K, const N: usize> Sort<K, N> {
+    const NETWORK: ([[usize; 2]; 140], usize) = network(N);
+}
+
+impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
+    type Lane = K;
+
+    #[inline(always)]
+    unsafe fn reduce<V: Vector<Lane = K>, const U: usize, const STRIDE: usize>(
+        at: Cursor,
+        _: &Loop,
+        taps: &[Tap],
+        setting: &Setting,
+    ) -> bool {
+        let query = RankQuery::from_bits(setting.constant);
+        // SAFETY: the caller vouches for a vector at each tap and at the output.
+        unsafe {
+            // Bytes are never floats, and have no key to spare.
+            let [masked, nans] = [query.masked, query.nans].map(|flag| flag && size_of::<K>() > 1);
+            let end =
+                |filled: usize| V::splat(if filled % 2 == usize::from(query.upper) { K::LOWEST } else { K::HIGHEST });
+            let lowest = V::splat(K::LOWEST);
+            let (mut keys, mut highest) = ([lowest; N], lowest);
+            unrolled!(TAP in [0 1 2] {
+                if const { TAP < N } {
+                    if let Some(tap) = taps.get(TAP) {
+                        keys[TAP % N] = load::<V, STRIDE>(at.src.offset(tap.offset), 0);
+                        highest = highest.max(keys[TAP % N]);
+                    } else if !masked {
+                        keys[TAP % N] = end(N - 1 - TAP % N);
+                    }
+                }
+            });
+            if masked {
+                let mut filler = end(0);
+                for key in &mut keys {
+                    let is_masked = key.same(lowest);
+                    (*key, filler) = (choose(is_masked, filler, *key), filler.xor(is_masked));
+                }
+            }
+            unrolled!(PAIR in [0 1 2 3 4 5 6 7 8 9 10 11 12 13] {
+                if const { PAIR < Self::NETWORK.1 } {
+                    let [low, high] = const { Self::NETWORK.0[PAIR] };
+                    exchange(&mut keys, low, high);
+                }
+            });
+            store::<V, STRIDE>(if nans { unless_nan(keys[N / 2], highest) } else { keys[N / 2] }, at.dst, 0);
+        }
+        true
+    }
+}
+
+/// How many rows of windows [`square`] takes at once.
+const SHARING: usize = 4;
+
+/// Whether the taps are three rows of three, none masked, and each row of windows is one row further on.
+#[inline(always)]
+unsafe fn is_square(args: &StencilArgs) -> bool {
+    // SAFETY: the caller vouches for the pointer.
+    let taps = unsafe { &*args.taps };
+    let below = |(upper, lower): (&Tap, &Tap)| upper.offset.wrapping_add(args.rows.src) == lower.offset;
+    let masked = RankQuery::from_bits(args.setting.constant).masked;
+    taps.len() == 9 && args.rows.len >= SHARING && !masked && taps.iter().zip(&taps[3..]).all(below)
+}
+
+#[inline(always)]
+fn sorted<V: Vector>([a, b, c]: [V; 3]) -> [V; 3] {
+    let (low, high) = (a.min(b), a.max(b));
+    [low.min(c), low.max(c).min(high), high.max(c)]
+}
+
+/// The 3x3 median filter. With its rows sorted, a window's median is that of the highest low, the middle middle and
+/// the lowest high, and windows above each other share that sorting.
+#[inline(always)]
+unsafe fn square<K: Bits, V: Vector<Lane = K>, const STRIDE: usize>(args: &StencilArgs, row: [Tap; 3]) {
+    let StencilArgs { at, planes, rows, run, .. } = *args;
+    let nans = size_of::<K>() > 1 && RankQuery::from_bits(args.setting.constant).nans;
+    for plane in 0..planes.len {
+        for first in (0..rows.len).step_by(SHARING) {
+            let at = at.advanced(&planes, plane).advanced(&rows, first.min(rows.len - SHARING));
+            for x in (0..run.len).step_by(V::LANES) {
+                let at = at.advanced(&run, x.min(run.len - V::LANES));
+                // SAFETY: the rows and the vector were moved back until they fit, and their taps reach two rows more.
+                unsafe {
+                    let mut lines = [[V::splat(K::ZERO); 3]; SHARING + 2];
+                    for (index, line) in lines.iter_mut().enumerate() {
+                        for (key, tap) in line.iter_mut().zip(&row) {
+                            *key = load::<V, STRIDE>(at.advanced(&rows, index).src.wrapping_offset(tap.offset), 0);
+                        }
+                        *line = sorted(*line);
+                    }
+                    for index in 0..SHARING {
+                        // A pair of windows has two lines in common, so what is made of those is made once.
+                        let [a, b, c] = [lines[index | 1], lines[(index | 1) + 1], lines[index + 2 * (index & 1)]];
+                        let middle = sorted([a[1], b[1], c[1]])[1];
+                        let median = sorted([a[0].max(b[0]).max(c[0]), middle, a[2].min(b[2]).min(c[2])])[1];
+                        let result = if nans { unless_nan(median, a[2].max(b[2]).max(c[2])) } else { median };
+                        store::<V, STRIDE>(result, at.advanced(&rows, index).dst, 0);
+                    }
+                    (*args.prefetcher).tick(4 * SHARING);
+                }
+            }
+        }
+    }
+}
+
+/// The median bit by bit, from the highest, by counting the taps that reach a guess.
+struct Bisect<K>(PhantomData<K>);
+
+impl<K: Bits> TapReducer for Bisect<K> {
+    type Lane = K;
+
+    #[inline(always)]
+    unsafe fn reduce<V: Vector<Lane = K>, const U: usize, const STRIDE: usize>(
+        at: Cursor,
+        _: &Loop,
+        taps: &[Tap],
+        setting: &Setting,
+    ) -> bool {
+        let query = RankQuery::from_bits(setting.constant);
+        let mut room = [const { MaybeUninit::<V>::uninit() }; MAX_COUNTED];
+        // SAFETY: the caller vouches for a vector at each tap and at the output, and each tap's is written to `room`.
+        unsafe {
+            // Each round reads them again, which is faster from here: aligned, and with no two in one set of the cache.
+            for (key, tap) in room[..taps.len()].iter_mut().zip(taps) {
+                key.write(load::<V, STRIDE>(at.src.offset(tap.offset), 0));
+            }
+            let keys = std::slice::from_raw_parts(room.as_ptr().cast::<V>(), taps.len());
+            let (lowest, splat) = (V::splat(K::LOWEST), |number: usize| K::truncate(number as i128));
+            // How many keys reach the median. Every second masked key makes that one fewer.
+            let mut needed = V::splat(splat(keys.len() - query.rank(keys.len())));
+            let (mut due, mut highest) = (V::splat(splat((keys.len() + usize::from(!query.upper)) % 2)), lowest);
+            for &key in keys.iter().take_while(|_| query.masked || query.nans) {
+                let is_masked = key.same(lowest).and(V::splat(splat(query.masked.into())));
+                (needed, due, highest) = (needed.sub(is_masked.and(due)), due.xor(is_masked), highest.max(key));
+            }
+            let mut median = lowest;
+            for bit in (0..8 * size_of::<K>()).rev() {
+                let (guess, mut count) = (median.xor(V::splat(K::truncate(1 << bit))), V::splat(K::ZERO));
+                for &key in keys {
+                    count = count.sub(at_least(key, guess));
+                }
+                median = choose(at_least(count, needed), guess, median);
+            }
+            store::<V, STRIDE>(if query.nans { unless_nan(median, highest) } else { median }, at.dst, 0);
+        }
+        true
+    }
+}
+
+/// The mode: each tap counts its equals among those after it, so the first of a kind has them all.
+struct Vote<K>(PhantomData<K>);
+
+impl<K: Bits> TapReducer for Vote<K> {
+    type Lane = K;
+
+    #[inline(always)]
+    unsafe fn reduce<V: Vector<Lane = K>, const U: usize, const STRIDE: usize>(
+        at: Cursor,
+        _: &Loop,
+        taps: &[Tap],
+        setting: &Setting,
+    ) -> bool {
+        // SAFETY: the caller vouches for a vector at each tap and at the output.
+        unsafe {
+            let (lowest, zero, one) = (V::splat(K::LOWEST), V::splat(K::ZERO), V::splat(K::truncate(1)));
+            let query = RankQuery::from_bits(setting.constant);
+            let sign = V::splat(K::truncate(i128::from(query.other_signedness) << (8 * size_of::<K>() - 1)));
+            let (mut mode, mut most) = (lowest, zero);
+            for (place, tap) in taps.iter().enumerate() {
+                let (key, mut votes) = (load::<V, STRIDE>(at.src.offset(tap.offset), 0), one);
+                for later in &taps[place + 1..] {
+                    votes = votes.sub(key.same(load::<V, STRIDE>(at.src.offset(later.offset), 0)));
+                }
+                if query.masked {
+                    votes = choose(key.same(lowest), zero, votes);
+                }
+                let (key, record) = (key.xor(sign), most.max(votes));
+                mode = choose(record.same(most), choose(record.same(votes), mode.min(key), mode), key);
+                most = record;
+            }
+            store::<V, STRIDE>(mode.xor(sign), at.dst, 0);
+        }
+        true
+    }
+}

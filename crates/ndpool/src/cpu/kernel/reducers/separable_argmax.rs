@@ -1,0 +1,113 @@
+//! An argmax an axis at a time, so that a 13x13 window takes 26 taps, not 169. Each stencil hands on its tap indices.
+//!
+//! Forward, the axis that counts least in an index goes first, which keeps the rule for ties. Backward it goes last.
+//! That works because windows of the same columns whose argmax is in one row all have the same cell of it.
+
+use crate::cpu::kernel::cursor::{Cursor, Loop};
+use crate::cpu::kernel::loops::folding::any_nan;
+use crate::cpu::kernel::loops::stencil::{Setting, StencilArgs, Tap, TapReducer, load, store, walk};
+use crate::cpu::kernel::numbers::real::Real;
+use crate::cpu::simd::{Kernel, Vector};
+use super::argmax::{Argmax, NOTHING, load_tap_indices, store_tap_indices};
+use std::marker::PhantomData;
+
+/// A stencil whose taps have tap indices of their own, and are contiguous along its run.
+pub(crate) struct Separable<R>(PhantomData<R>);
+
+impl<R: TapReducer> Kernel for Separable<R> {
+    type Lane = R::Lane;
+    type Args = StencilArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector<Lane = R::Lane>>(args: &StencilArgs) {
+        // Each size of tap index gets a loop that does not ask which it has.
+        let with_bytes = |bytes| StencilArgs { setting: Setting { bytes, ..args.setting }, ..*args };
+        // SAFETY: passed on.
+        unsafe {
+            match args.setting.bytes {
+                _ if V::LANES == 1 => walk::<R, V, 1, 1>(args, &*args.taps),
+                true => walk::<R, V, 4, 1>(&with_bytes(true), &*args.taps),
+                false => walk::<R, V, 4, 1>(&with_bytes(false), &*args.taps),
+            }
+        }
+    }
+}
+
+/// As [`Argmax`], among the results of earlier axes. A tap's index is added to the one that it has from those.
+pub(crate) struct ArgmaxOfArgmax<R, const LARGEST: bool>(PhantomData<R>);
+
+impl<R: Real, const LARGEST: bool> TapReducer for ArgmaxOfArgmax<R, LARGEST> {
+    type Lane = R;
+
+    #[inline(always)]
+    unsafe fn reduce<V: Vector<Lane = R>, const U: usize, const STRIDE: usize>(
+        at: Cursor,
+        _: &Loop,
+        taps: &[Tap],
+        setting: &Setting,
+    ) -> bool {
+        // SAFETY: the caller vouches for `U` vectors at each tap, at its tap indices and at both results.
+        unsafe {
+            macro_rules! with_index {
+                ($tap:expr, $index:expr) => {{
+                    let (src, tap_index) = (at.src.offset($tap.offset), V::splat(R::with_bits($tap.tap_index)));
+                    [load::<V, 1>(src, $index), tap_index.add_bits(load_tap_indices(at, src, $index, setting))]
+                }};
+            }
+            let zero = V::splat(R::ZERO);
+            let (mut best, mut sums) = ([[zero; 2]; U], [zero; U]);
+            for index in 0..U {
+                best[index] = with_index!(taps[0], index);
+                sums[index] = best[index][0];
+            }
+            for tap in &taps[1..] {
+                for index in 0..U {
+                    let next = with_index!(tap, index);
+                    (best[index], sums[index]) =
+                        (Argmax::<R, LARGEST>::of(best[index], next, U > 1), sums[index].add(next[0]));
+                }
+            }
+            for (index, &[cell, tap_index]) in best.iter().enumerate() {
+                store::<V, 1>(cell, at.dst, index);
+                store_tap_indices(tap_index, at.dst2, index, setting);
+            }
+            U == 1 || !any_nan(&sums)
+        }
+    }
+}
+
+/// As [`Collect`](super::argmax::Collect), of the taps that chose any cell of this row. The constant is the number of
+/// tap indices in a row, and the second result is the one that they chose.
+pub(crate) struct CollectRow<R>(PhantomData<R>);
+
+impl<R: Real> TapReducer for CollectRow<R> {
+    type Lane = R;
+
+    #[inline(always)]
+    unsafe fn reduce<V: Vector<Lane = R>, const U: usize, const STRIDE: usize>(
+        at: Cursor,
+        _: &Loop,
+        taps: &[Tap],
+        setting: &Setting,
+    ) -> bool {
+        // SAFETY: the caller vouches for `U` vectors at each tap, at its tap indices and at both results.
+        unsafe {
+            let (zero, width) = (V::splat(R::ZERO), V::splat(R::with_bits(setting.constant)));
+            let (mut sums, mut tap_indices) = ([zero; U], [V::splat(R::with_bits(NOTHING)); U]);
+            for tap in taps {
+                let (src, less_row) = (at.src.offset(tap.offset), V::splat(R::with_bits(-tap.tap_index)));
+                for index in 0..U {
+                    let tap_index = less_row.add_bits(load_tap_indices(at, src, index, setting));
+                    let chosen = tap_index.within(width);
+                    sums[index] = sums[index].add(load::<V, 1>(src, index)).select(chosen, sums[index]);
+                    tap_indices[index] = tap_index.select(chosen, tap_indices[index]);
+                }
+            }
+            for index in 0..U {
+                store::<V, 1>(sums[index], at.dst, index);
+                store_tap_indices(tap_indices[index], at.dst2, index, setting);
+            }
+        }
+        true
+    }
+}

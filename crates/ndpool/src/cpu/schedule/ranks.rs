@@ -1,0 +1,156 @@
+//! Medians and modes. They are found among *keys*: integers in the order of their cells.
+
+use crate::array::DType;
+use crate::cpu::kernel::compiled::Stencils;
+use crate::cpu::kernel::loops::map::Map;
+use crate::cpu::kernel::loops::ranks::columns::{BINS, Columns};
+use crate::cpu::kernel::loops::ranks::planes::{select_each, slide_histogram, sliding_room};
+use crate::cpu::kernel::loops::ranks::query::RankQuery;
+use crate::cpu::kernel::maps::keys::{FromKey, ToKey};
+use crate::cpu::kernel::maps::order::{Flip, FlipToBoolean};
+use crate::cpu::kernel::numbers::cell::Boolean;
+use crate::cpu::kernel::numbers::dispatch::{with_bits, with_type};
+use crate::cpu::kernel::numbers::order::Bits;
+use crate::cpu::kernel::reducers::median::{MAX_COUNTED, MAX_SORTED, Median};
+use crate::cpu::simd::{Compiled, Lane};
+use crate::cpu::tuning::{Choice, HISTOGRAM_STRIP};
+use crate::geometry::{Axis, cell_shape, product, window_shape};
+use crate::ir::{Expr, Leaf, Pass};
+use crate::op::{Rank, Tree, Type};
+use super::Scheduler;
+use super::maps::{MapTree, Sinks};
+use super::steps::{Action, Location, RanksStep};
+use super::taps::{SecondOperand, Taps};
+use super::tiling::Demands;
+use half::{bf16, f16};
+
+/// In how many windows a cell lies, on average.
+fn overlap(axis: &Axis) -> f32 {
+    axis.count as f32 * axis.max_cells() as f32 / axis.len as f32
+}
+
+impl Scheduler<'_> {
+    pub(super) fn rank(&mut self, pass: &Pass, cells: &Expr, kept: &[Expr], rank: Rank) {
+        let (isa, ty, masked) = (self.isa, cells.ty(), !kept.is_empty());
+        let nans = !matches!(ty, Type::Cell(dtype) if !dtype.is_float());
+        let query = RankQuery { mode: rank == Rank::Mode, upper: rank == Rank::UpperMedian, masked, nans, ..RankQuery::default() };
+        let cells = self.compile(cells);
+        macro_rules! keyed {
+            ($cell:ty, $key:ty) => {
+                (Some(Map::new::<ToKey<$cell, $key>>(isa)), Some(Map::new::<FromKey<$key, $cell>>(isa)))
+            };
+        }
+        let (to_keys, from_keys) = match ty {
+            Type::Cell(DType::F16) => keyed!(f16, i16),
+            Type::Cell(DType::BF16) => keyed!(bf16, i16),
+            Type::Cell(DType::F32) => keyed!(f32, i32),
+            Type::Cell(DType::F64) => keyed!(f64, i64),
+            // Integers have no key to spare for masked cells, and so take wider ones.
+            Type::Cell(dtype) if masked => match dtype.size() {
+                1 => with_type!(dtype, T => keyed!(T, i16); Bool Boolean, U8 u8, I8 i8),
+                2 => with_type!(dtype, T => keyed!(T, i32); U16 u16, I16 i16),
+                4 => with_type!(dtype, T => keyed!(T, i64); U32 u32, I32 i32),
+                _ => with_type!(dtype, T => keyed!(T, i128); U64 u64, I64 i64),
+            },
+            Type::Cell(DType::Bool) => (Some(Map::new::<FlipToBoolean>(isa)), None),
+            Type::Cell(DType::I8 | DType::U16 | DType::U32 | DType::U64) => {
+                // Label maps are mostly unsigned, and flipping them would take as long as the vote.
+                let query = RankQuery { other_signedness: true, ..query };
+                let unflipped = query.mode && self.tuning.allows(Choice::UnsignedMode);
+                if let Some(taps) = unflipped.then(|| with_bits!(ty.size(), K => self.rank_stencil::<K>(&pass.axes, query))).flatten() {
+                    let sinks = self.sinks(pass, &|_| None);
+                    self.rules.push(Choice::UnsignedMode);
+                    return self.run_taps(&pass.axes, &cells, &[taps], SecondOperand::None, None, &sinks);
+                }
+                let flip = with_bits!(ty.size(), K => Map::new::<Flip<K>>(isa)).integer(1 << (8 * ty.size() - 1));
+                (Some(flip.clone()), Some(flip))
+            }
+            _ => (None, None),
+        };
+        let size = to_keys.as_ref().map_or(ty.size(), |map| map.dst_size);
+        let lowest = self.keep(size, with_bits!(size, K => K::LOWEST.into()));
+        let keys = kept.iter().fold(cells.apply(to_keys), |keys, kept| keys.join(lowest.clone(), self.compile(kept)));
+        let sinks = self.sinks(pass, &|expr| match expr {
+            Tree::Leaf(leaf @ Leaf::State(..)) => Some(MapTree::from(leaf.clone()).apply(from_keys.clone())),
+            _ => None,
+        });
+        with_bits!(size, K => match self.rank_stencil::<K>(&pass.axes, query) {
+            Some(taps) => self.run_taps(&pass.axes, &keys, &[taps], SecondOperand::None, None, &sinks),
+            None => self.rank_planes::<K>(&pass.axes, &keys, query, &sinks),
+        });
+    }
+
+    /// A stencil for these keys, if the windows are small enough for that to be fastest.
+    fn rank_stencil<K: Bits>(&mut self, axes: &[Axis], query: RankQuery) -> Option<Taps> {
+        let (taps, costs) = (product(axes.iter().map(Axis::max_cells)), &self.tuning.costs);
+        let sorts = taps <= MAX_SORTED && self.tuning.allows(Choice::SortingNetwork) && !self.tuning.forces(Choice::Bisection);
+        let (choice, rounds) = match () {
+            () if query.mode => (Choice::Vote, taps / costs.vote_rounds.0 + costs.vote_rounds.1),
+            () if sorts => (Choice::SortingNetwork, taps / costs.network_rounds.0 + costs.network_rounds.1),
+            () => (Choice::Bisection, costs.bisection_rounds * size_of::<K>()),
+        };
+        let stencils = Stencils { effort: rounds as f32, ..Stencils::across::<Median<K>>(self.isa) };
+        // At an edge, where few of a large window's taps are left, the network is still the faster.
+        let constant = RankQuery { bisects: taps <= MAX_SORTED && !sorts, ..query }.to_bits();
+        let stencil = Taps { constant, ..Taps::by_index(stencils, axes, &vec![0; axes.len()]) };
+        let cycles = || self.tuning.weigh(choice, self.chain_schedule(axes, std::slice::from_ref(&stencil)).cycles);
+        let fastest = taps == 1 || (taps <= MAX_COUNTED && cycles() < self.rank_algorithm(axes, size_of::<K>(), query).1);
+        fastest.then(|| self.rules.push(choice)).map(|()| stencil)
+    }
+
+    /// The fastest way without a stencil for keys of `size` bytes, and its cycles.
+    fn rank_algorithm(&self, axes: &[Axis], size: usize, query: RankQuery) -> (Choice, f32) {
+        let (costs, cells, windows) = (&self.tuning.costs, product(cell_shape(axes)) as f32, product(window_shape(axes)) as f32);
+        let taps = cells * axes.iter().map(overlap).product::<f32>();
+        let (sorting, answering, changing) = costs.sliding_histogram;
+        let changes = taps / axes.iter().map(overlap).fold(1.0, f32::max);
+        let mut offers = vec![
+            (Choice::Selection, costs.selection.0 * taps + costs.selection.1 * windows),
+            (Choice::SlidingHistogram, sorting * cells + answering * windows + changing * changes),
+        ];
+        let pooled = || axes.iter().filter(|axis| !axis.is_identity());
+        let image = pooled().count() == 2 && pooled().all(|axis| axis.sliding().is_some() && axis.dilation() == 1);
+        if let Some(bytes) = histogram_bytes(axes).filter(|_| size == 1 && !query.mode && image) {
+            let vectors = (bytes / Compiled::widest::<Columns<u8>>(self.isa).lanes) as f32;
+            offers.push((Choice::ColumnHistograms, vectors * (costs.column_histograms.0 * cells + costs.column_histograms.1 * windows)));
+        }
+        let weighed = offers.into_iter().map(|(choice, cycles)| (choice, self.tuning.weigh(choice, cycles)));
+        weighed.min_by(|a, b| a.1.total_cmp(&b.1)).expect("there are offers")
+    }
+
+    /// Answers a query of each window, a plane at a time. Some dim must be pooled.
+    fn rank_planes<K: Bits>(&mut self, axes: &[Axis], keys: &MapTree, query: RankQuery, sinks: &Sinks) {
+        let (size, (mut choice, cycles)) = (size_of::<K>(), self.rank_algorithm(axes, size_of::<K>(), query));
+        let mut dims: Vec<usize> = (0..axes.len()).filter(|&dim| !axes[dim].is_identity()).collect();
+        let mut writer = self.writer(axes, &Demands::plain(size.min(size_of::<u32>()), cycles));
+        let plane = product(dims.iter().map(|&dim| axes[dim].max_cells_with_halo(writer.pass.tiling.extents[dim])));
+        let (kernel, bytes) = match (choice, histogram_bytes(axes)) {
+            // A sliding histogram numbers its cells in 32 bits.
+            (Choice::SlidingHistogram, _) if u32::try_from(plane).is_ok() => {
+                dims.sort_by(|&a, &b| overlap(&axes[a]).total_cmp(&overlap(&axes[b])));
+                (Compiled::scalar(slide_histogram::<K>), sliding_room(plane, size))
+            }
+            (Choice::ColumnHistograms, Some(bytes)) => {
+                let kernel = if bytes == BINS { Compiled::widest::<Columns<u8>> } else { Compiled::widest::<Columns<i16>> };
+                (kernel(self.isa), axes[dims[1]].max_cells_with_halo(HISTOGRAM_STRIP) * bytes)
+            }
+            _ => {
+                choice = Choice::Selection;
+                (Compiled::scalar(select_each::<K>), plane.saturating_mul(size))
+            }
+        };
+        let cells = writer.load(keys, Location::CELLS, size);
+        let (room, dst) = (writer.new_buffer(bytes), writer.block(size, Location::WINDOWS, 0));
+        writer.push(Action::Ranks(RanksStep { choice, kernel, query, dims, plane, room }), cells, None, &dst, None);
+        self.push(writer.finish(vec![dst], sinks));
+    }
+}
+
+/// The bytes of a column's histogram, if its counts fit in one or two.
+fn histogram_bytes(axes: &[Axis]) -> Option<usize> {
+    match product(axes.iter().map(Axis::max_cells)) {
+        ..=0xFF => Some(BINS),
+        0x100..=0x7FFF => Some(2 * BINS),
+        _ => None,
+    }
+}

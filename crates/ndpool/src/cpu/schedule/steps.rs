@@ -1,0 +1,205 @@
+//! What a schedule comes down to: passes, each of which runs the same steps on every tile.
+
+use crate::cpu::kernel::compiled::{Reducer, Scan, Stencils};
+use crate::cpu::kernel::loops::fractional::FractionalKernels;
+use crate::cpu::kernel::loops::map::Map;
+use crate::cpu::kernel::loops::ranks::planes::RanksArgs;
+use crate::cpu::kernel::loops::ranks::query::RankQuery;
+use crate::cpu::kernel::loops::scatter::{Decoder, ScatterKernel};
+use crate::cpu::kernel::loops::shuffled::Group;
+use crate::cpu::kernel::loops::slide::SlideArgs;
+use crate::cpu::kernel::loops::transpose::Copier;
+use crate::cpu::simd::{Compiled, NonTemporal, Widths};
+use crate::cpu::tuning::Choice;
+use crate::geometry::{Axis, Segments};
+use crate::ir::{Array, FractionalDim, Table};
+use super::doubling::BufferedDoubling;
+use super::loops::{Algorithm, ScanAlgorithm};
+use super::tiling::Tiling;
+use std::ops::Range;
+
+/// Goes over some arrays once, a tile at a time.
+pub(crate) struct TiledPass {
+    /// Tells a thread whether the tables that it has are this pass's.
+    pub id: u64,
+    pub axes: Vec<Axis>,
+    pub tiling: Tiling,
+    pub steps: Vec<Step>,
+    /// The bytes of each of a thread's buffers.
+    pub buffers: Vec<usize>,
+    /// About how long it takes on one thread.
+    pub cycles: f32,
+    /// The arrays whose next tile is prefetched.
+    pub streams: Vec<Stream>,
+    pub totals: Option<Totals>,
+    /// As [`Pass::detects_overflow`].
+    pub detects_overflow: bool,
+    /// The choices that were made for it, beside those that its steps show.
+    pub rules: Vec<Choice>,
+}
+
+pub(crate) struct Stream {
+    pub location: Location,
+    /// Whether it is prefetched only while a probe finds it out of the cache.
+    pub probed: bool,
+}
+
+/// Sums that every tile adds to. The tiles are divided into a fixed number of groups, each with a zeroed copy of its
+/// own, so that the order of the additions does not depend on the threads.
+#[derive(Clone, Copy)]
+pub(crate) struct Totals {
+    pub array: Array,
+    pub groups: usize,
+    pub bytes: usize,
+}
+
+/// Where a step finds or leaves a tile's values.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Location {
+    pub storage: Storage,
+    /// The bytes of a value.
+    pub size: usize,
+    /// A bit for each dim along which there is a value for each of the tile's windows, and not for each of its cells.
+    pub pooled: u32,
+    /// The dim that lies outermost. Any but 0 moves the dims before it inside, where they fill the vectors' lanes.
+    pub transposed_at: usize,
+    /// From this dim on, a buffer has one value that stands for all.
+    pub broadcast_from: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Storage {
+    /// An array from an offset, with strides. Both count bytes.
+    Array(Array, isize, Vec<isize>),
+    /// One of the thread's buffers, in which the values are dense.
+    Buffer(usize),
+}
+
+impl Location {
+    pub const CELLS: u32 = 0;
+    pub const WINDOWS: u32 = u32::MAX;
+
+    pub fn new(storage: Storage, size: usize, pooled: u32) -> Self {
+        Self { storage, size, pooled, transposed_at: 0, broadcast_from: usize::MAX }
+    }
+
+    pub fn is_pooled(&self, dim: usize) -> bool {
+        self.pooled >> dim & 1 == 1
+    }
+}
+
+/// The dims of a tile in memory order: from `transposed_at` on, and then from 0.
+pub(crate) fn dim_order(rank: usize, transposed_at: usize) -> impl DoubleEndedIterator<Item = usize> {
+    (transposed_at..rank).chain(0..transposed_at)
+}
+
+pub(crate) struct Step {
+    pub action: Action,
+    pub src: Option<Location>,
+    pub src2: Option<Location>,
+    pub dst: Location,
+    pub dst2: Option<Location>,
+}
+
+pub(crate) enum Action {
+    Copy(Copier),
+    /// Copies a buffer to an array, past the caches.
+    NonTemporal(NonTemporal),
+    /// Fills in a table, and tells the next map what to add to its entries.
+    Table(Table),
+    Map(Map),
+    Stencil(Box<StencilStep>),
+    Scan(Box<ScanStep>),
+    /// Zeroes the result, and moves each value to where its index says.
+    Scatter(Scatter),
+    /// Reads each result from where its index says, anywhere in the input.
+    Gather(Scatter),
+    Fractional(FractionalKernels, Vec<FractionalDim>),
+    Ranks(RanksStep),
+}
+
+pub(crate) struct StencilStep {
+    pub algorithm: Algorithm,
+    pub stencils: Stencils,
+    /// The slowest in the order of the taps first.
+    pub dims: Vec<StencilDim>,
+    /// The dim after those, if its windows share their work.
+    pub slide: Option<SlideDim>,
+    /// The dim after all those, if it is shuffled.
+    pub line: Option<ShuffledDim>,
+    pub constant: Constant,
+}
+
+impl StencilStep {
+    /// The dim that must be one contiguous line, with all that lies inside.
+    pub fn contiguous_dim(&self) -> Option<usize> {
+        let doubled = self.slide.as_ref().filter(|_| self.algorithm == Algorithm::Doubling);
+        self.line.as_ref().map(|line| line.dim).or(doubled.map(|slide| slide.dim))
+    }
+}
+
+pub(crate) struct StencilDim {
+    pub dim: usize,
+    pub segments: Segments,
+    /// What one tap along this dim adds to a tap index.
+    pub tap_index: i64,
+}
+
+pub(crate) struct SlideDim {
+    pub dim: usize,
+    pub kernels: Widths<SlideArgs>,
+}
+
+pub(crate) struct ShuffledDim {
+    pub dim: usize,
+    /// For each range of windows that is the [first with its pattern](Axis::first_alike) among the tiles.
+    pub groups: Vec<(Range<usize>, Vec<Group>)>,
+}
+
+/// What a stencil is told, beside its taps.
+#[derive(Clone, Copy)]
+pub(crate) enum Constant {
+    /// A lane with these bits.
+    Bits(i64),
+    /// A float: the number of each window's cells.
+    Cells,
+}
+
+pub(crate) struct ScanStep {
+    pub dim: usize,
+    pub algorithm: ScanAlgorithm,
+    /// The scan that reads the step's input, which may convert it. The reducer's own reads what that leaves.
+    pub first: Scan,
+    pub reducer: Reducer,
+    /// For values of the input, and of the result.
+    pub copiers: [Copier; 2],
+    pub doubling: Option<BufferedDoubling>,
+    /// The buffers in which some algorithms work.
+    pub spare: [usize; 2],
+}
+
+pub(crate) struct RanksStep {
+    pub choice: Choice,
+    pub kernel: Compiled<RanksArgs>,
+    pub query: RankQuery,
+    /// The pooled dims, in the kernel's order.
+    pub dims: Vec<usize>,
+    /// The most cells that a tile has along those, and the buffer in which the kernel has room for that.
+    pub plane: usize,
+    pub room: usize,
+}
+
+/// How indices name the cells of a dense array, the *target*.
+pub(crate) struct Scatter {
+    pub kernel: ScatterKernel,
+    pub decoder: Decoder,
+    /// The target's strides, and its number of cells.
+    pub strides: Vec<isize>,
+    pub len: usize,
+    /// For each dim, the windows from whose origins indices count, or `None` if they count from 0.
+    pub origins: Vec<Option<Axis>>,
+    /// The dims in the order that they are walked.
+    pub order: Vec<usize>,
+    /// Whether an index that names no cell stops the run.
+    pub strict: bool,
+}

@@ -1,0 +1,153 @@
+//! Passes of stencils that see each tap, as an argmax, weights and medians need.
+
+
+
+
+
+
+use crate::cpu::kernel::compiled::Stencils;
+use crate::cpu::tuning::Choice;
+use crate::geometry::Axis;
+use crate::ir::View;
+use crate::op::Tree;
+use super::Scheduler;
+use super::loops::{Chooser, Schedule};
+use super::maps::{MapTree, Sinks};
+use super::steps::{Action, Constant, Location, Storage};
+use super::writer::{Block, Writer};
+
+/// A stencil that takes all the taps of some dims at once.
+pub(super) struct Taps {
+    pub stencils: Stencils,
+    /// The pooled dims, slowest first, each with what one of its taps adds to a tap index.
+    pub dims: Vec<(usize, i64)>,
+    pub constant: i64,
+}
+
+impl Taps {
+    /// A stencil whose taps come in the order of their indices, which have these strides along the forward axes.
+    pub fn by_index(stencils: Stencils, axes: &[Axis], index_strides: &[isize]) -> Self {
+        let mut pooled: Vec<usize> = (0..axes.len()).filter(|&dim| !axes[dim].is_identity()).collect();
+        pooled.sort_by_key(|&dim| std::cmp::Reverse(index_strides[dim]));
+        let stride = |dim: usize| (axes[dim].forward().dilation() as i64).wrapping_mul(index_strides[dim] as i64);
+        Self { stencils, dims: pooled.into_iter().map(|dim| (dim, stride(dim))).collect(), constant: 0 }
+    }
+
+    /// A stencil for each dim, slowest first. That of the fastest is this one. The others are `slower`, each with a
+    /// constant for the dims that are faster than its own.
+    pub fn separated(&self, slower: &Stencils, constant: impl Fn(&[(usize, i64)]) -> i64) -> Vec<Self> {
+        let (others, fastest) = self.dims.split_at(self.dims.len().saturating_sub(1));
+        let stencil = |(position, &dim): (usize, _)| Self {
+            stencils: slower.clone(),
+            dims: vec![dim],
+            constant: constant(&self.dims[position + 1..]),
+        };
+        let own = Self { stencils: self.stencils.clone(), dims: fastest.to_vec(), ..*self };
+        others.iter().enumerate().map(stencil).chain([own]).collect()
+    }
+}
+
+/// What [`Taps`] read beside their cells.
+pub(super) enum SecondOperand {
+    None,
+    /// One number for each window.
+    Windows(MapTree),
+    /// A tap index for each cell.
+    Cells(MapTree),
+    /// A table whose entries the tap indices name.
+    Table(View),
+}
+
+impl<'a> Scheduler<'a> {
+    /// The fastest way to run some stencils, one after another.
+    pub(super) fn chain_schedule(&self, axes: &[Axis], chain: &[Taps]) -> Schedule {
+        let Stencils { size, across, .. } = &chain[0].stencils;
+        let whole = Chooser {
+            axes,
+            tuning: self.tuning,
+            size: *size,
+            widths: &across.into(),
+            lanes: across.lanes(),
+            effort: 1.0,
+            stencils: None,
+            copier: &self.copier(*size),
+            has_horizontal: false,
+            idempotent: false,
+            minds_order: true,
+        };
+        let pooled = || chain.iter().flat_map(|taps| &taps.dims).map(|&(dim, _)| dim);
+        let [outermost, innermost] = [pooled().min(), pooled().max()].map(|dim| dim.unwrap_or(0));
+        let transposed = |transposed_at: usize| {
+            let mut schedule = Schedule { transposed_at, stages: Vec::new(), cycles: whole.round_trip(transposed_at) };
+            let mut now: Vec<Axis> = axes.iter().map(|axis| Axis::identity(axis.len)).collect();
+            for taps in chain {
+                let dims: Vec<usize> = taps.dims.iter().map(|&(dim, _)| dim).collect();
+                dims.iter().for_each(|&dim| now[dim] = axes[dim].clone());
+                let chooser = Chooser { axes: &now, stencils: Some(&taps.stencils), effort: taps.stencils.effort, ..whole };
+                schedule.append(chooser.direct(&dims, transposed_at, innermost));
+                dims.iter().for_each(|&dim| now[dim] = Axis::identity(axes[dim].count));
+            }
+            schedule
+        };
+        transposed(0).or(transposed(outermost))
+    }
+
+    /// The fastest of the chains that can do some work, with its choice and its cycles.
+    pub(super) fn fastest_chain(&self, axes: &[Axis], chains: [(Choice, Option<Vec<Taps>>); 2]) -> Option<(f32, Choice, Vec<Taps>)> {
+        let allowed = chains.into_iter().filter(|(choice, _)| self.tuning.allows(*choice));
+        let costed = allowed.filter_map(|(choice, chain)| {
+            chain.map(|chain| (self.tuning.weigh(choice, self.chain_schedule(axes, &chain).cycles), choice, chain))
+        });
+        costed.min_by(|a, b| a.0.total_cmp(&b.0))
+    }
+
+    /// Starts a pass of stencils. Returns its cells, transposed if that is faster, and the action of each stencil.
+    pub(super) fn start_taps(&self, axes: &[Axis], cells: &MapTree, chain: &[Taps], sinks: &Sinks) -> (Writer<'a>, Block, Vec<Action>) {
+        let (schedule, Stencils { size, across, .. }) = (self.chain_schedule(axes, chain), &chain[0].stencils);
+        let in_place = matches!(cells, Tree::Leaf(_));
+        let mut writer = self.writer(axes, &self.demands(axes, &schedule, in_place, *size, across.lanes(), sinks));
+        let cells = writer.load(cells, Location::CELLS, *size);
+        let cells = writer.fit(cells, &schedule.stages[0], schedule.transposed_at);
+        let action = |(taps, stage): (&Taps, _)| {
+            let stride = |dim| taps.dims.iter().find(|&&(other, _)| other == dim).map_or(0, |&(_, stride)| stride);
+            writer.stencil(stage, &taps.stencils, Constant::Bits(taps.constant), stride)
+        };
+        let actions = chain.iter().zip(&schedule.stages).map(action).collect();
+        (writer, cells, actions)
+    }
+
+    /// Pools with a stencil, or with several that each hand tap indices to the next. If the last gives tap indices too,
+    /// `index_size` is the bytes of one, and they are the second field of the state.
+    pub(super) fn run_taps(&mut self, axes: &[Axis], cells: &MapTree, chain: &[Taps], second: SecondOperand, index_size: Option<usize>, sinks: &Sinks) {
+        let (mut writer, mut cells, mut actions) = self.start_taps(axes, cells, chain, sinks);
+        let (size, transposed_at) = (chain[0].stencils.size, cells.location.transposed_at);
+        let mut second = match second {
+            SecondOperand::None => None,
+            SecondOperand::Cells(indices) => {
+                let indices = writer.load(&indices, Location::CELLS, size);
+                let mut indices = writer.transpose(indices, transposed_at);
+                // They must be laid out alike: both in their dense arrays, or both in buffers.
+                if [&cells, &indices].iter().any(|block| matches!(block.location.storage, Storage::Buffer(_))) {
+                    (cells, indices) = (writer.buffered(cells), writer.buffered(indices));
+                }
+                Some(indices)
+            }
+            SecondOperand::Table(view) => Some(Block::in_array(&view, Location::WINDOWS)),
+            SecondOperand::Windows(values) => {
+                Some(writer.load(&values, Location::WINDOWS, size)).map(|block| writer.transpose(block, transposed_at))
+            }
+        };
+        let last = actions.pop().expect("there is a stencil");
+        let handed_size = index_size.or(second.as_ref().map(|second| second.location.size)).unwrap_or(size);
+        for (action, taps) in actions.into_iter().zip(chain) {
+            let pooled = taps.dims.iter().fold(cells.location.pooled, |pooled, (dim, _)| pooled | 1 << dim);
+            let [dst, dst2] = [size, handed_size].map(|size| writer.block(size, pooled, transposed_at));
+            writer.push(action, cells, second, &dst, Some(&dst2));
+            (cells, second) = (dst, Some(dst2));
+        }
+        let dst = writer.block(size, Location::WINDOWS, transposed_at);
+        let dst2 = index_size.map(|size| writer.block(size, Location::WINDOWS, transposed_at));
+        writer.push(last, cells, second, &dst, dst2.as_ref());
+        self.push(writer.finish([dst].into_iter().chain(dst2).collect(), sinks));
+    }
+}

@@ -1,0 +1,89 @@
+//! The loops and rules among which the scheduler chooses.
+
+macro_rules! choices {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// A loop, or a rule that gives some kind of call a faster path. `explain` shows those that a plan takes.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Choice { $($(#[$doc])* $name,)* }
+
+        impl Choice {
+            /// Every choice.
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+        }
+    };
+}
+
+choices! {
+    /// Small windows, with all taps in registers.
+    Stencil,
+    /// Small windows along the innermost axis, edges included, by tables of shuffles.
+    Shuffled,
+    /// A stencil with 3 or 5 taps of stride 1 along one axis, whose open windows stay in registers.
+    Rolling,
+    /// The same, for a shuffled stencil.
+    RollingShuffled,
+    /// Van Herk's method for equal windows of stride 1 and up to 32 cells, which need no list.
+    Blocks,
+    /// Windows of stride 1 along the innermost axis, from runs of 2, 4 and 8 cells that shuffles make.
+    Doubling,
+    /// Van Herk's method, for any windows, with vectors across their axis.
+    VanHerk,
+    /// A long window along the innermost axis, wrapped into rows that are then reduced.
+    Wrapped,
+    /// One window in each of many planes, by a batched horizontal reduction.
+    Horizontal,
+    /// Many windows along one long line, which is cut into stretches that each get a lane.
+    Stacked,
+    /// Long windows along a row of narrow cells, from runs of 4, 16 and 64 cells in buffers.
+    BufferedDoubling,
+    /// Transposes the tile, so that planes fill the lanes where rows are too short to.
+    Transpose,
+    /// A median of up to 25 taps.
+    SortingNetwork,
+    /// A median of up to 255 taps, a bit at a time.
+    Bisection,
+    /// A mode of few taps, each of which counts its equals.
+    Vote,
+    /// A rank among the cells of one window at a time, by selection or sorting.
+    Selection,
+    /// A rank in windows that overlap much, by a histogram that slides over a tile which is sorted once.
+    SlidingHistogram,
+    /// A median of bytes in 2-D, by a histogram for each column.
+    ColumnHistograms,
+    /// An argmax by comparing a window's taps, instead of packing each cell with its index.
+    DirectArgmax,
+    /// The same, an axis at a time.
+    SeparableArgmax,
+    /// The gradient of an argmax by a stencil in which each cell asks its windows, instead of by a scatter.
+    Collect,
+    /// The same, an axis at a time.
+    SeparableCollect,
+    /// A stencil that sums and divides.
+    FusedMean,
+    /// A stencil that squares, sums and takes the root.
+    FusedNorm,
+    /// A stencil that takes the maximum of half floats as they are.
+    HalfMax,
+    /// A stencil that widens half floats, sums, divides and narrows in registers.
+    HalfMean,
+    /// Van Herk's loop converts the cells that it loads, which spares a buffer.
+    ConvertingScan,
+    /// Van Herk's loop skips the rows that a mask hides whole.
+    RowMask,
+    /// One map divides by a count and fills in empty windows.
+    CountedMean,
+    /// Small fractional windows come straight from their cells, not out of all those of stride 1.
+    DirectFractional,
+    /// A mode of unsigned cells votes on them as they are.
+    UnsignedMode,
+    /// A pyramid of means by factors of 1 and 2, with small integers summed as integers.
+    Halving,
+    /// Keeps the rows of a transposed tile from being a power of two apart, where they would share a few cache sets.
+    Stagger,
+    /// Fetches the next tile while this one is computed.
+    Prefetch,
+    /// Times a few loads, to learn whether an array of middling size is out of the cache and so worth prefetching.
+    CacheProbe,
+    /// Writes a large result with non-temporal stores, so that its lines are not read first.
+    NonTemporal,
+}

@@ -1,0 +1,37 @@
+//! The sizes from which or up to which a loop is worth trying.
+
+numbers! {
+    /// Bounds on where the scheduler offers a loop. They count cells, unless they say otherwise.
+    LimitTuning {
+        /// Comparing taps is faster than packing indices up to this many in a window, or along all its axes together.
+        direct_argmax_taps: usize = 27,
+        separable_argmax_taps: usize = 22,
+
+        /// A stencil takes a call for each adaptive window, and every tile looks through their list. So there must be few
+        /// windows, and each call must be shared: by many channels, by many small planes, or by many equal windows.
+        most_listed_windows: usize = 256,
+        sharing_channels: usize = 512,
+        sharing_planes: usize = 64,
+        small_plane: usize = 1024,
+        sharing_windows: usize = 8,
+        /// The most cells in a shuffled line whose windows do not repeat, and so each need their part of a table.
+        most_irregular: usize = 2048,
+        /// Runs of channels of this many bytes stream well in any order.
+        page: usize = 4096,
+
+        /// The vectors that a window needs to be wrapped.
+        wrapped_vectors: f32 = 4.0,
+        /// A horizontal reduction of long windows takes four planes at a time, which a tile has only if they are this short.
+        horizontal_plane: usize = 8192,
+        /// A line is stacked if it has this many windows for each tap.
+        stacked_windows: usize = 16,
+        /// The bytes of the widest lane for buffered doubling. Wider ones are cheap to transpose, and van Herk's method
+        /// then reads each cell fewer times.
+        doubling_lane: usize = 2,
+        /// Half floats are summed in registers if each is read at most this often. Otherwise it is faster to convert each
+        /// once, and share work between windows.
+        half_mean_reads: f32 = 6.0,
+        /// A pyramid's rows must be this long for the halving loop. Shorter ones are better transposed.
+        halving_row: usize = 48,
+    }
+}

@@ -1,0 +1,55 @@
+//! Caches, prefetching and threads. Sizes are in bytes.
+
+use std::time::Duration;
+
+numbers! {
+    /// When memory is worth prefetching or bypassing, and work worth sharing.
+    MemoryTuning {
+        /// An array of this size is taken to be out of the cache.
+        streamed: usize = 14 << 20,
+        /// A smaller array than this is taken to be in the cache. Between the two, a probe tells: prefetching can make a
+        /// pass several times as fast if an array is out of the cache, and costs up to half as much again if it is in.
+        smallest_prefetched: usize = 512 << 10,
+        /// Shorter contiguous runs are not prefetched.
+        shortest_prefetched_run: usize = 256,
+        /// A larger tile, if prefetched, would push the one before it out of the cache.
+        largest_prefetched_tile: usize = 512 << 10,
+        /// A load from the last cache takes 10 to 30 ns, and one from memory 100 or more.
+        slow_load: Duration = Duration::from_nanos(55),
+        /// The tiles between two probes of an array that was in the cache, since it may be so only in part.
+        tiles_per_probe: usize = 16,
+
+        /// Whether non-temporal stores pay at all. They have only been seen to on AMD's processors.
+        non_temporal: bool = is_amd(),
+        /// A smaller result, or one of a pass that moves less in all, is better left in the cache for its reader.
+        smallest_non_temporal: usize = 12 << 20,
+        smallest_non_temporal_pass: usize = 24 << 20,
+        /// The ends of each run fill no whole line, and so are stored as usual.
+        shortest_non_temporal_run: usize = 2048,
+
+        /// A run of fewer contiguous cells is not worth reading or writing in place.
+        short_run: usize = 16,
+        /// A run of this many cells is worth a loop of its own, if they share one cell of another operand.
+        long_run: usize = 64,
+        /// Rows of up to this many cells are read whole, as one run, even if the windows leave out their last few.
+        short_row: usize = 64,
+
+        /// What a thread moves to or from memory in a cycle, and what it puts through a map.
+        bytes_per_cycle: f32 = 16.0,
+        mapped_bytes_per_cycle: f32 = 32.0,
+        /// The least work that is worth waking a thread for.
+        cycles_per_thread: f32 = 20_000.0,
+        /// What the copies of a weights' gradient may take in all, and how many of them there are at least and at most.
+        /// Each is a share of work for one thread.
+        totals_bytes: usize = 4 << 20,
+        totals_copies: (usize, usize) = (2, 128),
+    }
+}
+
+/// AMD is the only maker to have SSE4a.
+fn is_amd() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("sse4a");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}

@@ -1,0 +1,18 @@
+//! What a run computes, as a [`Program`] of passes over arrays. It names no kernel and no cost, so any back end can run it.
+
+#![allow(missing_docs)]
+
+mod explain;
+mod expr;
+mod pass;
+mod program;
+mod verify;
+
+pub use expr::{Array, Expr, Leaf, Table, View};
+pub use pass::{FractionalDim, IndexFormat, Indices, Operation, Pass, Store, Weights};
+pub use program::{Declaration, Declarations, Program};
+
+
+
+
+

@@ -1,0 +1,171 @@
+//! One pass over some arrays.
+
+use crate::array::DType;
+use crate::geometry::{Axis, Fractional};
+use crate::op::{Function, Indexed, Monoid, Rank, Type};
+use super::expr::{Expr, Leaf, View};
+use std::ops::Range;
+
+/// Reads a value for each *cell*, makes a state for each *window*, and stores functions of that.
+///
+/// A backward pass swaps the two: its cells are the forward pass's windows.
+#[derive(Clone, Debug)]
+pub struct Pass {
+    /// One for each dim, outermost in memory first.
+    pub axes: Vec<Axis>,
+    pub operation: Operation,
+    pub stores: Vec<Store>,
+    /// With fractional windows the axes have stride 1, and each plane stores only its own choice of their windows.
+    pub fractional: Option<Vec<FractionalDim>>,
+    /// Whether the run must be done again with more precision if a float overflows in this pass.
+    pub detects_overflow: bool,
+}
+
+/// What makes the state of a window. Unless they say otherwise, the expressions have a value for each cell.
+#[derive(Clone, Debug)]
+pub enum Operation {
+    /// Each field of the state merges the values of the window's cells.
+    Fold(Vec<(Expr, Monoid)>),
+    /// A positive cell with its index, drawn with a chance in proportion to its value. `uniform` has a number in
+    /// `(0, 1]` for each window. Where no cell is positive, the cell is 0 and the index -1.
+    Sample { cells: Expr, uniform: Expr, index_strides: Vec<isize>, indexed: Indexed },
+    /// The cell of some rank, among those for which no expression of `kept` is 0.
+    Rank { cells: Expr, kept: Vec<Expr>, rank: Rank },
+    /// The sum of the cells, each times the weight of its tap.
+    Weigh { cells: Expr, weights: Weights },
+    /// The gradient of weights. Its state belongs to a weight, not a window: the sum over the windows of that tap's cell
+    /// times `upstream`, as an `f64`. With `skips_zeros`, a window whose `upstream` is 0 adds nothing, even of NaN.
+    Correlate { cells: Expr, upstream: Expr, weights: Weights, skips_zeros: bool },
+    /// The gradient of an argmax: the sum of the values whose index names this window. `are_extremes` says that two
+    /// forward windows which chose among the same cells chose alike.
+    ScatterAdd { values: Expr, indices: Indices, are_extremes: bool },
+    /// Unpooling: the last value whose index names this window, or 0. An index that names none stops the run.
+    Scatter { values: Expr, indices: Indices },
+    /// The gradient of unpooling: the cell of a dense array that the window's index names.
+    Gather { source: View, indices: Indices },
+}
+
+/// Writes a value for each window.
+#[derive(Clone, Debug)]
+pub struct Store {
+    /// It is rounded to the view's type.
+    pub value: Expr,
+    pub view: View,
+    /// Whether what the view holds is added first.
+    pub adds: bool,
+}
+
+/// Where each tap's weight is.
+#[derive(Clone, Debug)]
+pub struct Weights {
+    /// The weights, over the shape `[taps, channels]`.
+    pub view: View,
+    pub shape: [usize; 2],
+    /// What a tap along each dim adds to the number of the tap, if the dim is pooled.
+    pub tap_strides: Vec<Option<isize>>,
+    /// What a step along each dim adds to the number of the channel.
+    pub channel_strides: Vec<isize>,
+}
+
+/// How an argmax is stored.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum IndexFormat {
+    /// An `i64` that counts row-major through the pooled axes.
+    Index,
+    /// A byte that counts row-major through the cells that the window spans.
+    Tap,
+}
+
+/// Indices, and how they name a cell of their plane.
+#[derive(Clone, Debug)]
+pub struct Indices {
+    pub view: View,
+    pub format: IndexFormat,
+    /// The pooled dims, in the order in which an index counts them: slowest first.
+    pub order: Vec<usize>,
+    /// What a step along each dim adds to an index.
+    pub strides: Vec<isize>,
+    /// For each dim, the fractional windows that the indices were found in, if they were.
+    pub fractional: Vec<Option<Fractional>>,
+}
+
+/// One dim's part in the choice of fractional windows. A run has a list of starts for each plane.
+#[derive(Clone, Debug)]
+pub enum FractionalDim {
+    /// What a step along it adds to the number of the plane.
+    Planes(usize),
+    /// Its part of a plane's list.
+    Windows(Range<usize>),
+}
+
+impl IndexFormat {
+    pub fn dtype(self) -> DType {
+        match self {
+            Self::Index => DType::I64,
+            Self::Tap => DType::U8,
+        }
+    }
+}
+
+impl FractionalDim {
+    /// The length of one plane's list of starts.
+    pub fn starts_per_plane(dims: &[Self]) -> usize {
+        dims.iter().map(|dim| if let Self::Windows(starts) = dim { starts.len() } else { 0 }).sum()
+    }
+}
+
+impl Store {
+    pub(crate) fn new(view: View, value: Expr) -> Self {
+        Self { value, view, adds: false }
+    }
+
+    /// What ends up in the view, with the addition and the rounding written out.
+    pub(crate) fn written(&self) -> Expr {
+        let earlier = self.adds.then(|| Expr::from(self.view.clone()).convert(self.value.ty()));
+        earlier.into_iter().fold(self.value.clone(), |value, earlier| value.join(Function::Add, earlier)).convert(self.view.ty)
+    }
+}
+
+impl Operation {
+    /// The type of each field of the state.
+    pub fn state_types(&self) -> Vec<Type> {
+        match self {
+            Self::Fold(fields) => fields.iter().map(|(values, _)| values.ty()).collect(),
+            Self::Sample { indexed, .. } => vec![Type::Indexed(*indexed)],
+            Self::Correlate { .. } => vec![DType::F64.into()],
+            Self::Rank { cells: values, .. }
+            | Self::Weigh { cells: values, .. }
+            | Self::ScatterAdd { values, .. }
+            | Self::Scatter { values, .. } => vec![values.ty()],
+            Self::Gather { source, .. } => vec![source.ty],
+        }
+    }
+
+    /// Each field of the state, for stores to read.
+    pub(crate) fn state(&self) -> Vec<Expr> {
+        self.state_types().into_iter().enumerate().map(|(field, ty)| Leaf::State(field, ty).into()).collect()
+    }
+
+    pub(crate) fn sum(values: Expr) -> Self {
+        Self::Fold(vec![(values, Monoid::Sum)])
+    }
+}
+
+impl Pass {
+    /// A pass whose stores are made from the fields of its state.
+    pub(crate) fn new(axes: Vec<Axis>, operation: Operation, stores: impl FnOnce(&[Expr]) -> Vec<Store>) -> Self {
+        Self { axes, stores: stores(&operation.state()), operation, fractional: None, detects_overflow: false }
+    }
+
+    /// The shape over which its stores write.
+    pub fn stored_shape(&self) -> Vec<usize> {
+        let len = |(dim, axis): (usize, &Axis)| match self.fractional.as_ref().map(|dims| &dims[dim]) {
+            Some(FractionalDim::Windows(starts)) => starts.len(),
+            _ => axis.count,
+        };
+        match &self.operation {
+            Operation::Correlate { weights, .. } => weights.shape.into(),
+            _ => self.axes.iter().enumerate().map(len).collect(),
+        }
+    }
+}

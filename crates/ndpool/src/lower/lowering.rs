@@ -1,0 +1,170 @@
+//! Writes the program of one run of a reduction. Its other methods are spread over this folder, by topic.
+
+
+
+
+
+
+use crate::array::DType;
+use crate::geometry::{Axis, Dim, Numbering, Placement, merged_dims, row_major};
+use crate::ir::{Expr, IndexFormat, Leaf, Operation, Pass, Program, Table, View};
+use crate::op::{Context, Field, Fold, Function, Goal, Method, Operand, Options, Overflow, Reduction, Symbol, Term, Type};
+use super::problem::{Problem, Request};
+
+pub(super) struct Lowering<'a> {
+    pub options: &'a Options,
+    pub request: Request,
+    pub context: Context,
+    pub dims: Vec<Dim>,
+    /// That of the result, in dims.
+    pub output_shape: Vec<usize>,
+    /// The valid cells of each window, if some window may have too few.
+    pub counts: Option<Expr>,
+    pub program: Program,
+}
+
+impl<'a> Lowering<'a> {
+    pub fn of_problem(problem: &Problem, options: &'a Options, request: Request) -> Self {
+        let dims = merged_dims(&problem.input, &problem.geometry.pooled, &numbering(problem, options, request));
+        // The levels of a spatial pyramid share one state, and their largest window may be the whole plane.
+        let whole = matches!(problem.geometry.placement, Placement::SpatialPyramid(_));
+        let cells = dims.iter().map(|dim| if whole && dim.pooled.is_some() { dim.axis.len } else { dim.axis.max_cells() });
+        let context = Context {
+            input: problem.input_type,
+            output: problem.output_type,
+            goal: request.goal,
+            cells: cells.map(|cells| cells as f64).product(),
+            last_index: request.indices.map(|_| last_index(&dims)),
+            precision: request.precision,
+        };
+        let program = Program { arrays: problem.declare(request), passes: Vec::new() };
+        Self { options, request, context, output_shape: problem.output_shape(&dims), dims, counts: None, program }
+    }
+
+    pub fn lower(mut self, problem: &Problem) -> Program {
+        let forward = self.request.goal == Goal::Result;
+        // No argmax names a masked cell, or belongs to an empty window.
+        if forward || !problem.has_argmax {
+            self.count_valid_cells();
+        }
+        match (self.options.method(&self.context), &problem.geometry.placement) {
+            (Method::Fold(fold), Placement::SpatialPyramid(pyramid)) if forward => self.spatial_pyramid(problem, pyramid, &fold),
+            (Method::Fold(fold), _) if forward => self.fold(problem, &fold),
+            (Method::Fold(fold), _) => self.fold_gradient(problem, &fold),
+            (Method::Sample, _) if forward => self.sample(problem),
+            (Method::Sample, _) => self.argmax_gradient(problem, &Symbol::Sum(0).into()),
+            (Method::Weighted, _) => self.weighted(problem),
+            (Method::Rank(ranks), _) if forward => self.ranks(&ranks),
+            (Method::Rank(ranks), _) => self.rank_gradient(problem, &ranks),
+        }
+        self.program
+    }
+
+    pub fn axes(&self) -> Vec<Axis> {
+        self.dims.iter().map(|dim| dim.axis.clone()).collect()
+    }
+
+    pub fn input_shape(&self) -> Vec<usize> {
+        self.dims.iter().map(|dim| dim.axis.len).collect()
+    }
+
+    pub fn index_strides(&self) -> Vec<isize> {
+        self.dims.iter().map(|dim| dim.index).collect()
+    }
+
+    /// The input as it is, masked cells included.
+    pub fn input(&self) -> Expr {
+        View::new(Operand::Input, self.context.input, self.dims.iter().map(|dim| dim.stride).collect()).into()
+    }
+
+    /// The gradient of the result, as a real.
+    pub fn upstream(&self) -> Expr {
+        Expr::from(View::dense(Operand::Upstream, self.context.output, &self.output_shape)).convert(self.context.real())
+    }
+
+    /// A term of each window. `windows` are those over the source, which say what a mean divides by.
+    pub fn of_windows(&self, term: &Term, state: &[Expr], windows: &[Axis]) -> Expr {
+        Expr::of(term, &|symbol| match symbol {
+            Symbol::Field(field) => state[field].clone(),
+            Symbol::Divisor(ty) => self.divisor(ty, windows),
+            Symbol::Upstream => self.upstream(),
+            Symbol::Cell | Symbol::Index | Symbol::Sum(_) => unreachable!("{symbol:?} belongs to a cell, not a window"),
+        })
+    }
+
+    /// A term of each cell.
+    pub fn of_cells(&self, term: &Term, cells: &Expr, sums: &[Expr]) -> Expr {
+        Expr::of(term, &|symbol| match symbol {
+            Symbol::Cell => cells.clone(),
+            Symbol::Index => Expr::positions(self.index_strides()),
+            Symbol::Sum(term) => sums[term].clone(),
+            Symbol::Field(_) | Symbol::Divisor(_) | Symbol::Upstream => unreachable!("{symbol:?} belongs to a window"),
+        })
+    }
+
+    /// Folds the input's cells into states.
+    pub fn fold_of_cells(&self, fold: &Fold) -> Operation {
+        let field = |Field { of_cell, merge, neutral_cell }: &Field| match *neutral_cell {
+            Some(neutral) => (self.of_cells(of_cell, &self.filled_input(neutral), &[]), merge.clone()),
+            None => (self.masked(self.of_cells(of_cell, &self.input(), &[]), merge.identity()), merge.clone()),
+        };
+        Operation::Fold(fold.state.iter().map(field).collect())
+    }
+
+    /// Adds a pass that makes the states of a fold.
+    pub fn push_fold(&mut self, fold: &Fold, pass: Pass) {
+        let detects_overflow = fold.overflow == Overflow::InSum && !self.context.precision.unbounded;
+        self.program.passes.push(Pass { detects_overflow, ..pass });
+    }
+
+    /// What the mean of each of these windows divides by.
+    fn divisor(&self, ty: Type, windows: &[Axis]) -> Expr {
+        let padding = self.options.counts_padding();
+        let cells = |padding, ty| Expr::from(Leaf::Table(Table::Cells { axes: windows.to_vec(), padding }, ty));
+        let same = self.options.divisor_override.map(i128::from).or_else(|| {
+            windows.iter().try_fold(1i128, |product, axis| {
+                // If the windows at both ends have all their taps, so do those between.
+                let kernel = axis.sliding()?.kernel;
+                let whole = |window| axis.divisor(window, padding) == kernel;
+                (whole(0) && whole(axis.count - 1)).then(|| product.saturating_mul(kernel as i128))
+            })
+            .filter(|_| !self.has_masked_cells())
+        });
+        match (same, self.counts.clone().filter(|_| self.has_masked_cells())) {
+            (Some(divisor), _) => Leaf::Integer(divisor, ty).into(),
+            (None, None) => cells(padding, ty),
+            (None, Some(counts)) => {
+                let real = if ty.is_real() { ty } else { DType::F64.into() };
+                let mut counts = counts.convert(real);
+                if padding {
+                    counts = counts.join(Function::Subtract, cells(false, real)).join(Function::Add, cells(true, real));
+                }
+                counts.convert(ty)
+            }
+        }
+    }
+}
+
+/// The highest index of a cell.
+pub(super) fn last_index(dims: &[Dim]) -> f64 {
+    dims.iter().map(|dim| (dim.axis.len - 1) as f64 * dim.index as f64).sum()
+}
+
+fn numbering(problem: &Problem, options: &Options, request: Request) -> Numbering {
+    let (rank, shape) = (problem.rank(), problem.input.shape());
+    let finds_argmax = problem.samples || (request.goal != Goal::Result && matches!(options.any_method(), Method::Rank(_)));
+    let index = match request.indices {
+        // An axis of one whole cell gets no dim, so its taps must leave no gaps among the others'.
+        Some(IndexFormat::Tap) => row_major(rank, |axis| problem.windows_of(axis).filter(|axis| !axis.is_point()).map(Axis::extent)),
+        None if !finds_argmax => Vec::new(),
+        _ => row_major(rank, |axis| problem.windows_of(axis).map(|axis| axis.len)),
+    };
+    let serial = match problem.geometry.placement {
+        Placement::Fractional(_) => row_major(rank, |axis| problem.windows_of(axis).is_none().then_some(shape[axis])),
+        _ if problem.samples => problem.draw_strides(),
+        _ if request.weights_per_channel => (0..rank).map(|axis| (Some(axis) == problem.channel_axis()).into()).collect(),
+        _ => Vec::new(),
+    };
+    let apart = !matches!(problem.geometry.placement, Placement::Direct) || options.reduction == Reduction::Weighted;
+    Numbering { mask: problem.mask_strides(request.mask), index, serial, apart }
+}

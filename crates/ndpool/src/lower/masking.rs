@@ -1,0 +1,109 @@
+//! Masked cells, which a mask or `skip_nan` leaves out, and windows with too few valid cells.
+//!
+//! A masked cell is replaced, as it is read, by a value that changes nothing. A first pass counts the valid cells.
+
+
+
+
+
+
+use crate::array::{DType, Scalar};
+use crate::geometry::{Axis, window_shape};
+use crate::ir::{Expr, Leaf, Operation, Pass, Store, Table, View};
+use crate::op::{Function, Operand};
+use super::lowering::Lowering;
+
+/// The smallest type that counts this far exactly.
+pub(super) fn count_type(cells: f64) -> DType {
+    match cells as u64 {
+        ..=0xFF => DType::U8,
+        0x100..=0x100_0000 => DType::F32,
+        _ => DType::F64,
+    }
+}
+
+impl Lowering<'_> {
+    fn skips_nan(&self) -> bool {
+        self.options.skip_nan && self.context.input.is_float()
+    }
+
+    pub fn has_masked_cells(&self) -> bool {
+        self.request.mask.is_some() || self.skips_nan()
+    }
+
+    fn mask(&self) -> Option<Expr> {
+        let strides = || self.dims.iter().map(|dim| dim.mask).collect();
+        self.request.mask.map(|_| View::new(Operand::Mask, DType::U8, strides()).into())
+    }
+
+    /// Bytes for each cell, of which one is 0 if the cell is masked.
+    pub fn kept(&self) -> Vec<Expr> {
+        let numbers = self.skips_nan().then(|| self.input().apply(Function::IsNumber(DType::U8)));
+        numbers.into_iter().chain(self.mask()).collect()
+    }
+
+    /// A value for each cell, with `filler` for those that are masked.
+    pub fn masked(&self, values: Expr, filler: f64) -> Expr {
+        keep(values, self.kept(), filler)
+    }
+
+    /// The input, with the nearest cell to `filler` for each masked one.
+    pub fn filled_input(&self, filler: f64) -> Expr {
+        keep(self.input().apply(self.skips_nan().then_some(Function::ReplaceNan(filler))), self.mask(), filler)
+    }
+
+    /// 1 for each valid cell, and 0 for each masked one. There must be a mask, or NaNs to skip.
+    pub fn valid_cells(&self, dtype: DType) -> Expr {
+        match self.mask() {
+            Some(mask) if !self.skips_nan() => mask.apply(Function::IsKept(dtype)),
+            mask => keep(self.input().apply(Function::IsNumber(dtype)), mask, 0.0),
+        }
+    }
+
+    /// A type that holds each window's count, and `min_count`.
+    pub fn count_type(&self) -> DType {
+        count_type(self.context.cells.max(self.options.min_count as f64))
+    }
+
+    /// Sets [`counts`](Self::counts), if some window may have too few valid cells.
+    pub fn count_valid_cells(&mut self) {
+        let mut axes = self.axes();
+        if !self.has_masked_cells() {
+            return self.count_all_cells(&axes);
+        }
+        // Planes that share a mask share its counts.
+        for (axis, dim) in axes.iter_mut().zip(&self.dims) {
+            if dim.mask == 0 && axis.is_identity() && !self.skips_nan() {
+                *axis = Axis::identity(1);
+            }
+        }
+        let mut view = self.program.arrays.temporary(&window_shape(&axes), self.count_type());
+        let operation = Operation::sum(self.valid_cells(self.count_type()));
+        self.program.passes.push(Pass::new(axes.clone(), operation, |sum| vec![Store::new(view.clone(), sum[0].clone())]));
+        view.strides.iter_mut().zip(&axes).filter(|(_, axis)| axis.count == 1).for_each(|(stride, _)| *stride = 0);
+        self.counts = Some(view.into());
+    }
+
+    /// Likewise where no cell is masked, so that only the edges can leave these windows with too few.
+    pub fn count_all_cells(&mut self, windows: &[Axis]) {
+        let cells = || Leaf::Table(Table::Cells { axes: windows.to_vec(), padding: false }, DType::F64.into()).into();
+        self.counts = (self.options.min_count > 1).then(cells);
+    }
+
+    /// A value for each window, with `filler` for those that have too few valid cells.
+    pub fn unless_empty(&self, values: Expr, filler: Scalar) -> Expr {
+        match &self.counts {
+            Some(counts) => values.join(Function::KeepEnough(self.options.min_count, filler), counts.clone()),
+            None => values,
+        }
+    }
+
+    /// A gradient for each window, with 0 for those that have too few valid cells.
+    pub fn zero_if_empty(&self, gradients: Expr) -> Expr {
+        self.unless_empty(gradients, Scalar::Real(0.0))
+    }
+}
+
+fn keep(values: Expr, kept: impl IntoIterator<Item = Expr>, filler: f64) -> Expr {
+    kept.into_iter().fold(values, |values, kept| values.join(Function::Keep(Scalar::Real(filler)), kept))
+}

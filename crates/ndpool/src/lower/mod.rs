@@ -1,0 +1,24 @@
+//! Lowering: from an operator on one layout to the [`Program`] of one kind of run.
+//!
+//! It puts arrays in place of the symbols of a reduction's definition, and adds what all reductions share: masks, empty
+//! windows, divisors, indices and partial states.
+
+mod backward;
+mod forward;
+mod lowering;
+mod masking;
+mod partial;
+mod problem;
+mod ranks;
+mod spatial_pyramid;
+mod unpool;
+mod weighted;
+
+pub(crate) use partial::{Merge, Mergeable};
+pub use problem::Request;
+pub(crate) use problem::Problem;
+
+
+
+
+

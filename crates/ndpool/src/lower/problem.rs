@@ -1,0 +1,245 @@
+//! An operator on one layout and type, and the kinds of run that it has.
+
+
+
+
+
+
+use crate::array::{DType, Layout, Result, invalid, require};
+use crate::geometry::{Axis, Dim, Geometry, PartAxis, Placement, product, resolve, resolve_unpooled};
+use crate::ir::{Declarations, IndexFormat, Indices, Program, View};
+use crate::op::{Context, Goal, Method, Operand, Operator, OperatorKind, Options, Overflow, Part, Precision, Reduction};
+use super::lowering::Lowering;
+
+/// An operator on one layout and type. Making one checks all its arguments.
+#[derive(Clone)]
+pub(crate) struct Problem {
+    pub kind: OperatorKind,
+    pub geometry: Geometry,
+    pub input: Layout,
+    pub output: Layout,
+    pub input_type: DType,
+    pub output_type: DType,
+    /// For each axis, where the input lies in a larger array, if it is part of one.
+    pub part: Option<Vec<PartAxis>>,
+    /// Whether the gradient follows an argmax that the forward pass records.
+    pub has_argmax: bool,
+    /// Whether some gradient reads the input's cells.
+    pub needs_input: bool,
+    /// Whether the forward pass draws a cell at random.
+    pub samples: bool,
+}
+
+/// One kind of run.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Request {
+    /// What it computes.
+    pub goal: Goal,
+    /// How the argmax is stored, if the run writes or reads one. It is the operand [`Operand::Indices`].
+    pub indices: Option<IndexFormat>,
+    /// Whether a gradient is added to what its array holds.
+    pub accumulate: bool,
+    /// Whether each channel has weights of its own.
+    pub weights_per_channel: bool,
+    /// If there is a mask, a bit for each axis along which it is not broadcast.
+    pub mask: Option<u32>,
+    /// How much range its floats have.
+    pub precision: Precision,
+}
+
+impl Problem {
+    /// `asked` is the type of the result, if that is not the reduction's own.
+    pub fn new(operator: &Operator, input: Layout, input_type: DType, asked: Option<DType>) -> Result<Self> {
+        let Operator { kind, window, axes, part } = operator;
+        if let Some(Part { shape, windows }) = part {
+            let whole = Operator { part: None, ..operator.clone() };
+            return Self::new(&whole, Layout::row_major(shape), input_type, asked)?.for_part(windows, input);
+        }
+        let (output_type, geometry);
+        match kind {
+            OperatorKind::Pool(options) => {
+                options.check(window)?;
+                output_type = options.result_type(input_type, asked)?;
+                input.check("input")?;
+                geometry = resolve(window, axes.as_deref(), input.shape())?;
+            }
+            OperatorKind::Unpool { output_size } => {
+                input.check("input")?;
+                output_type = input_type;
+                geometry = resolve_unpooled(window, axes.as_deref(), output_size.as_deref(), input.shape())?;
+            }
+        }
+        let (output, method) = (output_layout(&geometry, &input)?, kind.options().map(Options::any_method));
+        Ok(Self {
+            has_argmax: method.as_ref().is_some_and(Method::has_argmax),
+            samples: matches!(method, Some(Method::Sample)),
+            needs_input: kind.options().is_some_and(Options::needs_input),
+            kind: kind.clone(),
+            geometry,
+            input,
+            output,
+            input_type,
+            output_type,
+            part: None,
+        })
+    }
+
+    /// The same reduction into the same type, of other windows and cells.
+    pub fn with_windows(&self, geometry: Geometry, input: Layout, input_type: DType) -> Result<Self> {
+        Ok(Self { output: output_layout(&geometry, &input)?, geometry, input, input_type, ..self.clone() })
+    }
+
+    /// Some of the windows of one axis.
+    pub fn part_axis(&self, axis: usize, windows: std::ops::Range<usize>) -> Result<PartAxis> {
+        let direct = matches!(self.geometry.placement, Placement::Direct) && self.kind.options().is_some();
+        require!(direct, "only sliding and adaptive windows can be pooled in parts");
+        let len = *self.input.shape().get(axis).ok_or_else(|| invalid!("the array has no axis {axis}"))?;
+        let pooled = self.windows_of(axis);
+        let whole = pooled.cloned().unwrap_or_else(|| Axis::identity(len));
+        let count = whole.count;
+        require!(!windows.is_empty() && windows.end <= count, "axis {axis} has {count} windows, not {windows:?}");
+        Ok(PartAxis { whole, pooled: pooled.is_some(), windows })
+    }
+
+    /// The problem for a range of windows on each axis, whose input has just their cells.
+    fn for_part(&self, windows: &[std::ops::Range<usize>], input: Layout) -> Result<Self> {
+        require!(windows.len() == self.rank(), "a part has {} ranges for {} axes", windows.len(), self.rank());
+        let part = windows.iter().enumerate().map(|(axis, windows)| self.part_axis(axis, windows.clone()));
+        let part = part.collect::<Result<Vec<_>>>()?;
+        let shape: Vec<usize> = part.iter().map(|axis| axis.cells().len()).collect();
+        input.check("input")?;
+        require!(input.shape() == shape, "a part has shape {:?}, but its windows need {shape:?}", input.shape());
+        let geometry = Geometry {
+            pooled: self.geometry.pooled.iter().map(|&(axis, _)| (axis, part[axis].local())).collect(),
+            placement: Placement::Direct,
+            output_shape: windows.iter().map(|windows| windows.len()).collect(),
+        };
+        Ok(Self { part: Some(part), ..self.with_windows(geometry, input, self.input_type)? })
+    }
+
+    pub fn rank(&self) -> usize {
+        self.input.shape().len()
+    }
+
+    pub fn windows_of(&self, axis: usize) -> Option<&Axis> {
+        self.geometry.pooled.iter().find(|(other, _)| *other == axis).map(|(_, windows)| windows)
+    }
+
+    /// The smallest format that can name any cell of a window, or none of them.
+    pub fn smallest_index_format(&self) -> IndexFormat {
+        if self.output.is_empty() {
+            return IndexFormat::Tap;
+        }
+        let cells = product(self.geometry.pooled.iter().map(|(_, axis)| axis.extent()));
+        let fits = matches!(self.geometry.placement, Placement::Direct) && cells <= u8::MAX.into();
+        if fits { IndexFormat::Tap } else { IndexFormat::Index }
+    }
+
+    /// The last axis that is not pooled.
+    pub fn channel_axis(&self) -> Option<usize> {
+        (0..self.rank()).rfind(|&axis| self.windows_of(axis).is_none())
+    }
+
+    pub fn kernel_shape(&self) -> Vec<usize> {
+        self.geometry.pooled.iter().filter_map(|(_, axis)| axis.sliding()).map(|sliding| sliding.kernel).collect()
+    }
+
+    /// The taps and the channels that have a weight.
+    pub fn weights_shape(&self, per_channel: bool) -> [usize; 2] {
+        let channels = self.channel_axis().filter(|_| per_channel).map_or(1, |axis| self.input.shape()[axis]);
+        [product(self.kernel_shape()), channels]
+    }
+
+    /// The layout of a mask, given a bit for each axis along which it is not broadcast.
+    pub fn mask_layout(&self, full: u32) -> Layout {
+        let len = |(axis, &len): (usize, &usize)| if full >> axis & 1 == 1 { len } else { 1 };
+        let shape: Vec<usize> = self.input.shape().iter().enumerate().map(len).collect();
+        Layout::dense(&shape, self.input.memory_order().into_iter())
+    }
+
+    /// Likewise its strides, with 0 where it is broadcast. There are none without a mask.
+    pub fn mask_strides(&self, full: Option<u32>) -> Vec<isize> {
+        let Some(layout) = full.map(|full| self.mask_layout(full)) else { return Vec::new() };
+        layout.shape().iter().zip(layout.strides()).map(|(&len, &stride)| if len == 1 { 0 } else { stride }).collect()
+    }
+
+    /// The program of a run. The result must not be empty.
+    pub fn lower(&self, request: Request) -> Program {
+        match &self.kind {
+            OperatorKind::Pool(options) => Lowering::of_problem(self, options, request).lower(self),
+            OperatorKind::Unpool { .. } => self.lower_unpooling(request),
+        }
+        .verified()
+    }
+
+    /// The precision to try after a run has found this one too small.
+    pub fn next_precision(&self, request: Request) -> Option<Precision> {
+        let (input, output, Request { goal, precision, .. }) = (self.input_type, self.output_type, request);
+        let context = Context { input, output, goal, cells: 1.0, last_index: None, precision };
+        let Method::Fold(fold) = self.kind.options()?.method(&context) else { return None };
+        match fold.overflow {
+            _ if precision.unbounded => None,
+            Overflow::Never => None,
+            Overflow::InPowers if context.real() == DType::F32 => Some(Precision { double: true, unbounded: false }),
+            Overflow::InPowers => Some(Precision { double: true, unbounded: true }),
+            Overflow::InSum => Some(Precision { unbounded: true, ..precision }),
+        }
+    }
+
+    /// The operands that a run has. The verifier refuses a program that touches any other.
+    pub(super) fn declare(&self, request: Request) -> Declarations {
+        let (mut arrays, forward) = (Declarations::default(), request.goal == Goal::Result);
+        let weights = Layout::row_major(&self.weights_shape(request.weights_per_channel));
+        if forward || self.needs_input {
+            arrays.declare(Operand::Input, self.input_type, &self.input, false);
+        }
+        match request.goal {
+            Goal::Result => arrays.declare(Operand::Output, self.output_type, &self.output, true),
+            Goal::InputGradient => arrays.declare(Operand::Output, self.input_type, &self.input.densified(), true),
+            Goal::WeightsGradient => arrays.declare(Operand::Output, self.input_type, &weights, true),
+            Goal::PGradient => arrays.declare(Operand::Output, DType::F64, &Layout::row_major(&[]), true),
+        }
+        if !forward {
+            arrays.declare(Operand::Upstream, self.output_type, &self.output, false);
+        }
+        match (request.indices, self.kind.options()) {
+            (Some(format), Some(_)) => arrays.declare(Operand::Indices, format.dtype(), &self.output, forward),
+            (Some(format), None) => arrays.declare(Operand::Indices, format.dtype(), &self.input.densified(), false),
+            (None, _) => {}
+        }
+        if self.kind.is(Reduction::Weighted) {
+            arrays.declare(Operand::Weights, self.input_type, &weights, false);
+        }
+        if let Some(full) = request.mask {
+            arrays.declare(Operand::Mask, DType::U8, &self.mask_layout(full), false);
+        }
+        arrays
+    }
+
+    /// Indices over these dims.
+    pub(super) fn indices(&self, view: View, format: IndexFormat, dims: &[Dim]) -> Indices {
+        let mut order: Vec<usize> = (0..dims.len()).filter(|&dim| dims[dim].pooled.is_some()).collect();
+        order.sort_by_key(|&dim| dims[dim].pooled.map(|pooled| self.geometry.pooled[pooled].0));
+        let fractional = |dim: &Dim| match &self.geometry.placement {
+            Placement::Fractional(axes) => dim.pooled.map(|pooled| axes[pooled]),
+            _ => None,
+        };
+        let strides = dims.iter().map(|dim| dim.index).collect();
+        Indices { view, format, order, strides, fractional: dims.iter().map(fractional).collect() }
+    }
+
+    /// The shape of the result, in these dims.
+    pub(super) fn output_shape(&self, dims: &[Dim]) -> Vec<usize> {
+        let Geometry { pooled, placement, output_shape } = &self.geometry;
+        let len = |dim: &Dim| match (placement, dim.pooled) {
+            (Placement::Direct, _) | (_, None) => dim.axis.count,
+            (_, Some(position)) => output_shape[pooled[position].0],
+        };
+        dims.iter().map(len).collect()
+    }
+}
+
+fn output_layout(geometry: &Geometry, input: &Layout) -> Result<Layout> {
+    let output = Layout::dense(&geometry.output_shape, input.memory_order().into_iter());
+    output.check("result").map(|()| output)
+}

@@ -1,0 +1,134 @@
+//! Arithmetic that a reduction writes out for itself, where no [`Function`] does the job.
+//!
+//! A formula is written as ordinary Rust on [`Number`]s, which record the operations instead of doing them. A back end
+//! then runs that list on vectors, so a new reduction needs no kernel of its own.
+
+#![allow(missing_docs)]
+
+use crate::array::DType;
+use super::types::Type;
+use std::cell::RefCell;
+use std::ops::{Add, Div, Mul, Sub};
+use std::sync::Arc;
+
+/// The most floats in a record.
+pub const MAX_FIELDS: usize = 4;
+/// The most values that a formula names, the fields of its two operands included.
+pub(crate) const MAX_VALUES: usize = 48;
+
+/// A function of one or two operands. These and its result are each one float, or a record of several.
+#[derive(Debug, PartialEq)]
+pub struct Formula {
+    /// `f32` or `f64`.
+    pub float: DType,
+    /// How many fields each operand has. Those of the first are the values from 0, and those of the second the values
+    /// from [`MAX_FIELDS`].
+    pub operands: [usize; 2],
+    /// Each gives one more value, from `2 * MAX_FIELDS` on.
+    pub instructions: Vec<Instruction>,
+    /// The value of each field of the result.
+    pub results: Vec<usize>,
+}
+
+/// An operation on earlier values, which it names by their numbers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Instruction {
+    Constant(f64),
+    Add(usize, usize),
+    Subtract(usize, usize),
+    Multiply(usize, usize),
+    Divide(usize, usize),
+    Max(usize, usize),
+    SquareRoot(usize),
+    /// The second value where the first is above 0, and else the third.
+    IfPositive(usize, usize, usize),
+    PowerOfTwo(usize),
+    InversePowerOfTwo(usize),
+}
+
+impl Formula {
+    /// Records what `body` does with operands of `A` and `B` fields. `B` is 0 if there is only one operand.
+    pub(crate) fn new<const A: usize, const B: usize, const R: usize>(
+        float: DType,
+        body: impl for<'a> FnOnce([Number<'a>; A], [Number<'a>; B]) -> [Number<'a>; R],
+    ) -> Arc<Self> {
+        const { assert!(A >= 1 && R >= 1 && A <= MAX_FIELDS && B <= MAX_FIELDS && R <= MAX_FIELDS) };
+        let list = RefCell::new(Vec::new());
+        let number = |value| Number { list: &list, value };
+        let results = body(std::array::from_fn(number), std::array::from_fn(|field| number(MAX_FIELDS + field)));
+        let (results, instructions) = (results.map(|result| result.value).into(), list.take());
+        assert!(2 * MAX_FIELDS + instructions.len() <= MAX_VALUES, "a formula is too long");
+        Arc::new(Self { float, operands: [A, B], instructions, results })
+    }
+
+    fn type_of(&self, fields: usize) -> Type {
+        if fields == 1 { Type::Cell(self.float) } else { Type::Record(self.float) }
+    }
+
+    pub(crate) fn operand_types(&self) -> (Type, Option<Type>) {
+        let [first, second] = self.operands;
+        (self.type_of(first), (second > 0).then(|| self.type_of(second)))
+    }
+
+    pub(crate) fn result_type(&self) -> Type {
+        self.type_of(self.results.len())
+    }
+}
+
+/// A value of a formula that is being recorded.
+#[derive(Clone, Copy)]
+pub(crate) struct Number<'a> {
+    list: &'a RefCell<Vec<Instruction>>,
+    value: usize,
+}
+
+impl Number<'_> {
+    fn record(self, instruction: Instruction) -> Self {
+        let mut list = self.list.borrow_mut();
+        list.push(instruction);
+        Self { value: 2 * MAX_FIELDS + list.len() - 1, ..self }
+    }
+
+    /// A constant in the same formula.
+    pub fn constant(self, value: f64) -> Self {
+        self.record(Instruction::Constant(value))
+    }
+
+    /// The larger of two numbers, neither of which is NaN.
+    pub fn max(self, other: Self) -> Self {
+        self.record(Instruction::Max(self.value, other.value))
+    }
+
+    pub fn sqrt(self) -> Self {
+        self.record(Instruction::SquareRoot(self.value))
+    }
+
+    /// `then` where this is above 0, and `otherwise` elsewhere, also for NaN.
+    pub fn if_positive(self, then: Self, otherwise: Self) -> Self {
+        self.record(Instruction::IfPositive(self.value, then.value, otherwise.value))
+    }
+
+    /// The nearest power of two below the magnitude, as far as that and its inverse are normal floats. 0 gives 0.
+    pub fn power_of_two(self) -> Self {
+        self.record(Instruction::PowerOfTwo(self.value))
+    }
+
+    /// `1 / self` for a [`power_of_two`](Self::power_of_two), without a division. It is finite for 0 too.
+    pub fn inverse_power_of_two(self) -> Self {
+        self.record(Instruction::InversePowerOfTwo(self.value))
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident $instruction:ident),*) => {$(
+        impl $trait for Number<'_> {
+            type Output = Self;
+
+            fn $method(self, other: Self) -> Self {
+                self.record(Instruction::$instruction(self.value, other.value))
+            }
+        }
+    )*};
+}
+
+operators!(Add add Add, Sub sub Subtract, Mul mul Multiply, Div div Divide);

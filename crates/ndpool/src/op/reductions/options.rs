@@ -1,0 +1,141 @@
+//! A reduction with its options, and their checks.
+
+
+
+
+
+
+use crate::array::{DType, Result, Scalar, mismatch, require};
+use crate::op::operand::Goal;
+use crate::op::window::{Size, Window};
+use super::{Middle, Reduction};
+use super::definition::{Context, Definition, Method, Precision, Takes};
+
+/// A reduction and its options. One that is `None` was not given.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Options {
+    pub reduction: Reduction,
+    pub count_include_pad: Option<bool>,
+    pub divisor_override: Option<i64>,
+    pub p: Option<f64>,
+    pub eps: Option<f64>,
+    pub training: Option<bool>,
+    pub middle: Option<Middle>,
+    pub ddof: Option<usize>,
+    pub skip_nan: bool,
+    pub min_count: usize,
+    pub empty: Option<Scalar>,
+}
+
+/// Above this, a norm is its maximum to eleven digits, and powers would outgrow any accumulator.
+pub(super) const MAX_P: f64 = 1e12;
+
+impl Options {
+    pub fn new(reduction: Reduction) -> Self {
+        Self {
+            reduction,
+            count_include_pad: None,
+            divisor_override: None,
+            p: None,
+            eps: None,
+            training: None,
+            middle: None,
+            ddof: None,
+            skip_nan: false,
+            min_count: 1,
+            empty: None,
+        }
+    }
+
+    pub fn definition(&self) -> &'static Definition {
+        self.reduction.definition()
+    }
+
+    pub fn method(&self, context: &Context) -> Method {
+        (self.definition().method)(self, context)
+    }
+
+    /// The method of a gradient, for its traits, which depend on no type or size.
+    pub fn any_method(&self) -> Method {
+        let (input, goal, precision) = (DType::F64, Goal::InputGradient, Precision::default());
+        self.method(&Context { input, output: input, goal, cells: 1.0, last_index: None, precision })
+    }
+
+    /// Whether some gradient depends on the input's cells.
+    pub fn needs_input(&self) -> bool {
+        let method = self.any_method();
+        // An argmax names no NaN that was skipped.
+        method.gradient_reads_cells() || (self.skip_nan && !method.has_argmax())
+    }
+
+    pub fn counts_padding(&self) -> bool {
+        self.count_include_pad == Some(true)
+    }
+
+    /// The result of a window with too few cells.
+    pub fn empty(&self, result: DType) -> Scalar {
+        self.empty.unwrap_or(Scalar::Real(if result.is_float() { self.definition().empty } else { 0.0 }))
+    }
+
+    /// Refuses options that are out of range, or do not go with the reduction or these windows.
+    pub fn check(&self, window: &Window) -> Result<()> {
+        let (reduction, definition) = (self.reduction, self.definition());
+        for (option, given) in [
+            ("count_include_pad", self.count_include_pad.is_some()),
+            ("divisor_override", self.divisor_override.is_some()),
+            ("p", self.p.is_some()),
+            ("eps", self.eps.is_some()),
+            ("training", self.training.is_some()),
+            ("median", self.middle.is_some()),
+            ("ddof", self.ddof.is_some()),
+        ] {
+            if given && !definition.options.contains(&option) {
+                let owners = Reduction::ALL.iter().filter(|owner| owner.definition().options.contains(&option));
+                let owners: Vec<&str> = owners.map(|owner| owner.name()).collect();
+                return Err(mismatch!("{option} is an option of {}, not of {reduction}", owners.join(" and ")));
+            }
+        }
+        require!(self.divisor_override != Some(0), "divisor_override is 0, but may be any other integer");
+        require!(self.min_count != 0, "min_count is 0, but must be at least 1");
+        let (p, eps) = (self.p.unwrap_or(1.0), self.eps.unwrap_or(0.0));
+        require!(p > 0.0, "p (norm_type) is {p}, but must be above 0");
+        require!(p <= MAX_P || reduction == Reduction::Lp, "p is {p}, but that of gem must be at most {MAX_P:e}");
+        require!(eps >= 0.0 && eps.is_finite(), "eps is {eps}, but must be finite and not negative");
+        match window.size {
+            Size::Kernel(_) => {}
+            Size::Output(_) => {
+                require!(
+                    reduction != Reduction::Weighted,
+                    "weighted pooling needs sliding windows: give kernel_size, not output_size"
+                );
+            }
+            Size::Levels(_) => {
+                let suits = definition.mergeable && !self.any_method().gradient_reads_cells();
+                require!(suits, "a spatial pyramid takes max, min, sum or mean, not {reduction}");
+                require!(!self.skip_nan && self.min_count == 1, "a spatial pyramid takes no skip_nan or min_count");
+            }
+            Size::FractionalOutput(..) | Size::FractionalRatio(..) => {
+                require!(definition.has_indices, "fractional windows take max or min, not {reduction}");
+            }
+        }
+        Ok(())
+    }
+
+    /// The type of the result: `asked`, if that is allowed, or else the reduction's own.
+    pub fn result_type(&self, input: DType, asked: Option<DType>) -> Result<DType> {
+        let Definition { name, takes, result_type, converts, .. } = *self.definition();
+        match (takes, input.is_float()) {
+            (Takes::Integers, true) => return Err(mismatch!("{name} pooling is for integers and bool, but the input is {input}")),
+            (Takes::Floats, false) => return Err(mismatch!("{name} pooling is for floats, but the input is {input}")),
+            _ => {}
+        }
+        let own = result_type(input);
+        let (result, empty) = (asked.unwrap_or(own), self.empty(asked.unwrap_or(own)));
+        require!(empty.fits(result), "empty is {empty}, which the result's {result} cannot hold");
+        if result != own && !(converts && result.is_float()) {
+            let or = if converts { " or a float" } else { "" };
+            return Err(mismatch!("the dtype of the {name} of {input} is {own}{or}, not {result}"));
+        }
+        Ok(result)
+    }
+}

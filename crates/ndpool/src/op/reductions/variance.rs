@@ -1,0 +1,89 @@
+//! `var` and `std`.
+//!
+//! The state is a count, a mean, and the sum of squared distances from that mean, which merge by the rule of Chan,
+//! Golub and LeVeque (1979). Unlike a sum of squares, it loses no digits to a large offset. Both are measured in a
+//! *unit*, the power of two below the largest cell, so that no square overflows or underflows.
+
+
+
+
+
+
+use crate::array::DType;
+use crate::op::formula::{Formula, Number};
+use crate::op::function::{Function, Power};
+use super::definition::{Context, Definition, Field, Fold, Gradient, Method, Monoid, Overflow, Symbol, Term};
+use super::options::Options;
+
+pub(super) const VAR: Definition = Definition {
+    options: &["ddof"],
+    result_type: |input| if input.is_float() { input } else { DType::F64 },
+    converts: true,
+    mergeable: true,
+    ..Definition::new("var", |options, context| variance(false, options, context))
+};
+
+pub(super) const STD: Definition =
+    Definition { name: "std", method: |options, context| variance(true, options, context), ..VAR };
+
+/// The count, the mean, the sum of squared distances, and the unit of those two.
+type Moments<'a> = [Number<'a>; 4];
+
+fn of_cell<'a>([cell]: [Number<'a>; 1], []: [Number<'a>; 0]) -> Moments<'a> {
+    let unit = cell.power_of_two();
+    // `cell - cell` is 0, or NaN for a cell that is not finite.
+    #[allow(clippy::eq_op)]
+    [cell.constant(1.0), cell * unit.inverse_power_of_two(), cell - cell, unit]
+}
+
+fn merge<'a>(a: Moments<'a>, b: Moments<'a>) -> Moments<'a> {
+    let unit = a[3].max(b[3]);
+    let per_unit = unit.inverse_power_of_two();
+    let [(count_a, mean_a, squares_a), (count_b, mean_b, squares_b)] = [a, b].map(|[count, mean, squares, own_unit]| {
+        let scale = own_unit * per_unit;
+        (count, mean * scale, squares * scale * scale)
+    });
+    let (count, distance) = (count_a + count_b, mean_b - mean_a);
+    let shift = distance * (count_b / count.max(count.constant(1.0)));
+    [count, mean_a + shift, squares_a + squares_b + distance * shift * count_a, unit]
+}
+
+/// The variance, or with `root` the standard deviation.
+fn variance(root: bool, options: &Options, context: &Context) -> Method {
+    // An `f32` holds any integer of two bytes.
+    let real = if context.input.is_float() || context.input.size() <= 2 { context.real() } else { DType::F64 };
+    let (cell, ddof) = (Term::from(Symbol::Cell).convert(real), options.ddof.unwrap_or(0) as f64);
+    let result = Formula::new(real, |[count, _, squares, unit], []| {
+        let freedom = count - count.constant(ddof);
+        let variance = squares / freedom;
+        [freedom.if_positive(if root { variance.sqrt() * unit } else { variance * unit * unit }, count.constant(f64::NAN))]
+    });
+
+    // A cell `x` gets `slope * (x - mean)` from each window. So it sums their slopes, and their slopes times their means.
+    let term = |times_mean: bool| {
+        let formula = Formula::new(real, |[count, mean, squares, unit], [upstream]| {
+            let freedom = count - count.constant(ddof);
+            let slope = if root {
+                // Equal cells get 0. Where the squares are NaN, they are passed on.
+                squares.if_positive(upstream / (squares * freedom).sqrt() * unit.inverse_power_of_two(), squares)
+            } else {
+                (upstream + upstream) / freedom
+            };
+            [freedom.if_positive(if times_mean { slope * (mean * unit) } else { slope }, count.constant(0.0))]
+        });
+        Term::from(Symbol::Field(0)).join(Function::Formula(formula), Symbol::Upstream)
+    };
+    let times_cell = Function::RaiseSlope(Power { exponent: 2.0, floor: None });
+    let gradient = Term::from(Symbol::Sum(0)).join(times_cell, cell.clone()).join(Function::Subtract, Symbol::Sum(1));
+
+    Method::Fold(Fold {
+        state: vec![Field {
+            of_cell: cell.apply(Function::Formula(Formula::new(real, of_cell))),
+            merge: Monoid::Formula(Formula::new(real, merge)),
+            neutral_cell: None,
+        }],
+        result: Term::from(Symbol::Field(0)).apply(Function::Formula(result)).convert(context.output),
+        gradient: Gradient::ToAll { terms: vec![term(false), term(true)], of_cell: gradient },
+        overflow: Overflow::Never,
+    })
+}

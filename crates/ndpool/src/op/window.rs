@@ -1,0 +1,152 @@
+//! Which cells belong to each output, as users ask for it.
+
+/// Which cells belong to each output.
+///
+/// Sizes follow the order of the pooled axes, and a single entry serves them all.
+///
+/// ```
+/// use ndpool::{Bins, Padding, Window};
+///
+/// let stem = Window::sliding([3, 3]).stride([2, 2]).padding([1, 1]);
+/// let blur = Window::sliding([5]).stride([1]).padding(Padding::Same);
+/// let grid = Window::adaptive([Some(7), None]).bins(Bins::Partition);
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Window {
+    pub(crate) size: Size,
+    pub(crate) stride: Vec<usize>,
+    pub(crate) dilation: Vec<usize>,
+    pub(crate) padding: Padding,
+    pub(crate) ceil_mode: bool,
+    pub(crate) bins: Bins,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Size {
+    Kernel(Vec<usize>),
+    Output(Vec<Option<usize>>),
+    FractionalOutput(Vec<usize>, Vec<usize>),
+    FractionalRatio(Vec<usize>, Vec<f64>),
+    Levels(Vec<usize>),
+}
+
+impl Window {
+    /// Windows of `kernel_size` cells that move by a fixed stride, by default their own size.
+    pub fn sliding(kernel_size: impl IntoIterator<Item = usize>) -> Self {
+        Self::new(Size::Kernel(kernel_size.into_iter().collect()))
+    }
+
+    /// Windows that divide each axis into `output_size` bins. `None` keeps an axis as it is.
+    pub fn adaptive(output_size: impl IntoIterator<Item: Into<Option<usize>>>) -> Self {
+        Self::new(Size::Output(output_size.into_iter().map(Into::into).collect()))
+    }
+
+    /// One window over the whole of each pooled axis.
+    pub fn global() -> Self {
+        Self::adaptive([1])
+    }
+
+    /// `output_size` windows of `kernel_size` cells, spread over each axis at random, for a maximum or a minimum.
+    ///
+    /// Each plane has its own, placed by a [seed](crate::Operands::seed) or by [samples](crate::Operands::samples).
+    pub fn fractional(
+        kernel_size: impl IntoIterator<Item = usize>,
+        output_size: impl IntoIterator<Item = usize>,
+    ) -> Self {
+        Self::new(Size::FractionalOutput(kernel_size.into_iter().collect(), output_size.into_iter().collect()))
+    }
+
+    /// Like [`fractional`](Self::fractional), with `max(1, floor(length * output_ratio))` windows.
+    pub fn fractional_ratio(
+        kernel_size: impl IntoIterator<Item = usize>,
+        output_ratio: impl IntoIterator<Item = f64>,
+    ) -> Self {
+        Self::new(Size::FractionalRatio(kernel_size.into_iter().collect(), output_ratio.into_iter().collect()))
+    }
+
+    /// Adaptive grids with each of `levels` bins along every pooled axis, for a maximum, minimum, sum or mean.
+    ///
+    /// The result has all the bins along its first pooled axis, level after level and row-major within a level. Its
+    /// other pooled axes have length 1: levels `[1, 2]` turn `(N, C, H, W)` into `(N, C, 5, 1)`.
+    pub fn spatial_pyramid(levels: impl IntoIterator<Item = usize>) -> Self {
+        Self::new(Size::Levels(levels.into_iter().collect()))
+    }
+
+    fn new(size: Size) -> Self {
+        Self { size, stride: vec![], dilation: vec![], padding: Padding::Valid, ceil_mode: false, bins: Bins::Cover }
+    }
+
+    /// Sets the distance from one sliding window to the next.
+    #[must_use]
+    pub fn stride(self, stride: impl IntoIterator<Item = usize>) -> Self {
+        Self { stride: stride.into_iter().collect(), ..self }
+    }
+
+    /// Sets the distance between a sliding window's cells, 1 by default.
+    #[must_use]
+    pub fn dilation(self, dilation: impl IntoIterator<Item = usize>) -> Self {
+        Self { dilation: dilation.into_iter().collect(), ..self }
+    }
+
+    /// Sets the padding of sliding windows: a number per axis, a `(before, after)` pair per axis, or a rule.
+    #[must_use]
+    pub fn padding(self, padding: impl Into<Padding>) -> Self {
+        Self { padding: padding.into(), ..self }
+    }
+
+    /// Keeps a last sliding window that the end of the axis cuts short.
+    #[must_use]
+    pub fn ceil_mode(self, ceil_mode: bool) -> Self {
+        Self { ceil_mode, ..self }
+    }
+
+    /// Sets how adaptive bins divide an axis.
+    #[must_use]
+    pub fn bins(self, bins: Bins) -> Self {
+        Self { bins, ..self }
+    }
+}
+
+/// How far sliding windows extend past the ends of an axis. The padding takes no part in the result.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Padding {
+    /// No padding.
+    Valid,
+    /// Enough for `ceil(length / stride)` windows. An odd cell goes after.
+    Same,
+    /// Like [`Same`](Self::Same), but an odd cell goes before.
+    SameLower,
+    /// By `(before, after)` cells on each axis.
+    Explicit(Vec<(usize, usize)>),
+}
+
+impl From<&[usize]> for Padding {
+    fn from(cells: &[usize]) -> Self {
+        Self::Explicit(cells.iter().map(|&each| (each, each)).collect())
+    }
+}
+
+impl<const N: usize> From<[usize; N]> for Padding {
+    fn from(cells: [usize; N]) -> Self {
+        cells[..].into()
+    }
+}
+
+impl<const N: usize> From<[(usize, usize); N]> for Padding {
+    fn from(pairs: [(usize, usize); N]) -> Self {
+        Self::Explicit(pairs.into())
+    }
+}
+
+/// How `m` adaptive bins divide `n` cells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Bins {
+    /// Bin `i` is `floor(i*n/m) .. ceil((i+1)*n/m)`, as in PyTorch. Neighbours may share a cell.
+    Cover,
+    /// Bin `i` is `floor(i*n/m) .. floor((i+1)*n/m)`, and at least its first cell.
+    Partition,
+    /// Each bin has `floor(n/m)` cells, and the last takes the rest. Needs `m <= n`.
+    Block,
+}
