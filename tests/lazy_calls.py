@@ -46,7 +46,19 @@ def random_call(kind, seed):
     """A function, its input and its keywords."""
     rng = random.Random(f"{kind} {seed}")
     op = rng.choice(
-        [*BASIC, *BASIC, "mean", "median", "mode", "lp", "gem", "stochastic", *["weighted"] * (kind == "sliding")]
+        [
+            *BASIC,
+            *BASIC,
+            "mean",
+            "median",
+            "mode",
+            "lp",
+            "gem",
+            "stochastic",
+            "var",
+            "std",
+            *["weighted"] * (kind == "sliding"),
+        ]
     )
     x, numbers = random_input(rng, op)
     axes = rng.sample(range(x.ndim), rng.randint(1, x.ndim))
@@ -73,6 +85,8 @@ def random_call(kind, seed):
         options["return_indices"] = rng.random() < 0.6
     elif op == "mean":
         options |= rng.choice([{}, {}, {"count_include_pad": True}, {"divisor_override": -3}, {"dtype": "f8"}])
+    elif op in ("var", "std"):
+        options["ddof"] = rng.choice([0, 1])
     elif op == "stochastic":
         options |= {"training": True, "seed": seed}
     elif op == "weighted":

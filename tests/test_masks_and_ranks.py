@@ -16,7 +16,7 @@ MASK = rng.random((3, 12, 1)) < 0.7
 MASK[0, :4] = False
 
 
-@pytest.mark.parametrize("op", ["max", "min", "sum", "mean", "median"])
+@pytest.mark.parametrize("op", ["max", "min", "sum", "mean", "median", "var", "std"])
 @pytest.mark.parametrize("order", "CF")
 def test_against_numpy_masked_arrays(op, order):
     x = np.where(rng.random(X.shape) < 0.2, np.nan, X).copy(order)
@@ -77,7 +77,7 @@ def test_the_mode_is_pytorchs():
     assert_array_equal(ndpool.global_pool(labels, "mode", 1), torch.from_numpy(labels).mode(1).values)
 
 
-@pytest.mark.parametrize("op", ["max", "mean", "gem", "median"])
+@pytest.mark.parametrize("op", ["max", "mean", "gem", "median", "var", "std"])
 def test_tensors_and_layers_agree_with_the_function(op):
     x, options = np.where(X > 1.5, np.nan, X), {"axes": 1, "skip_nan": True, "empty": 0}
     want, pullback = ndpool.vjp(ndpool.pool, x, op, 4, mask=MASK, **options)

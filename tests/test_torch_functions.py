@@ -15,7 +15,7 @@ from torch.testing import assert_close
 
 import ndpool
 import ndpool.torch as P
-from ndpool._call import Operands, Proxy
+from ndpool._call import Operands, Proxy, Spec
 from ndpool.torch import _calls
 from ndpool.torch._composed import composed
 
@@ -245,8 +245,8 @@ class Composed(Proxy):
     def __init__(self, x):
         self.x = x
 
-    def pooled(self, spec, return_indices, out, operands):
-        return composed(spec, self.x, return_indices, Operands(*operands))
+    def pooled(self, fields, return_indices, out, operands):
+        return composed(Spec(**fields), self.x, return_indices, Operands(*operands))
 
 
 @pytest.mark.parametrize(

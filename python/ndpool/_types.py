@@ -15,5 +15,7 @@ OutputSize: TypeAlias = SupportsIndex | Sequence[SupportsIndex | None]
 Ratio: TypeAlias = float | Sequence[float]
 Padding: TypeAlias = Size | Sequence[Sequence[SupportsIndex]] | Literal["valid", "same", "same_lower"]
 Bins: TypeAlias = Literal["cover", "partition", "block"]
-Op: TypeAlias = Literal["max", "min", "sum", "mean", "lp", "gem", "weighted", "stochastic", "median", "mode", "var", "std"]
+Op: TypeAlias = Literal[
+    "max", "min", "sum", "mean", "lp", "gem", "weighted", "stochastic", "median", "mode", "var", "std"
+]
 Middle: TypeAlias = Literal["lower", "upper", "midpoint"]

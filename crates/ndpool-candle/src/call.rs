@@ -109,7 +109,8 @@ impl Call {
         let words = (len * self.plan.saved_size()).div_ceil(size_of::<u64>());
         let mut picks = self.is_tracked().then(|| reserve(words)).transpose()?;
         picks.iter_mut().for_each(|picks| picks.resize_with(words, MaybeUninit::<u64>::uninit));
-        let args = picks.iter_mut().fold(RawArgs::default(), |args, picks| args.with(Operand::Picks, picks.as_mut_ptr()));
+        let args =
+            picks.iter_mut().fold(RawArgs::default(), |args, picks| args.with(Operand::Picks, picks.as_mut_ptr()));
         // SAFETY: the picks have the room that the plan asks for, and those are the type and size of its result.
         let output = unsafe { self.run(args, dtype, len)? };
         self.picks = picks;
@@ -167,7 +168,8 @@ impl Call {
         // new, and a run that succeeds writes every cell of it.
         unsafe {
             written(dtype, len, &mut |output| {
-                Scratch::with_local(|scratch| self.plan.run(&args.with(Operand::Output, output), scratch)).map_err(Error::wrap)
+                Scratch::with_local(|scratch| self.plan.run(&args.with(Operand::Output, output), scratch))
+                    .map_err(Error::wrap)
             })
         }
     }

@@ -54,6 +54,8 @@ fn operators() -> Vec<Operator> {
         (Pool::mean(stem()).count_include_pad(true), None, None, None),
         (Pool::max(Window::adaptive([4, 3])), None, None, None),
         (Pool::lp(stem()).p(3.0), None, None, None),
+        (Pool::var(stem()), None, None, None),
+        (Pool::std(Window::global()).ddof(1), None, None, None),
         (Pool::gem(Window::global()), None, Some(Tensor::new(&[2.5], &Device::Cpu).unwrap()), None),
         (Pool::weighted(stem()), Some(random(&[3, 3], 1).t().unwrap()), None, None),
         (Pool::weighted(stem()), Some(random(&[3, 3, 3], 2)), None, None),

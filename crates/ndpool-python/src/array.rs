@@ -76,7 +76,8 @@ impl<'py> Array<'py> {
 
     /// A new dense array that starts on a cache line.
     pub fn aligned(descr: Descr<'py>, dtype: DType, layout: &Layout) -> PyResult<Self> {
-        let memory = Self::new(numpy::dtype::<u8>(descr.py()), DType::U8, &[layout.len() * dtype.size() + 64], &[1], None)?;
+        let memory =
+            Self::new(numpy::dtype::<u8>(descr.py()), DType::U8, &[layout.len() * dtype.size() + 64], &[1], None)?;
         Self::new(descr, dtype, layout.shape(), layout.strides(), Some(memory))
     }
 

@@ -32,7 +32,8 @@ impl<'py> FromPyObject<'_, 'py> for Operands<'py> {
 
     fn extract(operands: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
         let mut read = Self::default();
-        for (name, value) in operands.getattr(intern!(operands.py(), "_fields"))?.try_iter()?.zip(operands.try_iter()?) {
+        for (name, value) in operands.getattr(intern!(operands.py(), "_fields"))?.try_iter()?.zip(operands.try_iter()?)
+        {
             let (name, value) = (name?, value?);
             match name.extract()? {
                 _ if value.is_none() => {}
@@ -55,7 +56,7 @@ pub fn operand(name: &Object<'_>) -> PyResult<Operand> {
 /// # Safety
 /// As for [`RawPlan::run`].
 pub unsafe fn run(py: Python<'_>, plan: &RawPlan, args: &RawArgs<'_>) -> PyResult<()> {
-    // SAFETY: passed on.
+    // SAFETY: that is this function's precondition.
     let run = || Scratch::with_local(|scratch| unsafe { plan.run(args, scratch) });
     let tiny = plan.input_layout().len().max(plan.output_layout().len()) < TINY;
     if tiny { run().map_err(raise) } else { signals::detach(py, run) }
@@ -95,7 +96,12 @@ impl<'a, 'py> Call<'a, 'py> {
         })
     }
 
-    pub fn forward(self, with_indices: bool, out: Option<&Object<'py>>, saving: bool) -> PyResult<(Object<'py>, Option<Saved>)> {
+    pub fn forward(
+        self,
+        with_indices: bool,
+        out: Option<&Object<'py>>,
+        saving: bool,
+    ) -> PyResult<(Object<'py>, Option<Saved>)> {
         let (py, plan) = (self.result_type.py(), &self.plan);
         if with_indices {
             plan.check_indices().map_err(raise)?;
@@ -115,17 +121,27 @@ impl<'a, 'py> Call<'a, 'py> {
             size if size == 0 || !saving => None,
             size => Some((Operand::Picks, if size == 1 { numpy::dtype::<u8>(py) } else { numpy::dtype::<i64>(py) })),
         };
-        let argmax = argmax.map(|(operand, descr)| Array::empty(descr, &shape, &strides).map(|array| (operand, array))).transpose()?;
-        let mut arrays = self.others.map(Array::raw).with(Operand::Input, self.input.raw()).with(Operand::Output, output.raw());
+        let argmax = argmax
+            .map(|(operand, descr)| Array::empty(descr, &shape, &strides).map(|array| (operand, array)))
+            .transpose()?;
+        let mut arrays =
+            self.others.map(Array::raw).with(Operand::Input, self.input.raw()).with(Operand::Output, output.raw());
         if let Some((operand, array)) = &argmax {
             arrays[*operand] = Some(array.raw());
         }
         let samples = self.samples.as_ref().map(as_samples);
         // SAFETY: the plan was made for the input, the other arrays have been put in its layouts, and those that are
         // written overlap nothing. This function holds references to them all.
-        unsafe { run(py, plan, &RawArgs { arrays, seed: self.seed, samples, disposable: out.is_none(), ..RawArgs::default() })? };
+        unsafe {
+            run(
+                py,
+                plan,
+                &RawArgs { arrays, seed: self.seed, samples, disposable: out.is_none(), ..RawArgs::default() },
+            )?
+        };
 
-        let saved = saving.then(|| self.saved(out.as_ref(), argmax.clone(), (shape.to_vec(), strides.to_vec()))).transpose()?;
+        let saved =
+            saving.then(|| self.saved(out.as_ref(), argmax.clone(), (shape.to_vec(), strides.to_vec()))).transpose()?;
         let result = match out {
             Some(out) if !out.object.is(&output.object) => out.assign(&output.object).map(|()| out)?,
             _ => output,
@@ -137,14 +153,20 @@ impl<'a, 'py> Call<'a, 'py> {
     }
 
     /// Keeps what the gradients need. What the user can reach and is written now, or may well be later, is copied.
-    fn saved(&self, out: Option<&Array<'py>>, argmax: Option<(Operand, Array<'py>)>, result: (Vec<usize>, Vec<isize>)) -> PyResult<Saved> {
+    fn saved(
+        &self,
+        out: Option<&Array<'py>>,
+        argmax: Option<(Operand, Array<'py>)>,
+        result: (Vec<usize>, Vec<isize>),
+    ) -> PyResult<Saved> {
         let (mut plan, mut input) = (Arc::clone(&self.plan), self.input.clone());
         if plan.needs_input() && out.is_some_and(|out| out.may_overlap(&input)) {
             input = input.copy()?;
             plan = self.operator.plan(input.shape(), input.strides(), (input.dtype, Some(plan.output_type())))?;
         }
         // No argmax names a masked cell.
-        let others = self.others.clone().with(Operand::Mask, self.others[Operand::Mask].clone().filter(|_| argmax.is_none()));
+        let others =
+            self.others.clone().with(Operand::Mask, self.others[Operand::Mask].clone().filter(|_| argmax.is_none()));
         let mut arrays = others.try_map(|operand, array| expected(&plan, operand, &array.copy()?.object, &input))?;
         if let Some((operand, array)) = argmax {
             arrays[operand] = Some(if operand == Operand::Indices { array.copy()? } else { array });
@@ -161,7 +183,12 @@ fn expected<'py>(plan: &RawPlan, operand: Operand, array: &NumPy<'py>, input: &A
 }
 
 /// An operand of this input, in a dense layout and in the type that it must have.
-pub fn conformed<'py>(operand: Operand, array: &NumPy<'py>, input: &Array<'py>, layout: Layout) -> PyResult<Array<'py>> {
+pub fn conformed<'py>(
+    operand: Operand,
+    array: &NumPy<'py>,
+    input: &Array<'py>,
+    layout: Layout,
+) -> PyResult<Array<'py>> {
     let (py, name, own) = (array.py(), operand.name(), array.dtype());
     let refusal = |must| Err(PyTypeError::new_err(format!("{name} has dtype {own}, but must {must}")));
     let descr = match operand {
@@ -239,7 +266,8 @@ impl Saved {
             _ => (input_type, plan.gradient_layout()),
         };
         let gradient = Array::empty(descr, layout.shape(), layout.strides())?;
-        let arrays = saved.map(Array::raw).with(Operand::Upstream, upstream.raw()).with(Operand::Output, gradient.raw());
+        let arrays =
+            saved.map(Array::raw).with(Operand::Upstream, upstream.raw()).with(Operand::Output, gradient.raw());
         let args = RawArgs { goal, arrays, ..RawArgs::default() };
         // SAFETY: the saved arrays are views that nobody else can reshape, and the other two were just laid out.
         unsafe { run(py, plan, &args)? };

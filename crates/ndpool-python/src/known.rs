@@ -17,7 +17,11 @@ pub fn operator<'py>(fields: &Bound<'py, PyDict>) -> PyResult<Bound<'py, Operato
     let py = fields.py();
     let given: Vec<_> = fields.iter().collect();
     let same = |known: &[[Py<PyAny>; 2]]| {
-        known.len() == given.len() && given.iter().zip(known).all(|((name, value), [own, known])| name.is(own) && is_same(value, known.bind(py)))
+        known.len() == given.len()
+            && given
+                .iter()
+                .zip(known)
+                .all(|((name, value), [own, known])| name.is(own) && is_same(value, known.bind(py)))
     };
     // Never wait for the lock: after a fork, its holder may not exist.
     if let Ok(known) = OLDEST_FIRST.try_lock()
@@ -27,7 +31,9 @@ pub fn operator<'py>(fields: &Bound<'py, PyDict>) -> PyResult<Bound<'py, Operato
     }
     let operator = Bound::new(py, Operator::read(fields)?)?;
     // A list may change, so what is kept is its items as they are now.
-    let frozen = |(name, value): (_, Bound<'py, PyAny>)| [name, value.cast_exact::<PyList>().map_or(value.clone(), |list| list.to_tuple().into_any())];
+    let frozen = |(name, value): (_, Bound<'py, PyAny>)| {
+        [name, value.cast_exact::<PyList>().map_or(value.clone(), |list| list.to_tuple().into_any())]
+    };
     let fields: Vec<[Bound<'py, PyAny>; 2]> = given.into_iter().map(frozen).collect();
     if fields.iter().flatten().all(is_constant)
         && let Ok(mut known) = OLDEST_FIRST.try_lock()

@@ -30,7 +30,7 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use super::{call::Saved, operator::Operator, known::operator, pointers::Plan, torch_threads::use_torch_threads};
+    use super::{call::Saved, known::operator, operator::Operator, pointers::Plan, torch_threads::use_torch_threads};
 
     #[pymodule_export]
     use super::{
@@ -59,7 +59,8 @@ mod _native {
     /// they must. Returns the schedules of the plans that it had kept. It is for A/B runs.
     #[pyfunction]
     fn override_choices(forced: &Bound<'_, PyAny>, disabled: &Bound<'_, PyAny>) -> PyResult<String> {
-        let (forced, disabled, earlier) = (arguments::choices(forced)?, arguments::choices(disabled)?, ndpool::raw::explain_kept_plans());
+        let (forced, disabled, earlier) =
+            (arguments::choices(forced)?, arguments::choices(disabled)?, ndpool::raw::explain_kept_plans());
         ndpool::raw::override_tuning(Some(ndpool::raw::Tuning { forced, disabled, ..Default::default() }));
         Ok(earlier)
     }

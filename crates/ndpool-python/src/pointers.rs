@@ -70,10 +70,18 @@ impl Plan {
     /// `arrays` has the address of each operand by its name, or `(address, shape)` if the plan leaves its shape open.
     /// `samples` is an address, a number of cells, and whether they are f64.
     #[pyo3(signature = (threads, wrt, arrays, seed=None, samples=None, /))]
-    fn run(&self, threads: usize, wrt: Option<&Object<'_>>, arrays: &Bound<'_, PyDict>, seed: Option<&Object<'_>>, samples: Option<(usize, usize, bool)>) -> PyResult<()> {
+    fn run(
+        &self,
+        threads: usize,
+        wrt: Option<&Object<'_>>,
+        arrays: &Bound<'_, PyDict>,
+        seed: Option<&Object<'_>>,
+        samples: Option<(usize, usize, bool)>,
+    ) -> PyResult<()> {
         let mut given = ByOperand::<(usize, Vec<usize>)>::default();
         for (name, array) in arrays {
-            given[operand(&name)?] = Some(if array.is_instance_of::<PyInt>() { (array.extract()?, Vec::new()) } else { array.extract()? });
+            given[operand(&name)?] =
+                Some(if array.is_instance_of::<PyInt>() { (array.extract()?, Vec::new()) } else { array.extract()? });
         }
         let (goal, seed) = (wrt.map_or(Ok(Goal::Result), goal)?, seed.map(arguments::seed).transpose()?);
         // SAFETY: the only caller is `ndpool.torch`, which lays out its tensors by this plan and holds them meanwhile.

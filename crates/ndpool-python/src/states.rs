@@ -6,8 +6,8 @@ use crate::parts::Whole;
 use crate::{raise, signals};
 use ndpool::Layout;
 use ndpool::raw::{ByOperand, DType, Finish, Operand, RawArray, RawPlan, RawStates};
-use numpy::prelude::*;
 use numpy::PyArrayDescr;
+use numpy::prelude::*;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use std::sync::Arc;
@@ -48,7 +48,10 @@ impl<'py> Fields<'py> {
     fn named(&self) -> impl Iterator<Item = PyResult<(String, Bound<'py, PyAny>)>> {
         self.arrays.iter().enumerate().map(|(number, array)| {
             let opaque = format!("V{}", array.shape()[self.shape.len()]);
-            Ok((format!("f{number}"), array.object.call_method1("view", (opaque,))?.call_method1("reshape", (&self.shape,))?))
+            Ok((
+                format!("f{number}"),
+                array.object.call_method1("view", (opaque,))?.call_method1("reshape", (&self.shape,))?,
+            ))
         })
     }
 }
@@ -59,7 +62,9 @@ impl States {
     }
 
     fn new_fields<'py>(&self, py: Python<'py>, shape: Vec<usize>) -> PyResult<Fields<'py>> {
-        let array = |size: usize| Array::aligned(numpy::dtype::<u8>(py), DType::U8, &Layout::row_major(&[&shape[..], &[size]].concat()));
+        let array = |size: usize| {
+            Array::aligned(numpy::dtype::<u8>(py), DType::U8, &Layout::row_major(&[&shape[..], &[size]].concat()))
+        };
         Ok(Fields { arrays: self.raw().sizes().into_iter().map(array).collect::<PyResult<_>>()?, shape })
     }
 
@@ -90,15 +95,32 @@ impl States {
     }
 
     /// The states of the windows of a box, whose first cell has the coordinates `origin` in the whole array.
-    fn of_cells<'py>(&self, cells: &NumPy<'py>, mask: Option<&NumPy<'py>>, origin: Vec<usize>, kernel: Vec<usize>) -> PyResult<Bound<'py, PyAny>> {
+    fn of_cells<'py>(
+        &self,
+        cells: &NumPy<'py>,
+        mask: Option<&NumPy<'py>>,
+        origin: Vec<usize>,
+        kernel: Vec<usize>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         let (py, cells, states) = (cells.py(), Array::readable("a chunk", cells)?, self.raw());
         if cells.dtype != self.input_type {
-            return Err(PyTypeError::new_err(format!("a chunk has dtype {}, but its array has {}", cells.dtype, self.input_type)));
+            return Err(PyTypeError::new_err(format!(
+                "a chunk has dtype {}, but its array has {}",
+                cells.dtype, self.input_type
+            )));
         }
         let layout = Layout::new(cells.shape(), &cells.strides().collect::<Vec<_>>(), 0);
-        let mask = mask.map(|mask| conformed(Operand::Mask, mask, &cells, states.mask_layout(&layout, mask.shape()).map_err(raise)?)).transpose()?;
+        let mask = mask
+            .map(|mask| {
+                conformed(Operand::Mask, mask, &cells, states.mask_layout(&layout, mask.shape()).map_err(raise)?)
+            })
+            .transpose()?;
         let fields = self.new_fields(py, shrunk(layout.shape(), &kernel))?;
-        let held = Held((cells.start(), mask.as_ref().map(|mask| RawArray { start: mask.start(), shape: mask.shape() }), fields.starts()));
+        let held = Held((
+            cells.start(),
+            mask.as_ref().map(|mask| RawArray { start: mask.start(), shape: mask.shape() }),
+            fields.starts(),
+        ));
         signals::detach(py, || {
             let (cells, mask, fields) = held.get();
             // SAFETY: the layout is that of the cells, the mask has been put in its own, and the fields are new.
@@ -112,25 +134,39 @@ impl States {
     /// With `finish`, which has the results' dtype, the kernel over the source and each axis's `(start, end)` of the
     /// windows, it returns the results, then their indices if there are any, and then the states if it is to `keep` them.
     #[allow(clippy::type_complexity)]
-    fn merge<'py>(&self, records: &NumPy<'py>, factor: Vec<usize>, finish: Option<(Descr<'py>, Vec<usize>, Vec<(usize, usize)>)>, keep: bool) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    fn merge<'py>(
+        &self,
+        records: &NumPy<'py>,
+        factor: Vec<usize>,
+        finish: Option<(Descr<'py>, Vec<usize>, Vec<(usize, usize)>)>,
+        keep: bool,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let (py, states, shape) = (records.py(), self.raw(), shrunk(records.shape(), &factor));
         if !records.dtype().is_equiv_to(&self.dtype(py)?) {
             return Err(PyValueError::new_err("these are not the partial states of this call"));
         }
         let earlier = self.new_fields(py, records.shape().into())?;
-        earlier.named().try_for_each(|field| field.and_then(|(name, values)| values.set_item(py.Ellipsis(), records.get_item(name)?)))?;
+        earlier.named().try_for_each(|field| {
+            field.and_then(|(name, values)| values.set_item(py.Ellipsis(), records.get_item(name)?))
+        })?;
         let merged = keep.then(|| self.new_fields(py, shape.clone())).transpose()?;
 
         let (mut results, mut over_source) = (ByOperand::default(), None);
         if let Some((dtype, kernel, windows)) = finish {
             let dense = Layout::row_major(&shape);
             let new = |descr| Array::empty(descr, dense.shape(), dense.strides());
-            results[Operand::Output] = Some(new(dtype)?).filter(|array| array.dtype == self.plan.output_type());
+            let (output, wanted) = (new(dtype)?, self.plan.output_type());
+            if output.dtype != wanted {
+                return Err(PyTypeError::new_err(format!("the results have dtype {wanted}, not {}", output.dtype)));
+            }
+            results[Operand::Output] = Some(output);
             results[Operand::Indices] = self.with_indices.then(|| new(numpy::dtype::<i64>(py))).transpose()?;
             over_source = Some((kernel, windows.into_iter().map(|(start, end)| start..end).collect::<Vec<_>>()));
         }
-        let finish = over_source.as_ref().map(|(kernel, windows)| Finish { kernel, windows, arrays: results.map(Array::start) });
-        let (held, lens) = (Held((earlier.starts(), merged.as_ref().map_or(Vec::new(), Fields::starts), finish)), &earlier.shape);
+        let finish =
+            over_source.as_ref().map(|(kernel, windows)| Finish { kernel, windows, arrays: results.map(Array::start) });
+        let (held, lens) =
+            (Held((earlier.starts(), merged.as_ref().map_or(Vec::new(), Fields::starts), finish)), &earlier.shape);
         signals::detach(py, || {
             let (earlier, merged, finish) = held.get();
             // SAFETY: all these arrays are new, row-major, and of the shapes and sizes that the merge has.

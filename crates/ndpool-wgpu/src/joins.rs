@@ -57,15 +57,17 @@ pub fn cellwise(gpu: &Gpu, function: Cellwise<'_>, dtype: DType, len: usize) -> 
     }
 
     let (mut shader, mut slots) = (widest(gpu, &[len]), vec![(Slot::Operand(Operand::Output), &result)]);
-    for ((name, slot), buffer) in [("a", Slot::Operand(Operand::Input)), ("b", Slot::Operand(Operand::Weights))].into_iter().zip(operands) {
+    for ((name, slot), buffer) in
+        [("a", Slot::Operand(Operand::Input)), ("b", Slot::Operand(Operand::Weights))].into_iter().zip(operands)
+    {
         shader.bind([Array::new(name, slot, from, len)]);
         slots.push((slot, buffer));
     }
     shader.bind([output]);
     let number = number.map_or(String::new(), |number| format!("let number = {}; ", shader.number(number)));
     let vectors = len / shader.width;
-    let program =
-        gpu.compile(vec![shader.for_each(vectors, &format!("{number}let at = n * WIDTH; store_output(at, {value});"))?])?;
+    let program = gpu
+        .compile(vec![shader.for_each(vectors, &format!("{number}let at = n * WIDTH; store_output(at, {value});"))?])?;
     gpu.submit(|encoder| gpu.record(encoder, &[(program, slots)]))?;
     Ok(result)
 }

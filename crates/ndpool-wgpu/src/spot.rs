@@ -36,7 +36,8 @@ pub(crate) fn enumerate(shader: &mut Shader<'_>, shape: &[usize], inner: usize) 
     vectors[inner] /= shader.width;
     let (strides, total) = (dense_strides(&vectors), product(vectors.iter().copied()));
     let fields: Vec<String> = (0..shape.len()).map(|dim| format!("d{dim}: u32")).collect();
-    let mut digits: Vec<String> = strides.iter().zip(vectors).map(|(&stride, len)| digit("n", stride, len, total)).collect();
+    let mut digits: Vec<String> =
+        strides.iter().zip(vectors).map(|(&stride, len)| digit("n", stride, len, total)).collect();
     digits[inner] += " * WIDTH";
     shader.add(&format!("struct Spot {{ {} }}", fields.join(", ")));
     shader.add(&format!("fn spot_of(n: u32) -> Spot {{ return Spot({}); }}", digits.join(", ")));

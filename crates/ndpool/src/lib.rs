@@ -47,8 +47,8 @@ pub use op::{Bins, Middle, Padding, Reduction, Window};
 /// What the project's own front ends and back ends need of the inside. It may change in any release.
 #[doc(hidden)]
 pub mod raw {
-    pub use crate::api::raw::operands::{RawArgs, RawArray, Samples};
     pub use crate::api::raw::cache::{explain_kept_plans, override_tuning};
+    pub use crate::api::raw::operands::{RawArgs, RawArray, Samples};
     pub use crate::api::raw::plan::RawPlan;
     pub use crate::api::raw::pyramid::RawPyramid;
     pub use crate::api::raw::states::{Finish, RawStates};
@@ -60,9 +60,16 @@ pub mod raw {
 
     /// What a back end reads: programs, and all that they are made of.
     pub mod ir {
-        pub use crate::geometry::{Axis, Fractional, Rule, Sliding, Span, cell_shape, dense_strides, product, window_shape};
-        pub use crate::ir::{Array, Declaration, Declarations, Expr, FractionalDim, IndexFormat, Indices, Leaf, Operation, Pass, Program, Store, Table, View, Weights};
-        pub use crate::op::{Formula, Function, Indexed, Instruction, MAX_FIELDS, Monoid, Power, Precision, Rank, SHRINK, Tree, Type};
+        pub use crate::geometry::{
+            Axis, Fractional, Rule, Sliding, Span, cell_shape, dense_strides, product, window_shape,
+        };
+        pub use crate::ir::{
+            Array, Declaration, Declarations, Expr, FractionalDim, IndexFormat, Indices, Leaf, Operation, Pass,
+            Program, Store, Table, View, Weights,
+        };
+        pub use crate::op::{
+            Formula, Function, Indexed, Instruction, MAX_FIELDS, Monoid, Power, Precision, Rank, SHRINK, Tree, Type,
+        };
     }
 }
 

@@ -24,7 +24,9 @@ const LAYERS: [&str; 18] = [
 ];
 
 fn layer(path: &str) -> Option<usize> {
-    LAYERS.iter().position(|layer| path.strip_prefix(layer).is_some_and(|rest| rest.is_empty() || rest.starts_with("::")))
+    LAYERS
+        .iter()
+        .position(|layer| path.strip_prefix(layer).is_some_and(|rest| rest.is_empty() || rest.starts_with("::")))
 }
 
 /// Checks the files under a folder, and returns how many paths they name.
@@ -37,8 +39,13 @@ fn check(folder: &Path, parent: &str) -> usize {
         }
         let (Some(own), text) = (layer(&module), std::fs::read_to_string(&file).unwrap()) else { return 0 };
         let code = text.lines().filter(|line| !line.trim_start().starts_with("//"));
-        let paths = code.flat_map(|line| line.split(|letter: char| !letter.is_alphanumeric() && !"_:".contains(letter)));
-        let absolute = |path: &str| path.strip_prefix("crate::").map(String::from).or(path.strip_prefix("super::").map(|rest| format!("{parent}{rest}")));
+        let paths =
+            code.flat_map(|line| line.split(|letter: char| !letter.is_alphanumeric() && !"_:".contains(letter)));
+        let absolute = |path: &str| {
+            path.strip_prefix("crate::")
+                .map(String::from)
+                .or(path.strip_prefix("super::").map(|rest| format!("{parent}{rest}")))
+        };
         paths.filter_map(absolute).inspect(|path| assert!(layer(path) <= Some(own), "{module} imports {path}")).count()
     };
     std::fs::read_dir(folder).unwrap().map(in_entry).sum()

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._operators import SAVED, plan_of, picks_type, pool_backward, read_recipe, spread, spreads
+from ._operators import SAVED, picks_type, plan_of, pool_backward, read_recipe, spread, spreads
 from ._run import conformed, empty, is_unwatched, run
 
 

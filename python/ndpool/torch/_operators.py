@@ -126,9 +126,7 @@ def _pool_backward(
             raise TypeError("this gradient needs the forward pass's input")
         if (x.shape, x.stride(), x.dtype) != (tuple(shape), tuple(strides), dtype):
             # A hook on saved tensors has moved it.
-            plan = plan_of(
-                recipe, None if p is None else p.item(), tuple(shape), tuple(plan.gradient_strides), dtype
-            )
+            plan = plan_of(recipe, None if p is None else p.item(), tuple(shape), tuple(plan.gradient_strides), dtype)
             x = conformed("the input", x, shape, plan.gradient_strides, dtype)
     dy = conformed("the gradient", dy, plan.shape, plan.strides, getattr(torch, plan.dtype))
     if picks is not None and read_recipe(recipe).spec.form == "unpool":

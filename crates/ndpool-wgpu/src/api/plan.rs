@@ -7,8 +7,8 @@ use crate::gpu::{Gpu, lock};
 use crate::memory::{check_buffer, padded_bytes};
 use crate::pipeline::Compiled;
 use crate::render::{Job, Problem};
-use ndpool::raw::{ByOperand, DType, Goal, Operand, RawArgs, RawArray, RawPlan, Request};
 use ndpool::raw::ir::IndexFormat;
+use ndpool::raw::{ByOperand, DType, Goal, Operand, RawArgs, RawArray, RawPlan, Request};
 use ndpool::{Element, Layout, Pool, Unpool};
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -46,7 +46,8 @@ impl Gpu {
 type Buffers<'a> = ByOperand<(&'a Buffer, &'a [usize])>;
 
 fn buffers<'a>(input: Option<&'a Buffer>, picks: Picks<'a>, weights: Weights<'a>) -> Buffers<'a> {
-    let buffers = Buffers::default().with(Operand::Input, input.map(|input| (input, &[][..]))).with(Operand::Weights, weights);
+    let buffers =
+        Buffers::default().with(Operand::Input, input.map(|input| (input, &[][..]))).with(Operand::Weights, weights);
     match picks {
         Picks::Indices(indices) | Picks::At(indices) => buffers.with(Operand::Indices, (indices, &[][..])),
         Picks::Saved(picks) => buffers.with(Operand::Picks, (picks, &[][..])),
@@ -106,10 +107,16 @@ impl Plan {
     pub fn record_backward(&self, encoder: &mut CommandEncoder, args: BackwardArgs<'_>) -> Result<()> {
         let buffers = buffers(args.input, args.picks, args.weights).with(Operand::Upstream, (args.upstream, &[][..]));
         let (mut used, mut jobs) = (Vec::new(), Vec::new());
-        for (goal, gradient) in [Goal::InputGradient, Goal::WeightsGradient, Goal::PGradient].into_iter().zip(args.gradients) {
+        for (goal, gradient) in
+            [Goal::InputGradient, Goal::WeightsGradient, Goal::PGradient].into_iter().zip(args.gradients)
+        {
             let Some(gradient) = gradient else { continue };
             let buffers = buffers.with(Operand::Output, (gradient, &[][..]));
-            jobs.push(self.job(&RawArgs { goal, accumulate: args.accumulate, ..raw_args(&buffers) }, &buffers, &mut used)?);
+            jobs.push(self.job(
+                &RawArgs { goal, accumulate: args.accumulate, ..raw_args(&buffers) },
+                &buffers,
+                &mut used,
+            )?);
         }
         let runs = jobs.into_iter().map(|(job, slots)| Ok((self.program(job)?, slots))).collect::<Result<Vec<_>>>()?;
         self.gpu.record(encoder, &runs)
@@ -130,7 +137,12 @@ impl Plan {
         }
         let (search, found) =
             (gpu.compile(vec![self.problem.stray_search(&gpu.shared.limits)?])?, gpu.allocate::<u32>(1)?);
-        gpu.submit(|encoder| gpu.record(encoder, &[(search, vec![(Slot::Operand(Operand::Indices), indices), (Slot::Operand(Operand::Output), &found)])]))?;
+        gpu.submit(|encoder| {
+            gpu.record(
+                encoder,
+                &[(search, vec![(Slot::Operand(Operand::Indices), indices), (Slot::Operand(Operand::Output), &found)])],
+            )
+        })?;
         if gpu.download::<u32>(&found, 1)? != [0] {
             raw.check_index_values(&gpu.download(indices, len)?)?;
         }
@@ -138,13 +150,20 @@ impl Plan {
     }
 
     /// Checks the operands of a job, and gives each buffer its slot.
-    fn job<'a>(&self, args: &RawArgs<'_>, buffers: &Buffers<'a>, used: &mut Used<'a>) -> Result<(Job, Vec<(Slot, &'a Buffer)>)> {
+    fn job<'a>(
+        &self,
+        args: &RawArgs<'_>,
+        buffers: &Buffers<'a>,
+        used: &mut Used<'a>,
+    ) -> Result<(Job, Vec<(Slot, &'a Buffer)>)> {
         let (Problem { raw, cell }, mut slots) = (&self.problem, Vec::new());
         let request = raw.request(args)?;
         // Saved picks are indices too, in a word each.
         let request = Request { indices: request.indices.map(|_| IndexFormat::Index), ..request };
         let job = Job { request, indices: if buffers[Operand::Indices].is_some() { Cell::Index } else { Cell::Word } };
-        for (operand, &(buffer, _)) in buffers.iter().filter(|&(operand, _)| operand != Operand::Picks || request.indices.is_some()) {
+        for (operand, &(buffer, _)) in
+            buffers.iter().filter(|&(operand, _)| operand != Operand::Picks || request.indices.is_some())
+        {
             let records_argmax = request.goal == Goal::Result && !raw.unpools();
             let (name, written) = match (operand, request.goal) {
                 (Operand::Output, Goal::Result) => ("output", true),
@@ -161,7 +180,9 @@ impl Plan {
                 raw.check_input_len(usize::try_from(buffer.size()).unwrap_or(usize::MAX) / cell.size())?;
             }
             if let Some((other, ..)) = used.iter().find(|&&(_, other, too)| other == buffer && (written || too)) {
-                return Err(invalid!("the {name} and the {other} are in one buffer, but one that is written needs its own"));
+                return Err(invalid!(
+                    "the {name} and the {other} are in one buffer, but one that is written needs its own"
+                ));
             }
             used.push((name, buffer, written));
             slots.push((Slot::Operand(if operand == Operand::Picks { Operand::Indices } else { operand }), buffer));

@@ -55,12 +55,22 @@ impl Accumulator<'_> {
             merged.extend(merge(&mut body, kind, monoid, &a, &b)?);
         }
         let members: Vec<String> = self.members().concat().iter().map(|(name, ty)| format!("{name}: {ty}")).collect();
-        let (members, nothing, merge) = (members.join(", "), nothing.join(", "), body.end(&format!("return Acc({});", merged.join(", "))));
-        Ok(format!("struct Acc {{ {members} }}\nfn nothing() -> Acc {{ return Acc({nothing}); }}\nfn merge(a: Acc, b: Acc) -> Acc {{ {merge} }}"))
+        let (members, nothing, merge) =
+            (members.join(", "), nothing.join(", "), body.end(&format!("return Acc({});", merged.join(", "))));
+        Ok(format!(
+            "struct Acc {{ {members} }}\nfn nothing() -> Acc {{ return Acc({nothing}); }}\nfn merge(a: Acc, b: Acc) -> Acc {{ {merge} }}"
+        ))
     }
 
     /// Adds the dispatches of a fold. `lift` and `finish` are as in [`Fold`].
-    pub fn fold(&self, windows: &Windows, width: usize, [lift, finish]: [Hook<'_>; 2], separable: bool, dispatches: &mut Dispatches<'_>) -> Result<()> {
+    pub fn fold(
+        &self,
+        windows: &Windows,
+        width: usize,
+        [lift, finish]: [Hook<'_>; 2],
+        separable: bool,
+        dispatches: &mut Dispatches<'_>,
+    ) -> Result<()> {
         let (monoid, members): (Hook<'_>, _) = (&|shader| self.define(shader), self.members().concat());
         dispatches.fold(windows, &Fold { monoid, members, lift, finish, width, separable, index_strides: None })
     }
@@ -77,8 +87,13 @@ fn merge(body: &mut Body<'_, '_>, kind: Kind, monoid: &Monoid, a: &[String], b: 
         (Kind::Power(degree) | Kind::InversePower(degree), _) => {
             // The sum keeps the top of its larger term, and scales the other's factor down to that.
             let rises = matches!(kind, Kind::Power(_));
-            let second = body.name(if rises { format!("exceeds({}, {})", b[0], a[0]) } else { format!("exceeds({}, {})", a[0], b[0]) });
-            let [large, small] = [either(a, b, &second), either(b, a, &second)].map(|parts| parts.into_iter().map(|part| body.name(part)).collect::<Vec<_>>());
+            let second = body.name(if rises {
+                format!("exceeds({}, {})", b[0], a[0])
+            } else {
+                format!("exceeds({}, {})", a[0], b[0])
+            });
+            let [large, small] = [either(a, b, &second), either(b, a, &second)]
+                .map(|parts| parts.into_iter().map(|part| body.name(part)).collect::<Vec<_>>());
             let (low, high) = if rises { (&small[0], &large[0]) } else { (&large[0], &small[0]) };
             let scaled = format!("{} * {}", small[1], body.power(&format!("ratio({low}, {high})"), degree)?);
             vec![large[0].clone(), format!("{} + select({scaled}, F(0.0), is_zero({}))", large[1], small[1])]
@@ -89,13 +104,23 @@ fn merge(body: &mut Body<'_, '_>, kind: Kind, monoid: &Monoid, a: &[String], b: 
 }
 
 impl Renderer<'_> {
-    pub(super) fn fold(&self, pass: &Pass, fields: &[(Expr, Monoid)], kinds: &[Kind], dispatches: &mut Dispatches<'_>) -> Result<()> {
+    pub(super) fn fold(
+        &self,
+        pass: &Pass,
+        fields: &[(Expr, Monoid)],
+        kinds: &[Kind],
+        dispatches: &mut Dispatches<'_>,
+    ) -> Result<()> {
         let accumulator = Accumulator(kinds.iter().copied().zip(fields.iter().map(|(_, monoid)| monoid)).collect());
         let lift: Hook<'_> = &|shader| {
             let (mut body, mut parts) = (Body::new(shader), Vec::new());
             for (values, monoid) in fields {
                 let value = self.value(&mut body, values, "spot", &[])?;
-                parts.extend(flip(value.kind, monoid).map(|flip| vec![format!("rank({flip}({}))", value.parts[0])]).unwrap_or(value.parts));
+                parts.extend(
+                    flip(value.kind, monoid)
+                        .map(|flip| vec![format!("rank({flip}({}))", value.parts[0])])
+                        .unwrap_or(value.parts),
+                );
             }
             Ok(body.end(&format!("return Acc({});", parts.join(", "))))
         };

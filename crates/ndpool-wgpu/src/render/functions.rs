@@ -12,7 +12,8 @@ impl Body<'_, '_> {
     pub fn apply(&mut self, function: &Function, first: &Value, second: Option<&Value>) -> Result<Vec<String>> {
         let (a, b) = (&first.parts[0], second.map_or("", |second| &second.parts[0]));
         // For an unbounded float, `a` is its top. Arithmetic with a real applies to its factor.
-        let (factor, other_factor) = (&first.parts[first.parts.len() - 1], second.map_or("", |second| &second.parts[second.parts.len() - 1]));
+        let (factor, other_factor) =
+            (&first.parts[first.parts.len() - 1], second.map_or("", |second| &second.parts[second.parts.len() - 1]));
         let with_factor = |factor: String| [&first.parts[..first.parts.len() - 1], &[factor]].concat();
         let flip = |reversed: bool| if reversed { "negated" } else { "" };
         Ok(match function {
@@ -40,8 +41,10 @@ impl Body<'_, '_> {
                 vec![format!("inverse_top({a})"), format!("slope_of({a}, {root} / {factor})")]
             }
             Function::RootByExponent(exponent, _) => {
-                let (root, inverse) = (self.power(factor, exponent.recip())?, self.shader.number(single(exponent.recip())?));
-                let by_exponent = format!("({other_factor} / {factor} - logarithm({a}) - log({factor}) * {inverse}) * {inverse}");
+                let (root, inverse) =
+                    (self.power(factor, exponent.recip())?, self.shader.number(single(exponent.recip())?));
+                let by_exponent =
+                    format!("({other_factor} / {factor} - logarithm({a}) - log({factor}) * {inverse}) * {inverse}");
                 vec![format!("slope_of({a}, {a} * {root} * ({by_exponent}))")]
             }
             // Both are sums of powers of the same cells, and so have the same top.
@@ -58,10 +61,14 @@ impl Body<'_, '_> {
             }
 
             Function::Keep(filler) => self.kept(first, *filler, format!("!is_zero({b})")),
-            Function::KeepEnough(least, filler) => self.kept(first, *filler, format!("{b} >= F({})", literal(*least as f64)?)),
+            Function::KeepEnough(least, filler) => {
+                self.kept(first, *filler, format!("{b} >= F({})", literal(*least as f64)?))
+            }
             Function::ReplaceNan(filler) => self.kept(first, Scalar::Real(*filler), format!("!is_nan({a})")),
             Function::IsNumber(_) => vec![format!("select(F(1.0), F(0.0), is_nan({a}))")],
-            Function::Formula(formula) => self.formula(formula, &first.parts, second.map_or(&[], |second| &second.parts)),
+            Function::Formula(formula) => {
+                self.formula(formula, &first.parts, second.map_or(&[], |second| &second.parts))
+            }
             Function::DivideRounding(_) | Function::Midpoint | Function::TapOf | Function::IsKept(_) => {
                 unreachable!("{function} is for integers, ranks, tap indices or masks")
             }
@@ -105,7 +112,8 @@ impl Body<'_, '_> {
             Kind::InversePower(degree) => {
                 let top = &sum.parts[0];
                 // The degree is the slope's own, or one more.
-                let scaled = if degree == power.exponent - 1.0 { factor.clone() } else { format!("over({factor}, {top})") };
+                let scaled =
+                    if degree == power.exponent - 1.0 { factor.clone() } else { format!("over({factor}, {top})") };
                 format!("{scaled} * {}", self.power(&format!("ratio({base}, {top})"), power.exponent - 1.0)?)
             }
             _ => format!("{factor} * {}", self.power(&base, power.exponent - 1.0)?),
@@ -115,7 +123,9 @@ impl Body<'_, '_> {
 
     /// The parts of a formula's result.
     pub fn formula(&mut self, formula: &Formula, first: &[String], second: &[String]) -> Vec<String> {
-        let padded = |parts: &[String]| parts.iter().cloned().chain(std::iter::repeat("F(0.0)".into())).take(MAX_FIELDS).collect::<Vec<String>>();
+        let padded = |parts: &[String]| {
+            parts.iter().cloned().chain(std::iter::repeat("F(0.0)".into())).take(MAX_FIELDS).collect::<Vec<String>>()
+        };
         let mut values = [padded(first), padded(second)].concat();
         for instruction in &formula.instructions {
             let value = match *instruction {
@@ -128,7 +138,9 @@ impl Body<'_, '_> {
                 Instruction::Divide(a, b) => format!("{} / {}", values[a], values[b]),
                 Instruction::Max(a, b) => format!("max({}, {})", values[a], values[b]),
                 Instruction::SquareRoot(a) => format!("sqrt({})", values[a]),
-                Instruction::IfPositive(a, b, c) => format!("select({}, {}, is_positive({}))", values[c], values[b], values[a]),
+                Instruction::IfPositive(a, b, c) => {
+                    format!("select({}, {}, is_positive({}))", values[c], values[b], values[a])
+                }
                 Instruction::PowerOfTwo(a) => format!("power_of_two({})", values[a]),
                 Instruction::InversePowerOfTwo(a) => format!("inverse_power_of_two({})", values[a]),
             };

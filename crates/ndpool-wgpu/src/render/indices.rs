@@ -7,7 +7,9 @@ use crate::error::{Result, unsupported};
 use crate::schedule::{Dispatches, Fold, Windows};
 use crate::shader::{Dispatch, Shader, group_size};
 use crate::spot::{dense, digit, enumerate, linear};
-use ndpool::raw::ir::{Axis, Expr, IndexFormat, Indices, Operation, Pass, Rule, View, cell_shape, product, window_shape};
+use ndpool::raw::ir::{
+    Axis, Expr, IndexFormat, Indices, Operation, Pass, Rule, View, cell_shape, product, window_shape,
+};
 use ndpool::raw::{Operand, Request};
 use std::cmp::Reverse;
 
@@ -25,8 +27,13 @@ fn plane(indices: &Indices, shape: &[usize]) -> usize {
 fn moving<'a>(limits: &'a wgpu::Limits, shape: &[usize], target: &[usize], indices: &Indices) -> Shader<'a> {
     let mut shader = Shader::new(limits, 1);
     enumerate(&mut shader, shape, 0);
-    let moves = indices.order.iter().map(|&dim| format!("spot.d{dim} = {}; ", digit("index", index_strides(indices, target)[dim], target[dim], usize::MAX)));
-    shader.add(&format!("fn moved(start: Spot, index: u32) -> Spot {{ var spot = start; {}return spot; }}", moves.collect::<String>()));
+    let moves = indices.order.iter().map(|&dim| {
+        format!("spot.d{dim} = {}; ", digit("index", index_strides(indices, target)[dim], target[dim], usize::MAX))
+    });
+    shader.add(&format!(
+        "fn moved(start: Spot, index: u32) -> Spot {{ var spot = start; {}return spot; }}",
+        moves.collect::<String>()
+    ));
     shader
 }
 
@@ -39,12 +46,14 @@ fn index_strides(indices: &Indices, shape: &[usize]) -> Vec<isize> {
 impl Problem {
     /// Sets the one word of its output if an index lies outside unpooling's result.
     pub fn stray_search(&self, limits: &wgpu::Limits) -> Result<Dispatch> {
-        let job = Job { request: Request { indices: Some(IndexFormat::Index), ..Request::default() }, indices: Cell::Index };
+        let job =
+            Job { request: Request { indices: Some(IndexFormat::Index), ..Request::default() }, indices: Cell::Index };
         let plane = self.program(job.request).passes.first().map_or(0, |pass| match &pass.operation {
             Operation::Scatter { indices, .. } => plane(indices, &window_shape(&pass.axes)),
             _ => unreachable!("unpooling is one scatter"),
         });
-        let (mut shader, indices, plane) = (Shader::new(limits, 1), self.array(Operand::Indices, &job), countable("cells in an array", plane)?);
+        let (mut shader, indices, plane) =
+            (Shader::new(limits, 1), self.array(Operand::Indices, &job), countable("cells in an array", plane)?);
         let len = indices.len;
         shader.bind([indices, Array::new("found", Slot::Operand(Operand::Output), Cell::Largest, 1).written()]);
         shader.for_each(len, &format!("if load_indices(n) >= {plane}u {{ store_found(0u, 1u); }}"))
@@ -52,7 +61,13 @@ impl Problem {
 }
 
 impl Renderer<'_> {
-    pub(super) fn sample(&self, pass: &Pass, [cells, uniform]: [&Expr; 2], index_strides: &[isize], dispatches: &mut Dispatches<'_>) -> Result<()> {
+    pub(super) fn sample(
+        &self,
+        pass: &Pass,
+        [cells, uniform]: [&Expr; 2],
+        index_strides: &[isize],
+        dispatches: &mut Dispatches<'_>,
+    ) -> Result<()> {
         let (windows, group) = (Windows::of(pass), group_size(dispatches.limits));
         let lanes = windows.taps().div_ceil(USUAL_SHARE).min(group).next_power_of_two();
         let share = windows.taps().div_ceil(lanes);
@@ -71,7 +86,8 @@ impl Renderer<'_> {
             shader.add(&format!("fn {name}(spot: Spot) -> F {{ {body} }}"));
         }
         shader.add(&format!("fn index_of(spot: Spot) -> u32 {{ return {}; }}", linear("spot", 0, index_strides)));
-        let drawn = Value { kind: Kind::Indexed { reversed: false }, parts: vec!["rank(value)".into(), "index".into()] };
+        let drawn =
+            Value { kind: Kind::Indexed { reversed: false }, parts: vec!["rank(value)".into(), "index".into()] };
         let finish = self.stores(&mut shader, &pass.stores, &[drawn])?;
         shader.add(&format!("fn finish(here: Spot, value: F, index: U) {{ {finish} }}"));
         shader.add(include_str!("../wgsl/draw.wgsl"));
@@ -81,15 +97,26 @@ impl Renderer<'_> {
     }
 
     /// Each cell asks the windows that may hold it for their argmax.
-    pub(super) fn scatter_add(&self, pass: &Pass, values: &Expr, indices: &Indices, are_extremes: bool, dispatches: &mut Dispatches<'_>) -> Result<()> {
-        let bounded = pass.axes.iter().zip(&indices.fractional).map(|(axis, fractional)| fractional.map_or(axis.clone(), |windows| windows.bounds(axis.count).backward()));
+    pub(super) fn scatter_add(
+        &self,
+        pass: &Pass,
+        values: &Expr,
+        indices: &Indices,
+        are_extremes: bool,
+        dispatches: &mut Dispatches<'_>,
+    ) -> Result<()> {
+        let bounded =
+            pass.axes.iter().zip(&indices.fractional).map(|(axis, fractional)| {
+                fractional.map_or(axis.clone(), |windows| windows.bounds(axis.count).backward())
+            });
         let (axes, listed): (Vec<Axis>, Expr) = (bounded.collect(), indices.view.clone().into());
         let fold = Fold {
             monoid: &|_| Ok(include_str!("../wgsl/picked.wgsl").into()),
             members: vec![("sum".into(), "F"), ("index".into(), "U")],
             lift: &|shader| {
                 let mut body = Body::new(shader);
-                let (value, index) = (self.scalar(&mut body, values, "spot")?, self.scalar(&mut body, &listed, "spot")?);
+                let (value, index) =
+                    (self.scalar(&mut body, values, "spot")?, self.scalar(&mut body, &listed, "spot")?);
                 Ok(body.end(&format!("return Acc({value}, {index});")))
             },
             finish: &|shader| self.stores(shader, &pass.stores, &[Value::real("acc.sum")]),
@@ -102,7 +129,13 @@ impl Renderer<'_> {
     }
 
     /// A shader over unpooling's values, and statements that say where the `n`th goes: to `spot`, if it is `inside`.
-    fn by_value<'a>(&self, limits: &'a wgpu::Limits, indices: &Indices, values: &[usize], cells: &[usize]) -> (Shader<'a>, String) {
+    fn by_value<'a>(
+        &self,
+        limits: &'a wgpu::Limits,
+        indices: &Indices,
+        values: &[usize],
+        cells: &[usize],
+    ) -> (Shader<'a>, String) {
         let (mut shader, plane) = (moving(limits, values, cells, indices), plane(indices, cells));
         shader.bind([self.problem.array(Operand::Indices, &self.job)]);
         let find = "let here = spot_of(n); let index = load_indices(n);";
@@ -112,7 +145,13 @@ impl Renderer<'_> {
     /// Any value may go to any cell of its plane, so a cell cannot look for its value. Instead each value claims its cell
     /// with an atomic maximum, whose outcome does not depend on timing, and then each cell fetches the last claimant. An
     /// index outside the result is skipped.
-    pub(super) fn scatter(&self, pass: &Pass, values: &Expr, indices: &Indices, dispatches: &mut Dispatches<'_>) -> Result<()> {
+    pub(super) fn scatter(
+        &self,
+        pass: &Pass,
+        values: &Expr,
+        indices: &Indices,
+        dispatches: &mut Dispatches<'_>,
+    ) -> Result<()> {
         let (limits, from, to) = (dispatches.limits, &cell_shape(&pass.axes), &window_shape(&pass.axes));
         let claims = Array::new("claims", Slot::Temporary(0), Cell::Word, product(to.iter().copied()));
         let mut clear = Shader::new(limits, 1);
@@ -121,7 +160,11 @@ impl Renderer<'_> {
 
         let (mut by_value, find) = self.by_value(limits, indices, from, to);
         by_value.bind([Array { cell: Cell::Largest, ..claims.clone().written() }]);
-        let claim = format!("if inside {{ store_claims({}, {} + 1u); }}", dense("spot", to), linear("here", 0, &index_strides(indices, from)));
+        let claim = format!(
+            "if inside {{ store_claims({}, {} + 1u); }}",
+            dense("spot", to),
+            linear("here", 0, &index_strides(indices, from))
+        );
         dispatches.list.push(by_value.for_each(product(from.iter().copied()), &(find + &claim))?);
 
         let mut by_cell = moving(limits, to, from, indices);
@@ -132,7 +175,13 @@ impl Renderer<'_> {
         Ok(())
     }
 
-    pub(super) fn gather(&self, pass: &Pass, source: &View, indices: &Indices, dispatches: &mut Dispatches<'_>) -> Result<()> {
+    pub(super) fn gather(
+        &self,
+        pass: &Pass,
+        source: &View,
+        indices: &Indices,
+        dispatches: &mut Dispatches<'_>,
+    ) -> Result<()> {
         let values = window_shape(&pass.axes);
         let (mut shader, find) = self.by_value(dispatches.limits, indices, &values, &cell_shape(&pass.axes));
         let store = self.store_if(&mut shader, pass, &source.clone().into(), "inside")?;

@@ -37,7 +37,13 @@ fn extent(layout: &Layout) -> usize {
     if layout.is_empty() {
         return 0;
     }
-    layout.shape().iter().zip(layout.strides()).map(forward).fold(layout.offset(), usize::saturating_add).saturating_add(1)
+    layout
+        .shape()
+        .iter()
+        .zip(layout.strides())
+        .map(forward)
+        .fold(layout.offset(), usize::saturating_add)
+        .saturating_add(1)
 }
 
 impl Problem {
@@ -49,9 +55,13 @@ impl Problem {
     /// Refuses an operator that no GPU can run.
     pub fn check(&self) -> Result<()> {
         let indices = self.raw.unpools().then_some(ir::IndexFormat::Index);
-        self.program(Request { indices, ..Request::default() }).passes.iter().try_for_each(|pass| match pass.operation {
-            Operation::Rank { rank, .. } => Err(unsupported!("{} pooling", if rank == Rank::Mode { "mode" } else { "median" })),
-            _ => Ok(()),
+        self.program(Request { indices, ..Request::default() }).passes.iter().try_for_each(|pass| {
+            match pass.operation {
+                Operation::Rank { rank, .. } => {
+                    Err(unsupported!("{} pooling", if rank == Rank::Mode { "mode" } else { "median" }))
+                }
+                _ => Ok(()),
+            }
         })
     }
 
@@ -61,9 +71,13 @@ impl Problem {
         let computed = |goal| raw.goal_size(Request { goal, ..*request }).1;
         let (cell, len) = match operand {
             Operand::Input => (self.cell, extent(raw.input_layout())),
-            Operand::Output => (if request.goal == Goal::PGradient { Cell::F32 } else { self.cell }, computed(request.goal)),
+            Operand::Output => {
+                (if request.goal == Goal::PGradient { Cell::F32 } else { self.cell }, computed(request.goal))
+            }
             Operand::Upstream => (self.cell, computed(Goal::Result)),
-            Operand::Indices | Operand::Picks => (*indices, computed(if raw.unpools() { Goal::InputGradient } else { Goal::Result })),
+            Operand::Indices | Operand::Picks => {
+                (*indices, computed(if raw.unpools() { Goal::InputGradient } else { Goal::Result }))
+            }
             Operand::Weights => (self.cell, computed(Goal::WeightsGradient)),
             Operand::Mask => unreachable!("a run on the GPU takes no mask"),
         };
@@ -81,7 +95,9 @@ impl Problem {
         let program = &self.program(job.request);
         let mut renderer = Renderer { problem: self, job, program, temporaries: HashMap::new() };
         for pass in &program.passes {
-            for cells in [self.raw.input_layout().len(), extent(self.raw.input_layout()), self.raw.output_layout().len()] {
+            for cells in
+                [self.raw.input_layout().len(), extent(self.raw.input_layout()), self.raw.output_layout().len()]
+            {
                 countable("cells in an array", cells)?;
             }
             renderer.pass(pass, &mut dispatches)?;
@@ -112,10 +128,16 @@ impl Renderer<'_> {
         }
         match &pass.operation {
             Operation::Fold(fields) => self.fold(pass, fields, &state, dispatches),
-            Operation::Sample { cells, uniform, index_strides, .. } => self.sample(pass, [cells, uniform], index_strides, dispatches),
+            Operation::Sample { cells, uniform, index_strides, .. } => {
+                self.sample(pass, [cells, uniform], index_strides, dispatches)
+            }
             Operation::Weigh { cells, weights } => self.weigh(pass, cells, weights, dispatches),
-            Operation::Correlate { cells, upstream, weights, skips_zeros } => self.correlate(pass, [cells, upstream], weights, *skips_zeros, dispatches),
-            Operation::ScatterAdd { values, indices, are_extremes } => self.scatter_add(pass, values, indices, *are_extremes, dispatches),
+            Operation::Correlate { cells, upstream, weights, skips_zeros } => {
+                self.correlate(pass, [cells, upstream], weights, *skips_zeros, dispatches)
+            }
+            Operation::ScatterAdd { values, indices, are_extremes } => {
+                self.scatter_add(pass, values, indices, *are_extremes, dispatches)
+            }
             Operation::Scatter { values, indices } => self.scatter(pass, values, indices, dispatches),
             Operation::Gather { source, indices } => self.gather(pass, source, indices, dispatches),
             Operation::Rank { .. } => unreachable!("the plan has refused ranks"),
@@ -127,9 +149,13 @@ impl Renderer<'_> {
         let (array, kind) = match view.array {
             ir::Array::Operand(operand) => (self.problem.array(operand, &self.job), Kind::of(view.ty)),
             ir::Array::Temporary(number) => {
-                let (kind, cells) = (self.temporaries[&number], self.program.arrays.get(view.array).map_or(0, |array| array.cells.end));
+                let (kind, cells) =
+                    (self.temporaries[&number], self.program.arrays.get(view.array).map_or(0, |array| array.cells.end));
                 let words = ir::product([cells as usize, kind.types().len()]);
-                (Array::new(view.array.to_string(), Slot::Temporary(Dispatches::SPARE + number), Cell::Word, words), kind)
+                (
+                    Array::new(view.array.to_string(), Slot::Temporary(Dispatches::SPARE + number), Cell::Word, words),
+                    kind,
+                )
             }
             ir::Array::StateIn(_) | ir::Array::StateOut(_) => unreachable!("a plan's run has no partial states"),
         };
@@ -138,7 +164,8 @@ impl Renderer<'_> {
 
     /// Where a view starts in its buffer.
     fn offset(&self, view: &View) -> isize {
-        view.offset + if view.array == Operand::Input.into() { self.problem.raw.input_layout().offset() as isize } else { 0 }
+        view.offset
+            + if view.array == Operand::Input.into() { self.problem.raw.input_layout().offset() as isize } else { 0 }
     }
 
     /// 4 if neighbours along the last dim are pooled alike and can be loaded as aligned vectors, and else 1. `reads` are
@@ -147,7 +174,11 @@ impl Renderer<'_> {
         let loads = reads.into_iter().chain(pass.stores.iter().map(|store| &store.value)).flat_map(Expr::leaves);
         let loads = loads.filter_map(|leaf| if let Leaf::Load(view) = leaf { Some(view) } else { None });
         // The gradient of weights is stored a cell at a time.
-        let stores = pass.stores.iter().map(|store| &store.view).filter(|_| !matches!(pass.operation, Operation::Correlate { .. }));
+        let stores = pass
+            .stores
+            .iter()
+            .map(|store| &store.view)
+            .filter(|_| !matches!(pass.operation, Operation::Correlate { .. }));
         let aligned = |view: &View| matches!(view.strides.split_last(), Some((1, outer)) if outer.iter().chain([&self.offset(view)]).all(|cells| cells % 4 == 0));
         let channels = pass.axes.last().is_some_and(|axis| axis.is_identity() && axis.len.is_multiple_of(4));
         if channels && pass.fractional.is_none() && loads.chain(stores).all(aligned) { 4 } else { 1 }

@@ -15,7 +15,9 @@ pub(super) enum Kind {
     Real,
     Index,
     /// The `rank` of a cell, or of its negation, and its index.
-    Indexed { reversed: bool },
+    Indexed {
+        reversed: bool,
+    },
     Record,
     /// An unbounded float `factor * top^degree`, as its `top` and `factor`. See `unbounded.wgsl`.
     Power(f64),
@@ -101,12 +103,15 @@ impl Renderer<'_> {
             Tree::Leaf(Leaf::Load(View { array: ir::Array::Temporary(number), .. })) => self.temporaries[number],
             Tree::Leaf(Leaf::State(field, _)) => state[*field],
             _ if expr.ty() != Type::Unbounded => Kind::of(expr.ty()),
-            Tree::Apply(Function::Raise(power, _) | Function::RaiseByExponent(power, _), ..) => Kind::Power(power.exponent),
+            Tree::Apply(Function::Raise(power, _) | Function::RaiseByExponent(power, _), ..) => {
+                Kind::Power(power.exponent)
+            }
             Tree::Apply(Function::RootSlope(exponent), ..) => Kind::InversePower(exponent - 1.0),
             Tree::Apply(Function::Share, _, Some(whole)) => match self.kind(whole, state) {
                 Kind::Power(degree) => Kind::InversePower(degree),
                 other => unreachable!("no share is taken of {other:?}"),
             },
+            Tree::Apply(Function::Multiply, first, _) if is_share(first) => Kind::Real,
             Tree::Apply(_, first, _) => self.kind(first, state),
             Tree::Leaf(leaf) => unreachable!("{leaf} is never unbounded"),
         }
@@ -119,8 +124,16 @@ impl Renderer<'_> {
             Tree::Leaf(Leaf::Load(view)) => self.load(body.shader, view, spot),
             Tree::Leaf(Leaf::Integer(integer, _)) => vec![format!("F({})", literal(*integer as f64)?)],
             Tree::Leaf(Leaf::Table(Table::Positions(strides), _)) => vec![linear_parts(spot, 0, strides)],
-            Tree::Leaf(Leaf::Table(Table::Cells { axes, padding }, _)) => vec![cells(body.shader, axes, *padding, spot)?],
+            Tree::Leaf(Leaf::Table(Table::Cells { axes, padding }, _)) => {
+                vec![cells(body.shader, axes, *padding, spot)?]
+            }
             Tree::Leaf(Leaf::Table(Table::Origins(_), _)) => unreachable!("the GPU saves whole indices"),
+            // A share's factor cannot take a cell's magnitude: the sum would lose it beside shares with far smaller tops.
+            Tree::Apply(Function::Multiply, share, Some(cell)) if is_share(share) => {
+                let (share, cell) =
+                    (self.value(body, share, spot, state)?.parts, self.value(body, cell, spot, state)?.parts);
+                vec![format!("over({}, {}) * {}", cell[0], share[0], share[1])]
+            }
             Tree::Apply(function, first, second) => {
                 let first = self.value(body, first, spot, state)?;
                 let second = second.as_ref().map(|second| self.value(body, second, spot, state)).transpose()?;
@@ -149,7 +162,8 @@ impl Renderer<'_> {
     pub(super) fn stores(&self, shader: &mut Shader<'_>, stores: &[Store], state: &[Value]) -> Result<String> {
         let (mut body, mut statements) = (Body::new(shader), String::new());
         for Store { value, view, adds } in stores {
-            let (parts, at) = (self.value(&mut body, value, "here", state)?.parts, linear("here", view.offset, &view.strides));
+            let (parts, at) =
+                (self.value(&mut body, value, "here", state)?.parts, linear("here", view.offset, &view.strides));
             let (array, _) = self.array(view, if *adds { Mode::Add } else { Mode::Write });
             for (part, value) in parts.iter().enumerate() {
                 let value = if array.cell == Cell::Word { format!("bitcast<U>({value})") } else { value.clone() };
@@ -161,6 +175,10 @@ impl Renderer<'_> {
     }
 }
 
+fn is_share(expr: &Expr) -> bool {
+    matches!(expr, Tree::Apply(Function::Share, ..))
+}
+
 /// How many cells the window at a spot has.
 fn cells(shader: &mut Shader<'_>, axes: &[Axis], padding: bool, spot: &str) -> Result<String> {
     let (mut constant, mut factors) = (1.0, String::new());
@@ -168,7 +186,8 @@ fn cells(shader: &mut Shader<'_>, axes: &[Axis], padding: bool, spot: &str) -> R
         // The interior has one entry for all its windows, so a long axis needs no long table.
         let interior = axis.interior();
         let (first, last) = if interior.is_empty() { (0, 0) } else { (interior.start, interior.end - 1) };
-        let divisors: Vec<usize> = (0..=first).chain(last + 1..axis.count).map(|at| axis.divisor(at, padding)).collect();
+        let divisors: Vec<usize> =
+            (0..=first).chain(last + 1..axis.count).map(|at| axis.divisor(at, padding)).collect();
         if divisors.iter().all(|&divisor| divisor == divisors[0]) {
             constant *= divisors[0] as f64;
             continue;

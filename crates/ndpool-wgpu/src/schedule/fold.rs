@@ -4,9 +4,9 @@ use super::taps::{Dim, Taps, Windows};
 use super::team::Team;
 use crate::array::{Array, Cell, MAX_CELLS, Slot};
 use crate::error::Result;
+use crate::shader::{Dispatch, Shader, group_size};
 use crate::spot::{dense, digit, linear};
 use ndpool::raw::ir::product;
-use crate::shader::{Dispatch, Shader, group_size};
 
 /// What it costs to keep one word of an accumulator between passes, and to start on an output, in taps.
 const WORD_COST: usize = 4;
@@ -82,12 +82,12 @@ fn stages(windows: &Windows, words: usize) -> Vec<Windows> {
     let mut order: Vec<usize> = (0..dims.len()).filter(|&dim| dims[dim].taps() > 1).collect();
     order.sort_by(|&a, &b| (dims[a].to as u64 * dims[b].from as u64).cmp(&(dims[b].to as u64 * dims[a].from as u64)));
     // An axis with one tap joins the first stage if it shrinks, and else the last.
-    let turn = |dim: usize| {
+    let stage_of = |dim: usize| {
         let alone = if dims[dim].to < dims[dim].from { 0 } else { order.len().saturating_sub(1) };
         order.iter().position(|&other| other == dim).unwrap_or(alone)
     };
     let stage = |now: usize| {
-        let along = |(dim, along): (usize, &Dim)| match turn(dim).cmp(&now) {
+        let along = |(dim, along): (usize, &Dim)| match stage_of(dim).cmp(&now) {
             std::cmp::Ordering::Less => Dim::same(along.to),
             std::cmp::Ordering::Equal => along.clone(),
             std::cmp::Ordering::Greater => Dim::same(along.from),
@@ -95,8 +95,9 @@ fn stages(windows: &Windows, words: usize) -> Vec<Windows> {
         Windows { dims: dims.iter().enumerate().map(along).collect() }
     };
     let apart: Vec<Windows> = (0..order.len()).map(stage).collect();
-    let cost =
-        |windows: &Windows| windows.outputs() as f64 * (windows.taps() as f64 + (OUTPUT_COST + WORD_COST * words) as f64);
+    let cost = |windows: &Windows| {
+        windows.outputs() as f64 * (windows.taps() as f64 + (OUTPUT_COST + WORD_COST * words) as f64)
+    };
     let fit = apart.iter().all(|stage| product([stage.outputs(), words]) <= MAX_CELLS);
     if apart.len() > 1 && fit && apart.iter().map(cost).sum::<f64>() < cost(windows) {
         apart
@@ -182,12 +183,17 @@ impl Step<'_> {
     /// An argmax can be followed an axis at a time. Windows that differ only along the axes done so far, and agree there
     /// on their argmax, have each found the best of the same cells: so one index stands for them all.
     fn admit(&self) -> String {
-        let Some(strides) = self.fold.index_strides.filter(|_| !matches!(self.source, Source::Pieces(_))) else { return "acc".into() };
+        let Some(strides) = self.fold.index_strides.filter(|_| !matches!(self.source, Source::Pieces(_))) else {
+            return "acc".into();
+        };
         if self.last {
             return format!("only_if(acc, acc.index == U({}))", linear("here", 0, strides));
         }
-        let swept = self.windows.dims.iter().enumerate().filter(|(_, along)| along.to > 1 && !matches!(along.rule, Taps::Same));
-        let agrees = swept.map(|(dim, along)| format!(" & ({} == U(here.d{dim}))", digit("acc.index", strides[dim], along.to, usize::MAX)));
+        let swept =
+            self.windows.dims.iter().enumerate().filter(|(_, along)| along.to > 1 && !matches!(along.rule, Taps::Same));
+        let agrees = swept.map(|(dim, along)| {
+            format!(" & ({} == U(here.d{dim}))", digit("acc.index", strides[dim], along.to, usize::MAX))
+        });
         format!("only_if(acc, B(true){})", agrees.collect::<String>())
     }
 }

@@ -19,7 +19,12 @@ pub(crate) enum Taps {
     /// A table has each output's first tap, and how many it has.
     Listed(Axis),
     /// `kernel` cells from a start. Of the `len` starts, the output's is at `first` plus its spot times `strides`.
-    Placed { kernel: usize, first: usize, strides: Vec<isize>, len: usize },
+    Placed {
+        kernel: usize,
+        first: usize,
+        strides: Vec<isize>,
+        len: usize,
+    },
 }
 
 /// One dim of some windows, which turns a source of length `from` into outputs of length `to`.
@@ -38,7 +43,12 @@ pub(crate) struct Windows {
 /// The windows of an axis, if they slide and their positions fit a word.
 pub(crate) fn slide(axis: &Axis) -> Result<Sliding> {
     let sliding = *axis.sliding().ok_or_else(|| unsupported!("weights for windows that do not slide"))?;
-    let ends = [product([axis.count - 1, sliding.stride]), product([sliding.kernel - 1, sliding.dilation]), sliding.before as usize, axis.len];
+    let ends = [
+        product([axis.count - 1, sliding.stride]),
+        product([sliding.kernel - 1, sliding.dilation]),
+        sliding.before as usize,
+        axis.len,
+    ];
     countable("positions along a padded axis", ends.into_iter().fold(0, usize::saturating_add)).map(|_| sliding)
 }
 
@@ -87,7 +97,8 @@ impl Dim {
                 Some(format!("({at} < {from}u) & ({own} + {before}u - {at} * {stride}u < {kernel}u)")),
             ),
             Taps::Listed(ref axis) => {
-                let start = shader.tabulate((0..to).map(|window| axis.span(window)).flat_map(|span| [span.first, span.cells]));
+                let start =
+                    shader.tabulate((0..to).map(|window| axis.span(window)).flat_map(|span| [span.first, span.cells]));
                 let step = axis.dilation().min(MAX_CELLS);
                 let first = format!("load_table({start}u + 2u * {own})");
                 (format!("{first} + {j} * {step}u"), Some(format!("{j} < load_table({}u + 2u * {own})", start + 1)))
@@ -109,9 +120,12 @@ impl Windows {
         let mut windows = Self::of_axes(&pass.axes);
         let Some(roles) = &pass.fractional else { return windows };
         let per_plane = FractionalDim::starts_per_plane(roles);
-        let stride = |role: &FractionalDim| if let FractionalDim::Planes(planes) = role { (planes * per_plane) as isize } else { 0 };
+        let stride = |role: &FractionalDim| {
+            if let FractionalDim::Planes(planes) = role { (planes * per_plane) as isize } else { 0 }
+        };
         let strides: Vec<isize> = roles.iter().map(stride).collect();
-        let len = per_plane + pass.axes.iter().zip(&strides).map(|(axis, &stride)| (axis.len - 1) * stride as usize).sum::<usize>();
+        let len = per_plane
+            + pass.axes.iter().zip(&strides).map(|(axis, &stride)| (axis.len - 1) * stride as usize).sum::<usize>();
         for ((along, axis), role) in windows.dims.iter_mut().zip(&pass.axes).zip(roles) {
             if let FractionalDim::Windows(starts) = role {
                 let rule = Taps::Placed { kernel: axis.extent(), first: starts.start, strides: strides.clone(), len };
@@ -123,7 +137,13 @@ impl Windows {
 
     /// Sliding windows with every tap of their kernel, also those that only ever lie on padding.
     pub fn with_every_tap(axes: &[Axis]) -> Result<Self> {
-        let along = |axis: &Axis| Ok(if axis.is_identity() { Dim::same(axis.len) } else { Dim { from: axis.len, to: axis.count, rule: Taps::Sliding(slide(axis)?) } });
+        let along = |axis: &Axis| {
+            Ok(if axis.is_identity() {
+                Dim::same(axis.len)
+            } else {
+                Dim { from: axis.len, to: axis.count, rule: Taps::Sliding(slide(axis)?) }
+            })
+        };
         Ok(Self { dims: axes.iter().map(along).collect::<Result<_>>()? })
     }
 
@@ -167,7 +187,8 @@ impl Windows {
             digits.join(", ")
         ));
         self.declare_locate(shader, "locate");
-        let starts = self.dims.iter().find_map(|along| if let Taps::Placed { len, .. } = along.rule { Some(len) } else { None });
+        let starts =
+            self.dims.iter().find_map(|along| if let Taps::Placed { len, .. } = along.rule { Some(len) } else { None });
         shader.bind(starts.map(|len| Array::new("starts", Slot::Randomness, Cell::Word, len).by(Access::Single)));
         Ok(())
     }

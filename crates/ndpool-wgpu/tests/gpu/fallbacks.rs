@@ -57,10 +57,9 @@ fn sandwich(middle: Pool, dtype: DType, device: &Device) -> Result<Vec<Tensor>> 
 #[test]
 fn an_operator_or_a_type_that_the_gpu_lacks() {
     let Some(gpu) = gpu() else { return };
-    for (reason, middle, dtype) in [
-        ("lacks median pooling", Pool::median(stem()), DType::F32),
-        ("lacks float64", Pool::max(stem()), DType::F64),
-    ] {
+    for (reason, middle, dtype) in
+        [("lacks median pooling", Pool::median(stem()), DType::F32), ("lacks float64", Pool::max(stem()), DType::F64)]
+    {
         let run = |device: &Device| sandwich(middle.clone(), dtype, device);
         logs_once(reason, || agrees(&Device::from_gpu(gpu.clone(), Fallback::Cpu), 1e-6, run));
         fails(reason, run(&Device::from_gpu(gpu.clone(), Fallback::Error)));
@@ -79,7 +78,9 @@ fn what_the_core_lowers_to_folds_needs_no_fallback() {
         Pool::var(stem()).ddof(1),
         Pool::std(Window::sliding([5]).stride([1])),
     ] {
-        agrees(&Device::from_gpu(gpu.clone(), Fallback::Error), 1e-4, |device: &Device| sandwich(middle.clone(), DType::F32, device));
+        agrees(&Device::from_gpu(gpu.clone(), Fallback::Error), 1e-4, |device: &Device| {
+            sandwich(middle.clone(), DType::F32, device)
+        });
     }
 }
 

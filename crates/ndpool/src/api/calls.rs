@@ -1,14 +1,14 @@
 //! The one-call API: operators on arrays.
 
-use crate::array::{Element, Layout, Result, mismatch, reserve};
-use crate::cpu::exec::scratch::Scratch;
-use crate::op::{Goal, Operand};
 use super::arrays::Input;
 use super::plan::{Picks, Plan};
 use super::pool::Pool;
 use super::raw::operands::{RawArgs, Samples};
 use super::raw::plan::RawPlan;
 use super::unpool::Unpool;
+use crate::array::{Element, Layout, Result, mismatch, reserve};
+use crate::cpu::exec::scratch::Scratch;
+use crate::op::{Goal, Operand};
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::Deref;

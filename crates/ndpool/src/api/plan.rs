@@ -1,10 +1,10 @@
 //! Plans on slices, which check all that [`RawPlan`] takes on trust.
 
+use super::raw::operands::{RawArgs, Samples};
+use super::raw::plan::RawPlan;
 use crate::array::{Element, Layout, Result, mismatch, require, reserve};
 use crate::cpu::exec::scratch::Scratch;
 use crate::op::{Goal, Operand};
-use super::raw::operands::{RawArgs, Samples};
-use super::raw::plan::RawPlan;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -331,7 +331,9 @@ impl<T: Element, U: Element> Plan<T, U> {
         let mut goals = goals.into_iter().filter_map(|(goal, output)| Some((goal, output?)));
         goals.clone().try_for_each(|(goal, _)| self.raw.check_goal(goal))?;
         // SAFETY: the slices were just checked to hold their layouts, and their borrows keep them apart.
-        goals.try_for_each(|(goal, output)| unsafe { self.raw.run(&RawArgs { goal, ..args.with(Operand::Output, output) }, scratch) })
+        goals.try_for_each(|(goal, output)| unsafe {
+            self.raw.run(&RawArgs { goal, ..args.with(Operand::Output, output) }, scratch)
+        })
     }
 
     fn start(&self, input: &[T]) -> Result<*const u8> {

@@ -1,10 +1,10 @@
 //! A pooling operator: windows times a reduction.
 
+use super::plan::Plan;
+use super::raw::plan::RawPlan;
 use crate::array::{DType, Element, Layout, Result, Scalar};
 use crate::cpu::simd::SimdLevel;
 use crate::op::{Middle, Operator, OperatorKind, Options, Reduction, Window};
-use super::plan::Plan;
-use super::raw::plan::RawPlan;
 use std::sync::Arc;
 
 /// A pooling operator: [`Window`]s over some axes, and what is made of each.

@@ -1,18 +1,12 @@
 //! Multiscale pyramids: ever smaller versions of an array.
 
-
-
-
-
-
-
-use crate::array::{Element, Result, invalid, require, reserve};
-use crate::geometry::{level_kernels, pooled_axes};
-use crate::op::{Operand, Operator, Reduction, Size, Window};
 use super::arrays::Input;
 use super::calls::Operands;
 use super::pool::Pool;
 use super::raw::operands::RawArgs;
+use crate::array::{Element, Result, invalid, require, reserve};
+use crate::geometry::{level_kernels, pooled_axes};
+use crate::op::{Operand, Operator, Reduction, Size, Window};
 
 /// Ever smaller versions of an array, which is not itself among them.
 ///
@@ -103,7 +97,9 @@ impl Pyramid {
         let pyramid = source.pyramid(&kernels, mask.as_ref().map(|(layout, _)| layout.shape()))?;
         let Some(pyramid) = pyramid.filter(|_| operands.has_only_a_mask()) else {
             // SAFETY: each plan is for this input and this type.
-            let level = |kernel: &Vec<usize>| unsafe { operands.run(&*plan(kernel)?, RawArgs::default().with(Operand::Input, start)) };
+            let level = |kernel: &Vec<usize>| unsafe {
+                operands.run(&*plan(kernel)?, RawArgs::default().with(Operand::Input, start))
+            };
             return kernels.iter().map(level).collect();
         };
         let mut levels =

@@ -1,9 +1,9 @@
 //! Unpooling: the partial inverse of a maximum.
 
-use crate::array::{DType, Element, Layout, Result};
-use crate::op::{Operator, OperatorKind, Window};
 use super::plan::Plan;
 use super::raw::plan::RawPlan;
+use crate::array::{DType, Element, Layout, Result};
+use crate::op::{Operator, OperatorKind, Window};
 use std::sync::Arc;
 
 /// Puts the results of a maximum back where its indices say that they came from.

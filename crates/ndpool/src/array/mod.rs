@@ -11,8 +11,3 @@ pub(crate) use error::{debug_check, invalid, mismatch, require, reserve};
 pub use layout::Layout;
 pub(crate) use layout::PerAxis;
 pub use scalar::Scalar;
-
-
-
-
-

@@ -1,7 +1,7 @@
 //! The windows that hold a cell, which is where its gradient comes from.
 
-use crate::op::Bins;
 use super::axis::{Axis, Rule, Span, scale};
+use crate::op::Bins;
 use std::ops::Range;
 
 /// The windows of `forward` that start before the end of `cells` and end after their start.
@@ -23,8 +23,8 @@ pub(super) fn cells_with_halo(forward: &Axis, cells: &Range<usize>) -> Range<usi
 fn windows_where(forward: &Axis, cell: usize, holds: impl Fn(Span) -> bool) -> usize {
     let (mut low, mut high) = (0, forward.count);
     if let Rule::Adaptive(Bins::Cover | Bins::Partition) = forward.rule {
-        let (guess, doubt) = (scale(cell, forward.count, forward.len).0, forward.count / forward.len + 2);
-        (low, high) = (guess.saturating_sub(doubt), high.min(guess + doubt));
+        let (guess, margin) = (scale(cell, forward.count, forward.len).0, forward.count / forward.len + 2);
+        (low, high) = (guess.saturating_sub(margin), high.min(guess + margin));
     }
     while low < high {
         let middle = low.midpoint(high);

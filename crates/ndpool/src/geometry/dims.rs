@@ -1,12 +1,7 @@
 //! Puts an array's axes in memory order, and merges those that can be walked as one. The results are its *dims*.
 
-
-
-
-
-
-use crate::array::Layout;
 use super::axis::Axis;
+use crate::array::Layout;
 
 /// One or more of an array's axes, merged.
 #[derive(Clone, Debug)]
@@ -91,7 +86,9 @@ impl Dim {
         let strides = |dim: &Self| [dim.stride, dim.mask, dim.index, dim.serial];
         let cells = self.axis.len * inner.axis.len;
         let axis = match (&self.axis, &inner.axis) {
-            _ if strides(self) != strides(inner).map(|stride| stride.saturating_mul(inner.axis.len as isize)) => return false,
+            _ if strides(self) != strides(inner).map(|stride| stride.saturating_mul(inner.axis.len as isize)) => {
+                return false;
+            }
             (outer, inner) if outer.is_identity() && inner.is_identity() => Axis::identity(cells),
             (outer, inner) if outer.is_whole() && inner.is_whole() => Axis::blocks(1, cells),
             _ => return false,

@@ -1,10 +1,5 @@
 //! Where fractional windows start, which differs from plane to plane.
 
-
-
-
-
-
 use super::axis::Axis;
 
 /// The windows along one axis, before a sample has placed them.

@@ -14,8 +14,8 @@ mod sliding;
 mod spatial_pyramid;
 
 pub use axis::{Axis, Rule, Span};
-pub use dims::{cell_shape, dense_strides, product, window_shape};
 pub(crate) use dims::{Dim, Numbering, merged_dims, row_major};
+pub use dims::{cell_shape, dense_strides, product, window_shape};
 pub use fractional::Fractional;
 pub(crate) use multiscale::level_kernels;
 pub(crate) use part::PartAxis;
@@ -23,8 +23,3 @@ pub(crate) use resolve::{Geometry, Placement, pooled_axes, resolve, resolve_unpo
 pub(crate) use segments::Segments;
 pub use sliding::Sliding;
 pub(crate) use spatial_pyramid::SpatialPyramid;
-
-
-
-
-

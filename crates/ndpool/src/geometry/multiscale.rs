@@ -1,14 +1,8 @@
 //! The levels of a multiscale pyramid. Each is known by its *kernel*: the cells of the source that one result covers.
 
-
-
-
-
-
-
-use crate::array::{Result, require};
 use super::axis::{Axis, Rule};
 use super::sliding::Sliding;
+use crate::array::{Result, require};
 
 /// Far more than any axis can be halved, and few enough that a mistaken argument cannot exhaust memory.
 const MAX_LEVELS: usize = 256;

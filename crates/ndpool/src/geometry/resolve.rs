@@ -1,17 +1,11 @@
 //! Turns a [`Window`] and a shape into an [`Axis`] for each pooled axis. Every check of a window is here.
 
-
-
-
-
-
-
-use crate::array::{Result, invalid, require};
-use crate::op::{Bins, Padding, Size, Window};
 use super::axis::{Axis, Rule};
 use super::fractional::Fractional;
 use super::sliding::Sliding;
 use super::spatial_pyramid::SpatialPyramid;
+use crate::array::{Result, invalid, require};
+use crate::op::{Bins, Padding, Size, Window};
 
 /// The largest kernel, stride, dilation or padding.
 const MAX_ARGUMENT: usize = i32::MAX as usize;
@@ -205,7 +199,10 @@ impl Site {
     fn pyramid(&self, bins: Bins, levels: &[usize]) -> Result<SpatialPyramid> {
         let fit = !levels.is_empty() && levels.iter().all(|level| (1..=MAX_LEVEL).contains(level));
         require!(fit, "levels is {levels:?}, but must hold at least one level, each of 1 to {MAX_LEVEL} bins");
-        Ok(SpatialPyramid::new(self.len, levels.iter().map(|&level| self.adaptive(bins, level)).collect::<Result<_>>()?))
+        Ok(SpatialPyramid::new(
+            self.len,
+            levels.iter().map(|&level| self.adaptive(bins, level)).collect::<Result<_>>()?,
+        ))
     }
 
     fn fractional_count(&self, size: &Size) -> Result<usize> {

@@ -1,11 +1,5 @@
 //! An axis's windows, sorted into groups that a stencil can run without looking for edges.
 
-
-
-
-
-
-
 use super::axis::{Axis, Rule, Span, gcd};
 use super::sliding::Sliding;
 

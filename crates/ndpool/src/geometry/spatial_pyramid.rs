@@ -1,11 +1,5 @@
 //! The bins of a spatial pyramid along one axis.
 
-
-
-
-
-
-
 use super::axis::Axis;
 
 /// *Atoms* are the pieces that an axis falls into when it is cut at the edges of every level's bins. The input is pooled into those once, and each
@@ -19,7 +13,8 @@ pub(crate) struct SpatialPyramid {
 
 impl SpatialPyramid {
     pub(super) fn new(len: usize, levels: Vec<Axis>) -> Self {
-        let bins = |level: &Axis| (0..level.count).map(|bin| level.cells_with_halo(&(bin..bin + 1))).collect::<Vec<_>>();
+        let bins =
+            |level: &Axis| (0..level.count).map(|bin| level.cells_with_halo(&(bin..bin + 1))).collect::<Vec<_>>();
         let mut edges: Vec<usize> = levels.iter().flat_map(bins).flat_map(|bin| [bin.start, bin.end]).collect();
         edges.sort_unstable();
         edges.dedup();

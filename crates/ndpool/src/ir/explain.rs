@@ -1,10 +1,10 @@
 //! Programs as text, with a line for each pass.
 
-use crate::geometry::cell_shape;
-use crate::op::{Function, Monoid};
 use super::expr::{Array, Expr, Leaf, Table};
 use super::pass::{Operation, Pass, Store};
 use super::program::Program;
+use crate::geometry::cell_shape;
+use crate::op::{Function, Monoid};
 use std::fmt::{self, Display, Formatter};
 
 impl Display for Program {
@@ -16,7 +16,9 @@ impl Display for Program {
 impl Display for Pass {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} -> {:?}: state = {}", cell_shape(&self.axes), self.stored_shape(), self.operation)?;
-        let store = |Store { value, view, adds }: &Store| write!(f, "; {} {}= {value}", view.array, if *adds { "+" } else { "" });
+        let store = |Store { value, view, adds }: &Store| {
+            write!(f, "; {} {}= {value}", view.array, if *adds { "+" } else { "" })
+        };
         self.stores.iter().try_for_each(store)
     }
 }

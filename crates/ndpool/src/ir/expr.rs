@@ -1,10 +1,5 @@
 //! The values that a pass reads and writes: one for each of its cells, or one for each of its windows.
 
-
-
-
-
-
 use crate::array::DType;
 use crate::geometry::{Axis, dense_strides};
 use crate::op::{Function, Operand, Symbol, Term, Tree, Type};

@@ -11,8 +11,3 @@ mod verify;
 pub use expr::{Array, Expr, Leaf, Table, View};
 pub use pass::{FractionalDim, IndexFormat, Indices, Operation, Pass, Store, Weights};
 pub use program::{Declaration, Declarations, Program};
-
-
-
-
-

@@ -1,9 +1,9 @@
 //! One pass over some arrays.
 
+use super::expr::{Expr, Leaf, View};
 use crate::array::DType;
 use crate::geometry::{Axis, Fractional};
 use crate::op::{Function, Indexed, Monoid, Rank, Type};
-use super::expr::{Expr, Leaf, View};
 use std::ops::Range;
 
 /// Reads a value for each *cell*, makes a state for each *window*, and stores functions of that.
@@ -122,7 +122,10 @@ impl Store {
     /// What ends up in the view, with the addition and the rounding written out.
     pub(crate) fn written(&self) -> Expr {
         let earlier = self.adds.then(|| Expr::from(self.view.clone()).convert(self.value.ty()));
-        earlier.into_iter().fold(self.value.clone(), |value, earlier| value.join(Function::Add, earlier)).convert(self.view.ty)
+        earlier
+            .into_iter()
+            .fold(self.value.clone(), |value, earlier| value.join(Function::Add, earlier))
+            .convert(self.view.ty)
     }
 }
 

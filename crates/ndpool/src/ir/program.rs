@@ -1,10 +1,10 @@
 //! Passes, and the arrays that they may touch.
 
+use super::expr::{Array, View};
+use super::pass::Pass;
 use crate::array::Layout;
 use crate::geometry::product;
 use crate::op::Type;
-use super::expr::{Array, View};
-use super::pass::Pass;
 use std::ops::Range;
 
 /// The passes of one kind of run, in order.
@@ -31,7 +31,12 @@ impl Declarations {
     /// Declares an array that has this layout's cells.
     pub(crate) fn declare(&mut self, array: impl Into<Array>, ty: impl Into<Type>, layout: &Layout, writable: bool) {
         let (span, first) = (layout.span(), layout.offset() as i128);
-        self.0.push(Declaration { array: array.into(), ty: ty.into(), cells: span.start - first..span.end - first, writable });
+        self.0.push(Declaration {
+            array: array.into(),
+            ty: ty.into(),
+            cells: span.start - first..span.end - first,
+            writable,
+        });
     }
 
     /// Declares a dense array for one pass to write and later ones to read.

@@ -1,17 +1,12 @@
 //! Checks a program once, so that the `unsafe` code which runs it need not: every access lies inside its array and has
 //! that array's type, and every function is given the types that it takes.
 
-
-
-
-
-
-use crate::array::DType;
-use crate::geometry::{Axis, cell_shape, dense_strides, window_shape};
-use crate::op::{Function, Monoid, Type};
 use super::expr::{Array, Expr, Leaf, Table, View};
 use super::pass::{Operation, Pass, Weights};
 use super::program::{Declarations, Program};
+use crate::array::DType;
+use crate::geometry::{Axis, cell_shape, dense_strides, window_shape};
+use crate::op::{Function, Monoid, Type};
 
 /// Why a program is wrong. That is a fault of the library's, never of its user's.
 type Verdict = std::result::Result<(), String>;
@@ -32,7 +27,8 @@ impl Declarations {
         demand!(*ty == declared.ty, "{array:?} holds {}, but is accessed as {ty}", declared.ty);
         demand!(strides.len() == shape.len(), "{array:?} has strides {strides:?} for shape {shape:?}");
         let moves = shape.iter().zip(strides).map(|(&len, &stride)| (len as i128 - 1) * stride as i128);
-        let ends = |(low, high): (i128, i128), by: i128| (low.saturating_add(by.min(0)), high.saturating_add(by.max(0)));
+        let ends =
+            |(low, high): (i128, i128), by: i128| (low.saturating_add(by.min(0)), high.saturating_add(by.max(0)));
         let (first, last) = moves.fold((*offset as i128, *offset as i128), ends);
         demand!(
             declared.cells.contains(&first) && declared.cells.contains(&last),
@@ -72,7 +68,9 @@ impl Checker<'_> {
             Operation::Fold(fields) => fields.iter().try_for_each(|(values, monoid)| {
                 self.expr(values, cells, &[])?;
                 let merges = match (monoid, values.ty()) {
-                    (Monoid::Formula(formula), ty) => formula.operand_types() == (ty, Some(ty)) && formula.result_type() == ty,
+                    (Monoid::Formula(formula), ty) => {
+                        formula.operand_types() == (ty, Some(ty)) && formula.result_type() == ty
+                    }
                     (Monoid::Sum, ty) => !matches!(ty, Type::Indexed(_) | Type::Record(_)),
                     (_, ty) => matches!((monoid, ty), (_, Type::Cell(_)) | (Monoid::Max, Type::Indexed(_))),
                 };
@@ -102,7 +100,11 @@ impl Checker<'_> {
             }
             Operation::Gather { source, indices } => {
                 self.load(source, cells)?;
-                demand!(source.strides == dense_strides(cells), "indices count in a dense array, not {:?}", source.strides);
+                demand!(
+                    source.strides == dense_strides(cells),
+                    "indices count in a dense array, not {:?}",
+                    source.strides
+                );
                 self.typed(&indices.view.clone().into(), windows, indices.format.dtype().into())?;
             }
         }
@@ -122,13 +124,19 @@ impl Checker<'_> {
         for leaf in expr.leaves() {
             match leaf {
                 Leaf::Load(view) => self.load(view, shape)?,
-                Leaf::Table(Table::Positions(strides), _) => demand!(strides.len() == shape.len(), "{leaf} has another rank"),
+                Leaf::Table(Table::Positions(strides), _) => {
+                    demand!(strides.len() == shape.len(), "{leaf} has another rank")
+                }
                 Leaf::Table(Table::Origins(dims), _) => {
                     demand!(dims.iter().map(|(axis, _)| &axis.count).eq(shape), "{leaf} is not of shape {shape:?}");
                 }
-                Leaf::Table(Table::Cells { axes, .. }, _) => demand!(window_shape(axes) == shape, "{leaf} is not of shape {shape:?}"),
+                Leaf::Table(Table::Cells { axes, .. }, _) => {
+                    demand!(window_shape(axes) == shape, "{leaf} is not of shape {shape:?}")
+                }
                 Leaf::Integer(..) => {}
-                Leaf::State(field, ty) => demand!(state.get(*field) == Some(ty), "the state has no field {field} of {ty}"),
+                Leaf::State(field, ty) => {
+                    demand!(state.get(*field) == Some(ty), "the state has no field {field} of {ty}")
+                }
             }
         }
         expr.try_type().map(drop).map_err(|function| format!("{function} does not take its operands in {expr}"))
@@ -175,7 +183,13 @@ fn planted_faults_are_found() {
         program.arrays.temporary(&[4, 6], F32);
         let axes = vec![Axis::identity(4), Axis::blocks(3, 2)];
         let stores = vec![Store::new(store, Leaf::State(0, F32.into()).into())];
-        program.passes.push(Pass { axes, operation: Operation::sum(load), stores, fractional: None, detects_overflow: false });
+        program.passes.push(Pass {
+            axes,
+            operation: Operation::sum(load),
+            stores,
+            fractional: None,
+            detects_overflow: false,
+        });
         program.verify().err().unwrap_or_default()
     };
     let (cells, sums) = (|| View::dense(input, F32, &[4, 6]), || View::dense(output, F32, &[4, 3]));
@@ -192,7 +206,12 @@ fn planted_faults_are_found() {
         ("a state of another type", Expr::from(cells()).convert(F64), sums(), "no field 0 of float32"),
         ("an operand that the run lacks", View::dense(Operand::Upstream, F32, &[4, 6]).into(), sums(), "has no"),
         ("a store to the input", cells().into(), View::dense(input, F32, &[4, 3]), "read-only"),
-        ("an unwritten temporary", View::dense(Array::Temporary(0), F32, &[4, 6]).into(), sums(), "before it is written"),
+        (
+            "an unwritten temporary",
+            View::dense(Array::Temporary(0), F32, &[4, 6]).into(),
+            sums(),
+            "before it is written",
+        ),
     ] {
         let verdict = verdict(load, store);
         assert!(verdict.contains(words), "{why}: {verdict:?}");

@@ -3,17 +3,12 @@
 //! A gradient is pooling again: each cell sums what the windows that hold it hand back. So it needs no atomics, and its
 //! sums have a fixed order. States are computed afresh, so nothing is saved but the input or the argmax.
 
-
-
-
-
-
+use super::lowering::Lowering;
+use super::problem::Problem;
 use crate::array::DType;
 use crate::geometry::{Axis, Dim, Placement, window_shape};
 use crate::ir::{Expr, Operation, Pass, Store, View};
 use crate::op::{Fold, Gradient, Monoid, Operand, Symbol, Term};
-use super::lowering::Lowering;
-use super::problem::Problem;
 
 impl Lowering<'_> {
     pub fn fold_gradient(&mut self, problem: &Problem, fold: &Fold) {
@@ -21,12 +16,16 @@ impl Lowering<'_> {
             Gradient::ToArgmax(of_cell) => self.argmax_gradient(problem, of_cell),
             Gradient::ToAll { terms, of_cell } => {
                 let terms = match &problem.geometry.placement {
-                    Placement::SpatialPyramid(pyramid) => terms.iter().map(|term| self.term_of_atoms(problem, pyramid, term)).collect(),
+                    Placement::SpatialPyramid(pyramid) => {
+                        terms.iter().map(|term| self.term_of_atoms(problem, pyramid, term)).collect()
+                    }
                     _ => self.terms(fold, terms),
                 };
                 let sums = Operation::Fold(terms.into_iter().map(|term| (term, Monoid::Sum)).collect());
                 let axes = self.dims.iter().map(|dim| dim.axis.adjoint()).collect();
-                let stores = |sums: &[Expr]| vec![self.input_gradient(self.masked(self.of_cells(of_cell, &self.input(), sums), 0.0))];
+                let stores = |sums: &[Expr]| {
+                    vec![self.input_gradient(self.masked(self.of_cells(of_cell, &self.input(), sums), 0.0))]
+                };
                 self.program.passes.push(Pass::new(axes, sums, stores));
             }
             Gradient::Total(term) => {
@@ -41,9 +40,16 @@ impl Lowering<'_> {
 
     /// What each window hands back. Terms that read its state take a pass of their own, into temporary arrays.
     fn terms(&mut self, fold: &Fold, terms: &[Term]) -> Vec<Expr> {
-        let (axes, operation) = (self.axes(), terms.iter().any(|term| term.has(|symbol| matches!(symbol, Symbol::Field(_)))).then(|| self.fold_of_cells(fold)));
+        let (axes, operation) = (
+            self.axes(),
+            terms
+                .iter()
+                .any(|term| term.has(|symbol| matches!(symbol, Symbol::Field(_))))
+                .then(|| self.fold_of_cells(fold)),
+        );
         let state = operation.as_ref().map_or(Vec::new(), Operation::state);
-        let values: Vec<Expr> = terms.iter().map(|term| self.zero_if_empty(self.of_windows(term, &state, &axes))).collect();
+        let values: Vec<Expr> =
+            terms.iter().map(|term| self.zero_if_empty(self.of_windows(term, &state, &axes))).collect();
         let Some(operation) = operation else { return values };
         let store = |value: Expr| Store::new(self.program.arrays.temporary(&self.output_shape, value.ty()), value);
         let stores: Vec<Store> = values.into_iter().map(store).collect();
@@ -55,7 +61,8 @@ impl Lowering<'_> {
     /// Hands each window's gradient to the cell that the forward pass recorded. `of_cell` gives a cell's from their sum.
     pub fn argmax_gradient(&mut self, problem: &Problem, of_cell: &Term) {
         let format = self.request.indices.expect("the run has checked that the argmax is given");
-        let indices = problem.indices(View::dense(Operand::Indices, format.dtype(), &self.output_shape), format, &self.dims);
+        let indices =
+            problem.indices(View::dense(Operand::Indices, format.dtype(), &self.output_shape), format, &self.dims);
         let operation = Operation::ScatterAdd { values: self.upstream(), indices, are_extremes: !problem.samples };
         let stores = |sum: &[Expr]| vec![self.input_gradient(self.of_cells(of_cell, &self.input(), sum))];
         self.program.passes.push(Pass::new(self.backward_axes(problem), operation, stores));

@@ -1,16 +1,11 @@
 //! The forward pass of folds and of weighted sampling.
 
-
-
-
-
-
+use super::lowering::{Lowering, last_index};
+use super::problem::Problem;
 use crate::array::{DType, Scalar};
 use crate::geometry::{Axis, Dim, Placement, dense_strides, row_major};
 use crate::ir::{Expr, FractionalDim, IndexFormat, Leaf, Operation, Pass, Store, Table, View};
 use crate::op::{Fold, Function, Indexed, Operand, Symbol, Term};
-use super::lowering::{Lowering, last_index};
-use super::problem::Problem;
 
 impl Lowering<'_> {
     pub fn fold(&mut self, problem: &Problem, fold: &Fold) {
@@ -22,7 +17,8 @@ impl Lowering<'_> {
 
     pub fn sample(&mut self, problem: &Problem) {
         // An index that is kept beside a float has the float's size.
-        let long = self.dims.iter().map(|dim| (dim.axis.extent() - 1) as f64 * dim.index as f64).sum::<f64>() > i32::MAX.into();
+        let long = self.dims.iter().map(|dim| (dim.axis.extent() - 1) as f64 * dim.index as f64).sum::<f64>()
+            > i32::MAX.into();
         let real = if long { DType::F64 } else { self.context.real() };
         // A part of an array gets the draws that the whole would.
         let starts = problem.part.iter().flatten().map(|axis| axis.windows.start as i64);
@@ -34,20 +30,30 @@ impl Lowering<'_> {
             index_strides: self.index_strides(),
             indexed: Indexed::new(real, false, last_index(&self.dims)),
         };
-        let (axes, cell) = (self.axes(), Term::from(Symbol::Field(0)).apply(Function::CellOf).convert(self.context.output));
+        let (axes, cell) =
+            (self.axes(), Term::from(Symbol::Field(0)).apply(Function::CellOf).convert(self.context.output));
         let stores = |state: &[Expr]| self.finish(&cell, state, &axes, 0, &dense_strides(&self.output_shape));
         self.program.passes.push(Pass::new(axes.clone(), operation, stores));
     }
 
     /// Stores each window's result, and its argmax if that is asked for, at this offset and these strides. `windows` are
     /// those over the source.
-    pub fn finish(&self, result: &Term, state: &[Expr], windows: &[Axis], offset: isize, strides: &[isize]) -> Vec<Store> {
+    pub fn finish(
+        &self,
+        result: &Term,
+        state: &[Expr],
+        windows: &[Axis],
+        offset: isize,
+        strides: &[isize],
+    ) -> Vec<Store> {
         let view = |operand, dtype: DType| View { offset, ..View::new(operand, dtype, strides.to_vec()) };
         let argmax = self.request.indices.map(|format| {
             let origins = || Table::Origins(self.dims.iter().map(|dim| (dim.axis.clone(), dim.index)).collect());
             let (index, none) = match format {
                 IndexFormat::Index => (state[0].clone().apply(Function::IndexOf), -1),
-                IndexFormat::Tap => (state[0].clone().join(Function::TapOf, Leaf::Table(origins(), DType::I64.into())), 0xFF),
+                IndexFormat::Tap => {
+                    (state[0].clone().join(Function::TapOf, Leaf::Table(origins(), DType::I64.into())), 0xFF)
+                }
             };
             Store::new(view(Operand::Indices, format.dtype()), self.unless_empty(index, Scalar::Integer(none)))
         });

@@ -1,15 +1,12 @@
 //! Writes the program of one run of a reduction. Its other methods are spread over this folder, by topic.
 
-
-
-
-
-
+use super::problem::{Problem, Request};
 use crate::array::DType;
 use crate::geometry::{Axis, Dim, Numbering, Placement, merged_dims, row_major};
 use crate::ir::{Expr, IndexFormat, Leaf, Operation, Pass, Program, Table, View};
-use crate::op::{Context, Field, Fold, Function, Goal, Method, Operand, Options, Overflow, Reduction, Symbol, Term, Type};
-use super::problem::{Problem, Request};
+use crate::op::{
+    Context, Field, Fold, Function, Goal, Method, Operand, Options, Overflow, Reduction, Symbol, Term, Type,
+};
 
 pub(super) struct Lowering<'a> {
     pub options: &'a Options,
@@ -28,7 +25,8 @@ impl<'a> Lowering<'a> {
         let dims = merged_dims(&problem.input, &problem.geometry.pooled, &numbering(problem, options, request));
         // The levels of a spatial pyramid share one state, and their largest window may be the whole plane.
         let whole = matches!(problem.geometry.placement, Placement::SpatialPyramid(_));
-        let cells = dims.iter().map(|dim| if whole && dim.pooled.is_some() { dim.axis.len } else { dim.axis.max_cells() });
+        let cells =
+            dims.iter().map(|dim| if whole && dim.pooled.is_some() { dim.axis.len } else { dim.axis.max_cells() });
         let context = Context {
             input: problem.input_type,
             output: problem.output_type,
@@ -48,7 +46,9 @@ impl<'a> Lowering<'a> {
             self.count_valid_cells();
         }
         match (self.options.method(&self.context), &problem.geometry.placement) {
-            (Method::Fold(fold), Placement::SpatialPyramid(pyramid)) if forward => self.spatial_pyramid(problem, pyramid, &fold),
+            (Method::Fold(fold), Placement::SpatialPyramid(pyramid)) if forward => {
+                self.spatial_pyramid(problem, pyramid, &fold)
+            }
             (Method::Fold(fold), _) if forward => self.fold(problem, &fold),
             (Method::Fold(fold), _) => self.fold_gradient(problem, &fold),
             (Method::Sample, _) if forward => self.sample(problem),
@@ -122,13 +122,15 @@ impl<'a> Lowering<'a> {
         let padding = self.options.counts_padding();
         let cells = |padding, ty| Expr::from(Leaf::Table(Table::Cells { axes: windows.to_vec(), padding }, ty));
         let same = self.options.divisor_override.map(i128::from).or_else(|| {
-            windows.iter().try_fold(1i128, |product, axis| {
-                // If the windows at both ends have all their taps, so do those between.
-                let kernel = axis.sliding()?.kernel;
-                let whole = |window| axis.divisor(window, padding) == kernel;
-                (whole(0) && whole(axis.count - 1)).then(|| product.saturating_mul(kernel as i128))
-            })
-            .filter(|_| !self.has_masked_cells())
+            windows
+                .iter()
+                .try_fold(1i128, |product, axis| {
+                    // If the windows at both ends have all their taps, so do those between.
+                    let kernel = axis.sliding()?.kernel;
+                    let whole = |window| axis.divisor(window, padding) == kernel;
+                    (whole(0) && whole(axis.count - 1)).then(|| product.saturating_mul(kernel as i128))
+                })
+                .filter(|_| !self.has_masked_cells())
         });
         match (same, self.counts.clone().filter(|_| self.has_masked_cells())) {
             (Some(divisor), _) => Leaf::Integer(divisor, ty).into(),
@@ -152,17 +154,22 @@ pub(super) fn last_index(dims: &[Dim]) -> f64 {
 
 fn numbering(problem: &Problem, options: &Options, request: Request) -> Numbering {
     let (rank, shape) = (problem.rank(), problem.input.shape());
-    let finds_argmax = problem.samples || (request.goal != Goal::Result && matches!(options.any_method(), Method::Rank(_)));
+    let finds_argmax =
+        problem.samples || (request.goal != Goal::Result && matches!(options.any_method(), Method::Rank(_)));
     let index = match request.indices {
         // An axis of one whole cell gets no dim, so its taps must leave no gaps among the others'.
-        Some(IndexFormat::Tap) => row_major(rank, |axis| problem.windows_of(axis).filter(|axis| !axis.is_point()).map(Axis::extent)),
+        Some(IndexFormat::Tap) => {
+            row_major(rank, |axis| problem.windows_of(axis).filter(|axis| !axis.is_point()).map(Axis::extent))
+        }
         None if !finds_argmax => Vec::new(),
         _ => row_major(rank, |axis| problem.windows_of(axis).map(|axis| axis.len)),
     };
     let serial = match problem.geometry.placement {
         Placement::Fractional(_) => row_major(rank, |axis| problem.windows_of(axis).is_none().then_some(shape[axis])),
         _ if problem.samples => problem.draw_strides(),
-        _ if request.weights_per_channel => (0..rank).map(|axis| (Some(axis) == problem.channel_axis()).into()).collect(),
+        _ if request.weights_per_channel => {
+            (0..rank).map(|axis| (Some(axis) == problem.channel_axis()).into()).collect()
+        }
         _ => Vec::new(),
     };
     let apart = !matches!(problem.geometry.placement, Placement::Direct) || options.reduction == Reduction::Weighted;

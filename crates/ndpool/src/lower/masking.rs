@@ -2,16 +2,11 @@
 //!
 //! A masked cell is replaced, as it is read, by a value that changes nothing. A first pass counts the valid cells.
 
-
-
-
-
-
+use super::lowering::Lowering;
 use crate::array::{DType, Scalar};
 use crate::geometry::{Axis, window_shape};
 use crate::ir::{Expr, Leaf, Operation, Pass, Store, Table, View};
 use crate::op::{Function, Operand};
-use super::lowering::Lowering;
 
 /// The smallest type that counts this far exactly.
 pub(super) fn count_type(cells: f64) -> DType {
@@ -79,7 +74,9 @@ impl Lowering<'_> {
         }
         let mut view = self.program.arrays.temporary(&window_shape(&axes), self.count_type());
         let operation = Operation::sum(self.valid_cells(self.count_type()));
-        self.program.passes.push(Pass::new(axes.clone(), operation, |sum| vec![Store::new(view.clone(), sum[0].clone())]));
+        self.program
+            .passes
+            .push(Pass::new(axes.clone(), operation, |sum| vec![Store::new(view.clone(), sum[0].clone())]));
         view.strides.iter_mut().zip(&axes).filter(|(_, axis)| axis.count == 1).for_each(|(stride, _)| *stride = 0);
         self.counts = Some(view.into());
     }

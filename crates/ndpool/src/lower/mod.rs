@@ -15,10 +15,5 @@ mod unpool;
 mod weighted;
 
 pub(crate) use partial::{Merge, Mergeable};
-pub use problem::Request;
 pub(crate) use problem::Problem;
-
-
-
-
-
+pub use problem::Request;

@@ -3,17 +3,14 @@
 //! States merge exactly as cells do, and only a result is rounded. So each level of a multiscale pyramid is made from
 //! the states of the one before, and Dask merges those of its chunks, with the results that one call would give.
 
-
-
-
-
-
+use super::lowering::Lowering;
+use super::problem::{Problem, Request};
 use crate::array::{DType, Layout, Scalar};
 use crate::geometry::{Axis, Dim, product, window_shape};
 use crate::ir::{Array, Declarations, Expr, IndexFormat, Operation, Pass, Program, Store, View};
-use crate::op::{Context, Fold, Function, Goal, Method, Operand, Options, Overflow, Precision, Reduction, Symbol, Term, Type};
-use super::lowering::Lowering;
-use super::problem::{Problem, Request};
+use crate::op::{
+    Context, Fold, Function, Goal, Method, Operand, Options, Overflow, Precision, Reduction, Symbol, Term, Type,
+};
 
 /// Merges these values of each field of a state.
 pub(super) fn fold_of_states(fold: &Fold, fields: impl IntoIterator<Item = Expr>) -> Operation {
@@ -134,10 +131,14 @@ impl Mergeable {
         let mut earlier = merge.reads.as_ref().map(|types| views(Array::StateIn, types, &strides));
         let mut later = merge.states.as_ref().map(|(types, strides)| views(Array::StateOut, types, strides));
 
-        let earlier_counts = earlier.as_mut().filter(|_| lowering.has_masked_cells()).and_then(Vec::pop).map(Expr::from);
+        let earlier_counts =
+            earlier.as_mut().filter(|_| lowering.has_masked_cells()).and_then(Vec::pop).map(Expr::from);
         if lowering.has_masked_cells() {
             let ty = lowering.count_type();
-            let view = later.as_mut().and_then(Vec::pop).unwrap_or_else(|| lowering.program.arrays.temporary(&window_shape(&axes), ty));
+            let view = later
+                .as_mut()
+                .and_then(Vec::pop)
+                .unwrap_or_else(|| lowering.program.arrays.temporary(&window_shape(&axes), ty));
             let counts = earlier_counts.clone().map_or_else(|| lowering.valid_cells(ty), |counts| counts.convert(ty));
             let store = |sum: &[Expr]| vec![Store::new(view.clone(), sum[0].clone())];
             lowering.program.passes.push(Pass::new(axes.clone(), Operation::sum(counts), store));
@@ -151,7 +152,10 @@ impl Mergeable {
             None => lowering.fold_of_cells(&fold),
         };
         let pass = Pass::new(axes, operation, |state| {
-            let results = merge.results.iter().flat_map(|(strides, windows)| lowering.finish(&fold.result, state, windows, 0, strides));
+            let results = merge
+                .results
+                .iter()
+                .flat_map(|(strides, windows)| lowering.finish(&fold.result, state, windows, 0, strides));
             later.into_iter().flat_map(|views| self.write(views, state)).chain(results).collect()
         });
         lowering.push_fold(&fold, pass);
@@ -190,8 +194,10 @@ impl Mergeable {
 
     fn declare(&self, merge: &Merge) -> Declarations {
         let (mut arrays, Context { input, output, last_index, .. }) = (Declarations::default(), self.context);
-        let (cells, windows): (Vec<usize>, Vec<usize>) = merge.dims.iter().map(|dim| (dim.axis.len, dim.axis.count)).unzip();
-        let read = |stride: fn(&Dim) -> isize| Layout::new(&cells, &merge.dims.iter().map(stride).collect::<Vec<_>>(), 0);
+        let (cells, windows): (Vec<usize>, Vec<usize>) =
+            merge.dims.iter().map(|dim| (dim.axis.len, dim.axis.count)).unzip();
+        let read =
+            |stride: fn(&Dim) -> isize| Layout::new(&cells, &merge.dims.iter().map(stride).collect::<Vec<_>>(), 0);
         for (number, &ty) in merge.reads.iter().flatten().enumerate() {
             arrays.declare(Array::StateIn(number), ty, &read(|dim| dim.stride), false);
         }

@@ -1,15 +1,12 @@
 //! An operator on one layout and type, and the kinds of run that it has.
 
-
-
-
-
-
+use super::lowering::Lowering;
 use crate::array::{DType, Layout, Result, invalid, require};
 use crate::geometry::{Axis, Dim, Geometry, PartAxis, Placement, product, resolve, resolve_unpooled};
 use crate::ir::{Declarations, IndexFormat, Indices, Program, View};
-use crate::op::{Context, Goal, Method, Operand, Operator, OperatorKind, Options, Overflow, Part, Precision, Reduction};
-use super::lowering::Lowering;
+use crate::op::{
+    Context, Goal, Method, Operand, Operator, OperatorKind, Options, Overflow, Part, Precision, Reduction,
+};
 
 /// An operator on one layout and type. Making one checks all its arguments.
 #[derive(Clone)]

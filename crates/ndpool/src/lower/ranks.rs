@@ -1,16 +1,11 @@
 //! Medians and modes, and the gradient of a median.
 
-
-
-
-
-
+use super::lowering::{Lowering, last_index};
+use super::problem::Problem;
 use crate::array::{DType, Scalar};
 use crate::geometry::Dim;
 use crate::ir::{Expr, IndexFormat, Operation, Pass, Store, View};
 use crate::op::{Function, Indexed, Rank};
-use super::lowering::{Lowering, last_index};
-use super::problem::Problem;
 
 impl Lowering<'_> {
     /// Only the first rank, if every window has an odd number of cells and so the two are the same cell.
@@ -61,7 +56,10 @@ impl Lowering<'_> {
         let long = Indexed::new(self.context.real(), false, last_index(&self.dims)).long;
         // The cell fills half of an indexed value, since that is where a search for ranks looks for NaNs.
         let indexed = Indexed { cell: if long { DType::F64 } else { DType::F32 }, reversed: false, long };
-        let cells = self.input().convert(indexed.cell).join(Function::WithIndex(indexed), Expr::positions(self.index_strides()));
+        let cells = self
+            .input()
+            .convert(indexed.cell)
+            .join(Function::WithIndex(indexed), Expr::positions(self.index_strides()));
         let view = self.program.arrays.temporary(&self.output_shape, DType::I64);
         self.push_rank(cells, rank, |lowering, cell| {
             Store::new(view.clone(), lowering.unless_empty(cell.apply(Function::IndexOf), Scalar::Integer(-1)))

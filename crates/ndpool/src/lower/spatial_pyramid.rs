@@ -1,16 +1,11 @@
 //! Spatial pyramids. The input is read once, into the partial states of the atoms, and each level merges those.
 
-
-
-
-
-
-use crate::geometry::{Axis, SpatialPyramid, dense_strides, row_major, window_shape};
-use crate::ir::{Expr, Leaf, Operation, Pass, Store, View};
-use crate::op::{Fold, Function, Term, Tree};
 use super::lowering::Lowering;
 use super::partial::fold_of_states;
 use super::problem::Problem;
+use crate::geometry::{Axis, SpatialPyramid, dense_strides, row_major, window_shape};
+use crate::ir::{Expr, Leaf, Operation, Pass, Store, View};
+use crate::op::{Fold, Function, Term, Tree};
 
 /// One grid of bins.
 struct Grid {
@@ -48,7 +43,8 @@ impl Lowering<'_> {
         let merging = fold_of_states(fold, stores.iter().map(|store| store.view.clone().into()));
         self.push_fold(fold, Pass::new(axes, operation, |_| stores));
         for grid in self.grids(problem, pyramid) {
-            let stores = |state: &[Expr]| self.finish(&fold.result, state, &grid.over_cells, grid.offset, &grid.strides);
+            let stores =
+                |state: &[Expr]| self.finish(&fold.result, state, &grid.over_cells, grid.offset, &grid.strides);
             self.push_fold(fold, Pass::new(grid.over_atoms.clone(), merging.clone(), stores));
         }
     }
@@ -60,13 +56,19 @@ impl Lowering<'_> {
         let mut so_far: Option<View> = None;
         for (grid, view) in self.grids(problem, pyramid).into_iter().zip(temporaries.iter().cycle()) {
             let terms = self.of_windows(term, &[], &grid.over_cells).rewrite(&mut |expr| match expr {
-                Tree::Leaf(Leaf::Load(upstream)) => Some(View { offset: grid.offset, strides: grid.strides.clone(), ..*upstream }.into()),
+                Tree::Leaf(Leaf::Load(upstream)) => {
+                    Some(View { offset: grid.offset, strides: grid.strides.clone(), ..*upstream }.into())
+                }
                 _ => None,
             });
             let add = |sum: Expr, earlier: View| sum.join(Function::Add, earlier);
             let earlier = so_far.replace(view.clone());
             let store = |sum: &[Expr]| vec![Store::new(view.clone(), earlier.into_iter().fold(sum[0].clone(), add))];
-            self.program.passes.push(Pass::new(grid.over_atoms.iter().map(Axis::adjoint).collect(), Operation::sum(terms), store));
+            self.program.passes.push(Pass::new(
+                grid.over_atoms.iter().map(Axis::adjoint).collect(),
+                Operation::sum(terms),
+                store,
+            ));
         }
         so_far.expect("there is a level").into()
     }

@@ -1,15 +1,10 @@
 //! Weighted sums, and their two gradients.
 
-
-
-
-
-
+use super::lowering::Lowering;
+use super::problem::Problem;
 use crate::geometry::dense_strides;
 use crate::ir::{Expr, Operation, Pass, Store, View, Weights};
 use crate::op::{Goal, Operand};
-use super::lowering::Lowering;
-use super::problem::Problem;
 
 impl Lowering<'_> {
     pub fn weighted(&mut self, problem: &Problem) {
@@ -21,16 +16,20 @@ impl Lowering<'_> {
             tap_strides: self.dims.iter().map(|dim| dim.pooled.map(|position| kernel_strides[position])).collect(),
             channel_strides: self.dims.iter().map(|dim| dim.serial).collect(),
         };
-        let (cells, upstream) = (self.filled_input(0.0).convert(self.context.real()), self.zero_if_empty(self.upstream()));
+        let (cells, upstream) =
+            (self.filled_input(0.0).convert(self.context.real()), self.zero_if_empty(self.upstream()));
         let pass = match self.request.goal {
-            Goal::Result => {
-                Pass::new(self.axes(), Operation::Weigh { cells, weights }, |sum| vec![self.result(self.output(), sum[0].clone())])
-            }
+            Goal::Result => Pass::new(self.axes(), Operation::Weigh { cells, weights }, |sum| {
+                vec![self.result(self.output(), sum[0].clone())]
+            }),
             Goal::WeightsGradient => {
                 let view = View { array: Operand::Output.into(), ..weights.view.clone() };
                 // Only with a `min_count` can an empty window have valid cells.
-                let operation = Operation::Correlate { cells, upstream, weights, skips_zeros: self.options.min_count > 1 };
-                Pass::new(self.axes(), operation, |sum| vec![Store { value: sum[0].clone(), view, adds: self.request.accumulate }])
+                let operation =
+                    Operation::Correlate { cells, upstream, weights, skips_zeros: self.options.min_count > 1 };
+                Pass::new(self.axes(), operation, |sum| {
+                    vec![Store { value: sum[0].clone(), view, adds: self.request.accumulate }]
+                })
             }
             Goal::InputGradient | Goal::PGradient => {
                 let store = |sum: &[Expr]| vec![self.input_gradient(self.masked(sum[0].clone(), 0.0))];

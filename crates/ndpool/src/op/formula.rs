@@ -5,8 +5,8 @@
 
 #![allow(missing_docs)]
 
-use crate::array::DType;
 use super::types::Type;
+use crate::array::DType;
 use std::cell::RefCell;
 use std::ops::{Add, Div, Mul, Sub};
 use std::sync::Arc;

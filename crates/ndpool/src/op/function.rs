@@ -1,8 +1,8 @@
 //! The functions of one or two values that reductions are written in. Each back end has its own code for each.
 
-use crate::array::{DType, Scalar};
 use super::formula::Formula;
 use super::types::{Indexed, Type};
+use crate::array::{DType, Scalar};
 use std::sync::Arc;
 
 /// A function that is applied to each cell or window. Below, `a` and `b` are its operands.

@@ -12,21 +12,16 @@ mod tree;
 mod types;
 mod window;
 
-pub use formula::{Formula, Instruction, MAX_FIELDS};
 pub(crate) use formula::MAX_VALUES;
+pub use formula::{Formula, Instruction, MAX_FIELDS};
 pub use function::{Function, Power, SHRINK};
 pub use operand::{ByOperand, Goal, Operand};
 pub use operator::Operator;
 pub(crate) use operator::{OperatorKind, Part};
 pub(crate) use random::{fresh_seed, random_bits};
-pub use reductions::{Middle, Monoid, Precision, Rank, Reduction};
 pub(crate) use reductions::{Context, Field, Fold, Gradient, Method, Options, Overflow, Symbol, Term};
+pub use reductions::{Middle, Monoid, Precision, Rank, Reduction};
 pub use tree::Tree;
 pub use types::{Indexed, Type};
-pub use window::{Bins, Padding, Window};
 pub(crate) use window::Size;
-
-
-
-
-
+pub use window::{Bins, Padding, Window};

@@ -2,12 +2,6 @@
 
 #![allow(missing_docs)]
 
-
-
-
-
-
-
 use super::function::Function;
 
 /// A value for each cell or window, computed from leaves of type `L` by functions of type `F`.

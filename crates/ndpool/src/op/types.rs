@@ -1,7 +1,7 @@
 //! The types of the values between an operator's input and its result.
 
-use crate::array::DType;
 use super::formula::MAX_FIELDS;
+use crate::array::DType;
 use std::fmt;
 
 /// The type of an expression's values.

@@ -40,10 +40,16 @@ fn rare_case(choice: Choice, rng: &mut Rng) -> Option<Case> {
     };
     let (small, long) = ([sliding(&[3, 5]), sliding(&[3, 5])], sliding(&[11, 17, 64, 70]));
     Some(match choice {
-        Choice::Rolling | Choice::SeparableCollect => Case::dense(&[rng.usize(5..9), rng.usize(5..12), rng.usize(16..70)], &[small[0], small[1], Rule::Keep]),
-        Choice::RollingShuffled | Choice::ColumnHistograms => Case::dense(&[rng.usize(5..30), rng.usize(5..90)], &small),
+        Choice::Rolling | Choice::SeparableCollect => {
+            Case::dense(&[rng.usize(5..9), rng.usize(5..12), rng.usize(16..70)], &[small[0], small[1], Rule::Keep])
+        }
+        Choice::RollingShuffled | Choice::ColumnHistograms => {
+            Case::dense(&[rng.usize(5..30), rng.usize(5..90)], &small)
+        }
         Choice::BufferedDoubling | Choice::Stacked => Case::dense(&[2, rng.usize(1200..2000)], &[Rule::Keep, long]),
-        Choice::RowMask => Case::dense(&[rng.usize(30..60), rng.usize(64..140)], &[Rule::Adaptive(2, Bins::Cover), Rule::Keep]),
+        Choice::RowMask => {
+            Case::dense(&[rng.usize(30..60), rng.usize(64..140)], &[Rule::Adaptive(2, Bins::Cover), Rule::Keep])
+        }
         Choice::Stagger => Case::dense(&[rng.usize(1500..2500), rng.usize(9..14)], &[Rule::Keep, small[0]]),
         _ => return None,
     })
@@ -86,7 +92,10 @@ fn a_pyramid_is_the_same_with_and_without_the_halving_loop() {
     let rng = &mut Rng::with_seed(0);
     let (x, mean) = (Array2::from_shape_simple_fn((37, 21), || rng.u8(..)), Pool::mean(Window::sliding([2, 2])));
     let [halved, general] = [true, false].map(|halves| {
-        override_tuning(Some(Tuning { forced: Vec::from_iter(halves.then_some(Choice::Halving)), ..Tuning::default() }));
+        override_tuning(Some(Tuning {
+            forced: Vec::from_iter(halves.then_some(Choice::Halving)),
+            ..Tuning::default()
+        }));
         let (plan, kernels) = (mean.raw_plan(&Layout::row_major(x.shape()), DType::U8, None).unwrap(), [vec![2, 2]]);
         assert_eq!(plan.pyramid(&kernels, None).unwrap().unwrap().explain().contains("Halving"), halves);
         Pyramid::new(mean.clone()).forward(&x).unwrap()

@@ -143,7 +143,9 @@ impl<'a> Setup<'a> {
                 Formula::Gem(p) => self.case.pool(Reduction::Gem).p(p).eps(EPS),
                 Formula::Weighted { .. } => self.case.pool(Reduction::Weighted),
                 Formula::Expectation => self.case.pool(Reduction::Stochastic),
-                Formula::Variance { root, ddof } => self.case.pool(if root { Reduction::Std } else { Reduction::Var }).ddof(ddof),
+                Formula::Variance { root, ddof } => {
+                    self.case.pool(if root { Reduction::Std } else { Reduction::Var }).ddof(ddof)
+                }
                 Formula::Median(middle) => self.case.pool(Reduction::Median).middle(middle),
             })
             .empty(EMPTY)
@@ -201,7 +203,9 @@ fn check_setup<T: Number>(setup: &Setup<'_>, rng: &mut Rng) {
     let (mut dx, mut dw, mut dp) = (vec![Sum::default(); x.len()], vec![Sum::default(); w.len()], Sum::default());
     let mut upstream = dy.iter().map(|dy| dy.real());
     let y = oracle::pool(&case.shape, &case.rules, |all, padded| {
-        let (dy, Some(window)) = (upstream.next().unwrap(), setup.masking.real(&x, all)) else { return Sum(EMPTY, 0.0) };
+        let (dy, Some(window)) = (upstream.next().unwrap(), setup.masking.real(&x, all)) else {
+            return Sum(EMPTY, 0.0);
+        };
         let (window, padded) = (&window[..], padded - (all.len() - window.len()));
         let own = if setup.is_weighted() {
             window[0].flat / setup.channels.0 % setup.channels.1 * (w.len() / setup.channels.1)
@@ -214,7 +218,9 @@ fn check_setup<T: Number>(setup: &Setup<'_>, rng: &mut Rng) {
         let magnitudes = window.iter().map(|cell| x[cell.flat].abs());
         let cancelling = match setup.formula {
             Formula::Expectation => y / window.iter().map(|cell| x[cell.flat].max(1e-9)).sum::<f64>(),
-            Formula::Variance { root, .. } => magnitudes.fold(0.0, f64::max) / window.len() as f64 / if root && y > 0.0 { y } else { 1.0 },
+            Formula::Variance { root, .. } => {
+                magnitudes.fold(0.0, f64::max) / window.len() as f64 / if root && y > 0.0 { y } else { 1.0 }
+            }
             _ => 0.0,
         };
         for (cell, slope) in window.iter().zip(slopes) {

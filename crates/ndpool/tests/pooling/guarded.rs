@@ -64,7 +64,8 @@ fn fractional(case: &Case, rng: &mut Rng) -> Pool {
 fn check<T: Number>(case: &Case, rng: &mut Rng) {
     use Reduction::*;
     let float = T::EPSILON > 0.0;
-    let reduction = pick(rng, &[Max, Max, Min, Mean, Mean, Median, if float { Lp } else { Mode }, if float { Std } else { Max }]);
+    let reduction =
+        pick(rng, &[Max, Max, Min, Mean, Mean, Median, if float { Lp } else { Mode }, if float { Std } else { Max }]);
     let (cells, masked) = (case.cells::<T>(rng), rng.u8(..4) == 0);
     let kept: Vec<bool> = cells.iter().map(|_| rng.bool()).collect();
     let with_indices = matches!(reduction, Max | Min) && rng.bool();

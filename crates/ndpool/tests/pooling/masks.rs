@@ -83,12 +83,14 @@ pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
         })
     });
     for level in SimdLevel::supported() {
-        let (pool, context) = (masking.apply(case.pool(reduction)).simd_level(level), (case, reduction, level, T::DTYPE));
+        let (pool, context) =
+            (masking.apply(case.pool(reduction)).simd_level(level), (case, reduction, level, T::DTYPE));
         compare(&pool.forward(masking.operands(&x)).unwrap(), &best, &context, same);
         let (values, indices) = pool.forward_with_indices(masking.operands(&x)).unwrap();
         compare(&values, &best, &context, same);
         compare(&indices, &best, &context, |&got, want| got == want.map_or(-1, |cell| cell.index as i64));
-        let got = masking.apply(divisor.pool(case)).simd_level(level).empty(true).forward(masking.operands(&x)).unwrap();
+        let got =
+            masking.apply(divisor.pool(case)).simd_level(level).empty(true).forward(masking.operands(&x)).unwrap();
         compare(&got, means.as_ref().unwrap(), &(context, divisor), |got, want| match want {
             None => *got == T::of(1.0),
             Some(Ok(exact)) => got == exact,

@@ -147,6 +147,8 @@ pub fn deviation(values: &[f64], ddof: usize) -> f64 {
 
 /// Kahan's compensated sum.
 fn accurate_sum(values: impl Iterator<Item = f64>) -> f64 {
-    let add = |(sum, excess): (f64, f64), value: f64| (sum + (value - excess), (sum + (value - excess) - sum) - (value - excess));
+    let add = |(sum, excess): (f64, f64), value: f64| {
+        (sum + (value - excess), (sum + (value - excess) - sum) - (value - excess))
+    };
     values.fold((0.0, 0.0), add).0
 }

@@ -24,7 +24,8 @@ pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
             _ => T::of(lower.real().midpoint(upper.real())),
         }
     });
-    let pool = masking.apply(if mode { case.pool(Reduction::Mode) } else { case.pool(Reduction::Median).middle(middle) });
+    let pool =
+        masking.apply(if mode { case.pool(Reduction::Mode) } else { case.pool(Reduction::Median).middle(middle) });
     let (x, want) = (case.array(&cells), want.unwrap());
     for level in SimdLevel::supported() {
         let got = pool.clone().simd_level(level).forward(masking.operands(&x)).unwrap();

@@ -29,7 +29,8 @@ fn check_as<T: Number, U: Number>(case: &Case, rng: &mut Rng) {
     masking.spoil(&mut cells, rng);
     let (reduction, ddof) = (pick(rng, &[Reduction::Var, Reduction::Std]), pick(rng, &[0, 0, 1, 2]));
     let want = oracle::pool(&case.shape, &case.rules, |all, _| {
-        let values: Vec<f64> = masking.real(&cells, all).unwrap_or_default().iter().map(|cell| cells[cell.flat].real()).collect();
+        let values: Vec<f64> =
+            masking.real(&cells, all).unwrap_or_default().iter().map(|cell| cells[cell.flat].real()).collect();
         (oracle::deviation(&values, ddof), values.iter().fold(0.0, |largest, value| value.abs().max(largest)))
     });
     let (x, want) = (case.array(&cells), want.unwrap());
@@ -46,7 +47,17 @@ pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
 
 #[test]
 fn random_cases() {
-    let checks = [check::<f32>, check::<f32>, check::<f64>, check::<f16>, check::<bf16>, check::<bool>, check::<u8>, check::<i64>, check_as::<i16, f32>];
+    let checks = [
+        check::<f32>,
+        check::<f32>,
+        check::<f64>,
+        check::<f16>,
+        check::<bf16>,
+        check::<bool>,
+        check::<u8>,
+        check::<i64>,
+        check_as::<i16, f32>,
+    ];
     cases(71, 600).for_each(|(case, mut rng)| pick(&mut rng, &checks)(&case, &mut rng));
     let rng = &mut Rng::with_seed(0);
     shapes().iter().for_each(|(_, case)| [check::<f32>, check::<f64>].into_iter().for_each(|check| check(case, rng)));
@@ -68,7 +79,9 @@ fn each_level_of_a_pyramid_is_that_of_the_source() {
         let pool = |kernel| Pool::std(Window::sliding([kernel, kernel]).ceil_mode(true)).ddof(1).skip_nan(skip_nan);
         for (got, level) in Pyramid::new(pool(2)).forward(&x).unwrap().into_iter().zip(1..) {
             let want = pool(1 << level).forward(&x.mapv(f64::from)).unwrap();
-            compare(&got.into_dyn(), &want.into_dyn(), &(level, skip_nan), |got, &want| agrees(got, Reduction::Std, (want, 289.0)));
+            compare(&got.into_dyn(), &want.into_dyn(), &(level, skip_nan), |got, &want| {
+                agrees(got, Reduction::Std, (want, 289.0))
+            });
         }
     }
 }

@@ -59,7 +59,8 @@ fn saved_words(call: &Call) -> usize {
 fn arguments<'a>(call: &'a Call, input: Option<&'a Tensor>) -> RawArgs<'a> {
     let Call { plan, dtype, operands, .. } = call;
     let indexed = if plan.unpools() { plan.input_layout() } else { plan.output_layout() };
-    let array = |tensor: Option<&'a Tensor>, dtype, len| tensor.map(|tensor| (start(tensor, dtype, len), tensor.shape()));
+    let array =
+        |tensor: Option<&'a Tensor>, dtype, len| tensor.map(|tensor| (start(tensor, dtype, len), tensor.shape()));
     let weights = operands.weights.as_ref();
     RawArgs { seed: operands.seed, ..RawArgs::default() }
         .with_shaped(Operand::Input, array(input, *dtype, plan.input_layout().len()))

@@ -3,13 +3,13 @@
 //!
 //! Each thread has its own, so that a call takes no lock, which a fork could leave held.
 
+use super::plan::RawPlan;
 use crate::array::{DType, Layout, Result};
 use crate::cpu::schedule::Machine;
 use crate::cpu::simd::{Isa, SimdLevel, simd_level};
 use crate::cpu::tuning::{KEPT_PLANS, Tuning};
 use crate::lower::Problem;
 use crate::op::Operator;
-use super::plan::RawPlan;
 use std::cell::RefCell;
 use std::sync::Arc;
 
@@ -33,13 +33,22 @@ pub fn override_tuning(tuning: Option<Tuning>) {
 
 /// The schedules of all runs of the plans that this thread keeps, as [`RawPlan::explain`] writes them.
 pub fn explain_kept_plans() -> String {
-    LATEST_FIRST.with_borrow(|entries| entries.iter().rev().flat_map(|entry| entry.plan.executables()).map(ToString::to_string).collect())
+    LATEST_FIRST.with_borrow(|entries| {
+        entries.iter().rev().flat_map(|entry| entry.plan.executables()).map(ToString::to_string).collect()
+    })
 }
 
 impl Operator {
     /// The plan for an input with this shape, these strides in cells, and this type. A result's type may be asked for.
-    pub fn plan(&self, shape: &[usize], strides: impl Iterator<Item = isize> + Clone, types: Types) -> Result<Arc<RawPlan>> {
-        let fits = |layout: &Layout| layout.shape() == shape && layout.offset() == 0 && strides.clone().eq(layout.strides().iter().copied());
+    pub fn plan(
+        &self,
+        shape: &[usize],
+        strides: impl Iterator<Item = isize> + Clone,
+        types: Types,
+    ) -> Result<Arc<RawPlan>> {
+        let fits = |layout: &Layout| {
+            layout.shape() == shape && layout.offset() == 0 && strides.clone().eq(layout.strides().iter().copied())
+        };
         self.cached(None, types, &fits, &|| Layout::new(shape, &strides.clone().collect::<Vec<_>>(), 0))
     }
 
@@ -48,10 +57,20 @@ impl Operator {
         self.cached(level, types, &|known| known == layout, &|| layout.clone())
     }
 
-    fn cached(&self, level: Option<SimdLevel>, types: Types, fits: &dyn Fn(&Layout) -> bool, layout: &dyn Fn() -> Layout) -> Result<Arc<RawPlan>> {
+    fn cached(
+        &self,
+        level: Option<SimdLevel>,
+        types: Types,
+        fits: &dyn Fn(&Layout) -> bool,
+        layout: &dyn Fn() -> Layout,
+    ) -> Result<Arc<RawPlan>> {
         let find = |entries: &RefCell<Vec<Entry>>| {
             let mut entries = entries.borrow_mut();
-            let is_ours = |entry: &Entry| (entry.types, entry.level) == (types, level) && fits(entry.plan.input_layout()) && entry.operator == *self;
+            let is_ours = |entry: &Entry| {
+                (entry.types, entry.level) == (types, level)
+                    && fits(entry.plan.input_layout())
+                    && entry.operator == *self
+            };
             let position = entries.iter().position(is_ours)?;
             entries[..=position].rotate_right(1);
             Some(Arc::clone(&entries[0].plan))

@@ -6,4 +6,3 @@ mod part;
 pub(crate) mod plan;
 pub(crate) mod pyramid;
 pub(crate) mod states;
-

@@ -1,17 +1,12 @@
 //! The operands of a run on pointers, and their checks.
 
-
-
-
-
-
+use super::plan::RawPlan;
 use crate::array::{DType, Element, Layout, Result, invalid, mismatch, require, reserve};
 use crate::cpu::kernel::numbers::real::Real;
 use crate::geometry::{Placement, product};
 use crate::ir::IndexFormat;
 use crate::lower::{Problem, Request};
 use crate::op::{ByOperand, Goal, Operand, Precision, Reduction, fresh_seed, random_bits};
-use super::plan::RawPlan;
 
 /// One array of a run.
 #[derive(Clone, Copy, Debug)]
@@ -92,7 +87,9 @@ impl RawPlan {
     pub fn expects(&self, operand: Operand, shape: &[usize]) -> Result<(DType, Layout)> {
         let Problem { input, output, input_type, output_type, .. } = &self.problem;
         let (dtype, layout, whose) = match operand {
-            Operand::Weights => return self.weights_are_per_channel(Some(shape)).map(|_| (*input_type, Layout::row_major(shape))),
+            Operand::Weights => {
+                return self.weights_are_per_channel(Some(shape)).map(|_| (*input_type, Layout::row_major(shape)));
+            }
             Operand::Mask => return self.mask_axes(shape).map(|full| (DType::Bool, self.problem.mask_layout(full))),
             Operand::Input => (*input_type, input.clone(), "the plan"),
             Operand::Indices if self.unpools() => (DType::I64, input.densified(), "the input"),
@@ -112,7 +109,8 @@ impl RawPlan {
         if arrays[Operand::Input].is_none() && self.needs_input() {
             return Err(mismatch!("this gradient needs the forward pass's input"));
         }
-        let weights_per_channel = self.weights_are_per_channel(arrays[Operand::Weights].map(|weights| weights.shape))?;
+        let weights_per_channel =
+            self.weights_are_per_channel(arrays[Operand::Weights].map(|weights| weights.shape))?;
         let mask = arrays[Operand::Mask].map(|mask| self.mask_axes(mask.shape)).transpose()?;
         let indices = match (arrays[Operand::Indices], arrays[Operand::Picks]) {
             (Some(_), _) => self.check_indices().map(|()| Some(IndexFormat::Index))?,
@@ -121,7 +119,14 @@ impl RawPlan {
             _ if self.picks.is_none() || *goal == Goal::Result => None,
             _ => return Err(mismatch!("the gradient of {name} needs what its forward pass saved")),
         };
-        Ok(Request { goal: *goal, indices, accumulate: *accumulate, weights_per_channel, mask, precision: Precision::default() })
+        Ok(Request {
+            goal: *goal,
+            indices,
+            accumulate: *accumulate,
+            weights_per_channel,
+            mask,
+            precision: Precision::default(),
+        })
     }
 
     /// Refuses a gradient that the operator does not have.
@@ -130,8 +135,12 @@ impl RawPlan {
         match goal {
             Goal::Result => Ok(()),
             _ if !dtype.is_float() => Err(mismatch!("gradients are for floats, but the input is {dtype}")),
-            Goal::WeightsGradient if !kind.is(Reduction::Weighted) => Err(mismatch!("only weighted has a gradient of weights, not {}", kind.name())),
-            Goal::PGradient if !kind.is(Reduction::Gem) => Err(mismatch!("only gem has a gradient of p, not {}", kind.name())),
+            Goal::WeightsGradient if !kind.is(Reduction::Weighted) => {
+                Err(mismatch!("only weighted has a gradient of weights, not {}", kind.name()))
+            }
+            Goal::PGradient if !kind.is(Reduction::Gem) => {
+                Err(mismatch!("only gem has a gradient of p, not {}", kind.name()))
+            }
             _ => Ok(()),
         }
     }
@@ -176,9 +185,12 @@ impl RawPlan {
             (true, None) => Err(mismatch!("weighted pooling needs weights")),
             (true, Some(shape)) => {
                 let shapes = self.weight_shapes();
-                let or = || shapes.get(1).map_or(String::new(), |shape| format!(", or {shape:?} with one for each channel"));
+                let or =
+                    || shapes.get(1).map_or(String::new(), |shape| format!(", or {shape:?} with one for each channel"));
                 let which = shapes.iter().position(|allowed| allowed == shape);
-                let which = which.ok_or_else(|| invalid!("weights has shape {shape:?}, but must have the kernel's, {:?}{}", shapes[0], or()))?;
+                let which = which.ok_or_else(|| {
+                    invalid!("weights has shape {shape:?}, but must have the kernel's, {:?}{}", shapes[0], or())
+                })?;
                 Ok(which == 1 && shape[0] != 1)
             }
         }
@@ -204,9 +216,10 @@ impl RawPlan {
             return match args {
                 RawArgs { samples: Some(_), .. } => Err(mismatch!("samples are for fractional windows")),
                 _ if problem.samples => Ok((seed(), Vec::new())),
-                RawArgs { seed: Some(_), .. } if !problem.kind.is(Reduction::Stochastic) => {
-                    Err(mismatch!("seed is an option of stochastic and fractional pooling, not of {}", problem.kind.name()))
-                }
+                RawArgs { seed: Some(_), .. } if !problem.kind.is(Reduction::Stochastic) => Err(mismatch!(
+                    "seed is an option of stochastic and fractional pooling, not of {}",
+                    problem.kind.name()
+                )),
                 _ => Ok((0, Vec::new())),
             };
         };
@@ -217,12 +230,20 @@ impl RawPlan {
         let axes = axes.iter().cycle().take(if problem.output.is_empty() { 0 } else { count });
         match args.samples {
             Some(_) if args.seed.is_some() => return Err(mismatch!("give samples or a seed, not both")),
-            Some(Samples::F32(samples)) => axes.zip(checked(samples, count)?).for_each(|(axis, &sample)| axis.starts_f32(sample, &mut starts)),
-            Some(Samples::F64(samples)) => axes.zip(checked(samples, count)?).for_each(|(axis, &sample)| axis.starts_f64(sample, &mut starts)),
-            Some(Samples::Other(dtype)) => return Err(mismatch!("samples are {dtype}, but must be float32 or float64")),
+            Some(Samples::F32(samples)) => {
+                axes.zip(checked(samples, count)?).for_each(|(axis, &sample)| axis.starts_f32(sample, &mut starts))
+            }
+            Some(Samples::F64(samples)) => {
+                axes.zip(checked(samples, count)?).for_each(|(axis, &sample)| axis.starts_f64(sample, &mut starts))
+            }
+            Some(Samples::Other(dtype)) => {
+                return Err(mismatch!("samples are {dtype}, but must be float32 or float64"));
+            }
             None => {
                 let seed = seed();
-                axes.zip(0..).for_each(|(axis, position)| axis.starts_f32(f32::fraction(random_bits(seed, position)), &mut starts));
+                axes.zip(0..).for_each(|(axis, position)| {
+                    axis.starts_f32(f32::fraction(random_bits(seed, position)), &mut starts)
+                });
             }
         }
         Ok((0, starts))
@@ -239,9 +260,15 @@ pub(super) fn mask_axes(mask: &[usize], input: &[usize]) -> Result<u32> {
 }
 
 fn checked<R: Real>(samples: &[R], count: usize) -> Result<&[R]> {
-    require!(samples.len() == count, "there are {} samples, but one for each plane and pooled axis makes {count}", samples.len());
+    require!(
+        samples.len() == count,
+        "there are {} samples, but one for each plane and pooled axis makes {count}",
+        samples.len()
+    );
     match samples.iter().position(|sample| !(0.0..1.0).contains(&sample.to_f64())) {
-        Some(index) => Err(invalid!("sample {index} is {}, but must be at least 0 and below 1", samples[index].to_f64())),
+        Some(index) => {
+            Err(invalid!("sample {index} is {}, but must be at least 0 and below 1", samples[index].to_f64()))
+        }
         None => Ok(samples),
     }
 }

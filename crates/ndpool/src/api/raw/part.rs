@@ -1,7 +1,7 @@
 //! What it takes to share out an array that is too large to have whole, for [`Operator::part`](crate::op::Operator::part).
 
-use crate::array::Result;
 use super::plan::RawPlan;
+use crate::array::Result;
 use std::ops::Range;
 
 impl RawPlan {

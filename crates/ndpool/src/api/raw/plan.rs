@@ -1,5 +1,7 @@
 //! A plan on pointers: it checks a run's operands, lowers and schedules its program, and runs that.
 
+use super::operands::RawArgs;
+use super::part::renumber_in_whole;
 use crate::array::{DType, Layout, Result, invalid, require};
 use crate::cpu::exec::run::Arrays;
 use crate::cpu::exec::scratch::Scratch;
@@ -8,8 +10,6 @@ use crate::geometry::product;
 use crate::ir::{IndexFormat, Program};
 use crate::lower::{Problem, Request};
 use crate::op::{Goal, Operand, Operator, OperatorKind, Options, Reduction, Window};
-use super::operands::RawArgs;
-use super::part::renumber_in_whole;
 use std::sync::OnceLock;
 
 /// A [`Plan`](crate::Plan) for front ends that have pointers, and learn their types at run time.
@@ -119,12 +119,17 @@ impl RawPlan {
         // SAFETY: the verifier has seen that the program stays inside the layouts which the caller vouches for.
         while !unsafe { self.executables.get(self, request).run(&arrays, scratch)? } {
             check_indices(scratch)?;
-            request.precision = problem.next_precision(request).ok_or_else(|| invalid!("indices changed while they were being read"))?;
+            request.precision = problem
+                .next_precision(request)
+                .ok_or_else(|| invalid!("indices changed while they were being read"))?;
         }
         if let (Some(part), Some(indices)) = (&problem.part, args.arrays[Operand::Indices]) {
             let boxes = part.iter().filter(|axis| axis.pooled).map(|axis| (axis.cells(), axis.whole.len));
             // SAFETY: the run has written an index for each result, and they are dense.
-            renumber_in_whole(unsafe { std::slice::from_raw_parts_mut(indices.start.cast(), problem.output.len()) }, boxes);
+            renumber_in_whole(
+                unsafe { std::slice::from_raw_parts_mut(indices.start.cast(), problem.output.len()) },
+                boxes,
+            );
         }
         Ok(())
     }
@@ -155,12 +160,17 @@ impl RawPlan {
         }
         // Read as unsigned, a negative index is larger than any other.
         let search = Operator::new(OperatorKind::Pool(Options::new(Reduction::Max)), Window::global());
-        let (search, mut largest) = (search.plan(&[self.problem.input.len()], [1].into_iter(), (DType::U64, None))?, 0u64);
+        let (search, mut largest) =
+            (search.plan(&[self.problem.input.len()], [1].into_iter(), (DType::U64, None))?, 0u64);
         // SAFETY: the search reads just those indices, and has one result.
         unsafe { search.run(&RawArgs::new(indices, (&raw mut largest).cast()), scratch)? };
         let size: Vec<usize> = self.problem.geometry.pooled.iter().map(|(_, axis)| axis.count).collect();
         let cells: usize = size.iter().product();
-        require!(largest < cells as u64, "indices holds {}, which is outside the {cells} cells of output_size {size:?}", largest as i64);
+        require!(
+            largest < cells as u64,
+            "indices holds {}, which is outside the {cells} cells of output_size {size:?}",
+            largest as i64
+        );
         Ok(())
     }
 }

@@ -1,18 +1,13 @@
 //! The levels of a multiscale pyramid from one pass over the source, on pointers.
 
-
-
-
-
-
+use super::operands::RawArgs;
+use super::plan::RawPlan;
 use crate::array::{Layout, Result, require};
 use crate::cpu::exec::scratch::Scratch;
 use crate::cpu::schedule::cascade::Cascade;
 use crate::geometry::{Axis, Geometry, Placement, product};
 use crate::lower::Mergeable;
 use crate::op::Precision;
-use super::operands::RawArgs;
-use super::plan::RawPlan;
 
 /// Makes all levels, and reads the source once.
 pub struct RawPyramid<'a> {
@@ -42,16 +37,22 @@ impl RawPlan {
     pub fn pyramid<'a>(&'a self, kernels: &'a [Vec<usize>], mask: Option<&[usize]>) -> Result<Option<RawPyramid<'a>>> {
         let (problem, ones) = (&self.problem, vec![1; self.problem.geometry.pooled.len()]);
         for (from, to) in [&ones].into_iter().chain(kernels).zip(kernels) {
-            let nests = |(at, (_, axis)): (usize, &(usize, Axis))| to[at] >= from[at] && (to[at] >= axis.len || to[at].is_multiple_of(from[at]));
+            let nests = |(at, (_, axis)): (usize, &(usize, Axis))| {
+                to[at] >= from[at] && (to[at] >= axis.len || to[at].is_multiple_of(from[at]))
+            };
             let nested = to.len() == from.len() && problem.geometry.pooled.iter().enumerate().all(nests);
             require!(nested, "a level of kernel {to:?} cannot follow one of {from:?}");
         }
         let largest = kernels.last().filter(|_| !problem.input.is_empty());
-        let Some(reduction) = largest.and_then(|kernel| problem.mergeable(product(kernel.iter().copied()), mask.is_some(), false)) else {
+        let Some(reduction) =
+            largest.and_then(|kernel| problem.mergeable(product(kernel.iter().copied()), mask.is_some(), false))
+        else {
             return Ok(None);
         };
         let (mask, order) = (mask.map(|shape| self.mask_axes(shape)).transpose()?, problem.input.memory_order());
-        let layout = |kernel: &Vec<usize>| Layout::dense(&self.level_geometry(&ones, kernel).output_shape, order.iter().copied());
+        let layout = |kernel: &Vec<usize>| {
+            Layout::dense(&self.level_geometry(&ones, kernel).output_shape, order.iter().copied())
+        };
         Ok(Some(RawPyramid { plan: self, reduction, kernels, mask, layouts: kernels.iter().map(layout).collect() }))
     }
 }
@@ -83,7 +84,9 @@ impl RawPyramid<'_> {
             return Scratch::with_local(|scratch| unsafe { self.pool_each_level(input, levels, scratch) });
         }
         // SAFETY: a cascade is made for the layouts that the caller vouches for.
-        let run = |reduction: &Mergeable| unsafe { self.cascade(reduction).run(input.cast_mut(), mask.map(<*const u8>::cast_mut), levels) };
+        let run = |reduction: &Mergeable| unsafe {
+            self.cascade(reduction).run(input.cast_mut(), mask.map(<*const u8>::cast_mut), levels)
+        };
         if !run(&self.reduction)? {
             run(&self.reduction.with_precision(Precision { double: false, unbounded: true }))?;
         }
@@ -99,7 +102,8 @@ impl RawPyramid<'_> {
         let ones = vec![1; problem.geometry.pooled.len()];
         let mut before = (&ones, &problem.input, problem.input_type, input);
         for ((kernel, layout), &level) in self.kernels.iter().zip(&self.layouts).zip(levels) {
-            let (from, cells, dtype, start) = std::mem::replace(&mut before, (kernel, layout, problem.output_type, level));
+            let (from, cells, dtype, start) =
+                std::mem::replace(&mut before, (kernel, layout, problem.output_type, level));
             let problem = problem.with_windows(self.plan.level_geometry(from, kernel), cells.clone(), dtype)?;
             // SAFETY: the plan is for the level before this one, which has been written.
             unsafe { RawPlan::new(problem, machine.clone()).run(&RawArgs::new(start, level), scratch)? };

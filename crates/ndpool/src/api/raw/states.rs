@@ -3,16 +3,18 @@
 //! Each task [makes](RawStates::of_cells) the states of its own box, and later tasks [merge](RawStates::merge) those
 //! and finish them. Windows lie side by side, kernels have an entry for every axis, and all that is written is row-major.
 
+use super::operands::{RawArray, mask_axes};
+use super::part::renumber_in_whole;
+use super::plan::RawPlan;
 use crate::array::{Layout, Result, require};
 use crate::cpu::exec::run::Arrays;
 use crate::cpu::exec::scratch::Scratch;
 use crate::cpu::schedule::cascade::shrunk;
-use crate::geometry::{Axis, Dim, Geometry, Numbering, Placement, dense_strides, merged_dims, product, row_major, window_shape};
+use crate::geometry::{
+    Axis, Dim, Geometry, Numbering, Placement, dense_strides, merged_dims, product, row_major, window_shape,
+};
 use crate::lower::{Merge, Mergeable, Problem};
 use crate::op::{ByOperand, Operand, Type};
-use super::operands::{RawArray, mask_axes};
-use super::part::renumber_in_whole;
-use super::plan::RawPlan;
 use std::ops::Range;
 
 /// The partial states of one plan's reduction.
@@ -59,10 +61,13 @@ impl RawStates<'_> {
     fn of_box(&self, layout: &Layout, kernel: &[usize]) -> Result<Problem> {
         let (whole, shape) = (&self.plan.problem, layout.shape());
         layout.check("box")?;
-        let fits = |axis: usize| shape[axis] > 0 && (kernel[axis] == 1 || (kernel[axis] > 1 && whole.windows_of(axis).is_some()));
+        let fits = |axis: usize| {
+            shape[axis] > 0 && (kernel[axis] == 1 || (kernel[axis] > 1 && whole.windows_of(axis).is_some()))
+        };
         let ranks = shape.len() == whole.rank() && kernel.len() == whole.rank();
         require!(ranks && (0..whole.rank()).all(fits), "a box of shape {shape:?} cannot have the kernel {kernel:?}");
-        let pooled = whole.geometry.pooled.iter().map(|&(axis, _)| (axis, Axis::ragged(shape[axis], kernel[axis]))).collect();
+        let pooled =
+            whole.geometry.pooled.iter().map(|&(axis, _)| (axis, Axis::ragged(shape[axis], kernel[axis]))).collect();
         let geometry = Geometry { pooled, placement: Placement::Direct, output_shape: shrunk(shape, kernel) };
         whole.with_windows(geometry, layout.clone(), whole.input_type)
     }
@@ -72,7 +77,9 @@ impl RawStates<'_> {
         let (rank, shape) = (problem.rank(), problem.output.shape());
         let numbering = Numbering {
             mask: problem.mask_strides(mask),
-            index: row_major(rank, |axis| problem.windows_of(axis).filter(|_| self.with_indices).map(|windows| windows.len)),
+            index: row_major(rank, |axis| {
+                problem.windows_of(axis).filter(|_| self.with_indices).map(|windows| windows.len)
+            }),
             serial: row_major(rank, |axis| Some(shape[axis]).filter(|&len| len > 1)),
             apart: false,
         };
@@ -84,15 +91,32 @@ impl RawStates<'_> {
     /// # Safety
     /// `cells` is valid for `layout`, and the mask for [its own](Self::mask_layout). Each of `states` has room for
     /// all windows, and overlaps nothing.
-    pub unsafe fn of_cells(&self, layout: &Layout, origin: &[usize], kernel: &[usize], cells: *const u8, mask: Option<RawArray<'_>>, states: &[*mut u8]) -> Result<()> {
+    pub unsafe fn of_cells(
+        &self,
+        layout: &Layout,
+        origin: &[usize],
+        kernel: &[usize],
+        cells: *const u8,
+        mask: Option<RawArray<'_>>,
+        states: &[*mut u8],
+    ) -> Result<()> {
         let (problem, types) = (self.of_box(layout, kernel)?, self.reduction.state_types());
         assert_eq!((mask.is_some(), states.len(), origin.len()), (self.masked, types.len(), kernel.len()));
         let dims = self.dims(&problem, mask.map(|mask| mask_axes(mask.shape, layout.shape())).transpose()?);
-        let merge = Merge { states: Some((types, dims.iter().map(|dim| dim.serial).collect())), dims, reads: None, results: None };
-        let operands = ByOperand::default().with(Operand::Input, cells.cast_mut()).with(Operand::Mask, mask.map(|mask| mask.start));
+        let merge = Merge {
+            states: Some((types, dims.iter().map(|dim| dim.serial).collect())),
+            dims,
+            reads: None,
+            results: None,
+        };
+        let operands = ByOperand::default()
+            .with(Operand::Input, cells.cast_mut())
+            .with(Operand::Mask, mask.map(|mask| mask.start));
         let arrays = Arrays { operands, states_out: states, ..Arrays::default() };
         // A box's own states may be narrower, and so faster, until they are stored.
-        let own = problem.mergeable(product(kernel.iter().copied()), self.masked, self.with_indices).expect("the whole is mergeable");
+        let own = problem
+            .mergeable(product(kernel.iter().copied()), self.masked, self.with_indices)
+            .expect("the whole is mergeable");
         // SAFETY: the program is made for the layouts that the caller vouches for.
         unsafe {
             if !self.run(&own, &merge, &arrays)? {
@@ -101,7 +125,8 @@ impl RawStates<'_> {
         }
         if self.with_indices {
             let pooled = (0..problem.rank()).filter(|&axis| problem.windows_of(axis).is_some());
-            let axes = pooled.map(|axis| (origin[axis]..origin[axis] + layout.shape()[axis], self.plan.problem.input.shape()[axis]));
+            let axes = pooled
+                .map(|axis| (origin[axis]..origin[axis] + layout.shape()[axis], self.plan.problem.input.shape()[axis]));
             // SAFETY: the second array has just been given an index for each window.
             renumber_in_whole(unsafe { std::slice::from_raw_parts_mut(states[1].cast(), problem.output.len()) }, axes);
         }
@@ -114,7 +139,14 @@ impl RawStates<'_> {
     /// # Safety
     /// Each of `states` is row-major with this shape. All that is written has room for the merged shape, and overlaps
     /// nothing.
-    pub unsafe fn merge(&self, shape: &[usize], factor: &[usize], states: &[*mut u8], merged: &[*mut u8], finish: Option<Finish<'_>>) -> Result<()> {
+    pub unsafe fn merge(
+        &self,
+        shape: &[usize],
+        factor: &[usize],
+        states: &[*mut u8],
+        merged: &[*mut u8],
+        finish: Option<Finish<'_>>,
+    ) -> Result<()> {
         let (problem, types) = (self.of_box(&Layout::row_major(shape), factor)?, self.reduction.state_types());
         // Every axis stays a dim of its own, since each has its own windows over the source.
         let strides = dense_strides(problem.output.shape());
@@ -128,9 +160,15 @@ impl RawStates<'_> {
         };
         let over_source = finish.map(|Finish { kernel, windows, .. }| {
             let axes = self.plan.problem.input.shape().iter().zip(kernel).zip(windows);
-            let covered = axes.map(|((&len, &kernel), windows)| (len.min(windows.end.saturating_mul(kernel)).saturating_sub(windows.start * kernel), kernel));
-            let axes: Vec<Axis> = covered.take_while(|&(len, _)| len > 0).map(|(len, kernel)| Axis::ragged(len, kernel)).collect();
-            require!(window_shape(&axes) == problem.output.shape(), "states of shape {shape:?} are not those of windows {windows:?}");
+            let covered = axes.map(|((&len, &kernel), windows)| {
+                (len.min(windows.end.saturating_mul(kernel)).saturating_sub(windows.start * kernel), kernel)
+            });
+            let axes: Vec<Axis> =
+                covered.take_while(|&(len, _)| len > 0).map(|(len, kernel)| Axis::ragged(len, kernel)).collect();
+            require!(
+                window_shape(&axes) == problem.output.shape(),
+                "states of shape {shape:?} are not those of windows {windows:?}"
+            );
             Ok((strides.clone(), axes))
         });
         let merge = Merge {
@@ -141,7 +179,14 @@ impl RawStates<'_> {
         };
         let operands = finish.map(|finish| finish.arrays).unwrap_or_default();
         // SAFETY: the program is made for the shapes that the caller vouches for.
-        unsafe { self.run(&self.reduction, &merge, &Arrays { operands, states_in: states, states_out: merged, ..Arrays::default() }) }.map(drop)
+        unsafe {
+            self.run(
+                &self.reduction,
+                &merge,
+                &Arrays { operands, states_in: states, states_out: merged, ..Arrays::default() },
+            )
+        }
+        .map(drop)
     }
 
     /// # Safety

@@ -1,14 +1,14 @@
 //! Makes the levels of a pyramid, a box of the source at a time.
 
+use super::halving::halve;
+use super::run::Arrays;
+use super::scratch::{Memory, Scratch};
 use crate::array::{DType, Result};
 use crate::cpu::schedule::cascade::{Cascade, Level, LevelWork, Levels, shrunk};
 use crate::cpu::simd::overflows;
 use crate::cpu::threads::{Checkpoint, Team, for_each_tile, useful_threads};
 use crate::geometry::product;
 use crate::op::{ByOperand, Operand, Type};
-use super::halving::halve;
-use super::run::Arrays;
-use super::scratch::{Memory, Scratch};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
@@ -24,7 +24,10 @@ unsafe impl Send for States {}
 impl States {
     fn new(shape: &[usize], types: &[Type]) -> Result<Self> {
         let mut memory: Vec<Memory> = types.iter().map(|_| Memory::default()).collect();
-        let starts = memory.iter_mut().zip(types).map(|(memory, ty)| memory.reserve(product(shape.iter().copied().chain([ty.size()]))));
+        let starts = memory
+            .iter_mut()
+            .zip(types)
+            .map(|(memory, ty)| memory.reserve(product(shape.iter().copied().chain([ty.size()]))));
         Ok(Self { starts: starts.collect::<Result<_>>()?, _memory: memory })
     }
 }
@@ -60,13 +63,16 @@ impl Cascade {
     pub unsafe fn run(&self, input: *mut u8, mask: Option<*mut u8>, results: &[*mut u8]) -> Result<bool> {
         let Self { head, tail } = self;
         let (first, rest) = results.split_at(head.kernels.len() - 1);
-        let states = tail.as_ref().map(|tail| States::new(&shrunk(&tail.shape, &tail.kernels[0]), &tail.reads)).transpose()?;
+        let states =
+            tail.as_ref().map(|tail| States::new(&shrunk(&tail.shape, &tail.kernels[0]), &tail.reads)).transpose()?;
         let last_states = states.as_ref().map(|states| &states.starts[..]);
         // SAFETY: the head has this function's arrays, and writes all the states that the tail reads.
         unsafe {
             let in_range = head.run(&Run { reads: &[input], mask, results: first, last_states })?;
             match tail.as_ref().zip(last_states) {
-                Some((tail, reads)) if in_range => tail.run(&Run { reads, mask: None, results: rest, last_states: None }),
+                Some((tail, reads)) if in_range => {
+                    tail.run(&Run { reads, mask: None, results: rest, last_states: None })
+                }
                 _ => Ok(in_range),
             }
         }
@@ -114,12 +120,15 @@ impl Levels {
         for kernel in self.kernels[1..].iter().take(2).skip(states.len()) {
             states.push(States::new(&shrunk(&self.box_shape, kernel), &self.states)?);
         }
-        let (_, levels) = self.boxes.iter().find(|(other, _)| *other == shape).expect("every shape of box is scheduled");
+        let (_, levels) =
+            self.boxes.iter().find(|(other, _)| *other == shape).expect("every shape of box is scheduled");
         // Where this box starts in the arrays of a level.
-        let inside = |arrays: &[*mut u8], types: &[Type], level: usize, stride: &dyn Fn(usize) -> isize| -> Vec<*mut u8> {
-            let cells: isize = (0..start.len()).map(|dim| (start[dim] / self.kernels[level][dim]) as isize * stride(dim)).sum();
-            arrays.iter().zip(types).map(|(array, ty)| array.wrapping_offset(cells * ty.size() as isize)).collect()
-        };
+        let inside =
+            |arrays: &[*mut u8], types: &[Type], level: usize, stride: &dyn Fn(usize) -> isize| -> Vec<*mut u8> {
+                let cells: isize =
+                    (0..start.len()).map(|dim| (start[dim] / self.kernels[level][dim]) as isize * stride(dim)).sum();
+                arrays.iter().zip(types).map(|(array, ty)| array.wrapping_offset(cells * ty.size() as isize)).collect()
+            };
         let dims = &levels[0].merge.dims;
         let mut reads = inside(run.reads, &self.reads, 0, &|dim| dims[dim].stride);
         let mask = inside(run.mask.as_slice(), &[DType::U8.into()], 0, &|dim| dims[dim].mask).pop();
@@ -130,13 +139,17 @@ impl Levels {
                 Some(all) => inside(all, &self.states, level, &|dim| strides[dim]),
                 None => states[(level - 1) % 2].starts.clone(),
             };
-            let operands = ByOperand::default().with(Operand::Input, reads[0]).with(Operand::Mask, mask).with(Operand::Output, results);
+            let operands = ByOperand::default()
+                .with(Operand::Input, reads[0])
+                .with(Operand::Mask, mask)
+                .with(Operand::Output, results);
             // SAFETY: the level was made for a box of this shape in these arrays, and none outgrows its states.
             let in_range = unsafe {
                 match work {
-                    LevelWork::Program(executable) => {
-                        executable.run(&Arrays { operands, states_in: &reads, states_out: &writes, ..Arrays::default() }, scratch)?
-                    }
+                    LevelWork::Program(executable) => executable.run(
+                        &Arrays { operands, states_in: &reads, states_out: &writes, ..Arrays::default() },
+                        scratch,
+                    )?,
                     LevelWork::Halving(kernel) => {
                         let read = if level == 1 { self.reads[0] } else { self.states[0] };
                         let sizes = [read.size(), self.output.size(), self.states[0].size()];

@@ -3,18 +3,19 @@
 //! A few lines are copied end to end, with their padding between them. That is one long line without edges. A stencil
 //! of four taps makes the runs of each round from those of the round before, and a last one makes the windows.
 
+use super::scans::{Lines, Scanner};
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::loops::stencil::{Setting, StencilArgs, Tap};
 use crate::cpu::schedule::doubling::{BufferedDoubling, RADIX};
 use crate::cpu::tuning::ROUND_BYTES;
-use super::scans::{Lines, Scanner};
 use std::ops::Range;
 
 impl Scanner<'_> {
     /// # Safety
     /// The lines are valid and dense, and the method [suits](BufferedDoubling::suits) them.
     pub(super) unsafe fn double(&mut self, lines: Lines, doubling: &BufferedDoubling) {
-        let (sliding, cell) = (self.axis.sliding().expect("only sliding windows are doubled"), lines.along.src as usize);
+        let (sliding, cell) =
+            (self.axis.sliding().expect("only sliding windows are doubled"), lines.along.src as usize);
         let (room, overlap) = (ROUND_BYTES / cell, sliding.extent() - 1);
         let offset = |round: usize, tap: usize| Tap {
             offset: (round * ROUND_BYTES + tap * sliding.dilation * cell) as isize,

@@ -1,13 +1,13 @@
 //! Pools a tile's fractional windows: it lists those that start in the tile, for a plane or a vector of planes.
 
+use super::scratch::Workspace;
+use super::tile::{Tile, Walk};
 use crate::array::PerAxis;
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::loops::fractional::{FractionalArgs, FractionalKernels, FractionalTap, split_windows};
 use crate::cpu::kernel::loops::shuffled::first_lanes;
 use crate::cpu::schedule::steps::{Step, Storage};
 use crate::ir::FractionalDim;
-use super::scratch::Workspace;
-use super::tile::{Tile, Walk};
 use arrayvec::ArrayVec;
 use std::ops::Range;
 
@@ -30,7 +30,9 @@ impl Tile<'_> {
         let contiguous = [walk.loops[last].src, walk.loops[last].dst] == [output.size as isize; 2];
         let (kernel, together, apart) = match (&dims[last], &kernels.along, &kernels.across) {
             (FractionalDim::Windows(_), Some(along), _) if contiguous => (along, 1, 0),
-            (FractionalDim::Planes(weight), _, Some(across)) if contiguous => (across, across.lanes, weight * per_plane),
+            (FractionalDim::Planes(weight), _, Some(across)) if contiguous => {
+                (across, across.lanes, weight * per_plane)
+            }
             _ => (&kernels.scalar, 1, 0),
         };
         let stride = |dim: usize| if dim == last { together } else { 1 };
@@ -55,13 +57,16 @@ impl Tile<'_> {
             let mut levels = PerAxis::new();
             for (dim, role) in dims.iter().enumerate() {
                 if let FractionalDim::Windows(part) = role {
-                    let starts = |lane: usize| &self.shared.arrays.starts[plane * per_plane + lane * apart..][part.clone()];
-                    let (listed, kernel) = (listed_taps.len(), if pooled(dim) { 1 } else { self.pass.axes[dim].extent() });
+                    let starts =
+                        |lane: usize| &self.shared.arrays.starts[plane * per_plane + lane * apart..][part.clone()];
+                    let (listed, kernel) =
+                        (listed_taps.len(), if pooled(dim) { 1 } else { self.pass.axes[dim].extent() });
                     list(listed_taps, planes, starts, kernel, &self.windows[dim], &walk.loops[dim]);
                     levels.push(listed..listed_taps.len());
                 }
             }
-            let [cells, rows] = [levels.pop(), levels.into_iter().reduce(|outer, inner| join(listed_taps, outer, inner))];
+            let [cells, rows] =
+                [levels.pop(), levels.into_iter().reduce(|outer, inner| join(listed_taps, outer, inner))];
             let lone = [FractionalTap { planes: first_lanes(planes), ..FractionalTap::NONE }];
             let [cells, rows] = [cells, rows].map(|level| level.map_or(&lone[..], |at| &listed_taps[at]));
             // SAFETY: the listed taps name cells of these planes of the block, and the outputs whose windows start in this tile.

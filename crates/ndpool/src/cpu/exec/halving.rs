@@ -1,10 +1,5 @@
 //! Makes one level of one box of a pyramid with the [halving](crate::cpu::kernel::loops::halving) loop.
 
-
-
-
-
-
 use crate::cpu::kernel::cursor::Loop;
 use crate::cpu::kernel::loops::halving::{MAX_ROWS, Rows};
 use crate::cpu::simd::Compiled;
@@ -26,8 +21,16 @@ struct Walk<'a> {
 /// # Safety
 /// The kernel is for those types, the factors suit it, the rows are contiguous, and the pointers are valid for the
 /// strides of `merge`.
-pub(super) unsafe fn halve(kernel: &Compiled<Rows>, merge: &Merge, sizes: [usize; 3], src: *const u8, means: *mut u8, sums: *mut u8) {
-    let Merge { dims, reads, states: Some((_, sum_strides)), results: Some((mean_strides, over_source)) } = merge else {
+pub(super) unsafe fn halve(
+    kernel: &Compiled<Rows>,
+    merge: &Merge,
+    sizes: [usize; 3],
+    src: *const u8,
+    means: *mut u8,
+    sums: *mut u8,
+) {
+    let Merge { dims, reads, states: Some((_, sum_strides)), results: Some((mean_strides, over_source)) } = merge
+    else {
         unreachable!("the halving loop always writes both")
     };
     let inner = dims.len() - 1;
@@ -43,7 +46,13 @@ pub(super) unsafe fn halve(kernel: &Compiled<Rows>, merge: &Merge, sizes: [usize
         means,
         divisors: [0, line.count - 1].map(|window| over_source[inner].span(window).cells),
     };
-    let walk = Walk { kernel, dims, over_source, strides: [mean_strides, sum_strides], sizes: sizes.map(|size| size as isize) };
+    let walk = Walk {
+        kernel,
+        dims,
+        over_source,
+        strides: [mean_strides, sum_strides],
+        sizes: sizes.map(|size| size as isize),
+    };
     // SAFETY: `rows` is at the start of the box.
     unsafe { walk.visit(0, &rows) }
 }
@@ -66,7 +75,10 @@ impl Walk<'_> {
         }
         let (axis, [src_size, mean_size, sum_size]) = (&self.dims[dim].axis, self.sizes);
         let (stride, factor, last) = (self.dims[dim].stride * src_size, axis.extent(), axis.count - 1);
-        let next = Loop { dst2: self.strides[1][dim] * sum_size, ..Loop::new(1, stride * factor as isize, self.strides[0][dim] * mean_size) };
+        let next = Loop {
+            dst2: self.strides[1][dim] * sum_size,
+            ..Loop::new(1, stride * factor as isize, self.strides[0][dim] * mean_size)
+        };
         // Only the last window can differ from the first, and along the innermost of these dims the kernel repeats.
         let (alike, len) = if dim + 2 == self.dims.len() { (last.min(1), last) } else { (last, 1) };
         for (window, len) in (0..alike).map(|window| (window, len)).chain([(last, 1)]) {

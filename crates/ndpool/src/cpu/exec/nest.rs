@@ -133,7 +133,13 @@ impl Nest {
     ///
     /// # Safety
     /// As for `copy`.
-    pub unsafe fn non_temporal(&mut self, at: Cursor, size: usize, non_temporal: NonTemporal, prefetcher: &mut Prefetcher) {
+    pub unsafe fn non_temporal(
+        &mut self,
+        at: Cursor,
+        size: usize,
+        non_temporal: NonTemporal,
+        prefetcher: &mut Prefetcher,
+    ) {
         let bytes = size * self.pop_if(|run| [run.src, run.dst] == [size as isize; 2]).len;
         // SAFETY: the head, the lines and the tail are together the run, and the fence follows.
         self.for_each(at, |Cursor { src, dst, .. }| unsafe {
@@ -141,7 +147,11 @@ impl Nest {
             let lines = (bytes - head) / LINE;
             let tail = head + lines * LINE;
             for line in (0..lines).step_by(NON_TEMPORAL_STRETCH) {
-                non_temporal.copy(src.add(head + line * LINE), dst.add(head + line * LINE), NON_TEMPORAL_STRETCH.min(lines - line));
+                non_temporal.copy(
+                    src.add(head + line * LINE),
+                    dst.add(head + line * LINE),
+                    NON_TEMPORAL_STRETCH.min(lines - line),
+                );
                 prefetcher.tick(2 * NON_TEMPORAL_STRETCH);
             }
             dst.copy_from_nonoverlapping(src, head);

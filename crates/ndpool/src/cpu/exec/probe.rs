@@ -14,7 +14,8 @@ use std::time::{Duration, Instant};
 /// `start` is that of the stretches, which have a byte at least, and no other thread writes them meanwhile.
 pub(super) unsafe fn is_cold(start: *const u8, Stretches { run, pitch, runs, .. }: Stretches, slow: Duration) -> bool {
     // One short run has too few lines.
-    let (apart, room) = if runs >= PROBE_LOADS { (pitch, run) } else { ((run / PROBE_LOADS) as isize, run / PROBE_LOADS) };
+    let (apart, room) =
+        if runs >= PROBE_LOADS { (pitch, run) } else { ((run / PROBE_LOADS) as isize, run / PROBE_LOADS) };
     // SAFETY: every load is inside a run, and a byte need not be initialised.
     let load = |index: usize, offset: usize| unsafe {
         start.offset(index as isize * apart).add(offset).cast::<MaybeUninit<u8>>().read_volatile()

@@ -1,18 +1,12 @@
 //! Runs the step that finds large windows' medians or modes, a plane at a time.
 
-
-
-
-
-
-
+use super::nest::Nest;
+use super::scratch::Workspace;
+use super::tile::{Tile, Walk};
 use crate::array::PerAxis;
 use crate::cpu::kernel::cursor::Cursor;
 use crate::cpu::kernel::loops::ranks::planes::{RanksArgs, Side};
 use crate::cpu::schedule::steps::RanksStep;
-use super::nest::Nest;
-use super::scratch::Workspace;
-use super::tile::{Tile, Walk};
 
 impl Tile<'_> {
     /// # Safety

@@ -1,5 +1,7 @@
 //! Runs a schedule's passes, and shares their tiles among threads.
 
+use super::scratch::{Scratch, Workspace};
+use super::tile::Tile;
 use crate::array::Result;
 use crate::cpu::schedule::Executable;
 use crate::cpu::schedule::steps::{TiledPass, Totals};
@@ -7,8 +9,6 @@ use crate::cpu::simd::overflows;
 use crate::cpu::threads::{for_each_tile, useful_threads};
 use crate::ir::Array;
 use crate::op::ByOperand;
-use super::scratch::{Scratch, Workspace};
-use super::tile::Tile;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// What a run works on. Each pointer is to the cell whose indices are all 0.
@@ -36,7 +36,9 @@ unsafe impl Sync for Shared<'_> {}
 impl Shared<'_> {
     pub fn start(&self, array: Array) -> *mut u8 {
         match array {
-            Array::Operand(operand) => self.arrays.operands[operand].expect("the run has the operands that it declares"),
+            Array::Operand(operand) => {
+                self.arrays.operands[operand].expect("the run has the operands that it declares")
+            }
             Array::StateIn(number) => self.arrays.states_in[number],
             Array::StateOut(number) => self.arrays.states_out[number],
             Array::Temporary(number) => self.temporaries[number],
@@ -55,7 +57,8 @@ impl Shared<'_> {
             };
             self.start(array).add(job * bytes).write_bytes(0, bytes);
             let (tiles, each) = (pass.tiling.len(), pass.tiling.len().div_ceil(groups));
-            (job * each..tiles.min((job + 1) * each)).for_each(|tile| Tile::run(pass, self, tile, job * bytes, workspace));
+            (job * each..tiles.min((job + 1) * each))
+                .for_each(|tile| Tile::run(pass, self, tile, job * bytes, workspace));
         }
     }
 }

@@ -1,5 +1,8 @@
 //! Runs a scan on a tile: van Herk's loop as it is, or on cells that are first rearranged to fill its vectors.
 
+use super::nest::Nest;
+use super::scratch::{Workspace, allocated};
+use super::tile::{Tile, Walk};
 use crate::array::debug_check;
 use crate::cpu::kernel::compiled::Scan;
 use crate::cpu::kernel::cursor::{Cursor, Loop};
@@ -11,9 +14,6 @@ use crate::cpu::schedule::steps::{ScanStep, Step};
 use crate::cpu::simd::Compiled;
 use crate::cpu::tuning::{WRAPPED_CELLS, WRAPPED_VECTORS};
 use crate::geometry::{Axis, Span};
-use super::nest::Nest;
-use super::scratch::{Workspace, allocated};
-use super::tile::{Tile, Walk};
 use std::ops::Range;
 use std::ptr::null;
 use std::sync::Arc;
@@ -85,7 +85,10 @@ impl Tile<'_> {
         number: usize,
     ) {
         let (dim, [read, size]) = (step.dim, [step.first.src_size, step.reducer.size].map(|size| size as isize));
-        debug_check!(operands.src.as_ref().is_some_and(|src| src.size == step.first.src_size) && operands.dst.size == step.reducer.size);
+        debug_check!(
+            operands.src.as_ref().is_some_and(|src| src.size == step.first.src_size)
+                && operands.dst.size == step.reducer.size
+        );
         let (mut nest, mut along) = (Nest::default(), walk.loops[dim]);
         let across = if step.algorithm == ScanAlgorithm::VanHerk {
             walk.nest(&mut nest, Some(dim));
@@ -101,7 +104,8 @@ impl Tile<'_> {
         if across == 0 {
             return;
         }
-        let (planes, axis, windows, origin) = (nest.pop(), &self.pass.axes[dim], &self.windows[dim], self.cells[dim].start);
+        let (planes, axis, windows, origin) =
+            (nest.pop(), &self.pass.axes[dim], &self.windows[dim], self.cells[dim].start);
         // Apart from the workspace, which the scanner borrows.
         let mut own = std::mem::take(&mut workspace.prefetcher);
         let prefetcher = &raw mut own;
@@ -115,7 +119,9 @@ impl Tile<'_> {
                     ScanAlgorithm::Horizontal => scanner.horizontal(lines),
                     ScanAlgorithm::Wrapped => scanner.wrapped(lines),
                     ScanAlgorithm::Stacked => scanner.stacked(lines),
-                    ScanAlgorithm::BufferedDoubling => scanner.double(lines, step.doubling.as_ref().expect("the method has one")),
+                    ScanAlgorithm::BufferedDoubling => {
+                        scanner.double(lines, step.doubling.as_ref().expect("the method has one"))
+                    }
                 }
             }
         });
@@ -180,12 +186,16 @@ impl Scanner<'_> {
                 lines.at.advanced(&Loop { dst: 0, ..along }, *grid).advanced(&Loop { src: 0, src2: 0, ..along }, phase);
             // SAFETY: the list names the real cells of the windows.
             unsafe {
-                self.call(&self.step.first, Lines { at, along: Loop { src, dst, src2, ..along }, ..lines }, &list.windows[part.clone()])
+                self.call(
+                    &self.step.first,
+                    Lines { at, along: Loop { src, dst, src2, ..along }, ..lines },
+                    &list.windows[part.clone()],
+                )
             };
         }
     }
 
-    /// Reduces each window in all planes at once. 
+    /// Reduces each window in all planes at once.
     ///
     /// # Safety
     /// The lines are valid and contiguous, with nothing across them.
@@ -200,7 +210,9 @@ impl Scanner<'_> {
             let kernel = kernels.fitting(len.min(planes.len));
             let kernel = if len > MAX_VECTORS * kernel.lanes { reducer.long_horizontal.as_ref() } else { Some(kernel) };
             // SAFETY: the window's cells are contiguous. The kernel fits them, and the planes if it needs to.
-            unsafe { self.whole(kernel.filter(|kernel| kernel.lanes <= len), &reducer.scan, Lines { at, ..lines }, len) };
+            unsafe {
+                self.whole(kernel.filter(|kernel| kernel.lanes <= len), &reducer.scan, Lines { at, ..lines }, len)
+            };
         }
     }
 
@@ -210,7 +222,17 @@ impl Scanner<'_> {
     /// Those cells and a result for each line are valid, and suit the kernel.
     unsafe fn whole(&self, kernel: Option<&Compiled<ScanArgs>>, scan: &Scan, lines: Lines, len: usize) {
         let (Lines { at, planes, .. }, prefetcher) = (lines, self.prefetcher);
-        let args = ScanArgs { at, planes, windows: &[], cell_stride: 0, mask_stride: 0, result_stride: 0, len, formulas: [null(); 2], prefetcher };
+        let args = ScanArgs {
+            at,
+            planes,
+            windows: &[],
+            cell_stride: 0,
+            mask_stride: 0,
+            result_stride: 0,
+            len,
+            formulas: [null(); 2],
+            prefetcher,
+        };
         // SAFETY: that is the precondition.
         unsafe {
             match kernel {
@@ -229,11 +251,13 @@ impl Scanner<'_> {
         let state = along.dst;
         // That kernel takes a few vectors down to one cell in registers.
         let ending = reducer.long_horizontal.as_ref().filter(|_| across == 1);
-        let ends = |cells: usize| ending.filter(|kernel| (kernel.lanes..WRAPPED_VECTORS * kernel.lanes).contains(&cells));
+        let ends =
+            |cells: usize| ending.filter(|kernel| (kernel.lanes..WRAPPED_VECTORS * kernel.lanes).contains(&cells));
         for (index, window) in self.windows.clone().enumerate() {
             let span = self.axis.span(window);
             let mut src = lines.at.advanced(&along, span.first.saturating_sub(self.origin)).src;
-            let (mut scan, mut cells, mut cell, mut pitch, mut spare) = (first, span.cells, along.src, planes.src, self.step.spare);
+            let (mut scan, mut cells, mut cell, mut pitch, mut spare) =
+                (first, span.cells, along.src, planes.src, self.step.spare);
             while cells >= WRAPPED_CELLS && ends(cells).is_none() {
                 let width = (1 << (cells / 4).ilog2()).min(scan.strip);
                 let (rows, rest) = (cells / width, cells % width);
@@ -244,10 +268,18 @@ impl Scanner<'_> {
                 let along = Loop { src: width as isize * cell, ..Loop::ONCE };
                 // SAFETY: the rows and the rest are the window's cells, and the buffer has room for a row and the rest.
                 unsafe {
-                    self.call(scan, Lines { at, planes, along, across: width * across }, std::slice::from_ref(&(0..rows)));
+                    self.call(
+                        scan,
+                        Lines { at, planes, along, across: width * across },
+                        std::slice::from_ref(&(0..rows)),
+                    );
                     if rest > 0 {
                         let at = Cursor::new(at.src, at.dst.offset(width as isize * state));
-                        self.call(scan, Lines { at, planes, along, across: rest * across }, std::slice::from_ref(&(rows..rows + 1)));
+                        self.call(
+                            scan,
+                            Lines { at, planes, along, across: rest * across },
+                            std::slice::from_ref(&(rows..rows + 1)),
+                        );
                     }
                 }
                 (scan, src, cells, cell, pitch) = (&reducer.scan, at.dst, width + rest, state, dst_pitch);
@@ -296,7 +328,12 @@ impl Scanner<'_> {
                 let at = Cursor::new(input, output);
                 self.by_list(Lines { at, planes: Loop::ONCE, along: rows, across: across * stretches }, &stretch);
                 let lanes = Loop::new(stretches, dst_size, stretch.len() as isize * along.dst);
-                writer.copy(Cursor::new(output, dst), lanes, Loop::new(results, dst_row, dst_size), &mut *self.prefetcher);
+                writer.copy(
+                    Cursor::new(output, dst),
+                    lanes,
+                    Loop::new(results, dst_row, dst_size),
+                    &mut *self.prefetcher,
+                );
             }
             self.van_herk(lines, &(self.windows.start..start));
             self.van_herk(lines, &(start + stretches * stretch.len()..self.windows.end));

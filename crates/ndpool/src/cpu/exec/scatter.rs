@@ -1,12 +1,12 @@
 //! Runs a scatter or a gather on a tile. It lists the offsets from which the tile's indices count.
 
+use super::nest::Nest;
+use super::scratch::Workspace;
+use super::tile::{Tile, Walk};
 use crate::array::PerAxis;
 use crate::cpu::kernel::cursor::Loop;
 use crate::cpu::kernel::loops::scatter::{ScatterArgs, ScatterLevel};
 use crate::cpu::schedule::steps::Scatter;
-use super::nest::Nest;
-use super::scratch::Workspace;
-use super::tile::{Tile, Walk};
 use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -58,7 +58,8 @@ impl Tile<'_> {
         let (offsets, prefetcher) = (&mut workspace.caches[number].offsets, &raw mut workspace.prefetcher);
         let base = self.windows.iter().zip(&scatter.strides).map(|(range, stride)| range.start as isize * stride).sum();
         let levels = &levels(walk, scatter, &self.cells, base, |level| level.src, offsets);
-        let last = self.windows.iter().zip(&scatter.strides).map(|(range, &stride)| (range.len() - 1) * stride as usize);
+        let last =
+            self.windows.iter().zip(&scatter.strides).map(|(range, &stride)| (range.len() - 1) * stride as usize);
         let (at, len, mut runs) = (walk.at, last.sum::<usize>() + 1, Nest::default());
         walk.loops.iter().for_each(|level| runs.push(Loop::new(level.len, 0, level.dst)));
         let run = runs.pop_if(|run| run.dst == size as isize).len;
@@ -68,7 +69,17 @@ impl Tile<'_> {
             runs.for_each(at, |at| at.dst.write_bytes(0, run * size));
             self.run_moves(
                 scatter,
-                &ScatterArgs { levels, offsets, block, indices: at.src2, decoder, target: at.dst, len, prefetcher, strayed },
+                &ScatterArgs {
+                    levels,
+                    offsets,
+                    block,
+                    indices: at.src2,
+                    decoder,
+                    target: at.dst,
+                    len,
+                    prefetcher,
+                    strayed,
+                },
             );
         }
     }
@@ -83,7 +94,17 @@ impl Tile<'_> {
         unsafe {
             self.run_moves(
                 scatter,
-                &ScatterArgs { levels, offsets, block: at.dst, indices: at.src2, decoder, target, len, prefetcher, strayed },
+                &ScatterArgs {
+                    levels,
+                    offsets,
+                    block: at.dst,
+                    indices: at.src2,
+                    decoder,
+                    target,
+                    len,
+                    prefetcher,
+                    strayed,
+                },
             )
         }
     }

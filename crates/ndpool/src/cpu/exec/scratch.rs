@@ -1,5 +1,6 @@
 //! Memory that a run works in.
 
+use super::scans::WindowList;
 use crate::array::{Result, reserve};
 use crate::cpu::kernel::loops::fractional::FractionalTap;
 use crate::cpu::kernel::loops::stencil::Tap;
@@ -7,7 +8,6 @@ use crate::cpu::kernel::prefetch::Prefetcher;
 use crate::cpu::schedule::steps::TiledPass;
 use crate::cpu::threads::Checkpoint;
 use crate::cpu::tuning::{BUFFER_GAP, KEPT_SCRATCH, KEPT_SCRATCH_PER_WORKER};
-use super::scans::WindowList;
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -1,5 +1,8 @@
 //! Runs a stencil on a tile: once for the inside, and once for each edge and corner, where fewer taps are real.
 
+use super::nest::{Cost, Nest};
+use super::scratch::Workspace;
+use super::tile::{Tile, Walk};
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::loops::shuffled::{Group, ShuffledArgs};
 use crate::cpu::kernel::loops::slide::{Slide, SlideArgs};
@@ -9,9 +12,6 @@ use crate::cpu::schedule::groups::float_bits;
 use crate::cpu::schedule::loops::Algorithm;
 use crate::cpu::schedule::steps::{Constant, SlideDim, StencilDim, StencilStep, Step};
 use crate::cpu::threads::Checkpoint;
-use super::nest::{Cost, Nest};
-use super::scratch::Workspace;
-use super::tile::{Tile, Walk};
 use std::ops::Range;
 
 impl Tile<'_> {
@@ -90,9 +90,13 @@ impl Parts<'_> {
             for earlier in top..end {
                 self.checkpoint.pass(segment.taps);
                 let earlier = self.taps[earlier];
-                self.taps.extend((0..segment.taps as i64).map(|tap| Tap {
-                    offset: earlier.offset + (first_cell + tap * segments.dilation as i64) as isize * whole.src,
-                    tap_index: earlier.tap_index.wrapping_add((segment.first_tap + tap * segments.tap_step).wrapping_mul(*tap_index)),
+                self.taps.extend((0..segment.taps as i64).map(|tap| {
+                    Tap {
+                        offset: earlier.offset + (first_cell + tap * segments.dilation as i64) as isize * whole.src,
+                        tap_index: earlier
+                            .tap_index
+                            .wrapping_add((segment.first_tap + tap * segments.tap_step).wrapping_mul(*tap_index)),
+                    }
                 }));
             }
             let [_, dst, src2, dst2] = whole.strides().map(|stride| stride.wrapping_mul(step as isize));
@@ -116,8 +120,12 @@ impl Parts<'_> {
             Constant::Bits(bits) => (bits, false),
             Constant::Cells => (float_bits(taps.len() as f64, stencils.size), true),
         };
-        let setting =
-            Setting { constant, counted, bytes: self.index_size < stencils.size, out_of_range: &self.tile.shared.out_of_range };
+        let setting = Setting {
+            constant,
+            counted,
+            bytes: self.index_size < stencils.size,
+            out_of_range: &self.tile.shared.out_of_range,
+        };
         if let Some(slide) = &self.step.slide {
             // SAFETY: the taps are real, by this function's precondition.
             return unsafe { self.slide(slide, at, taps, setting) };

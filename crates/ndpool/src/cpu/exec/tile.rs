@@ -1,15 +1,15 @@
 //! Runs the steps of a pass on one tile: it finds each step's operands, and hands them to a kernel.
 
+use super::nest::{Cost, Nest};
+use super::probe::is_cold;
+use super::run::Shared;
+use super::scratch::{StepCache, Workspace};
 use crate::array::{PerAxis, debug_check};
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::loops::map::Map;
 use crate::cpu::kernel::prefetch::Stretches;
 use crate::cpu::schedule::steps::{Action, Location, Step, Storage, Stream, TiledPass, dim_order};
 use crate::ir::{Declaration, Table};
-use super::nest::{Cost, Nest};
-use super::probe::is_cold;
-use super::run::Shared;
-use super::scratch::{StepCache, Workspace};
 use std::ops::Range;
 use std::ptr::{null, null_mut};
 use std::sync::atomic::Ordering::Relaxed;
@@ -108,7 +108,8 @@ impl<'a> Tile<'a> {
             for (Stream { location, probed }, cold) in streams.iter().zip(cold.iter_mut()) {
                 let real = (0..self.cells.len()).all(|dim| !self.range(location, dim).is_empty());
                 // SAFETY: the stretches are part of this tile.
-                let probe = || real && unsafe { is_cold(self.start(location), self.stretches(location), memory.slow_load) };
+                let probe =
+                    || real && unsafe { is_cold(self.start(location), self.stretches(location), memory.slow_load) };
                 *cold = !*probed || (*visited > 0 && *cold) || probe();
             }
         }
@@ -123,7 +124,8 @@ impl<'a> Tile<'a> {
     fn move_to(&mut self, index: usize) {
         self.pass.tiling.windows(&self.pass.axes, index, &mut self.windows);
         self.cells.clear();
-        self.cells.extend(self.pass.axes.iter().zip(&self.windows).map(|(axis, windows)| axis.cells_with_halo(windows)));
+        self.cells
+            .extend(self.pass.axes.iter().zip(&self.windows).map(|(axis, windows)| axis.cells_with_halo(windows)));
         // Short rows are read whole, as one run, though the windows may leave out the last few cells of each.
         let mut row = 1;
         for ((axis, windows), cells) in self.pass.axes.iter().zip(&self.windows).zip(&mut self.cells).rev() {
@@ -144,8 +146,10 @@ impl<'a> Tile<'a> {
     /// Where this tile starts in an array.
     fn start(&self, location: &Location) -> *mut u8 {
         let Storage::Array(array, offset, strides) = &location.storage else { return null_mut() };
-        let moves =
-            strides.iter().enumerate().map(|(dim, stride)| stride.wrapping_mul(self.range(location, dim).start as isize));
+        let moves = strides
+            .iter()
+            .enumerate()
+            .map(|(dim, stride)| stride.wrapping_mul(self.range(location, dim).start as isize));
         self.shared.start(*array).wrapping_offset(moves.fold(*offset, isize::wrapping_add))
     }
 
@@ -179,7 +183,12 @@ impl<'a> Tile<'a> {
         walk.transposed_at = step.dst.transposed_at;
         // A fractional step finds its own way through the result.
         let dst = Some(&step.dst).filter(|_| !matches!(step.action, Action::Fractional(..)));
-        debug_check!([step.src.as_ref(), step.src2.as_ref(), dst, step.dst2.as_ref()].into_iter().flatten().all(|at| self.lies_inside(at)));
+        debug_check!(
+            [step.src.as_ref(), step.src2.as_ref(), dst, step.dst2.as_ref()]
+                .into_iter()
+                .flatten()
+                .all(|at| self.lies_inside(at))
+        );
     }
 
     /// Whether this tile stays inside the cells that the program has declared for an array.
@@ -187,11 +196,13 @@ impl<'a> Tile<'a> {
         let Storage::Array(array, offset, strides) = &location.storage else { return true };
         let Some(Declaration { cells, ty, .. }) = self.shared.executable.arrays.get(*array) else { return false };
         let ranges = || strides.iter().enumerate().map(|(dim, &stride)| (self.range(location, dim), stride as i128));
-        let corner = |pick: fn(i128, i128) -> i128| {
-            let moves = ranges().map(|(range, stride)| pick(range.start as i128 * stride, (range.end as i128 - 1) * stride));
+        let corner = |end: fn(i128, i128) -> i128| {
+            let moves =
+                ranges().map(|(range, stride)| end(range.start as i128 * stride, (range.end as i128 - 1) * stride));
             (*offset as i128 + moves.sum::<i128>()) / ty.size() as i128
         };
-        ranges().any(|(range, _)| range.is_empty()) || (cells.contains(&corner(i128::min)) && cells.contains(&corner(i128::max)))
+        ranges().any(|(range, _)| range.is_empty())
+            || (cells.contains(&corner(i128::min)) && cells.contains(&corner(i128::max)))
     }
 
     /// Returns where this tile starts in `location`, and reports its stride along each dim.
@@ -211,7 +222,8 @@ impl<'a> Tile<'a> {
                 let mut bytes = location.size;
                 for dim in dim_order(self.cells.len(), location.transposed_at).rev() {
                     report(dim, if dim < location.broadcast_from { bytes as isize } else { 0 });
-                    bytes *= self.range(location, dim).len().min(if dim < location.broadcast_from { usize::MAX } else { 1 });
+                    bytes *=
+                        self.range(location, dim).len().min(if dim < location.broadcast_from { usize::MAX } else { 1 });
                 }
                 workspace.buffer(*buffer, bytes)
             }
@@ -239,7 +251,13 @@ impl<'a> Tile<'a> {
 
     /// # Safety
     /// `walk` is valid.
-    unsafe fn map(&self, walk: &Walk, map: &Map, offset: i64, Workspace { prefetcher, checkpoint, .. }: &mut Workspace) {
+    unsafe fn map(
+        &self,
+        walk: &Walk,
+        map: &Map,
+        offset: i64,
+        Workspace { prefetcher, checkpoint, .. }: &mut Workspace,
+    ) {
         let mut nest = Nest::default();
         walk.nest(&mut nest, None);
         let [src, dst, src2] = [map.src_size, map.dst_size, map.src2_size].map(|size| size as isize);

@@ -1,9 +1,5 @@
 //! Tables of loops, each compiled for one reducer and one instruction set.
 
-use crate::array::DType;
-use crate::cpu::simd::{Compiled, Isa, Kernel, Kind, Lane, Widths};
-use crate::cpu::tuning::FORMULA_VECTORS;
-use crate::op::Formula;
 use super::loops::blocks::Blocks;
 use super::loops::doubling::Doubling;
 use super::loops::folding::{Combine, Folding};
@@ -20,6 +16,10 @@ use super::numbers::record::WideRecord;
 use super::numbers::stored::Stored;
 use super::reducers::folds::FoldTaps;
 use super::reducers::monoids::Sum;
+use crate::array::DType;
+use crate::cpu::simd::{Compiled, Isa, Kernel, Kind, Lane, Widths};
+use crate::cpu::tuning::FORMULA_VECTORS;
+use crate::op::Formula;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
@@ -43,7 +43,11 @@ impl Stencils {
     }
 
     pub fn new<R: TapReducer + LineReducer>(isa: Isa) -> Self {
-        Self { shuffled: Compiled::shuffling::<Shuffled<R>>(isa), separable: R::SEPARABLE, ..Self::across::<Stencil<R>>(isa) }
+        Self {
+            shuffled: Compiled::shuffling::<Shuffled<R>>(isa),
+            separable: R::SEPARABLE,
+            ..Self::across::<Stencil<R>>(isa)
+        }
     }
 
     /// For a kernel that has no shuffled form.

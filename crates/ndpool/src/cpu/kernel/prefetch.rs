@@ -3,12 +3,6 @@
 //! Most of a tile's steps work in cache, and memory would idle meanwhile. So their inner loops report their
 //! progress in *ticks*, and every so many ticks a burst of the next tile's cache lines is prefetched.
 
-
-
-
-
-
-
 use crate::cpu::simd::{LINE, prefetch};
 use crate::cpu::tuning::PREFETCH_BURST;
 

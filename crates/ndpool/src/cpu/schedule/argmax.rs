@@ -2,11 +2,9 @@
 //!
 //! Any other argmax is a fold of keys, each of which packs a cell with its index.
 
-
-
-
-
-
+use super::Scheduler;
+use super::maps::{MapTree, dtype_of};
+use super::taps::{SecondOperand, Taps};
 use crate::array::DType;
 use crate::cpu::kernel::compiled::Stencils;
 use crate::cpu::kernel::loops::map::Map;
@@ -19,13 +17,11 @@ use crate::cpu::tuning::Choice;
 use crate::geometry::{Axis, product};
 use crate::ir::{Expr, IndexFormat, Leaf, Pass, Table};
 use crate::op::{Function, Tree, Type};
-use super::Scheduler;
-use super::maps::{MapTree, dtype_of};
-use super::taps::{SecondOperand, Taps};
 
 /// Whether some tap index is too large for a lane of four bytes.
 pub(super) fn has_long_tap_indices(axes: &[Axis], index_strides: &[isize]) -> bool {
-    let last = axes.iter().zip(index_strides).map(|(axis, &stride)| (axis.forward().extent() - 1) as f64 * stride as f64);
+    let last =
+        axes.iter().zip(index_strides).map(|(axis, &stride)| (axis.forward().extent() - 1) as f64 * stride as f64);
     last.sum::<f64>() > f64::from(i32::MAX)
 }
 
@@ -44,7 +40,8 @@ impl Scheduler<'_> {
             return false;
         }
         let (axes, isa, limits) = (&pass.axes, self.isa, &self.tuning.limits);
-        let real = if indexed.cell == DType::F64 || has_long_tap_indices(axes, strides) { DType::F64 } else { DType::F32 };
+        let real =
+            if indexed.cell == DType::F64 || has_long_tap_indices(axes, strides) { DType::F64 } else { DType::F32 };
         let (first, later) = with_real!(real, R => if indexed.reversed {
             (Stencils::new::<Argmax<R, false>>(isa), Stencils::across::<Separable<ArgmaxOfArgmax<R, false>>>(isa))
         } else {
@@ -53,8 +50,10 @@ impl Scheduler<'_> {
         let whole = Taps::by_index(first, axes, strides);
         let mut separated = whole.separated(&Stencils { effort: self.tuning.costs.separable_tap, ..later }, |_| 0);
         separated.reverse();
-        let kernels = || whole.dims.iter().map(|&(dim, _)| axes[dim].sliding().map_or(usize::MAX, |sliding| sliding.kernel));
-        let separates = kernels().fold(0, usize::saturating_add) <= limits.separable_argmax_taps && self.fits_a_tile(axes, real.size(), true);
+        let kernels =
+            || whole.dims.iter().map(|&(dim, _)| axes[dim].sliding().map_or(usize::MAX, |sliding| sliding.kernel));
+        let separates = kernels().fold(0, usize::saturating_add) <= limits.separable_argmax_taps
+            && self.fits_a_tile(axes, real.size(), true);
         let direct = (product(kernels()) <= limits.direct_argmax_taps).then(|| vec![whole]);
         let chains = [(Choice::DirectArgmax, direct), (Choice::SeparableArgmax, separates.then_some(separated))];
         let Some((_, rule, chain)) = self.fastest_chain(axes, chains) else { return false };
@@ -64,20 +63,30 @@ impl Scheduler<'_> {
     }
 
     pub(super) fn sample(&mut self, pass: &Pass, cells: &Expr, uniform: &Expr, index_strides: &[isize]) {
-        let stencils = with_real!(dtype_of(cells.ty()), R => Stencils::across::<Stencil<WeightedSampling<R>>>(self.isa));
+        let stencils =
+            with_real!(dtype_of(cells.ty()), R => Stencils::across::<Stencil<WeightedSampling<R>>>(self.isa));
         let uniform = SecondOperand::Windows(self.compile(uniform));
         self.choose_taps(pass, cells, &[Taps::by_index(stencils, &pass.axes, index_strides)], uniform, index_strides);
     }
 
     /// Runs stencils that give a real and its tap index, where the pass's stores read an indexed value.
-    fn choose_taps(&mut self, pass: &Pass, cells: &Expr, chain: &[Taps], second: SecondOperand, index_strides: &[isize]) {
+    fn choose_taps(
+        &mut self,
+        pass: &Pass,
+        cells: &Expr,
+        chain: &[Taps],
+        second: SecondOperand,
+        index_strides: &[isize],
+    ) {
         let (real, [cell, tap]) = (cells.ty(), [0, 1].map(|field| MapTree::from(Leaf::State(field, cells.ty()))));
         let Type::Indexed(indexed) = pass.operation.state_types()[0] else { unreachable!("the state is an argmax") };
         let cell = cell.apply(self.convert(real, indexed.cell.into()));
         let to_index = with_real!(dtype_of(real), R => Map::broadcasting::<TapToIndex<R>>(self.isa));
         let sinks = self.sinks(pass, &|expr| match expr {
             Tree::Apply(Function::CellOf, ..) => Some(cell.clone()),
-            Tree::Apply(Function::IndexOf, ..) => Some(tap.clone().join(to_index.clone(), origins(&pass.axes, index_strides))),
+            Tree::Apply(Function::IndexOf, ..) => {
+                Some(tap.clone().join(to_index.clone(), origins(&pass.axes, index_strides)))
+            }
             Tree::Apply(Function::TapOf, ..) => Some(tap.clone()),
             _ => None,
         });

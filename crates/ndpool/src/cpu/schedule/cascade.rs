@@ -4,11 +4,7 @@
 //! the source, so the *head* makes these levels a box of the source at a time, with the states in cache. The *tail* makes
 //! the rest from the head's last states, which are few. All lists here have an entry for each dim.
 
-
-
-
-
-
+use super::{Executable, Machine};
 use crate::array::DType;
 use crate::cpu::kernel::loops::halving::{Halving, MAX_CELLS, MAX_ROWS, Rows};
 use crate::cpu::simd::Compiled;
@@ -16,7 +12,6 @@ use crate::cpu::tuning::Choice;
 use crate::geometry::{Axis, Dim, Numbering, dense_strides, merged_dims, product};
 use crate::lower::{Merge, Mergeable, Problem};
 use crate::op::Type;
-use super::{Executable, Machine};
 
 /// Consecutive levels that are made a box at a time.
 pub(crate) struct Levels {
@@ -57,16 +52,28 @@ pub(crate) fn shrunk(shape: &[usize], kernel: &[usize]) -> Vec<usize> {
 
 impl Machine {
     /// `kernels` follow the order of the pooled axes, and there is at least one. The input is not empty.
-    pub fn cascade(&self, problem: &Problem, reduction: &Mergeable, kernels: &[Vec<usize>], mask: Option<u32>) -> Cascade {
+    pub fn cascade(
+        &self,
+        problem: &Problem,
+        reduction: &Mergeable,
+        kernels: &[Vec<usize>],
+        mask: Option<u32>,
+    ) -> Cascade {
         let largest = problem.geometry.pooled.iter().zip(&kernels[kernels.len() - 1]);
         // An axis that no level shrinks can merge with its neighbours.
         let (positions, windows): (Vec<usize>, Vec<(usize, Axis)>) = (largest.enumerate())
             .filter(|(_, ((_, axis), kernel))| axis.len.min(**kernel) > 1)
             .map(|(position, ((number, axis), &kernel))| (position, (*number, Axis::ragged(axis.len, kernel))))
             .unzip();
-        let dims = merged_dims(&problem.input, &windows, &Numbering { apart: true, mask: problem.mask_strides(mask), ..Numbering::default() });
+        let dims = merged_dims(
+            &problem.input,
+            &windows,
+            &Numbering { apart: true, mask: problem.mask_strides(mask), ..Numbering::default() },
+        );
         let in_dims = |kernel: &Vec<usize>| {
-            dims.iter().map(|dim| dim.pooled.map_or(1, |position| kernel[positions[position]].min(dim.axis.len))).collect()
+            dims.iter()
+                .map(|dim| dim.pooled.map_or(1, |position| kernel[positions[position]].min(dim.axis.len)))
+                .collect()
         };
         // The source is level 0.
         let kernels: Vec<Vec<usize>> = [vec![1; dims.len()]].into_iter().chain(kernels.iter().map(in_dims)).collect();
@@ -74,13 +81,27 @@ impl Machine {
         let few = |level: &usize| cells(*level) >= self.tuning.tiles.few_states && cells(level + 1) > MAX_CELLS;
         let depth = (1..last).find(few).unwrap_or(last);
 
-        let halving = Halving::new(problem.input_type, self.isa).filter(|_| reduction.is_plain_mean() && self.halves(&dims, &kernels[..=depth]));
-        let head = Planner { machine: self, problem, reduction: reduction.up_to(cells(depth)), halving, hands_on: depth < last };
+        let halving = Halving::new(problem.input_type, self.isa)
+            .filter(|_| reduction.is_plain_mean() && self.halves(&dims, &kernels[..=depth]));
+        let head = Planner {
+            machine: self,
+            problem,
+            reduction: reduction.up_to(cells(depth)),
+            halving,
+            hands_on: depth < last,
+        };
         let head = head.levels(&dims, None, &kernels[..=depth]);
         let tail = (depth < last).then(|| {
             let strides = dense_strides(&shrunk(&head.shape, &kernels[depth]));
-            let dims: Vec<Dim> = dims.iter().zip(strides).map(|(dim, stride)| Dim { stride, mask: 0, ..dim.clone() }).collect();
-            let tail = Planner { machine: self, problem, reduction: reduction.up_to(cells(last)), halving: None, hands_on: false };
+            let dims: Vec<Dim> =
+                dims.iter().zip(strides).map(|(dim, stride)| Dim { stride, mask: 0, ..dim.clone() }).collect();
+            let tail = Planner {
+                machine: self,
+                problem,
+                reduction: reduction.up_to(cells(last)),
+                halving: None,
+                hands_on: false,
+            };
             tail.levels(&dims, Some(head.states.clone()), &kernels[depth..])
         });
         Cascade { head, tail }
@@ -110,10 +131,14 @@ struct Planner<'a> {
 impl Planner<'_> {
     /// `dims` have the lengths of the source, and the strides of what is read: its cells, or states of these types.
     fn levels(&self, dims: &[Dim], reads: Option<Vec<Type>>, kernels: &[Vec<usize>]) -> Levels {
-        let (shape, tuning): (Vec<usize>, _) = (dims.iter().map(|dim| dim.axis.len).collect(), &self.machine.tuning.tiles);
+        let (shape, tuning): (Vec<usize>, _) =
+            (dims.iter().map(|dim| dim.axis.len).collect(), &self.machine.tuning.tiles);
         let read = reads.clone().unwrap_or_else(|| vec![self.problem.input_type.into()]);
         let many_states = product(kernels[1].iter().copied()) < tuning.few_states;
-        let (mut box_shape, budget) = (kernels[kernels.len() - 1].clone(), if many_states { tuning.pyramid_block / read[0].size() } else { usize::MAX });
+        let (mut box_shape, budget) = (
+            kernels[kernels.len() - 1].clone(),
+            if many_states { tuning.pyramid_block / read[0].size() } else { usize::MAX },
+        );
         for dim in (0..shape.len()).rev() {
             let windows = (budget / product(box_shape.iter().copied())).max(1);
             box_shape[dim] = box_shape[dim].saturating_mul(windows).min(shape[dim]);
@@ -125,23 +150,33 @@ impl Planner<'_> {
             shapes.extend_from_within(..);
             shapes[whole..].iter_mut().for_each(|own| own[dim] = shape[dim] % box_shape[dim]);
         }
-        let states = self.halving.as_ref().map_or_else(|| self.reduction.state_types(), |halving| vec![halving.sum_type.into()]);
+        let states =
+            self.halving.as_ref().map_or_else(|| self.reduction.state_types(), |halving| vec![halving.sum_type.into()]);
         let of_box = |own: Vec<usize>| {
             let (mut dims, mut reads) = (dims.to_vec(), reads.clone());
             let level = |number: usize| {
                 let (before, kernel, is_last) = (&kernels[number - 1], &kernels[number], number + 1 == kernels.len());
-                dims.iter_mut().enumerate().for_each(|(at, dim)| dim.axis = Axis::between_levels(own[at], before[at], kernel[at]));
+                dims.iter_mut()
+                    .enumerate()
+                    .for_each(|(at, dim)| dim.axis = Axis::between_levels(own[at], before[at], kernel[at]));
                 let results = dense_strides(&shrunk(&shape, kernel));
-                let strides = if self.hands_on && is_last { results.clone() } else { dense_strides(&shrunk(&own, kernel)) };
+                let strides =
+                    if self.hands_on && is_last { results.clone() } else { dense_strides(&shrunk(&own, kernel)) };
                 let merge = Merge {
                     dims: dims.clone(),
                     reads: reads.replace(states.clone()),
-                    states: (self.hands_on || !is_last || self.halving.is_some()).then(|| (states.clone(), strides.clone())),
-                    results: Some((results, own.iter().zip(kernel).map(|(&len, &kernel)| Axis::ragged(len, kernel)).collect())),
+                    states: (self.hands_on || !is_last || self.halving.is_some())
+                        .then(|| (states.clone(), strides.clone())),
+                    results: Some((
+                        results,
+                        own.iter().zip(kernel).map(|(&len, &kernel)| Axis::ragged(len, kernel)).collect(),
+                    )),
                 };
                 dims.iter_mut().zip(strides).for_each(|(dim, stride)| (dim.stride, dim.mask) = (stride, 0));
                 let work = match &self.halving {
-                    Some(halving) => LevelWork::Halving(if number == 1 { &halving.of_cells } else { &halving.of_sums }.clone()),
+                    Some(halving) => {
+                        LevelWork::Halving(if number == 1 { &halving.of_cells } else { &halving.of_sums }.clone())
+                    }
                     None => LevelWork::Program(self.machine.schedule(&self.reduction.lower(&merge))),
                 };
                 Level { merge, work }
@@ -150,6 +185,14 @@ impl Planner<'_> {
             (own, levels)
         };
         let boxes = shapes.into_iter().map(of_box).collect();
-        Levels { kernels: kernels.into(), box_shape, reads: read, states, output: self.problem.output_type, boxes, shape }
+        Levels {
+            kernels: kernels.into(),
+            box_shape,
+            reads: read,
+            states,
+            output: self.problem.output_type,
+            boxes,
+            shape,
+        }
     }
 }

@@ -1,13 +1,8 @@
 //! How buffered doubling puts a window of stride 1 together from runs of 1, 4, 16 and more of its cells.
 
-
-
-
-
-
+use super::loops::MAX_TAPS;
 use crate::cpu::tuning::{CostTuning, ROUND_BYTES};
 use crate::geometry::Axis;
-use super::loops::MAX_TAPS;
 
 /// The runs of one round that make a run of the next.
 pub(crate) const RADIX: usize = 4;

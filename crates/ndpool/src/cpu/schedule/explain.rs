@@ -1,10 +1,10 @@
 //! Schedules as text, with a line for each pass: its tiles, its steps, and in brackets the rules that it takes.
 
-use crate::cpu::tuning::Choice;
 use super::Executable;
 use super::cascade::{Cascade, LevelWork};
 use super::loops::Algorithm;
 use super::steps::{Action, Step, TiledPass};
+use crate::cpu::tuning::Choice;
 use std::fmt::{self, Display, Formatter};
 
 impl Display for Executable {
@@ -18,8 +18,14 @@ impl Display for TiledPass {
         write!(f, "{} tiles of {:?}:", self.tiling.len(), self.tiling.extents)?;
         self.steps.iter().try_for_each(|step| write!(f, " {step}"))?;
         let prefetches = |probed: bool| self.streams.iter().any(|stream| stream.probed == probed);
-        let prefetching = [(false, Choice::Prefetch), (true, Choice::CacheProbe)].into_iter().filter(|&(probed, _)| prefetches(probed));
-        self.rules.iter().copied().chain(prefetching.map(|(_, choice)| choice)).try_for_each(|rule| write!(f, " ({rule:?})"))
+        let prefetching = [(false, Choice::Prefetch), (true, Choice::CacheProbe)]
+            .into_iter()
+            .filter(|&(probed, _)| prefetches(probed));
+        self.rules
+            .iter()
+            .copied()
+            .chain(prefetching.map(|(_, choice)| choice))
+            .try_for_each(|rule| write!(f, " ({rule:?})"))
     }
 }
 

@@ -1,5 +1,11 @@
 //! Schedules a fold: a loop for each pooled dim, or for several at once.
 
+use super::Scheduler;
+use super::loops::{Algorithm, Chooser, MAX_TAPS, ScanAlgorithm, Schedule, Stage};
+use super::maps::{MapTree, Sink, Sinks};
+use super::steps::Location;
+use super::tiling::Demands;
+use super::writer::Writer;
 use crate::array::DType;
 use crate::cpu::kernel::compiled::{Reducer, Scan};
 use crate::cpu::kernel::loops::map::Map;
@@ -11,12 +17,6 @@ use crate::cpu::tuning::Choice;
 use crate::geometry::{Axis, product};
 use crate::ir::{Expr, Leaf, Pass, View};
 use crate::op::{Function, Monoid, Operand, Tree, Type};
-use super::Scheduler;
-use super::loops::{Algorithm, Chooser, MAX_TAPS, ScanAlgorithm, Schedule, Stage};
-use super::maps::{MapTree, Sink, Sinks};
-use super::steps::Location;
-use super::tiling::Demands;
-use super::writer::Writer;
 use half::{bf16, f16};
 
 /// One field of a state, in the form in which the CPU merges it.
@@ -48,9 +48,12 @@ impl Scheduler<'_> {
         {
             return;
         }
-        let (fields, restoring): (Vec<Merged>, Vec<Option<Map>>) = fields.iter().map(|(values, monoid)| self.merged(values, monoid)).unzip();
+        let (fields, restoring): (Vec<Merged>, Vec<Option<Map>>) =
+            fields.iter().map(|(values, monoid)| self.merged(values, monoid)).unzip();
         let sinks = self.sinks(pass, &|expr| match expr {
-            Tree::Leaf(leaf @ Leaf::State(field, _)) => Some(MapTree::from(leaf.clone()).apply(restoring[*field].clone())),
+            Tree::Leaf(leaf @ Leaf::State(field, _)) => {
+                Some(MapTree::from(leaf.clone()).apply(restoring[*field].clone()))
+            }
             _ => None,
         });
         self.split_fold(&pass.axes, &fields, &sinks);
@@ -59,7 +62,9 @@ impl Scheduler<'_> {
     /// The loops that sum values of a type.
     pub(super) fn summing(&self, ty: Type) -> Reducer {
         match ty {
-            Type::Cell(dtype) => with_type!(dtype, T => Reducer::new::<Sum<T>>(self.isa); U8 u8, I64 i64, U64 i64, F32 f32, F64 f64),
+            Type::Cell(dtype) => {
+                with_type!(dtype, T => Reducer::new::<Sum<T>>(self.isa); U8 u8, I64 i64, U64 i64, F32 f32, F64 f64)
+            }
             Type::I128 => Reducer::new::<Sum<i128>>(self.isa),
             _ => Reducer::new::<Sum<Unbounded>>(self.isa),
         }
@@ -74,8 +79,12 @@ impl Scheduler<'_> {
         let (reducer, before, after) = match (monoid, ty) {
             (Monoid::Sum, _) => (self.summing(ty), None, None),
             (Monoid::Formula(merge), _) => (Reducer::of_formula(isa, merge), None, None),
-            (Monoid::Max, Type::Cell(real)) if ty.is_real() => (with_real!(real, R => Reducer::new::<Max<R>>(isa)), None, None),
-            (Monoid::Min, Type::Cell(real)) if ty.is_real() => (with_real!(real, R => Reducer::new::<Min<R>>(isa)), None, None),
+            (Monoid::Max, Type::Cell(real)) if ty.is_real() => {
+                (with_real!(real, R => Reducer::new::<Max<R>>(isa)), None, None)
+            }
+            (Monoid::Min, Type::Cell(real)) if ty.is_real() => {
+                (with_real!(real, R => Reducer::new::<Min<R>>(isa)), None, None)
+            }
             (_, Type::Cell(half)) if half.is_float() => {
                 let rank = with_type!(half, T => Map::new::<RankHalf<T>>(isa); F16 f16, BF16 bf16).integer(reverse);
                 (Reducer::new::<Max<i16>>(isa), Some(rank), Some(Map::new::<UnrankHalf>(isa).integer(reverse)))
@@ -91,11 +100,17 @@ impl Scheduler<'_> {
         };
         let converting = match (monoid, values) {
             (Monoid::Sum, Tree::Apply(Function::Convert(Type::Cell(DType::F32)), half, _)) => match **half {
-                Tree::Leaf(Leaf::Load(View { ty: Type::Cell(DType::F16), .. })) => Some(Scan::new::<Sum<f32>, f16>(isa)),
-                Tree::Leaf(Leaf::Load(View { ty: Type::Cell(DType::BF16), .. })) => Some(Scan::new::<Sum<f32>, bf16>(isa)),
+                Tree::Leaf(Leaf::Load(View { ty: Type::Cell(DType::F16), .. })) => {
+                    Some(Scan::new::<Sum<f32>, f16>(isa))
+                }
+                Tree::Leaf(Leaf::Load(View { ty: Type::Cell(DType::BF16), .. })) => {
+                    Some(Scan::new::<Sum<f32>, bf16>(isa))
+                }
                 _ => None,
             },
-            (Monoid::Formula(merge), Tree::Apply(Function::Formula(of_cell), _, None)) if of_cell.operands == [1, 0] => {
+            (Monoid::Formula(merge), Tree::Apply(Function::Formula(of_cell), _, None))
+                if of_cell.operands == [1, 0] =>
+            {
                 Some(Scan::of_formulas(isa, merge, Some(of_cell)))
             }
             _ => None,
@@ -106,13 +121,15 @@ impl Scheduler<'_> {
 
     /// Pools in one pass.
     pub(super) fn tiled_fold(&mut self, axes: &[Axis], fields: &[Merged], sinks: &Sinks) {
-        let mut schedules: Vec<Schedule> = fields.iter().map(|field| self.separable(axes, &field.reducer, true)).collect();
+        let mut schedules: Vec<Schedule> =
+            fields.iter().map(|field| self.separable(axes, &field.reducer, true)).collect();
         if let [field] = fields
             && self.direct_fractional(axes, field, schedules[0].cycles, sinks)
         {
             return;
         }
-        let converting = fields.iter().zip(&mut schedules).map(|(field, schedule)| self.converting(axes, field, schedule));
+        let converting =
+            fields.iter().zip(&mut schedules).map(|(field, schedule)| self.converting(axes, field, schedule));
         let converting: Vec<Option<(&Scan, &MapTree)>> = converting.collect();
 
         // Tiles suit the first field. The others only add to their size and time, and may forbid some cuts.
@@ -129,7 +146,8 @@ impl Scheduler<'_> {
             let cells = converting.map_or(&field.cells, |(_, cells)| cells);
             let masked = row_masked(&writer, axes, field, schedule).filter(|_| fields.len() == 1);
             let mut block = writer.load(masked.map_or(cells, |(cells, _)| cells), Location::CELLS, field.reducer.size);
-            let (mut row_mask, mut scan) = (masked.map(|(_, mask)| writer.row_mask(mask)), converting.map(|(scan, _)| scan));
+            let (mut row_mask, mut scan) =
+                (masked.map(|(_, mask)| writer.row_mask(mask)), converting.map(|(scan, _)| scan));
             for stage in &schedule.stages {
                 block = writer.fit(block, stage, schedule.transposed_at);
                 block = writer.reduce(block, row_mask.take(), stage, &field.reducer, scan.take());
@@ -158,17 +176,24 @@ impl Scheduler<'_> {
     }
 
     /// The scan that converts a field's cells as it loads them, and those cells, if the first loop is or can be one.
-    fn converting<'a>(&mut self, axes: &[Axis], field: &'a Merged, schedule: &mut Schedule) -> Option<(&'a Scan, &'a MapTree)> {
+    fn converting<'a>(
+        &mut self,
+        axes: &[Axis],
+        field: &'a Merged,
+        schedule: &mut Schedule,
+    ) -> Option<(&'a Scan, &'a MapTree)> {
         let (Some(scan), Tree::Apply(_, cells, None)) = (&field.converting, &field.cells) else { return None };
         // A stencil would need a buffer of converted cells, which costs more than a scan does.
-        if let Some(Stage { algorithm: algorithm @ Algorithm::Stencil, transposed: false, dims }) = schedule.stages.first_mut()
+        if let Some(Stage { algorithm: algorithm @ Algorithm::Stencil, transposed: false, dims }) =
+            schedule.stages.first_mut()
             && let [dim] = dims[..]
             && product(axes[dim + 1..].iter().map(|axis| axis.len.min(axis.count))) >= self.tuning.memory.long_run
         {
             *algorithm = Algorithm::Scan(ScanAlgorithm::VanHerk);
         }
         // All the loops of a formula are scans.
-        let converts = schedule.starts_with_van_herk() || (field.reducer.stencils.is_none() && !schedule.stages.is_empty());
+        let converts =
+            schedule.starts_with_van_herk() || (field.reducer.stencils.is_none() && !schedule.stages.is_empty());
         converts.then(|| {
             self.rules.push(Choice::ConvertingScan);
             (scan, &**cells)
@@ -177,7 +202,9 @@ impl Scheduler<'_> {
 
     /// Finds small fractional windows straight from their cells. Returns whether it did.
     fn direct_fractional(&mut self, axes: &[Axis], field: &Merged, cycles: f32, sinks: &Sinks) -> bool {
-        let ([sink @ Sink { value: Tree::Leaf(_), .. }], Some(dims), Some(kernels)) = (&sinks.list[..], &sinks.fractional, &field.reducer.fractional) else {
+        let ([sink @ Sink { value: Tree::Leaf(_), .. }], Some(dims), Some(kernels)) =
+            (&sinks.list[..], &sinks.fractional, &field.reducer.fractional)
+        else {
             return false;
         };
         if product(axes.iter().map(Axis::extent)) > MAX_TAPS || !self.tuning.allows(Choice::DirectFractional) {
@@ -194,7 +221,12 @@ impl Scheduler<'_> {
 }
 
 /// A field's cells and their mask, if a scan can skip the rows that it hides whole. That spares a copy with fillers.
-fn row_masked<'a>(writer: &Writer<'_>, axes: &[Axis], field: &'a Merged, schedule: &Schedule) -> Option<(&'a MapTree, &'a View)> {
+fn row_masked<'a>(
+    writer: &Writer<'_>,
+    axes: &[Axis],
+    field: &'a Merged,
+    schedule: &Schedule,
+) -> Option<(&'a MapTree, &'a View)> {
     let Tree::Apply(_, cells, Some(mask)) = &field.cells else { return None };
     let (Tree::Leaf(Leaf::Load(_)), Tree::Leaf(Leaf::Load(mask))) = (&**cells, &**mask) else { return None };
     let skips = mask.array == Operand::Mask.into()

@@ -1,5 +1,11 @@
 //! The rules that give a fold one stencil, which also does the work of the maps before and after it.
 
+use super::Scheduler;
+use super::groups::float_bits;
+use super::loops::{Algorithm, Schedule};
+use super::maps::{MapTree, Substitute, dtype_of};
+use super::steps::{Constant, Location};
+use super::taps::{SecondOperand, Taps};
 use crate::array::DType;
 use crate::cpu::kernel::compiled::{Reducer, Stencils};
 use crate::cpu::kernel::loops::folding::{Combine, Folding};
@@ -16,12 +22,6 @@ use crate::cpu::tuning::Choice;
 use crate::geometry::{Axis, product};
 use crate::ir::{Expr, Leaf, Pass, Table};
 use crate::op::{Function, Monoid, Power, Tree, Type};
-use super::Scheduler;
-use super::groups::float_bits;
-use super::loops::{Algorithm, Schedule};
-use super::maps::{MapTree, Substitute, dtype_of};
-use super::steps::{Constant, Location};
-use super::taps::{SecondOperand, Taps};
 use half::{bf16, f16};
 
 /// A stencil that takes the place of a monoid and of the maps around it.
@@ -45,7 +45,9 @@ impl Fused {
     fn can_end(&self, schedule: &Schedule) -> bool {
         let [before @ .., last] = &schedule.stages[..] else { return false };
         let counts_cells = !matches!(last.algorithm, Algorithm::Blocks | Algorithm::Doubling);
-        last.is_stencil() && (self.follows || before.is_empty()) && (counts_cells || matches!(self.constant, Constant::Bits(_)))
+        last.is_stencil()
+            && (self.follows || before.is_empty())
+            && (counts_cells || matches!(self.constant, Constant::Bits(_)))
     }
 }
 
@@ -58,7 +60,9 @@ fn only_reader<T>(expr: &Expr, read: &impl Fn(&Expr) -> Option<T>) -> Option<(T,
     let reads_state = |expr: &Expr| expr.leaves().iter().any(|leaf| matches!(leaf, Leaf::State(..)));
     match (read(expr), expr) {
         (Some(found), _) => Some((found, expr.clone())),
-        (None, Tree::Apply(_, first, second)) if !second.as_deref().is_some_and(reads_state) => only_reader(first, read),
+        (None, Tree::Apply(_, first, second)) if !second.as_deref().is_some_and(reads_state) => {
+            only_reader(first, read)
+        }
         _ => None,
     }
 }
@@ -94,7 +98,8 @@ impl Scheduler<'_> {
     fn fused_mean<R: Real>(&mut self, pass: &Pass, values: &Expr, stored: &Expr) -> bool {
         let (isa, state) = (self.isa, MapTree::from(Leaf::State(0, R::DTYPE.into())));
         let fused = |divisor: Option<i128>| {
-            let constant = divisor.map_or(Constant::Cells, |divisor| Constant::Bits(float_bits(divisor as f64, size_of::<R>())));
+            let constant =
+                divisor.map_or(Constant::Cells, |divisor| Constant::Bits(float_bits(divisor as f64, size_of::<R>())));
             Fused::new::<Mean<R>, Sum<R>>(Choice::FusedMean, isa, constant)
         };
         // A gradient divides before it sums. By a constant, that can as well come after.
@@ -103,14 +108,17 @@ impl Scheduler<'_> {
         }
         // A sum of integers has maps on both sides anyway.
         let of_floats = dtype_of(values.leaves()[0].ty()).is_float();
-        let mean = |expr: &Expr| quotient(expr, &pass.axes).filter(|(sum, _)| is_state(sum)).map(|(_, divisor)| divisor);
+        let mean =
+            |expr: &Expr| quotient(expr, &pass.axes).filter(|(sum, _)| is_state(sum)).map(|(_, divisor)| divisor);
         only_reader(stored, &mean).filter(|_| of_floats).is_some_and(|(divisor, mean)| {
             self.fused(pass, values, &fused(divisor), &|expr| (*expr == mean).then(|| state.clone()))
         })
     }
 
     fn fused_norm<R: Real>(&mut self, pass: &Pass, values: &Expr, stored: &Expr) -> bool {
-        let Tree::Apply(Function::Raise(Power { exponent: 2.0, floor: None }, _), cells, _) = values else { return false };
+        let Tree::Apply(Function::Raise(Power { exponent: 2.0, floor: None }, _), cells, _) = values else {
+            return false;
+        };
         let (isa, norm) = (self.isa, MapTree::from(Leaf::State(0, R::DTYPE.into())));
         // The root itself, or its slope times a gradient, which is that gradient over the root.
         let root = |expr: &Expr| match expr {
@@ -142,7 +150,8 @@ impl Scheduler<'_> {
 
         let (cells, sinks) = (self.compile(cells), self.sinks(pass, substitute));
         let (last, before) = schedule.stages.split_last().expect("it has a last loop");
-        let mut writer = self.writer(axes, &self.demands(axes, schedule, !buffered, monoid.size, fused.stencils.across.lanes(), &sinks));
+        let mut writer = self
+            .writer(axes, &self.demands(axes, schedule, !buffered, monoid.size, fused.stencils.across.lanes(), &sinks));
         let mut block = writer.load(&cells, Location::CELLS, monoid.size);
         for stage in before {
             block = writer.fit(block, stage, schedule.transposed_at);
@@ -176,7 +185,8 @@ impl Scheduler<'_> {
         let Some((constant, narrowed)) = only_reader(stored, &narrowed) else { return false };
 
         let stencils = with_type!(half, T => Stencils::across::<HalfMean<T>>(self.isa); F16 f16, BF16 bf16);
-        let reads = axes.iter().map(|axis| axis.count as f32 * axis.max_cells() as f32 / axis.len.max(axis.count) as f32);
+        let reads =
+            axes.iter().map(|axis| axis.count as f32 * axis.max_cells() as f32 / axis.len.max(axis.count) as f32);
         let channels = axes.last().filter(|axis| axis.is_identity()).map_or(1, |axis| axis.len);
         let regular = axes.iter().all(|axis| axis.stencil_taps().is_some());
         let listed = axes.iter().all(|axis| axis.stencil_taps().is_some() || axis.count <= limits.most_listed_windows);

@@ -1,5 +1,7 @@
 //! Chooses the loop for each axis, and whether to transpose the tile first, from estimates of their cycles.
 
+use super::doubling::BufferedDoubling;
+use super::groups::Line;
 use crate::array::PerAxis;
 use crate::cpu::kernel::compiled::Stencils;
 use crate::cpu::kernel::loops::blocks::MAX_BLOCK_KERNEL;
@@ -10,8 +12,6 @@ use crate::cpu::kernel::loops::transpose::Copier;
 use crate::cpu::simd::LaneCounts;
 use crate::cpu::tuning::{Choice, ROUND_BYTES, Tuning};
 use crate::geometry::{Axis, Rule, cell_shape, product, window_shape};
-use super::doubling::BufferedDoubling;
-use super::groups::Line;
 use std::cmp::Reverse;
 
 /// The most taps of a stencil. It also bounds a float sum's error, since a stencil adds them in one chain.
@@ -97,7 +97,10 @@ impl Schedule {
 
     /// Whether van Herk's loop reads the cells where they are.
     pub fn starts_with_van_herk(&self) -> bool {
-        matches!(self.stages.first(), Some(Stage { algorithm: Algorithm::Scan(ScanAlgorithm::VanHerk), transposed: false, .. }))
+        matches!(
+            self.stages.first(),
+            Some(Stage { algorithm: Algorithm::Scan(ScanAlgorithm::VanHerk), transposed: false, .. })
+        )
     }
 
     /// The dims that a stencil pools from the cells where they are.
@@ -114,7 +117,8 @@ impl Stage {
 
     /// The dim that a stencil takes as one contiguous line, with all that lies inside.
     pub fn line(&self) -> Option<usize> {
-        let lines = matches!(self.algorithm, Algorithm::Shuffled(_) | Algorithm::RollingShuffled(_) | Algorithm::Doubling);
+        let lines =
+            matches!(self.algorithm, Algorithm::Shuffled(_) | Algorithm::RollingShuffled(_) | Algorithm::Doubling);
         self.dims.last().copied().filter(|_| lines)
     }
 
@@ -230,18 +234,24 @@ impl Chooser<'_> {
         let inner = product(cell_shape(&self.axes[last + 1..]));
         let line = Line { axis: &self.axes[last], inner, size: self.size, lanes: self.lanes };
         let lines = product(window_shape(&self.axes[..last])) as f32;
-        let (taps, columns) = (product(outer.iter().map(|&dim| self.axes[dim].max_cells())) as f32, line.axis.max_cells() as f32);
+        let (taps, columns) =
+            (product(outer.iter().map(|&dim| self.axes[dim].max_cells())) as f32, line.axis.max_cells() as f32);
         let shuffles = if stencils.separable { columns } else { costs.shuffle_per_tap * taps * columns };
         let rolled = outer.last().and_then(|&dim| self.axes[dim].unit_kernel()).filter(|&kernel| {
-            stencils.slides.rolling_shuffled.is_some() && ROLLING_KERNELS.contains(&kernel) && line.axis.max_cells() <= kernel
+            stencils.slides.rolling_shuffled.is_some()
+                && ROLLING_KERNELS.contains(&kernel)
+                && line.axis.max_cells() <= kernel
         });
         let loading = |vectors: usize| {
             let groups = line.count(vectors, self.tuning.limits.most_irregular)?;
             let (all, loads) = (costs.shuffled * lines * groups as f32, costs.shuffled_load * vectors as f32 * taps);
-            let disorder = if costs.disordered_groups.contains(&groups) && stencils.separable { self.disorder() } else { 1.0 };
-            let plain = self.single(dims, Algorithm::Shuffled(vectors), disorder * all * (loads + costs.shuffle.of(shuffles)));
+            let disorder =
+                if costs.disordered_groups.contains(&groups) && stencils.separable { self.disorder() } else { 1.0 };
+            let plain =
+                self.single(dims, Algorithm::Shuffled(vectors), disorder * all * (loads + costs.shuffle.of(shuffles)));
             let rolling = rolled.map(|kernel| {
-                let each = loads / kernel as f32 + costs.rolling_shuffled.of(columns) + costs.open_window * kernel as f32;
+                let each =
+                    loads / kernel as f32 + costs.rolling_shuffled.of(columns) + costs.open_window * kernel as f32;
                 self.single(dims, Algorithm::RollingShuffled(vectors), all * each)
             });
             Some(rolling.into_iter().fold(plain, Schedule::or))
@@ -282,7 +292,8 @@ impl Chooser<'_> {
         /// The roundings in 32 eps, less those of a division; and the most of any loop along one dim.
         const ROUNDINGS: usize = 62;
         const LONGEST: usize = MAX_VECTORS + 4;
-        self.idempotent || self.axes.iter().map(|axis| axis.max_cells().min(LONGEST).saturating_sub(1)).sum::<usize>() <= ROUNDINGS
+        self.idempotent
+            || self.axes.iter().map(|axis| axis.max_cells().min(LONGEST).saturating_sub(1)).sum::<usize>() <= ROUNDINGS
     }
 
     /// How much slower a loop is for not reading in order.
@@ -295,7 +306,11 @@ impl Chooser<'_> {
     fn transposing(&self, shape: &[usize], transposed_at: usize, back: bool) -> f32 {
         let (outer, rest) = (cells(&shape[..transposed_at]), cells(&shape[transposed_at..]));
         let (read, write) = if back { (outer, rest) } else { (rest, outer) };
-        if rest == 1 { 0.0 } else { self.tuning.weigh(Choice::Transpose, self.copier.estimate(read, write).0 * self.disorder()) }
+        if rest == 1 {
+            0.0
+        } else {
+            self.tuning.weigh(Choice::Transpose, self.copier.estimate(read, write).0 * self.disorder())
+        }
     }
 
     /// What one tap of a stencil costs along one line of an axis, in loads of a vector.
@@ -331,11 +346,14 @@ impl Chooser<'_> {
                 schedule.cycles += self.transposing(&shape, transposed_at, was_transposed);
             }
             let split = if transposed { transposed_at } else { 0 };
-            let (inner, lines) = (cells(&shape[dim + 1..]).saturating_mul(cells(&shape[..split])), cells(&shape[split..dim]));
+            let (inner, lines) =
+                (cells(&shape[dim + 1..]).saturating_mul(cells(&shape[..split])), cells(&shape[split..dim]));
             let (algorithm, cycles) = self.fastest_loop(&axes[dim], inner, lines);
             schedule.cycles += self.effort * cycles * lines as f32;
             match schedule.stages.last_mut() {
-                Some(last) if (last.algorithm, last.transposed) == (algorithm, transposed) && self.joins(last, dim, inner) => {
+                Some(last)
+                    if (last.algorithm, last.transposed) == (algorithm, transposed) && self.joins(last, dim, inner) =>
+                {
                     last.dims.push(dim);
                 }
                 _ => schedule.stages.push(Stage { dims: [dim].into_iter().collect(), algorithm, transposed }),
@@ -352,8 +370,11 @@ impl Chooser<'_> {
     fn joins(&self, stage: &Stage, dim: usize, inner: usize) -> bool {
         let taps = || product(stage.dims.iter().chain([&dim]).filter_map(|&dim| self.taps(&self.axes[dim])));
         // Along a line, loads straddle cache lines and each edge is a scalar loop, so reading a cell twice is slow.
-        let rereads = |axis: &Axis| axis.interior().len() < axis.count || axis.max_cells_with_halo(2) < 2 * axis.max_cells();
-        stage.algorithm == Algorithm::Stencil && taps() <= MAX_TAPS && (inner >= self.lanes || !rereads(&self.axes[dim]))
+        let rereads =
+            |axis: &Axis| axis.interior().len() < axis.count || axis.max_cells_with_halo(2) < 2 * axis.max_cells();
+        stage.algorithm == Algorithm::Stencil
+            && taps() <= MAX_TAPS
+            && (inner >= self.lanes || !rereads(&self.axes[dim]))
     }
 
     /// The fastest way to pool one of `lines` lines of an axis, which has `inner` contiguous cells at each position.
@@ -363,7 +384,8 @@ impl Chooser<'_> {
         let (len, count, taps) = (axis.len as f32, axis.count as f32, axis.max_cells() as f32);
         let van_herk = |inner: usize| {
             let reads = (count * taps).min(2.0 * len + count);
-            costs.van_herk.0 * (reads + count) * vectors(inner).max(2.0) + costs.van_herk.1 * count * (vectors(inner) / 4.0).ceil()
+            costs.van_herk.0 * (reads + count) * vectors(inner).max(2.0)
+                + costs.van_herk.1 * count * (vectors(inner) / 4.0).ceil()
         };
 
         let mut best = (Algorithm::Scan(ScanAlgorithm::VanHerk), self.tuning.weigh(Choice::VanHerk, van_herk(inner)));
@@ -373,7 +395,10 @@ impl Chooser<'_> {
         };
         if let Some(stencils) = self.stencils {
             if self.taps(axis).is_some_and(|taps| taps <= MAX_TAPS) {
-                offer(Algorithm::Stencil, self.stencil_vectors(axis, inner) * costs.stencil.of(taps) + costs.stencil_start);
+                offer(
+                    Algorithm::Stencil,
+                    self.stencil_vectors(axis, inner) * costs.stencil.of(taps) + costs.stencil_start,
+                );
             }
             let blocks = stencils.slides.blocks.is_some() && inner >= lanes && self.affords_chains();
             if blocks && axis.unit_kernel().is_some_and(|kernel| kernel <= MAX_BLOCK_KERNEL) {
@@ -385,8 +410,12 @@ impl Chooser<'_> {
                 // Each stretch of a line that fills a buffer has its own halo, which short lines share.
                 let padded = len + sliding.extent() as f32 * (len * bytes as f32 / ROUND_BYTES as f32).max(0.5);
                 let doubling = costs.doubling_round * rounds as f32 * padded * inner as f32 / lanes as f32;
-                let ends = costs.doubling_copy * vectors(axis.len * inner) + costs.stencil.of(parts.len() as f32) * vectors(axis.count * inner);
-                offer(Algorithm::Scan(ScanAlgorithm::BufferedDoubling), costs.buffered_doubling * (doubling + ends) + costs.stencil_start);
+                let ends = costs.doubling_copy * vectors(axis.len * inner)
+                    + costs.stencil.of(parts.len() as f32) * vectors(axis.count * inner);
+                offer(
+                    Algorithm::Scan(ScanAlgorithm::BufferedDoubling),
+                    costs.buffered_doubling * (doubling + ends) + costs.stencil_start,
+                );
             }
         }
         if inner < lanes && axis.dilation() == 1 {
@@ -401,7 +430,9 @@ impl Chooser<'_> {
                 offer(Algorithm::Scan(ScanAlgorithm::Horizontal), count * cycles);
             }
             if axis.interior().len() >= limits.stacked_windows * axis.max_cells() {
-                let stacked = costs.stacked.0 * (costs.stacked.1 * (len + count) + van_herk(4 * self.widths.widest()) / 4.0) * per_vector;
+                let stacked = costs.stacked.0
+                    * (costs.stacked.1 * (len + count) + van_herk(4 * self.widths.widest()) / 4.0)
+                    * per_vector;
                 offer(Algorithm::Scan(ScanAlgorithm::Stacked), stacked + costs.stacked_start.of(taps));
             }
         }

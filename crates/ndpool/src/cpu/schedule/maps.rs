@@ -1,13 +1,19 @@
 //! Turns each function of an expression into a compiled map.
 
+use super::Scheduler;
 use crate::array::{DType, Scalar};
 use crate::cpu::kernel::loops::map::Map;
-use crate::cpu::kernel::maps::convert::{Divide, DivideEach, DivideEachExactly, DivideExactly, FiniteOr, Minus, Narrow, NarrowHalf, Plus, RealToExact, Scale, Unshrink, Widen, WidenExactly, WidenHalf, WidenWrapping};
+use crate::cpu::kernel::maps::convert::{
+    Divide, DivideEach, DivideEachExactly, DivideExactly, FiniteOr, Minus, Narrow, NarrowHalf, Plus, RealToExact,
+    Scale, Unshrink, Widen, WidenExactly, WidenHalf, WidenWrapping,
+};
 use crate::cpu::kernel::maps::indices::Uniform;
 use crate::cpu::kernel::maps::keys::{IntegerMidpoint, RealMidpoint};
 use crate::cpu::kernel::maps::masking::{IsKept, IsNumber, Keep, KeepEnough, KeepOrZero, MeanOfEnough, SkipNan};
 use crate::cpu::kernel::maps::order::{Pack, ShortIndex, UnpackByte, UnpackCell, UnpackPosition};
-use crate::cpu::kernel::maps::powers::{Any, Chain, Checked, Exactly, Expectation, Magnitude, Raise, RaiseByP, Root, RootByP, Share, Slope, Times};
+use crate::cpu::kernel::maps::powers::{
+    Any, Chain, Checked, Exactly, Expectation, Magnitude, Raise, RaiseByP, Root, RootByP, Share, Slope, Times,
+};
 use crate::cpu::kernel::numbers::cell::Boolean;
 use crate::cpu::kernel::numbers::dispatch::{with_bits, with_float, with_integer, with_real, with_type};
 use crate::cpu::kernel::numbers::record::WideRecord;
@@ -15,7 +21,6 @@ use crate::cpu::kernel::numbers::unbounded::Unbounded;
 use crate::cpu::tuning::Choice;
 use crate::ir::{Expr, FractionalDim, Leaf, Pass, Store, View};
 use crate::op::{Function, Indexed, Power, Tree, Type};
-use super::Scheduler;
 use half::{bf16, f16};
 
 /// An expression whose functions are compiled. It may hold values in other forms than the program's, of the same size.
@@ -107,7 +112,8 @@ impl Scheduler<'_> {
     }
 
     pub(super) fn sinks(&mut self, pass: &Pass, substitute: Substitute<'_>) -> Sinks {
-        let sink = |store: &Store| Sink { value: self.compile_with(&store.written(), substitute), view: store.view.clone() };
+        let sink =
+            |store: &Store| Sink { value: self.compile_with(&store.written(), substitute), view: store.view.clone() };
         Sinks { list: pass.stores.iter().map(sink).collect(), fractional: pass.fractional.clone() }
     }
 
@@ -120,7 +126,9 @@ impl Scheduler<'_> {
             Tree::Apply(function, first, second) => (function, &**first, second.as_deref()),
         };
         let map = match (function, second) {
-            (Function::Convert(to), _) => return self.compile_with(first, substitute).apply(self.convert(first.ty(), *to)),
+            (Function::Convert(to), _) => {
+                return self.compile_with(first, substitute).apply(self.convert(first.ty(), *to));
+            }
             (_, Some(&Tree::Leaf(Leaf::Integer(divisor, _)))) => {
                 return self.compile_with(first, substitute).apply(self.division(function, first.ty(), divisor));
             }
@@ -147,8 +155,12 @@ impl Scheduler<'_> {
             _ if from == to => return None,
             (DType::F16, Type::Cell(DType::F32)) => Map::new::<WidenHalf>(isa),
             (DType::F32, Type::Cell(DType::F16)) => Map::new::<NarrowHalf>(isa),
-            (_, Type::Cell(real)) if to.is_real() => with_real!(real, R => with_type!(dtype, T => Map::new::<Widen<T, R>>(isa))),
-            (_, Type::Cell(cell)) if from.is_real() => with_real!(dtype, R => with_type!(cell, T => Map::new::<Narrow<R, T>>(isa))),
+            (_, Type::Cell(real)) if to.is_real() => {
+                with_real!(real, R => with_type!(dtype, T => Map::new::<Widen<T, R>>(isa)))
+            }
+            (_, Type::Cell(cell)) if from.is_real() => {
+                with_real!(dtype, R => with_type!(cell, T => Map::new::<Narrow<R, T>>(isa)))
+            }
             (_, Type::I128) if from.is_real() => with_real!(dtype, R => Map::new::<RealToExact<R>>(isa)),
             (_, Type::I128) => with_integer!(dtype, T => Map::new::<WidenExactly<T>>(isa)),
             _ if from.size() == to.size() => return None,
@@ -159,7 +171,9 @@ impl Scheduler<'_> {
     /// A division by a constant.
     fn division(&self, function: &Function, ty: Type, divisor: i128) -> Map {
         match *function {
-            Function::DivideRounding(to) => with_integer!(to, T => Map::new::<DivideExactly<T>>(self.isa)).integer(divisor),
+            Function::DivideRounding(to) => {
+                with_integer!(to, T => Map::new::<DivideExactly<T>>(self.isa)).integer(divisor)
+            }
             _ if divisor.unsigned_abs().is_power_of_two() => self.map(&Function::Scale(1.0 / divisor as f64), ty, None),
             _ => with_accumulator!(ty, A => Map::new::<Divide<A>>(self.isa)).real(divisor as f64),
         }
@@ -199,7 +213,9 @@ impl Scheduler<'_> {
             (Function::DivideRounding(to), _) => with_integer!(*to, T => Map::new::<DivideEachExactly<T>>(isa)),
             (Function::Midpoint, _) => match dtype_of(a) {
                 DType::F64 => Map::new::<RealMidpoint<f64, f64>>(isa),
-                dtype if dtype.is_float() => with_type!(dtype, T => Map::new::<RealMidpoint<T, f32>>(isa); F16 f16, BF16 bf16, F32 f32),
+                dtype if dtype.is_float() => {
+                    with_type!(dtype, T => Map::new::<RealMidpoint<T, f32>>(isa); F16 f16, BF16 bf16, F32 f32)
+                }
                 dtype => with_integer!(dtype, T => Map::new::<IntegerMidpoint<T>>(isa)),
             },
             (Function::Unshrink, _) => with_real!(dtype_of(a), R => Map::new::<Unshrink<R>>(isa)),
@@ -209,7 +225,9 @@ impl Scheduler<'_> {
                 with_accumulator!(*to, A => with_exponent!(power.exponent, [1, 2, 3], P => Map::new::<Raise<A, P>>(isa))),
                 power,
             ),
-            (Function::RaiseByExponent(power, to), _) => of_power(with_accumulator!(*to, A => Map::new::<RaiseByP<A>>(isa)), power),
+            (Function::RaiseByExponent(power, to), _) => {
+                of_power(with_accumulator!(*to, A => Map::new::<RaiseByP<A>>(isa)), power)
+            }
             (Function::RaiseSlope(power), _) => of_power(
                 with_accumulator!(a, A => with_exponent!(power.exponent, [1, 2, 3], P => Map::new::<Chain<A, P>>(isa))),
                 power,
@@ -220,17 +238,23 @@ impl Scheduler<'_> {
             (&Function::RootSlope(p), _) => {
                 with_accumulator!(a, A => with_exponent!(p, [1, 2], P => Map::new::<Checked<Slope<A, P>>>(isa))).real(p)
             }
-            (&Function::RootByExponent(p, _), _) => with_accumulator!(a, A => Map::new::<Checked<RootByP<A>>>(isa)).real(p),
+            (&Function::RootByExponent(p, _), _) => {
+                with_accumulator!(a, A => Map::new::<Checked<RootByP<A>>>(isa)).real(p)
+            }
             (Function::Ratio(_), _) => with_accumulator!(a, A => Map::new::<Checked<Expectation<A>>>(isa)),
             (Function::Share, _) => with_accumulator!(b.unwrap_or(a), A => Map::new::<Share<A>>(isa)),
 
-            (Function::WithIndex(indexed), _) => with_key!(indexed, K, T => Map::new::<Pack<T, K>>(isa)).integer(reverse(indexed)),
+            (Function::WithIndex(indexed), _) => {
+                with_key!(indexed, K, T => Map::new::<Pack<T, K>>(isa)).integer(reverse(indexed))
+            }
             (Function::CellOf, Type::Indexed(indexed)) => {
                 with_key!(indexed, K, T => Map::new::<UnpackCell<K, T>>(isa)).integer(reverse(&indexed))
             }
             (Function::IndexOf, _) => with_bits!(a.size(), K => Map::new::<UnpackPosition<K>>(isa); 8 i64, 16 i128),
             (Function::TapOf, _) => with_bits!(a.size(), K => Map::broadcasting::<UnpackByte<K>>(isa); 8 i64, 16 i128),
-            (Function::Uniform(to, first), _) => with_real!(*to, R => Map::new::<Uniform<R>>(isa)).integer((*first).into()),
+            (Function::Uniform(to, first), _) => {
+                with_real!(*to, R => Map::new::<Uniform<R>>(isa)).integer((*first).into())
+            }
 
             (Function::Keep(filler), _) => self.keep(a.size(), filler_bits(a, *filler)),
             (Function::KeepEnough(least, filler), _) => {
@@ -238,11 +262,17 @@ impl Scheduler<'_> {
                 let map = with_count!(counts, C => with_bits!(a.size(), T => Map::new::<KeepEnough<T, C>>(isa)));
                 map.integer(filler_bits(a, *filler)).real(*least as f64)
             }
-            (Function::ReplaceNan(filler), _) => with_float!(dtype_of(a), T => Map::new::<SkipNan<T>>(isa)).real(*filler),
-            (Function::IsNumber(to), _) => with_count!(*to, C => with_float!(dtype_of(a), T => Map::new::<IsNumber<T, C>>(isa))),
+            (Function::ReplaceNan(filler), _) => {
+                with_float!(dtype_of(a), T => Map::new::<SkipNan<T>>(isa)).real(*filler)
+            }
+            (Function::IsNumber(to), _) => {
+                with_count!(*to, C => with_float!(dtype_of(a), T => Map::new::<IsNumber<T, C>>(isa)))
+            }
             (Function::IsKept(to), _) => with_count!(*to, C => Map::new::<IsKept<C>>(isa)),
             (Function::Formula(formula), _) => Map::formula(isa, formula),
-            (Function::Convert(_) | Function::CellOf, _) => unreachable!("{function} is not compiled here, or not of {a}"),
+            (Function::Convert(_) | Function::CellOf, _) => {
+                unreachable!("{function} is not compiled here, or not of {a}")
+            }
         }
     }
 }

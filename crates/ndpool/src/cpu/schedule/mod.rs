@@ -22,11 +22,11 @@ mod weighted;
 mod writer;
 
 use crate::cpu::kernel::loops::transpose::Copier;
+use crate::cpu::schedule::steps::TiledPass;
+use crate::cpu::schedule::writer::Access;
 use crate::cpu::simd::Isa;
 use crate::cpu::tuning::{Choice, Tuning};
 use crate::ir::{Declarations, Operation, Pass, Program};
-use crate::cpu::schedule::steps::TiledPass;
-use crate::cpu::schedule::writer::Access;
 use std::sync::Arc;
 
 /// What a schedule is made for.
@@ -79,8 +79,12 @@ impl Scheduler<'_> {
             Operation::Sample { cells, uniform, index_strides, .. } => self.sample(pass, cells, uniform, index_strides),
             Operation::Rank { cells, kept, rank } => self.rank(pass, cells, kept, *rank),
             Operation::Weigh { cells, weights } => self.weigh(pass, cells, weights),
-            Operation::Correlate { cells, upstream, weights, skips_zeros } => self.correlate(pass, [cells, upstream], weights, *skips_zeros),
-            Operation::ScatterAdd { values, indices, are_extremes } => self.scatter_add(pass, values, indices, *are_extremes),
+            Operation::Correlate { cells, upstream, weights, skips_zeros } => {
+                self.correlate(pass, [cells, upstream], weights, *skips_zeros)
+            }
+            Operation::ScatterAdd { values, indices, are_extremes } => {
+                self.scatter_add(pass, values, indices, *are_extremes)
+            }
             Operation::Scatter { values, indices } => self.unpool(pass, values, indices),
             Operation::Gather { source, indices } => self.gather(pass, source, indices),
         }

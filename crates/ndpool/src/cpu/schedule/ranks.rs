@@ -1,5 +1,10 @@
 //! Medians and modes. They are found among *keys*: integers in the order of their cells.
 
+use super::Scheduler;
+use super::maps::{MapTree, Sinks};
+use super::steps::{Action, Location, RanksStep};
+use super::taps::{SecondOperand, Taps};
+use super::tiling::Demands;
 use crate::array::DType;
 use crate::cpu::kernel::compiled::Stencils;
 use crate::cpu::kernel::loops::map::Map;
@@ -12,17 +17,16 @@ use crate::cpu::kernel::numbers::cell::Boolean;
 use crate::cpu::kernel::numbers::dispatch::{with_bits, with_type};
 use crate::cpu::kernel::numbers::order::Bits;
 use crate::cpu::kernel::reducers::median::{MAX_COUNTED, MAX_SORTED, Median};
-use crate::cpu::simd::{Compiled, Lane};
+use crate::cpu::simd::Compiled;
 use crate::cpu::tuning::{Choice, HISTOGRAM_STRIP};
 use crate::geometry::{Axis, cell_shape, product, window_shape};
 use crate::ir::{Expr, Leaf, Pass};
 use crate::op::{Rank, Tree, Type};
-use super::Scheduler;
-use super::maps::{MapTree, Sinks};
-use super::steps::{Action, Location, RanksStep};
-use super::taps::{SecondOperand, Taps};
-use super::tiling::Demands;
 use half::{bf16, f16};
+
+fn lowest_key<K: Bits>() -> i128 {
+    K::LOWEST.into()
+}
 
 /// In how many windows a cell lies, on average.
 fn overlap(axis: &Axis) -> f32 {
@@ -33,7 +37,13 @@ impl Scheduler<'_> {
     pub(super) fn rank(&mut self, pass: &Pass, cells: &Expr, kept: &[Expr], rank: Rank) {
         let (isa, ty, masked) = (self.isa, cells.ty(), !kept.is_empty());
         let nans = !matches!(ty, Type::Cell(dtype) if !dtype.is_float());
-        let query = RankQuery { mode: rank == Rank::Mode, upper: rank == Rank::UpperMedian, masked, nans, ..RankQuery::default() };
+        let query = RankQuery {
+            mode: rank == Rank::Mode,
+            upper: rank == Rank::UpperMedian,
+            masked,
+            nans,
+            ..RankQuery::default()
+        };
         let cells = self.compile(cells);
         macro_rules! keyed {
             ($cell:ty, $key:ty) => {
@@ -57,7 +67,9 @@ impl Scheduler<'_> {
                 // Label maps are mostly unsigned, and flipping them would take as long as the vote.
                 let query = RankQuery { other_signedness: true, ..query };
                 let unflipped = query.mode && self.tuning.allows(Choice::UnsignedMode);
-                if let Some(taps) = unflipped.then(|| with_bits!(ty.size(), K => self.rank_stencil::<K>(&pass.axes, query))).flatten() {
+                if let Some(taps) =
+                    unflipped.then(|| with_bits!(ty.size(), K => self.rank_stencil::<K>(&pass.axes, query))).flatten()
+                {
                     let sinks = self.sinks(pass, &|_| None);
                     self.rules.push(Choice::UnsignedMode);
                     return self.run_taps(&pass.axes, &cells, &[taps], SecondOperand::None, None, &sinks);
@@ -68,7 +80,7 @@ impl Scheduler<'_> {
             _ => (None, None),
         };
         let size = to_keys.as_ref().map_or(ty.size(), |map| map.dst_size);
-        let lowest = self.keep(size, with_bits!(size, K => K::LOWEST.into()));
+        let lowest = self.keep(size, with_bits!(size, K => lowest_key::<K>()));
         let keys = kept.iter().fold(cells.apply(to_keys), |keys, kept| keys.join(lowest.clone(), self.compile(kept)));
         let sinks = self.sinks(pass, &|expr| match expr {
             Tree::Leaf(leaf @ Leaf::State(..)) => Some(MapTree::from(leaf.clone()).apply(from_keys.clone())),
@@ -83,7 +95,8 @@ impl Scheduler<'_> {
     /// A stencil for these keys, if the windows are small enough for that to be fastest.
     fn rank_stencil<K: Bits>(&mut self, axes: &[Axis], query: RankQuery) -> Option<Taps> {
         let (taps, costs) = (product(axes.iter().map(Axis::max_cells)), &self.tuning.costs);
-        let sorts = taps <= MAX_SORTED && self.tuning.allows(Choice::SortingNetwork) && !self.tuning.forces(Choice::Bisection);
+        let sorts =
+            taps <= MAX_SORTED && self.tuning.allows(Choice::SortingNetwork) && !self.tuning.forces(Choice::Bisection);
         let (choice, rounds) = match () {
             () if query.mode => (Choice::Vote, taps / costs.vote_rounds.0 + costs.vote_rounds.1),
             () if sorts => (Choice::SortingNetwork, taps / costs.network_rounds.0 + costs.network_rounds.1),
@@ -94,13 +107,15 @@ impl Scheduler<'_> {
         let constant = RankQuery { bisects: taps <= MAX_SORTED && !sorts, ..query }.to_bits();
         let stencil = Taps { constant, ..Taps::by_index(stencils, axes, &vec![0; axes.len()]) };
         let cycles = || self.tuning.weigh(choice, self.chain_schedule(axes, std::slice::from_ref(&stencil)).cycles);
-        let fastest = taps == 1 || (taps <= MAX_COUNTED && cycles() < self.rank_algorithm(axes, size_of::<K>(), query).1);
+        let fastest =
+            taps == 1 || (taps <= MAX_COUNTED && cycles() < self.rank_algorithm(axes, size_of::<K>(), query).1);
         fastest.then(|| self.rules.push(choice)).map(|()| stencil)
     }
 
     /// The fastest way without a stencil for keys of `size` bytes, and its cycles.
     fn rank_algorithm(&self, axes: &[Axis], size: usize, query: RankQuery) -> (Choice, f32) {
-        let (costs, cells, windows) = (&self.tuning.costs, product(cell_shape(axes)) as f32, product(window_shape(axes)) as f32);
+        let (costs, cells, windows) =
+            (&self.tuning.costs, product(cell_shape(axes)) as f32, product(window_shape(axes)) as f32);
         let taps = cells * axes.iter().map(overlap).product::<f32>();
         let (sorting, answering, changing) = costs.sliding_histogram;
         let changes = taps / axes.iter().map(overlap).fold(1.0, f32::max);
@@ -112,7 +127,10 @@ impl Scheduler<'_> {
         let image = pooled().count() == 2 && pooled().all(|axis| axis.sliding().is_some() && axis.dilation() == 1);
         if let Some(bytes) = histogram_bytes(axes).filter(|_| size == 1 && !query.mode && image) {
             let vectors = (bytes / Compiled::widest::<Columns<u8>>(self.isa).lanes) as f32;
-            offers.push((Choice::ColumnHistograms, vectors * (costs.column_histograms.0 * cells + costs.column_histograms.1 * windows)));
+            offers.push((
+                Choice::ColumnHistograms,
+                vectors * (costs.column_histograms.0 * cells + costs.column_histograms.1 * windows),
+            ));
         }
         let weighed = offers.into_iter().map(|(choice, cycles)| (choice, self.tuning.weigh(choice, cycles)));
         weighed.min_by(|a, b| a.1.total_cmp(&b.1)).expect("there are offers")
@@ -131,7 +149,8 @@ impl Scheduler<'_> {
                 (Compiled::scalar(slide_histogram::<K>), sliding_room(plane, size))
             }
             (Choice::ColumnHistograms, Some(bytes)) => {
-                let kernel = if bytes == BINS { Compiled::widest::<Columns<u8>> } else { Compiled::widest::<Columns<i16>> };
+                let kernel =
+                    if bytes == BINS { Compiled::widest::<Columns<u8>> } else { Compiled::widest::<Columns<i16>> };
                 (kernel(self.isa), axes[dims[1]].max_cells_with_halo(HISTOGRAM_STRIP) * bytes)
             }
             _ => {

@@ -1,10 +1,12 @@
 //! Passes that follow indices: the gradient of an argmax, and unpooling with its gradient.
 
-
-
-
-
-
+use super::Scheduler;
+use super::argmax::{has_long_tap_indices, origins};
+use super::maps::{MapTree, dtype_of};
+use super::steps::{Action, Location, Scatter};
+use super::taps::{SecondOperand, Taps};
+use super::tiling::{Demands, Tiler};
+use super::writer::{Block, Writer};
 use crate::cpu::kernel::compiled::Stencils;
 use crate::cpu::kernel::loops::map::Map;
 use crate::cpu::kernel::loops::scatter::{Add, Decoder, ScatterKernel, move_cells, put_and_get};
@@ -17,13 +19,6 @@ use crate::cpu::tuning::Choice;
 use crate::geometry::{Axis, Rule, cell_shape, dense_strides, product, window_shape};
 use crate::ir::{Expr, IndexFormat, Indices, Pass, View};
 use crate::op::Tree;
-use super::Scheduler;
-use super::argmax::{has_long_tap_indices, origins};
-use super::maps::{MapTree, dtype_of};
-use super::steps::{Action, Location, Scatter};
-use super::taps::{SecondOperand, Taps};
-use super::tiling::{Demands, Tiler};
-use super::writer::{Block, Writer};
 
 impl Scheduler<'_> {
     pub(super) fn scatter_add(&mut self, pass: &Pass, values: &Expr, indices: &Indices, are_extremes: bool) {
@@ -33,7 +28,10 @@ impl Scheduler<'_> {
         };
         let mut taps = MapTree::from(indices.view.clone());
         if indices.format == IndexFormat::Index {
-            taps = taps.join(with_real!(real, R => Map::broadcasting::<IndexToTap<R>>(self.isa)), origins(axes, &indices.strides));
+            taps = taps.join(
+                with_real!(real, R => Map::broadcasting::<IndexToTap<R>>(self.isa)),
+                origins(axes, &indices.strides),
+            );
         }
         let (values, sinks) = (self.compile(values), self.sinks(pass, &|_| None));
         self.rules.push(rule);
@@ -48,11 +46,16 @@ impl Scheduler<'_> {
         let whole = Taps::by_index(Stencils::new::<Collect<R>>(self.isa), axes, &indices.strides);
         let last_tap = |dim: usize| (axes[dim].forward().extent() as i64 - 1) * indices.strides[dim] as i64;
         let taps_in = |row: &[(usize, i64)]| row.iter().map(|&(dim, _)| last_tap(dim)).sum::<i64>() + 1;
-        let of_rows = Stencils { effort: self.tuning.costs.separable_tap, ..Stencils::across::<Separable<CollectRow<R>>>(self.isa) };
+        let of_rows = Stencils {
+            effort: self.tuning.costs.separable_tap,
+            ..Stencils::across::<Separable<CollectRow<R>>>(self.isa)
+        };
         // Only extremes agree on the cell of a row. Users may pass any indices, but not tap indices.
-        let separates = are_extremes && indices.format == IndexFormat::Tap && self.fits_a_tile(axes, size_of::<R>(), true);
+        let separates =
+            are_extremes && indices.format == IndexFormat::Tap && self.fits_a_tile(axes, size_of::<R>(), true);
         let separated = separates.then(|| whole.separated(&of_rows, taps_in));
-        let (cycles, rule, chain) = self.fastest_chain(axes, [(Choice::Collect, Some(vec![whole])), (Choice::SeparableCollect, separated)])?;
+        let (cycles, rule, chain) =
+            self.fastest_chain(axes, [(Choice::Collect, Some(vec![whole])), (Choice::SeparableCollect, separated)])?;
         (cycles < self.scatter_cycles(axes)).then_some((rule, chain))
     }
 
@@ -72,14 +75,20 @@ impl Scheduler<'_> {
         let many = product(cell_shape(axes)) >= product(window_shape(axes)) / self.tuning.tiles.sparse_scatter;
         let planes = many && axes.iter().any(|axis| axis.rule == Rule::Anywhere);
         let tiler = Tiler { axes, demands: &demands, tuning: self.tuning };
-        let tiling = if planes { tiler.planes(matches!(sinks.list[0].value, Tree::Leaf(_))) } else { tiler.contiguous() };
+        let tiling =
+            if planes { tiler.planes(matches!(sinks.list[0].value, Tree::Leaf(_))) } else { tiler.contiguous() };
         let gapped = planes && tiling.extents.last() < axes.last().map(|axis| &axis.count);
 
-        let (values, mut writer) = (self.compile(values), Writer::new(axes.clone(), tiling, demands.cycles, self.isa, self.tuning));
+        let (values, mut writer) =
+            (self.compile(values), Writer::new(axes.clone(), tiling, demands.cycles, self.isa, self.tuning));
         let values = writer.load(&values, Location::CELLS, size);
         let listed = writer.load(&indices.view.clone().into(), Location::CELLS, 0);
         // Indices count in the result's own strides, which a buffer has only if the tile has no gaps.
-        let dst = if gapped { writer.in_place(&sinks.list[0].view, Location::WINDOWS, true) } else { writer.block(size, Location::WINDOWS, 0) };
+        let dst = if gapped {
+            writer.in_place(&sinks.list[0].view, Location::WINDOWS, true)
+        } else {
+            writer.block(size, Location::WINDOWS, 0)
+        };
         writer.push(Action::Scatter(Scatter::new(kernel, axes, indices, strict)), values, Some(listed), &dst, None);
         self.push(if gapped { writer.into_pass() } else { writer.finish(vec![dst], &sinks) });
     }
@@ -93,8 +102,15 @@ impl Scheduler<'_> {
         let mut writer = Writer::new(axes, tiling, demands.cycles, self.isa, self.tuning);
         let whole = Block::in_array(&View { strides: vec![0; pass.axes.len()], ..source.clone() }, Location::CELLS);
         let listed = writer.load(&indices.view.clone().into(), Location::WINDOWS, 0);
-        let (dst, forward) = (writer.block(size, Location::WINDOWS, 0), pass.axes.iter().map(Axis::backward).collect::<Vec<_>>());
-        writer.push(Action::Gather(Scatter::new(put_and_get(size).1, &forward, indices, true)), whole, Some(listed), &dst, None);
+        let (dst, forward) =
+            (writer.block(size, Location::WINDOWS, 0), pass.axes.iter().map(Axis::backward).collect::<Vec<_>>());
+        writer.push(
+            Action::Gather(Scatter::new(put_and_get(size).1, &forward, indices, true)),
+            whole,
+            Some(listed),
+            &dst,
+            None,
+        );
         self.push(writer.finish(vec![dst], &sinks));
     }
 }
@@ -109,7 +125,10 @@ impl Scatter {
         let decoder = if taps {
             Decoder::Table(Box::new(std::array::from_fn(|tap| Decoder::offset(&digits, tap as u64))))
         } else if digits.windows(2).all(|pair| pair[1].1 == pair[0].1 * pair[0].0 as isize) {
-            Decoder::Scale(digits.iter().map(|&(len, _)| len).product(), digits.first().map_or(0, |&(_, stride)| stride))
+            Decoder::Scale(
+                digits.iter().map(|&(len, _)| len).product(),
+                digits.first().map_or(0, |&(_, stride)| stride),
+            )
         } else {
             Decoder::Digits(digits)
         };

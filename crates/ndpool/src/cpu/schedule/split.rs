@@ -2,21 +2,17 @@
 //!
 //! Each pass but the last leaves partial states in temporary arrays, which the next merges.
 
-
-
-
-
-
-use crate::geometry::{Axis, product, window_shape};
-use crate::ir::View;
 use super::Scheduler;
 use super::folds::Merged;
 use super::maps::Sinks;
+use crate::geometry::{Axis, product, window_shape};
+use crate::ir::View;
 
 impl Scheduler<'_> {
     /// Pools in one pass, or in more if it must.
     pub(super) fn split_fold(&mut self, axes: &[Axis], fields: &[Merged], sinks: &Sinks) {
-        let (size, buffered) = (fields.iter().map(|field| field.reducer.size).sum(), fields.iter().any(Merged::is_buffered));
+        let (size, buffered) =
+            (fields.iter().map(|field| field.reducer.size).sum(), fields.iter().any(Merged::is_buffered));
         let (first, rest): (Vec<Axis>, Vec<Axis>) = if let Some(pieces) = self.pieces(axes, size, buffered) {
             let cut = |(axis, &pieces): (&Axis, &usize)| {
                 (if pieces > 1 { axis.pieces(pieces) } else { axis.clone() }, Axis::blocks(axis.count, pieces))
@@ -24,7 +20,11 @@ impl Scheduler<'_> {
             axes.iter().zip(&pieces).map(cut).unzip()
         } else if let Some(apart) = self.pooled_apart(axes, size) {
             let cut = |(dim, axis): (usize, &Axis)| {
-                if dim == apart { (axis.clone(), Axis::identity(axis.count)) } else { (Axis::identity(axis.len), axis.clone()) }
+                if dim == apart {
+                    (axis.clone(), Axis::identity(axis.count))
+                } else {
+                    (Axis::identity(axis.len), axis.clone())
+                }
             };
             axes.iter().enumerate().map(cut).unzip()
         } else {
@@ -32,9 +32,11 @@ impl Scheduler<'_> {
         };
         let shorten = |field: &Merged| Merged { reducer: field.reducer.with_short_chains(), ..field.clone() };
         let fields: Vec<Merged> = fields.iter().map(shorten).collect();
-        let states: Vec<View> = fields.iter().map(|field| self.arrays.temporary(&window_shape(&first), field.ty)).collect();
+        let states: Vec<View> =
+            fields.iter().map(|field| self.arrays.temporary(&window_shape(&first), field.ty)).collect();
         self.tiled_fold(&first, &fields, &Sinks::of_state(states.clone()));
-        let merging = fields.into_iter().zip(states).map(|(field, view)| Merged::new(view.into(), field.ty, field.reducer));
+        let merging =
+            fields.into_iter().zip(states).map(|(field, view)| Merged::new(view.into(), field.ty, field.reducer));
         self.split_fold(&rest, &merging.collect::<Vec<_>>(), sinks);
     }
 

@@ -1,5 +1,8 @@
 //! What a schedule comes down to: passes, each of which runs the same steps on every tile.
 
+use super::doubling::BufferedDoubling;
+use super::loops::{Algorithm, ScanAlgorithm};
+use super::tiling::Tiling;
 use crate::cpu::kernel::compiled::{Reducer, Scan, Stencils};
 use crate::cpu::kernel::loops::fractional::FractionalKernels;
 use crate::cpu::kernel::loops::map::Map;
@@ -13,9 +16,6 @@ use crate::cpu::simd::{Compiled, NonTemporal, Widths};
 use crate::cpu::tuning::Choice;
 use crate::geometry::{Axis, Segments};
 use crate::ir::{Array, FractionalDim, Table};
-use super::doubling::BufferedDoubling;
-use super::loops::{Algorithm, ScanAlgorithm};
-use super::tiling::Tiling;
 use std::ops::Range;
 
 /// Goes over some arrays once, a tile at a time.

@@ -1,20 +1,15 @@
 //! Passes of stencils that see each tap, as an argmax, weights and medians need.
 
-
-
-
-
-
-use crate::cpu::kernel::compiled::Stencils;
-use crate::cpu::tuning::Choice;
-use crate::geometry::Axis;
-use crate::ir::View;
-use crate::op::Tree;
 use super::Scheduler;
 use super::loops::{Chooser, Schedule};
 use super::maps::{MapTree, Sinks};
 use super::steps::{Action, Constant, Location, Storage};
 use super::writer::{Block, Writer};
+use crate::cpu::kernel::compiled::Stencils;
+use crate::cpu::tuning::Choice;
+use crate::geometry::Axis;
+use crate::ir::View;
+use crate::op::Tree;
 
 /// A stencil that takes all the taps of some dims at once.
 pub(super) struct Taps {
@@ -83,7 +78,8 @@ impl<'a> Scheduler<'a> {
             for taps in chain {
                 let dims: Vec<usize> = taps.dims.iter().map(|&(dim, _)| dim).collect();
                 dims.iter().for_each(|&dim| now[dim] = axes[dim].clone());
-                let chooser = Chooser { axes: &now, stencils: Some(&taps.stencils), effort: taps.stencils.effort, ..whole };
+                let chooser =
+                    Chooser { axes: &now, stencils: Some(&taps.stencils), effort: taps.stencils.effort, ..whole };
                 schedule.append(chooser.direct(&dims, transposed_at, innermost));
                 dims.iter().for_each(|&dim| now[dim] = Axis::identity(axes[dim].count));
             }
@@ -93,7 +89,11 @@ impl<'a> Scheduler<'a> {
     }
 
     /// The fastest of the chains that can do some work, with its choice and its cycles.
-    pub(super) fn fastest_chain(&self, axes: &[Axis], chains: [(Choice, Option<Vec<Taps>>); 2]) -> Option<(f32, Choice, Vec<Taps>)> {
+    pub(super) fn fastest_chain(
+        &self,
+        axes: &[Axis],
+        chains: [(Choice, Option<Vec<Taps>>); 2],
+    ) -> Option<(f32, Choice, Vec<Taps>)> {
         let allowed = chains.into_iter().filter(|(choice, _)| self.tuning.allows(*choice));
         let costed = allowed.filter_map(|(choice, chain)| {
             chain.map(|chain| (self.tuning.weigh(choice, self.chain_schedule(axes, &chain).cycles), choice, chain))
@@ -102,7 +102,13 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Starts a pass of stencils. Returns its cells, transposed if that is faster, and the action of each stencil.
-    pub(super) fn start_taps(&self, axes: &[Axis], cells: &MapTree, chain: &[Taps], sinks: &Sinks) -> (Writer<'a>, Block, Vec<Action>) {
+    pub(super) fn start_taps(
+        &self,
+        axes: &[Axis],
+        cells: &MapTree,
+        chain: &[Taps],
+        sinks: &Sinks,
+    ) -> (Writer<'a>, Block, Vec<Action>) {
         let (schedule, Stencils { size, across, .. }) = (self.chain_schedule(axes, chain), &chain[0].stencils);
         let in_place = matches!(cells, Tree::Leaf(_));
         let mut writer = self.writer(axes, &self.demands(axes, &schedule, in_place, *size, across.lanes(), sinks));
@@ -118,7 +124,15 @@ impl<'a> Scheduler<'a> {
 
     /// Pools with a stencil, or with several that each hand tap indices to the next. If the last gives tap indices too,
     /// `index_size` is the bytes of one, and they are the second field of the state.
-    pub(super) fn run_taps(&mut self, axes: &[Axis], cells: &MapTree, chain: &[Taps], second: SecondOperand, index_size: Option<usize>, sinks: &Sinks) {
+    pub(super) fn run_taps(
+        &mut self,
+        axes: &[Axis],
+        cells: &MapTree,
+        chain: &[Taps],
+        second: SecondOperand,
+        index_size: Option<usize>,
+        sinks: &Sinks,
+    ) {
         let (mut writer, mut cells, mut actions) = self.start_taps(axes, cells, chain, sinks);
         let (size, transposed_at) = (chain[0].stencils.size, cells.location.transposed_at);
         let mut second = match second {

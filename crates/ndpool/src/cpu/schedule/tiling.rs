@@ -3,13 +3,13 @@
 //! Tiles never depend on the number of threads, so neither does the order of a sum. Their size is a compromise between
 //! the cache, the halo that neighbours both read, and having one for each of many threads.
 
-use crate::array::PerAxis;
-use crate::cpu::tuning::{Choice, TileTuning, Tuning};
-use crate::geometry::{Axis, Rule, product, window_shape};
 use super::Scheduler;
 use super::loops::{Schedule, Stage};
 use super::maps::Sinks;
 use super::writer::Writer;
+use crate::array::PerAxis;
+use crate::cpu::tuning::{Choice, TileTuning, Tuning};
+use crate::geometry::{Axis, Rule, product, window_shape};
 use std::ops::Range;
 
 #[derive(Debug)]
@@ -63,18 +63,41 @@ pub(super) struct Demands<'a> {
 
 impl Demands<'_> {
     pub fn plain(size: usize, cycles: f32) -> Self {
-        Self { size, lanes: 1, transposed_at: 0, read_in_place: &[], thins: false, fractional: false, scatters: false, whole_from: None, cycles }
+        Self {
+            size,
+            lanes: 1,
+            transposed_at: 0,
+            read_in_place: &[],
+            thins: false,
+            fractional: false,
+            scatters: false,
+            whole_from: None,
+            cycles,
+        }
     }
 }
 
 impl<'a> Scheduler<'a> {
     /// The demands of a schedule, which reads its cells `in_place` or else from a buffer.
-    pub(super) fn demands<'b>(&self, axes: &[Axis], schedule: &'b Schedule, in_place: bool, size: usize, lanes: usize, sinks: &Sinks) -> Demands<'b> {
-        let shrinking = |stage: &Stage| stage.dims.iter().map(|&dim| axes[dim].len as f32 / axes[dim].count as f32).product::<f32>();
+    pub(super) fn demands<'b>(
+        &self,
+        axes: &[Axis],
+        schedule: &'b Schedule,
+        in_place: bool,
+        size: usize,
+        lanes: usize,
+        sinks: &Sinks,
+    ) -> Demands<'b> {
+        let shrinking = |stage: &Stage| {
+            stage.dims.iter().map(|&dim| axes[dim].len as f32 / axes[dim].count as f32).product::<f32>()
+        };
         // A tile that is prefetched has to wait in the cache, however soon it is thinned.
         let thins = in_place
             && product(axes.iter().map(|axis| axis.len).chain([size])) < self.tuning.memory.streamed
-            && schedule.stages.first().is_some_and(|stage| !stage.transposed && shrinking(stage) >= self.tuning.tiles.thinning.0);
+            && schedule
+                .stages
+                .first()
+                .is_some_and(|stage| !stage.transposed && shrinking(stage) >= self.tuning.tiles.thinning.0);
         Demands {
             lanes,
             transposed_at: schedule.transposed_at,
@@ -114,7 +137,8 @@ impl Tiler<'_> {
             self.grow(extents)
         });
         let all = [self.contiguous().extents, grown, whole];
-        let mut extents = all.into_iter().min_by(|a, b| self.cost(a).total_cmp(&self.cost(b))).expect("there are three");
+        let mut extents =
+            all.into_iter().min_by(|a, b| self.cost(a).total_cmp(&self.cost(b))).expect("there are three");
         // Tiles of one size along a pooled dim can share tables. Dims that fill vectors keep their round numbers.
         for dim in self.demands.transposed_at..axes.len().saturating_sub(1) {
             if axes[dim].sliding().is_some() && !axes[dim].is_identity() {
@@ -172,8 +196,11 @@ impl Tiler<'_> {
     fn stagger(&self, extents: &mut [usize]) -> bool {
         let (&Demands { transposed_at, lanes, size, .. }, (vectors, pitch)) = (self.demands, self.tuning.tiles.stagger);
         let row = product(extents[..transposed_at].iter().copied());
-        let can_cut = |&dim: &usize| (vectors..self.axes[dim].count).contains(&extents[dim]) && self.axes[dim].sliding().is_some();
-        let cut = (0..transposed_at).rfind(can_cut).filter(|_| row >= vectors * lanes && (row * size).is_multiple_of(pitch));
+        let can_cut = |&dim: &usize| {
+            (vectors..self.axes[dim].count).contains(&extents[dim]) && self.axes[dim].sliding().is_some()
+        };
+        let cut =
+            (0..transposed_at).rfind(can_cut).filter(|_| row >= vectors * lanes && (row * size).is_multiple_of(pitch));
         cut.map(|dim| extents[dim] -= (lanes * extents[dim] / row).max(1)).is_some()
     }
 
@@ -210,8 +237,10 @@ impl Tiler<'_> {
             bytes *= cells.max(extent as f32);
             share *= part;
             if matches!(axis.rule, Rule::Sliding(_) | Rule::Backward(_) | Rule::Anywhere | Rule::Adaptive(_)) {
-                let halo = (cells / part / axis.len as f32 - 1.0).max(0.0) * (axis.len as f32 / axis.count as f32).min(1.0);
-                rereading *= 1.0 + halo * if demands.read_in_place.contains(&dim) { tuning.halo_cost.0 } else { tuning.halo_cost.1 };
+                let halo =
+                    (cells / part / axis.len as f32 - 1.0).max(0.0) * (axis.len as f32 / axis.count as f32).min(1.0);
+                rereading *= 1.0
+                    + halo * if demands.read_in_place.contains(&dim) { tuning.halo_cost.0 } else { tuning.halo_cost.1 };
                 if demands.scatters && matches!(axis.rule, Rule::Backward(_)) {
                     rereading *= 1.0 + (halo - tuning.free_scatter_halo).max(0.0);
                 }
@@ -219,7 +248,8 @@ impl Tiler<'_> {
             scattered |= run.is_some() && cells > 1.0;
             if extent < axis.count {
                 run = run.or(Some(bytes));
-                listing += if matches!(axis.rule, Rule::Adaptive(_)) { tuning.window_cost * extent as f32 } else { 0.0 };
+                listing +=
+                    if matches!(axis.rule, Rule::Adaptive(_)) { tuning.window_cost * extent as f32 } else { 0.0 };
             }
             if !axis.is_identity() {
                 plane *= extent as f32;
@@ -229,30 +259,47 @@ impl Tiler<'_> {
             }
         }
         let vectors = row / demands.lanes as f32;
-        let idle_lanes = if demands.transposed_at > 0 { vectors.recip().max(1.0) + tuning.transposed_row_cost / vectors } else { 1.0 };
+        let idle_lanes = if demands.transposed_at > 0 {
+            vectors.recip().max(1.0) + tuning.transposed_row_cost / vectors
+        } else {
+            1.0
+        };
         let kept = if demands.thins { bytes * tuning.thinning.1 } else { bytes };
         let spills = tuning.spills.map(|(size, penalty)| if kept > size { penalty } else { 1.0 });
         let spilling = (kept / tuning.comfortable).max(1.0).powf(tuning.spill_exponent) * spills[0] * spills[1];
         let wanted = (demands.cycles / tuning.cycles_per_tile).min(tuning.enough_tiles);
-        let idle_threads = (1.0 + tuning.last_tile_wait * share) * (share * wanted).max(1.0).powf(tuning.shortfall_exponent);
+        let idle_threads =
+            (1.0 + tuning.last_tile_wait * share) * (share * wanted).max(1.0).powf(tuning.shortfall_exponent);
         let waiting = if scattered { tuning.scattered } else { 1.0 };
         let fractional = if demands.fractional { 1.0 + tuning.fractional_plane_cost / plane } else { 1.0 };
-        let counted = if self.array_bytes() < self.tuning.memory.streamed { tuning.short_runs_share.0 } else { tuning.short_runs_share.1 };
+        let counted = if self.array_bytes() < self.tuning.memory.streamed {
+            tuning.short_runs_share.0
+        } else {
+            tuning.short_runs_share.1
+        };
         let runs = tuning.run_cost / run.unwrap_or(bytes);
         let runs = runs.min(tuning.short_runs_from + counted * (runs - tuning.short_runs_from));
-        waiting * fractional * rereading * idle_lanes * spilling * idle_threads * (1.0 + runs + (tuning.tile_cost + listing) / bytes)
+        waiting
+            * fractional
+            * rereading
+            * idle_lanes
+            * spilling
+            * idle_threads
+            * (1.0 + runs + (tuning.tile_cost + listing) / bytes)
     }
 }
 
 #[test]
 fn a_scatter_follows_few_indices_twice() {
     use crate::geometry::cell_shape;
-    let (sliding, tuning) = (crate::geometry::Sliding { kernel: 101, stride: 1, dilation: 1, before: 50, after: 50 }, &Tuning::default());
+    let (sliding, tuning) =
+        (crate::geometry::Sliding { kernel: 101, stride: 1, dilation: 1, before: 50, after: 50 }, &Tuning::default());
     for (side, channels) in [(2048, 1), (512, 16)] {
         let back = Axis { len: side, count: side, rule: Rule::Sliding(sliding) }.backward();
         let axes = &[back.clone(), back, Axis::identity(channels)];
         let cycles = tuning.costs.scatter * product(cell_shape(axes)) as f32;
-        let tiling = Tiler { axes, demands: &Demands { scatters: true, ..Demands::plain(4, cycles) }, tuning }.contiguous();
+        let tiling =
+            Tiler { axes, demands: &Demands { scatters: true, ..Demands::plain(4, cycles) }, tuning }.contiguous();
         assert!(tiling.extents[0] > 100 && tiling.len() >= 4, "{tiling:?}");
     }
 }

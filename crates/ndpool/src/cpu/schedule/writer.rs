@@ -1,5 +1,14 @@
 //! Writes the steps of a pass, and gives buffers to the blocks between them.
 
+use super::doubling::BufferedDoubling;
+use super::groups::Line;
+use super::loops::{Algorithm, ScanAlgorithm, Stage};
+use super::maps::{MapTree, Sink, Sinks};
+use super::steps::{
+    Action, Constant, Location, ScanStep, ShuffledDim, SlideDim, StencilDim, StencilStep, Step, Storage, Stream,
+    TiledPass,
+};
+use super::tiling::Tiling;
 use crate::cpu::kernel::compiled::{Reducer, Scan, Stencils};
 use crate::cpu::kernel::loops::fractional::FractionalKernels;
 use crate::cpu::kernel::loops::map::Map;
@@ -12,12 +21,6 @@ use crate::cpu::tuning::{Choice, ROUND_BYTES, Tuning};
 use crate::geometry::{Axis, cell_shape, product};
 use crate::ir::{FractionalDim, Leaf, Table, View};
 use crate::op::{Operand, Tree};
-use super::doubling::BufferedDoubling;
-use super::groups::Line;
-use super::loops::{Algorithm, ScanAlgorithm, Stage};
-use super::maps::{MapTree, Sink, Sinks};
-use super::steps::{Action, Constant, Location, ScanStep, ShuffledDim, SlideDim, StencilDim, StencilStep, Step, Storage, Stream, TiledPass};
-use super::tiling::Tiling;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -34,7 +37,10 @@ impl Block {
     pub fn in_array(view: &View, pooled: u32) -> Self {
         let size = view.ty.size();
         let strides = view.strides.iter().map(|stride| stride.wrapping_mul(size as isize)).collect();
-        Self { location: Location::new(Storage::Array(view.array, view.offset * size as isize, strides), size, pooled), writer: None }
+        Self {
+            location: Location::new(Storage::Array(view.array, view.offset * size as isize, strides), size, pooled),
+            writer: None,
+        }
     }
 }
 
@@ -82,7 +88,9 @@ impl<'a> Writer<'a> {
     }
 
     fn tile_bytes(&self, location: &Location) -> usize {
-        product(self.lengths(location.pooled).take(location.broadcast_from).map(|(_, tile)| tile).chain([location.size]))
+        product(
+            self.lengths(location.pooled).take(location.broadcast_from).map(|(_, tile)| tile).chain([location.size]),
+        )
     }
 
     fn array_bytes(&self, location: &Location) -> usize {
@@ -117,9 +125,11 @@ impl<'a> Writer<'a> {
     fn is_dense(&self, location: &Location, dim: usize) -> bool {
         let is_whole = |dim: usize| {
             let axis = &self.pass.axes[dim];
-            self.pass.tiling.extents[dim] == axis.count && (location.is_pooled(dim) || axis.cells_with_halo(&(0..axis.count)) == (0..axis.len))
+            self.pass.tiling.extents[dim] == axis.count
+                && (location.is_pooled(dim) || axis.cells_with_halo(&(0..axis.count)) == (0..axis.len))
         };
-        matches!(location.storage, Storage::Buffer(_)) || (self.is_line(location, dim) && (dim + 1..self.pass.axes.len()).all(is_whole))
+        matches!(location.storage, Storage::Buffer(_))
+            || (self.is_line(location, dim) && (dim + 1..self.pass.axes.len()).all(is_whole))
     }
 
     pub fn new_buffer(&mut self, bytes: usize) -> usize {
@@ -136,7 +146,11 @@ impl<'a> Writer<'a> {
 
     /// A block of an array, where it is.
     pub fn in_place(&mut self, view: &View, pooled: u32, writes: bool) -> Block {
-        self.accesses.push(Access { view: view.clone(), shape: self.lengths(pooled).map(|(whole, _)| whole).collect(), writes });
+        self.accesses.push(Access {
+            view: view.clone(),
+            shape: self.lengths(pooled).map(|(whole, _)| whole).collect(),
+            writes,
+        });
         Block::in_array(view, pooled)
     }
 
@@ -152,7 +166,8 @@ impl<'a> Writer<'a> {
         let (tuning, memory) = (self.tuning, &self.tuning.memory);
         let ((run, whole), bytes) = (self.run(view, location.pooled), self.array_bytes(location));
         self.pass.cycles += bytes as f32 / memory.bytes_per_cycle;
-        let suits = run * location.size >= memory.shortest_prefetched_run && self.tile_bytes(location) <= memory.largest_prefetched_tile;
+        let suits = run * location.size >= memory.shortest_prefetched_run
+            && self.tile_bytes(location) <= memory.largest_prefetched_tile;
         let always = tuning.takes(Choice::Prefetch, suits && bytes >= memory.streamed);
         let may_be_cold = suits && bytes >= memory.smallest_prefetched && tuning.allows(Choice::Prefetch);
         let known = self.pass.streams.iter().any(|stream| stream.location == *location);
@@ -166,11 +181,16 @@ impl<'a> Writer<'a> {
     /// Non-temporal stores, if most of a result would be out of the cache by the end of the pass anyway.
     fn non_temporal(&self, view: &View, location: &Location) -> Option<NonTemporal> {
         let read = || self.pass.steps.iter().flat_map(|step| step.src.iter().chain(&step.src2));
-        let arrays = || read().filter_map(|read| if let Storage::Array(array, ..) = read.storage { Some((array, read)) } else { None });
+        let arrays = || {
+            read().filter_map(
+                |read| if let Storage::Array(array, ..) = read.storage { Some((array, read)) } else { None },
+            )
+        };
         let (memory, bytes) = (&self.tuning.memory, self.array_bytes(location));
         let pays = memory.non_temporal
             && bytes >= memory.smallest_non_temporal
-            && arrays().fold(bytes, |all, (_, read)| all.saturating_add(self.array_bytes(read))) >= memory.smallest_non_temporal_pass
+            && arrays().fold(bytes, |all, (_, read)| all.saturating_add(self.array_bytes(read)))
+                >= memory.smallest_non_temporal_pass
             && self.run(view, location.pooled).0 * location.size >= memory.shortest_non_temporal_run
             && self.tile_bytes(location) <= memory.largest_prefetched_tile
             && arrays().all(|(array, _)| array != view.array);
@@ -248,17 +268,26 @@ impl<'a> Writer<'a> {
 
     fn table(&mut self, table: &Table, pooled: u32, size: usize, broadcast_from: usize) -> Block {
         let dst = Location { broadcast_from, ..Location::new(Storage::Buffer(self.new_buffer(0)), size, pooled) };
-        self.pass.steps.push(Step { action: Action::Table(table.clone()), src: None, src2: None, dst: dst.clone(), dst2: None });
+        self.pass.steps.push(Step {
+            action: Action::Table(table.clone()),
+            src: None,
+            src2: None,
+            dst: dst.clone(),
+            dst2: None,
+        });
         Block { location: dst, writer: None }
     }
 
     /// Computes a map's second operand. Where that is the same for many channels, one cell stands for them.
     fn second_operand(&mut self, tree: &MapTree, pooled: u32, map: &Map) -> Block {
         match tree {
-            Tree::Leaf(Leaf::Load(view)) if map.broadcasts && self.is_long_broadcast(view, pooled) => self.in_place(view, pooled, false),
+            Tree::Leaf(Leaf::Load(view)) if map.broadcasts && self.is_long_broadcast(view, pooled) => {
+                self.in_place(view, pooled, false)
+            }
             Tree::Leaf(Leaf::Table(table, _)) if map.broadcasts => {
                 let constant_from = constant_from(table);
-                let long = product(self.lengths(pooled).skip(constant_from).map(|(_, tile)| tile)) >= self.tuning.memory.long_run;
+                let long = product(self.lengths(pooled).skip(constant_from).map(|(_, tile)| tile))
+                    >= self.tuning.memory.long_run;
                 self.table(table, pooled, map.src2_size, if long { constant_from } else { usize::MAX })
             }
             _ => self.load(tree, pooled, map.src2_size),
@@ -274,9 +303,17 @@ impl<'a> Writer<'a> {
     }
 
     /// The action of a stage that is a stencil. `index_stride` says what one tap along a dim adds to a tap index.
-    pub fn stencil(&self, stage: &Stage, stencils: &Stencils, constant: Constant, index_stride: impl Fn(usize) -> i64) -> Action {
+    pub fn stencil(
+        &self,
+        stage: &Stage,
+        stencils: &Stencils,
+        constant: Constant,
+        index_stride: impl Fn(usize) -> i64,
+    ) -> Action {
         let (TiledPass { axes, tiling, .. }, mut dims, mut line) = (&self.pass, &stage.dims[..], None);
-        if let (Algorithm::Shuffled(vectors) | Algorithm::RollingShuffled(vectors), &[ref outer @ .., dim]) = (stage.algorithm, dims) {
+        if let (Algorithm::Shuffled(vectors) | Algorithm::RollingShuffled(vectors), &[ref outer @ .., dim]) =
+            (stage.algorithm, dims)
+        {
             let (axis, extent, inner) = (&axes[dim], tiling.extents[dim], product(cell_shape(&axes[dim + 1..])));
             let cut = Line { axis, inner, size: stencils.size, lanes: stencils.across.lanes() };
             let mut groups: Vec<(Range<usize>, _)> = Vec::new();
@@ -296,14 +333,34 @@ impl<'a> Writer<'a> {
                 _ => &stencils.slides.doubling,
             };
             dims = &dims[..position];
-            SlideDim { dim: stage.dims[position], kernels: kernels.clone().expect("the loop was chosen among those that exist") }
+            SlideDim {
+                dim: stage.dims[position],
+                kernels: kernels.clone().expect("the loop was chosen among those that exist"),
+            }
         });
-        let dims = dims.iter().map(|&dim| StencilDim { dim, segments: axes[dim].segments(), tap_index: index_stride(dim) }).collect();
-        Action::Stencil(Box::new(StencilStep { algorithm: stage.algorithm, stencils: stencils.clone(), dims, slide, line, constant }))
+        let dims = dims
+            .iter()
+            .map(|&dim| StencilDim { dim, segments: axes[dim].segments(), tap_index: index_stride(dim) })
+            .collect();
+        Action::Stencil(Box::new(StencilStep {
+            algorithm: stage.algorithm,
+            stencils: stencils.clone(),
+            dims,
+            slide,
+            line,
+            constant,
+        }))
     }
 
     /// Pools some dims with a monoid. Only van Herk's loop takes a row mask, and only a scan a `converting` one.
-    pub fn reduce(&mut self, src: Block, row_mask: Option<Block>, stage: &Stage, reducer: &Reducer, converting: Option<&Scan>) -> Block {
+    pub fn reduce(
+        &mut self,
+        src: Block,
+        row_mask: Option<Block>,
+        stage: &Stage,
+        reducer: &Reducer,
+        converting: Option<&Scan>,
+    ) -> Block {
         let Algorithm::Scan(algorithm) = stage.algorithm else {
             let stencils = reducer.stencils.as_ref().expect("the loop was chosen among those that exist");
             return self.pool(self.stencil(stage, stencils, Constant::Bits(0), |_| 0), src, None, stage, reducer.size);
@@ -311,11 +368,14 @@ impl<'a> Writer<'a> {
         let dim = stage.dims[0];
         let algorithm = if self.is_dense(&src.location, dim) { algorithm } else { ScanAlgorithm::VanHerk };
         let kernel = self.pass.axes[dim].sliding().filter(|_| algorithm == ScanAlgorithm::BufferedDoubling);
-        let doubling = kernel.map(|sliding| BufferedDoubling::new(sliding.kernel, reducer.idempotent, &self.tuning.costs));
+        let doubling =
+            kernel.map(|sliding| BufferedDoubling::new(sliding.kernel, reducer.idempotent, &self.tuning.costs));
         let states = self.tile_bytes(&Location { size: reducer.size, ..src.location.clone() });
         let bytes = match algorithm {
             ScanAlgorithm::VanHerk | ScanAlgorithm::Horizontal => 0,
-            ScanAlgorithm::BufferedDoubling => doubling.as_ref().map_or(0, |doubling| (doubling.rounds + 1) * ROUND_BYTES),
+            ScanAlgorithm::BufferedDoubling => {
+                doubling.as_ref().map_or(0, |doubling| (doubling.rounds + 1) * ROUND_BYTES)
+            }
             ScanAlgorithm::Wrapped => states / 2,
             ScanAlgorithm::Stacked => states.saturating_mul(2),
         };
@@ -372,7 +432,13 @@ impl<'a> Writer<'a> {
 
     /// Stores each plane's fractional windows. Along dims that are not pooled yet, it pools them from their cells.
     pub fn store_fractional(&mut self, block: Block, kernels: FractionalKernels, view: &View, dims: &[FractionalDim]) {
-        self.push(Action::Fractional(kernels, dims.to_vec()), block, None, &Block::in_array(view, Location::WINDOWS), None);
+        self.push(
+            Action::Fractional(kernels, dims.to_vec()),
+            block,
+            None,
+            &Block::in_array(view, Location::WINDOWS),
+            None,
+        );
     }
 
     /// Stores a block whose every dim is pooled.
@@ -387,8 +453,12 @@ impl<'a> Writer<'a> {
         let long_runs = self.stream(view, &array.location);
         let can_write = |step: usize| match &self.pass.steps[step].action {
             Action::Copy(_) => true,
-            Action::Stencil(stencil) => stencil.contiguous_dim().map_or(long_runs, |dim| self.is_line(&array.location, dim)),
-            Action::Scan(scan) if scan.algorithm != ScanAlgorithm::VanHerk => long_runs && self.is_dense(&array.location, scan.dim),
+            Action::Stencil(stencil) => {
+                stencil.contiguous_dim().map_or(long_runs, |dim| self.is_line(&array.location, dim))
+            }
+            Action::Scan(scan) if scan.algorithm != ScanAlgorithm::VanHerk => {
+                long_runs && self.is_dense(&array.location, scan.dim)
+            }
             _ => long_runs,
         };
         if !block.writer.is_some_and(can_write) {

@@ -7,21 +7,21 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
-mod non_temporal;
 mod dispatch;
 mod level;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod non_temporal;
 mod one;
 mod overflow;
 #[cfg(target_arch = "x86_64")]
 mod sse2;
 mod vector;
 
-pub(crate) use non_temporal::{NonTemporal, LINE};
 pub(crate) use dispatch::{Compiled, Kernel, LaneCounts, Preconditions, ShuffleKernel, Widths};
 pub(crate) use level::Isa;
 pub use level::{SimdLevel, simd_level};
+pub(crate) use non_temporal::{LINE, NonTemporal};
 pub(crate) use overflow::overflows;
 pub(crate) use vector::{Kind, Lane, Shuffle, Vector};
 

@@ -1,7 +1,7 @@
 //! Non-temporal stores, which write to memory past the caches, so that the lines are not read first.
 
-use crate::array::debug_check;
 use super::Isa;
+use crate::array::debug_check;
 
 pub(crate) const LINE: usize = 64;
 

@@ -103,7 +103,7 @@ pub(crate) trait Vector: Copy {
     /// Converts as many `f16`s to `f32`s as the vector has room for, or back if `NARROW`. Returns whether the
     /// instruction set can: compilers do not find that instruction by themselves.
     #[inline(always)]
-    unsafe fn convert_halves<const NARROW: bool>(_from: *const u8, _to: *mut u8) -> bool {
+    unsafe fn convert_halves<const NARROW: bool>(_src: *const u8, _dst: *mut u8) -> bool {
         false
     }
 
@@ -163,6 +163,8 @@ pub(crate) trait Vector: Copy {
 }
 
 /// A vector that can take any lanes from two others, and touch only some lanes in memory. Sets of lanes are bits.
+///
+/// Only AVX-512 has one: the permutes and masked stores of AVX2 are too slow for the loops that need it.
 pub(crate) trait Shuffle: Vector {
     /// The other lanes are 0.
     unsafe fn load_some(src: *const u8, lanes: u64) -> Self;

@@ -1,12 +1,12 @@
 //! What it takes to define a reduction.
 
+use super::options::Options;
 use crate::array::DType;
 use crate::op::formula::Formula;
 use crate::op::function::Function;
 use crate::op::operand::Goal;
 use crate::op::tree::Tree;
 use crate::op::types::Type;
-use super::options::Options;
 use std::sync::Arc;
 
 /// All that the library knows of a reduction.
@@ -78,7 +78,11 @@ pub struct Precision {
 impl Context {
     /// The float that arithmetic is done in.
     pub fn real(&self) -> DType {
-        if self.precision.double || self.input == DType::F64 || self.output == DType::F64 { DType::F64 } else { DType::F32 }
+        if self.precision.double || self.input == DType::F64 || self.output == DType::F64 {
+            DType::F64
+        } else {
+            DType::F32
+        }
     }
 
     /// The cell, as that float.
@@ -215,7 +219,9 @@ impl Method {
         let reads = |term: &Term| term.has(|symbol| matches!(symbol, Symbol::Cell | Symbol::Field(_)));
         match self {
             Self::Fold(Fold { gradient: Gradient::ToArgmax(term) | Gradient::Total(term), .. }) => reads(term),
-            Self::Fold(Fold { gradient: Gradient::ToAll { terms, of_cell }, .. }) => terms.iter().chain([of_cell]).any(reads),
+            Self::Fold(Fold { gradient: Gradient::ToAll { terms, of_cell }, .. }) => {
+                terms.iter().chain([of_cell]).any(reads)
+            }
             Self::Sample => false,
             Self::Weighted | Self::Rank(_) => true,
         }

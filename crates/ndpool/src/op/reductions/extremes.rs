@@ -1,14 +1,9 @@
 //! `max` and `min`. Where the argmax is wanted, each cell carries its index along.
 
-
-
-
-
-
+use super::definition::{Context, Definition, Field, Fold, Gradient, Method, Monoid, Overflow, Symbol, Term};
 use crate::array::DType;
 use crate::op::function::Function;
 use crate::op::types::Indexed;
-use super::definition::{Context, Definition, Field, Fold, Gradient, Method, Monoid, Overflow, Symbol, Term};
 
 pub(super) const MAX: Definition = Definition {
     mergeable: true,
@@ -16,7 +11,8 @@ pub(super) const MAX: Definition = Definition {
     ..Definition::new("max", |_, context| of_cells(Monoid::Max, context))
 };
 
-pub(super) const MIN: Definition = Definition { name: "min", method: |_, context| of_cells(Monoid::Min, context), ..MAX };
+pub(super) const MIN: Definition =
+    Definition { name: "min", method: |_, context| of_cells(Monoid::Min, context), ..MAX };
 
 fn of_cells(merge: Monoid, context: &Context) -> Method {
     let field = Field { of_cell: Symbol::Cell.into(), neutral_cell: Some(merge.identity()), merge };

@@ -9,14 +9,9 @@ mod stochastic;
 mod sums;
 mod variance;
 
-pub use definition::{Monoid, Precision, Rank};
 pub(crate) use definition::{Context, Definition, Field, Fold, Gradient, Method, Overflow, Symbol, Term};
+pub use definition::{Monoid, Precision, Rank};
 pub(crate) use options::Options;
-
-
-
-
-
 
 use std::fmt;
 

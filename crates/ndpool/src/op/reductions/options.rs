@@ -1,15 +1,10 @@
 //! A reduction with its options, and their checks.
 
-
-
-
-
-
+use super::definition::{Context, Definition, Method, Precision, Takes};
+use super::{Middle, Reduction};
 use crate::array::{DType, Result, Scalar, mismatch, require};
 use crate::op::operand::Goal;
 use crate::op::window::{Size, Window};
-use super::{Middle, Reduction};
-use super::definition::{Context, Definition, Method, Precision, Takes};
 
 /// A reduction and its options. One that is `None` was not given.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -125,7 +120,9 @@ impl Options {
     pub fn result_type(&self, input: DType, asked: Option<DType>) -> Result<DType> {
         let Definition { name, takes, result_type, converts, .. } = *self.definition();
         match (takes, input.is_float()) {
-            (Takes::Integers, true) => return Err(mismatch!("{name} pooling is for integers and bool, but the input is {input}")),
+            (Takes::Integers, true) => {
+                return Err(mismatch!("{name} pooling is for integers and bool, but the input is {input}"));
+            }
             (Takes::Floats, false) => return Err(mismatch!("{name} pooling is for floats, but the input is {input}")),
             _ => {}
         }

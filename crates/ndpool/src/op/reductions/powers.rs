@@ -2,18 +2,13 @@
 //!
 //! Powers overflow and underflow long before their roots do, so a run may be done again with more [`Precision`].
 
-
-
-
-
-
-use crate::op::function::{Function, Power};
-use crate::op::operand::Goal;
-use crate::op::types::Type;
 use super::definition::{Context, Definition, Field, Fold, Gradient, Method, Monoid, Overflow, Symbol, Takes, Term};
 use super::extremes::extreme;
 use super::options::{MAX_P, Options};
 use super::sums::sum_of;
+use crate::op::function::{Function, Power};
+use crate::op::operand::Goal;
+use crate::op::types::Type;
 
 pub(super) const LP: Definition = Definition { options: &["p"], takes: Takes::Floats, ..Definition::new("lp", lp) };
 
@@ -30,7 +25,8 @@ fn lp(options: &Options, context: &Context) -> Method {
         return root_of(power, |sum| sum, context);
     }
     let cell = context.real_cell();
-    let magnitude = Field { of_cell: cell.clone().apply(Function::Magnitude), merge: Monoid::Max, neutral_cell: Some(0.0) };
+    let magnitude =
+        Field { of_cell: cell.clone().apply(Function::Magnitude), merge: Monoid::Max, neutral_cell: Some(0.0) };
     let signed = Term::from(Symbol::Sum(0)).join(Function::RaiseSlope(Power { exponent: 1.0, ..power }), cell);
     extreme(magnitude, context.real(), signed, context)
 }

@@ -1,10 +1,5 @@
 //! `median` and `mode`. They need all of a window's cells at once, and so have no state to merge.
 
-
-
-
-
-
 use super::Middle;
 use super::definition::{Context, Definition, Method, Rank, Takes};
 use super::options::Options;

@@ -1,16 +1,11 @@
 //! `sum`, `mean` and `weighted`.
 
-
-
-
-
-
+use super::definition::{Context, Definition, Field, Fold, Gradient, Method, Monoid, Overflow, Symbol, Takes, Term};
+use super::options::Options;
 use crate::array::DType;
 use crate::op::function::{Function, SHRINK};
 use crate::op::operand::Goal;
 use crate::op::types::Type;
-use super::definition::{Context, Definition, Field, Fold, Gradient, Method, Monoid, Overflow, Symbol, Takes, Term};
-use super::options::Options;
 
 pub(super) const SUM: Definition = Definition {
     result_type: |input| match input {
@@ -70,7 +65,8 @@ fn mean(_: &Options, context: &Context) -> Method {
     let cell = Term::from(Symbol::Cell);
     let divided = |symbol: Symbol, real: DType| Term::from(symbol).join(Function::Divide, Symbol::Divisor(real.into()));
     // A sum of `f16`s cannot overflow an `f32`, nor one of `f32`s an `f64`.
-    let can_overflow = matches!((context.input, context.real()), (DType::BF16 | DType::F32, DType::F32) | (DType::F64, _));
+    let can_overflow =
+        matches!((context.input, context.real()), (DType::BF16 | DType::F32, DType::F32) | (DType::F64, _));
     let (state, result) = match float_accumulator(context) {
         Some(real) if can_overflow && context.precision.unbounded => {
             // A second sum, of shrunken cells, serves the windows whose plain sum has overflowed.
@@ -90,7 +86,10 @@ fn mean(_: &Options, context: &Context) -> Method {
     Method::Fold(Fold {
         state,
         result: result.convert(context.output),
-        gradient: Gradient::ToAll { terms: vec![divided(Symbol::Upstream, context.real())], of_cell: Symbol::Sum(0).into() },
+        gradient: Gradient::ToAll {
+            terms: vec![divided(Symbol::Upstream, context.real())],
+            of_cell: Symbol::Sum(0).into(),
+        },
         overflow: if can_overflow && context.goal == Goal::Result { Overflow::InSum } else { Overflow::Never },
     })
 }

@@ -4,16 +4,11 @@
 //! Golub and LeVeque (1979). Unlike a sum of squares, it loses no digits to a large offset. Both are measured in a
 //! *unit*, the power of two below the largest cell, so that no square overflows or underflows.
 
-
-
-
-
-
+use super::definition::{Context, Definition, Field, Fold, Gradient, Method, Monoid, Overflow, Symbol, Term};
+use super::options::Options;
 use crate::array::DType;
 use crate::op::formula::{Formula, Number};
 use crate::op::function::{Function, Power};
-use super::definition::{Context, Definition, Field, Fold, Gradient, Method, Monoid, Overflow, Symbol, Term};
-use super::options::Options;
 
 pub(super) const VAR: Definition = Definition {
     options: &["ddof"],
@@ -39,10 +34,11 @@ fn of_cell<'a>([cell]: [Number<'a>; 1], []: [Number<'a>; 0]) -> Moments<'a> {
 fn merge<'a>(a: Moments<'a>, b: Moments<'a>) -> Moments<'a> {
     let unit = a[3].max(b[3]);
     let per_unit = unit.inverse_power_of_two();
-    let [(count_a, mean_a, squares_a), (count_b, mean_b, squares_b)] = [a, b].map(|[count, mean, squares, own_unit]| {
-        let scale = own_unit * per_unit;
-        (count, mean * scale, squares * scale * scale)
-    });
+    let [(count_a, mean_a, squares_a), (count_b, mean_b, squares_b)] =
+        [a, b].map(|[count, mean, squares, own_unit]| {
+            let scale = own_unit * per_unit;
+            (count, mean * scale, squares * scale * scale)
+        });
     let (count, distance) = (count_a + count_b, mean_b - mean_a);
     let shift = distance * (count_b / count.max(count.constant(1.0)));
     [count, mean_a + shift, squares_a + squares_b + distance * shift * count_a, unit]
@@ -56,7 +52,8 @@ fn variance(root: bool, options: &Options, context: &Context) -> Method {
     let result = Formula::new(real, |[count, _, squares, unit], []| {
         let freedom = count - count.constant(ddof);
         let variance = squares / freedom;
-        [freedom.if_positive(if root { variance.sqrt() * unit } else { variance * unit * unit }, count.constant(f64::NAN))]
+        [freedom
+            .if_positive(if root { variance.sqrt() * unit } else { variance * unit * unit }, count.constant(f64::NAN))]
     });
 
     // A cell `x` gets `slope * (x - mean)` from each window. So it sums their slopes, and their slopes times their means.

@@ -3,10 +3,10 @@
 //! It is [van Herk's method](super::van_herk) for equal windows, which need no list. The parts before a pivot wait on
 //! the stack, so each result is written once, and finished.
 
-use crate::cpu::kernel::cursor::Cursor;
-use crate::cpu::simd::{Kernel, Lane, Vector};
 use super::folding::{Folding, any_nan, check_nan, fast_path_first};
 use super::slide::{Slide, SlideArgs};
+use crate::cpu::kernel::cursor::Cursor;
+use crate::cpu::simd::{Kernel, Lane, Vector};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
@@ -42,6 +42,9 @@ impl<F: Folding> Kernel for Blocks<F> {
 }
 
 /// Reduces the vectors at these offsets. Returns whether the fast path may have lost a NaN.
+///
+/// # Safety
+/// As for [`Kernel::run`], and each vector lies inside `len`.
 #[inline(always)]
 unsafe fn strip<F: Folding, V: Vector<Lane = F::Lane>, const U: usize>(
     args: &SlideArgs,

@@ -8,11 +8,11 @@
 //!
 //! A stretch of eight vectors takes all the steps in registers. Short lines share one.
 
-use crate::cpu::kernel::cursor::Cursor;
-use crate::cpu::simd::{Lane, Shuffle, ShuffleKernel};
 use super::folding::{Folding, any_nan, fast_path_first};
 use super::shuffled::first_lanes;
 use super::slide::{Slide, SlideArgs};
+use crate::cpu::kernel::cursor::Cursor;
+use crate::cpu::simd::{Lane, Shuffle, ShuffleKernel};
 use arrayvec::ArrayVec;
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -72,7 +72,8 @@ impl<F: Folding> ShuffleKernel for Doubling<F> {
     #[inline(always)]
     unsafe fn run<V: Shuffle<Lane = F::Lane>>(args: &SlideArgs) {
         let SlideArgs { planes, len, slide: Slide { along, kernel, lead, cells }, .. } = *args;
-        let (joins, cut) = (doubling_joins(kernel, F::IDEMPOTENT), Cut::new(along.len * len, (kernel - 1) * len, V::LANES));
+        let (joins, cut) =
+            (doubling_joins(kernel, F::IDEMPOTENT), Cut::new(along.len * len, (kernel - 1) * len, V::LANES));
         let (size, lines, last) = (size_of::<F::Lane>(), STRETCH / cut.width, cut.stretches - 1);
         // Only the first stretch and the last two can meet an edge.
         let masks = [0, 1, last.saturating_sub(1), last].map(|stretch| {
@@ -120,6 +121,9 @@ fn lanes_in(range: Range<usize>, start: usize, lanes: usize) -> u64 {
 
 /// Reduces a stretch, given where each vector is loaded and stored, and which lanes. Returns whether the fast path may have
 /// lost a NaN.
+///
+/// # Safety
+/// As for [`ShuffleKernel::run`], and the masks select only cells of the line and of its results.
 #[inline(always)]
 unsafe fn reduce<F: Folding, V: Shuffle<Lane = F::Lane>>(
     args: &SlideArgs,

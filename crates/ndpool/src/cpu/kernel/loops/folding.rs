@@ -3,13 +3,8 @@
 //! Some have a *fast path* that ignores NaN, or the ends of a float's range. A cheap check tells afterwards whether that
 //! mattered, and those few vectors are then done again with care.
 
-
-
-
-
-
-use crate::cpu::simd::{Lane, Vector};
 use super::stencil::Setting;
+use crate::cpu::simd::{Lane, Vector};
 
 /// A way to merge two lanes that allows any grouping, and so one axis at a time.
 pub(crate) trait Combine {
@@ -40,7 +35,7 @@ pub(crate) trait Folding {
     const ENTERS: bool = false;
 
     #[inline(always)]
-    fn enter<V: Vector<Lane = Self::Lane>>(cell: V, _constant: V, _hasty: bool) -> V {
+    fn enter<V: Vector<Lane = Self::Lane>>(cell: V, _constant: V, _fast: bool) -> V {
         cell
     }
 
@@ -53,7 +48,7 @@ pub(crate) trait Folding {
     }
 
     #[inline(always)]
-    fn finish<V: Vector<Lane = Self::Lane>>(total: V, _constant: V, _hasty: bool, _setting: &Setting) -> V {
+    fn finish<V: Vector<Lane = Self::Lane>>(total: V, _constant: V, _fast: bool, _setting: &Setting) -> V {
         total
     }
 }

@@ -8,14 +8,14 @@
 //! The list is interpreted, but each instruction serves several vectors, so decoding it costs little. Records are
 //! transposed as they are loaded, which gives each field vectors of its own.
 
+use super::map::{Map, MapArgs};
+use super::transpose::patch;
 use crate::cpu::kernel::cursor::Cursor;
 use crate::cpu::kernel::numbers::dispatch::with_real;
 use crate::cpu::kernel::numbers::real::Real;
 use crate::cpu::simd::{Isa, Kernel, Vector, Widths};
 use crate::cpu::tuning::FORMULA_VECTORS;
 use crate::op::{Formula, Instruction, MAX_FIELDS, MAX_VALUES};
-use super::map::{Map, MapArgs};
-use super::transpose::patch;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
@@ -70,7 +70,11 @@ impl<R: Real, V: Vector<Lane = R>> Strip<V> {
                 }
                 for block in 0..MAX_FIELDS / V::BLOCK {
                     let dst = into.as_mut_ptr().add(block * V::BLOCK).cast::<V>().add(vector);
-                    patch::<V, true>(Cursor::new(src.add(block * V::BLOCK * size_of::<R>()), dst.cast()), record, column);
+                    patch::<V, true>(
+                        Cursor::new(src.add(block * V::BLOCK * size_of::<R>()), dst.cast()),
+                        record,
+                        column,
+                    );
                 }
             }
         }
@@ -91,7 +95,11 @@ impl<R: Real, V: Vector<Lane = R>> Strip<V> {
                 }
                 for block in 0..MAX_FIELDS / V::BLOCK {
                     let src = from.as_ptr().add(block * V::BLOCK).cast::<V>().add(vector);
-                    patch::<V, false>(Cursor::new(src.cast(), dst.add(block * V::BLOCK * size_of::<R>())), column, record);
+                    patch::<V, false>(
+                        Cursor::new(src.cast(), dst.add(block * V::BLOCK * size_of::<R>())),
+                        column,
+                        record,
+                    );
                 }
             }
         }
@@ -106,7 +114,9 @@ impl<R: Real, V: Vector<Lane = R>> Strip<V> {
         let mut own = [const { MaybeUninit::<Column<V>>::uninit() }; MAX_VALUES];
         let own = own.as_mut_ptr().cast::<Column<V>>();
         let column = |value: usize| -> *mut V {
-            let operand = operands.get(value / MAX_FIELDS).map(|fields| fields.cast::<Column<V>>().wrapping_add(value % MAX_FIELDS));
+            let operand = operands
+                .get(value / MAX_FIELDS)
+                .map(|fields| fields.cast::<Column<V>>().wrapping_add(value % MAX_FIELDS));
             operand.map_or(own.wrapping_add(value), <*const _>::cast_mut).cast()
         };
         // SAFETY: a formula has at most `MAX_VALUES`, and each instruction reads only operands and earlier values.

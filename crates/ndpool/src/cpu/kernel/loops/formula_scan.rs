@@ -1,11 +1,11 @@
 //! [Van Herk's method](super::van_herk) for states that merge by a [`Formula`].
 
+use super::formula::{Fields, Strip, no_fields};
+use super::van_herk::{ScanArgs, group_len};
 use crate::cpu::kernel::numbers::real::Real;
 use crate::cpu::simd::{Kernel, Vector};
 use crate::cpu::tuning::FORMULA_VECTORS;
 use crate::op::{Formula, MAX_FIELDS};
-use super::formula::{Fields, Strip, no_fields};
-use super::van_herk::{ScanArgs, group_len};
 use std::marker::PhantomData;
 use std::ops::Range;
 

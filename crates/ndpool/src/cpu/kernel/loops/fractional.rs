@@ -8,12 +8,12 @@
 //! Each plane has windows of its own, but the same window of any two starts within a cell or so. Where planes lie side
 //! by side, a few masked loads therefore serve a vector of them.
 
+use super::folding::Combine;
+use super::shuffled::first_lanes;
 use crate::cpu::kernel::cursor::Cursor;
 use crate::cpu::kernel::prefetch::Prefetcher;
 use crate::cpu::simd::{Compiled, Isa, Kernel, Lane, Preconditions, Shuffle, ShuffleKernel, Vector, prefetch};
 use crate::cpu::tuning::PREFETCH_DISTANCE;
-use super::folding::Combine;
-use super::shuffled::first_lanes;
 use arrayvec::ArrayVec;
 use std::marker::PhantomData;
 
@@ -117,7 +117,7 @@ impl<M: Combine> ShuffleKernel for Across<M> {
 
     #[inline(always)]
     unsafe fn run<V: Shuffle<Lane = M::Lane>>(args: &FractionalArgs) {
-        // SAFETY: passed on.
+        // SAFETY: each window comes from the rows in `args`.
         unsafe {
             for row in split_windows(&*args.rows) {
                 match *row {
@@ -130,6 +130,8 @@ impl<M: Combine> ShuffleKernel for Across<M> {
     }
 }
 
+/// # Safety
+/// As for [`ShuffleKernel::run`], and `row` is a window of `args.rows`.
 #[inline(always)]
 unsafe fn across<M: Combine, V: Shuffle<Lane = M::Lane>>(args: &FractionalArgs, row: &[FractionalTap]) {
     let (dst, planes) = (args.at.dst.wrapping_offset(row[0].dst), row.iter().fold(0, |all, tap| all | tap.planes));
@@ -205,8 +207,15 @@ impl<M: Combine> ShuffleKernel for Along<M> {
     }
 }
 
+/// # Safety
+/// The processor has `V`, and the groups' cells are valid at each tap of `row`, and so are their results.
 #[inline(always)]
-unsafe fn along<M: Combine, V: Shuffle<Lane = M::Lane>>(at: Cursor, groups: &[Group<V>], row: &[FractionalTap], kernel: usize) {
+unsafe fn along<M: Combine, V: Shuffle<Lane = M::Lane>>(
+    at: Cursor,
+    groups: &[Group<V>],
+    row: &[FractionalTap],
+    kernel: usize,
+) {
     for &Group { first, mut starts, loads, results } in groups {
         // SAFETY: the conditions of `FractionalArgs`.
         unsafe {

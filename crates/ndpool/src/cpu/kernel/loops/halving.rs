@@ -133,7 +133,7 @@ impl<F: Addend<T::Sum>, T: Cell> Kernel for Halve<F, T> {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(args: &Rows) {
-        // SAFETY: passed on.
+        // SAFETY: each arm's constants are those that `args` describes.
         unsafe {
             match (args.rows, args.pairs) {
                 (1, false) => rows::<F, T, 1, 1>(args),
@@ -147,17 +147,21 @@ impl<F: Addend<T::Sum>, T: Cell> Kernel for Halve<F, T> {
     }
 }
 
+/// # Safety
+/// As for [`Kernel::run`], and `ROWS` and `WIDTH` are those of `args`.
 #[cfg_attr(not(unoptimized), inline(always))]
 unsafe fn rows<F: Addend<T::Sum>, T: Cell, const ROWS: usize, const WIDTH: usize>(args: &Rows) {
     let (mut args, repeat) = (*args, args.repeat);
     for _ in 0..repeat.len {
-        // SAFETY: passed on.
+        // SAFETY: the pointers are those of one repeat, which the caller vouches for.
         unsafe { row::<F, T, ROWS, WIDTH>(&args) };
         args.src[..ROWS].iter_mut().for_each(|row| *row = row.wrapping_offset(repeat.src));
         (args.means, args.sums) = (args.means.wrapping_offset(repeat.dst), args.sums.wrapping_offset(repeat.dst2));
     }
 }
 
+/// # Safety
+/// As for [`rows`], for one repeat.
 #[inline(always)]
 unsafe fn row<F: Addend<T::Sum>, T: Cell, const ROWS: usize, const WIDTH: usize>(args: &Rows) {
     let (whole, len, [divisor, last_divisor]) = (args.cells / WIDTH, args.cells.div_ceil(WIDTH), args.divisors);
@@ -183,6 +187,9 @@ unsafe fn row<F: Addend<T::Sum>, T: Cell, const ROWS: usize, const WIDTH: usize>
 }
 
 /// Makes `len` results, which is 0 or at least `N`, in groups of `N`. The last group overlaps the one before.
+///
+/// # Safety
+/// As for [`row`], which has at least `len` results.
 #[inline(always)]
 unsafe fn groups<F: Addend<T::Sum>, T: Cell, const ROWS: usize, const WIDTH: usize, const N: usize>(
     args: &Rows,

@@ -8,10 +8,10 @@
 //! Each plane comes down to one vector. Reducing those one by one would take a shuffle for each halving, so a vector's
 //! worth of planes is halved together, and each shuffle serves two of them.
 
-use crate::cpu::simd::{Kernel, Lane, Vector};
 use super::folding::Combine;
 use super::total::Total;
 use super::van_herk::ScanArgs;
+use crate::cpu::simd::{Kernel, Lane, Vector};
 use std::marker::PhantomData;
 
 /// The most vectors in a short window. It also bounds a float sum's error, since they are added in one chain.

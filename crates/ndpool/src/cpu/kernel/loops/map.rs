@@ -47,7 +47,7 @@ pub(crate) trait Cellwise {
     /// # Safety
     /// The processor has `V`, and that many cells are valid on both sides.
     #[inline(always)]
-    unsafe fn at_once<V: Vector>(_from: *const u8, _to: *mut u8) -> bool {
+    unsafe fn at_once<V: Vector>(_src: *const u8, _dst: *mut u8) -> bool {
         false
     }
 
@@ -202,7 +202,14 @@ impl Map {
     ///
     /// # Safety
     /// The conditions of [`MapArgs`].
-    pub unsafe fn run(&self, at: Cursor, [rows, run]: [Loop; 2], offset: i64, seed: u64, prefetcher: &mut Prefetcher) -> bool {
+    pub unsafe fn run(
+        &self,
+        at: Cursor,
+        [rows, run]: [Loop; 2],
+        offset: i64,
+        seed: u64,
+        prefetcher: &mut Prefetcher,
+    ) -> bool {
         let args = MapArgs {
             at,
             rows,
@@ -223,18 +230,18 @@ macro_rules! cellwise {
     ($(
         $(#[$doc:meta])*
         $name:ident $(<$($generic:ident: $bound:path),*>)?
-        ($cell:ident: $src:ty, $src2:tt: $with_type:ty, $constants:pat) -> $dst:ty $body:block
+        ($cell:ident: $src:ty, $src2:tt: $src2_type:ty, $constants:pat) -> $dst:ty $body:block
     )*) => {$(
         $(#[$doc])*
         pub(crate) struct $name $(<$($generic),*>(std::marker::PhantomData<($($generic,)*)>))?;
 
         impl $(<$($generic: $bound),*>)? $crate::cpu::kernel::loops::map::Cellwise for $name $(<$($generic),*>)? {
             type Src = $src;
-            type Src2 = $with_type;
+            type Src2 = $src2_type;
             type Dst = $dst;
 
             #[inline(always)]
-            fn apply($cell: $src, $src2: $with_type, $constants: &$crate::cpu::kernel::loops::map::Constants) -> $dst $body
+            fn apply($cell: $src, $src2: $src2_type, $constants: &$crate::cpu::kernel::loops::map::Constants) -> $dst $body
         }
     )*};
 }

@@ -8,13 +8,13 @@
 //!
 //! The open windows stay in registers, so a 3x3 window takes 3 loads and 4 operations, where a stencil takes 9 and 8.
 
-use crate::cpu::kernel::cursor::Cursor;
-use crate::cpu::simd::{Kernel, Lane, Shuffle, ShuffleKernel, Vector};
-use crate::cpu::tuning::{ALIASING_PITCH, ROLLING_ROWS};
 use super::folding::{Folding, any_nan, check_nan, fast_path_first};
 use super::shuffled::{Group, permuted};
 use super::slide::{Slide, SlideArgs};
 use super::stencil::Tap;
+use crate::cpu::kernel::cursor::Cursor;
+use crate::cpu::simd::{Kernel, Lane, Shuffle, ShuffleKernel, Vector};
+use crate::cpu::tuning::{ALIASING_PITCH, ROLLING_ROWS};
 use std::marker::PhantomData;
 
 /// The kernels that have a loop.
@@ -29,7 +29,7 @@ impl<F: Folding> Kernel for Rolling<F> {
 
     #[inline(always)]
     unsafe fn run<V: Vector<Lane = F::Lane>>(args: &SlideArgs) {
-        // SAFETY: passed on.
+        // SAFETY: each arm's `K` is the slide's kernel, and its taps are those of `args`.
         unsafe {
             match (args.slide.kernel, &*args.taps) {
                 (3, &[a, b, c]) if V::LANES > 1 => across::<F, V, 3>(args, &[a, b, c]),
@@ -40,6 +40,8 @@ impl<F: Folding> Kernel for Rolling<F> {
     }
 }
 
+/// # Safety
+/// As for [`Kernel::run`]. `K` is the slide's kernel, and `taps` are those of `args`.
 #[cfg_attr(not(unoptimized), inline(always))]
 unsafe fn across<F: Folding, V: Vector<Lane = F::Lane>, const K: usize>(args: &SlideArgs, taps: &[Tap]) {
     let last = (args.len - V::LANES) * size_of::<F::Lane>();
@@ -78,7 +80,7 @@ impl<F: Folding> ShuffleKernel for RollingShuffled<F> {
 
     #[inline(always)]
     unsafe fn run<V: Shuffle<Lane = F::Lane>>(args: &SlideArgs) {
-        // SAFETY: passed on.
+        // SAFETY: each arm's `K` is the slide's kernel, and its taps are those of `args`.
         unsafe {
             match (args.slide.kernel, &*args.taps) {
                 (3, &[tap]) => along::<F, V, 3>(args, &[tap]),
@@ -90,6 +92,8 @@ impl<F: Folding> ShuffleKernel for RollingShuffled<F> {
     }
 }
 
+/// # Safety
+/// As for [`across`].
 #[inline(always)]
 unsafe fn along<F: Folding, V: Shuffle<Lane = F::Lane>, const K: usize>(args: &SlideArgs, taps: &[Tap]) {
     let (whole, size) = (args.slide, size_of::<F::Lane>());
@@ -118,6 +122,8 @@ unsafe fn along<F: Folding, V: Shuffle<Lane = F::Lane>, const K: usize>(args: &S
     }
 }
 
+/// # Safety
+/// As for [`along`], and the group loads `N` vectors.
 #[cfg_attr(not(unoptimized), inline(always))]
 unsafe fn roll_group<F: Folding, V: Shuffle<Lane = F::Lane>, const K: usize, const N: usize>(
     args: &SlideArgs,
@@ -169,6 +175,9 @@ unsafe fn roll_group<F: Folding, V: Shuffle<Lane = F::Lane>, const K: usize, con
 }
 
 /// Combines what `load` finds at the offset of each tap, and adds it to the NaN checks in `sums`.
+///
+/// # Safety
+/// The processor has `V`.
 #[inline(always)]
 unsafe fn fold<F: Folding, V: Vector<Lane = F::Lane>, const U: usize>(
     taps: &[Tap],
@@ -199,6 +208,9 @@ unsafe fn fold<F: Folding, V: Vector<Lane = F::Lane>, const U: usize>(
 }
 
 /// Walks along a slide with `U` vectors. Returns whether the fast path may have lost a NaN.
+///
+/// # Safety
+/// The processor has `V`. `read` and `write` are valid at each cell and each result of the slide.
 #[cfg_attr(not(unoptimized), inline(always))]
 unsafe fn roll<F: Folding, V: Vector<Lane = F::Lane>, const K: usize, const U: usize>(
     args: &SlideArgs,

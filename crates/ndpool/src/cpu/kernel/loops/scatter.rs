@@ -68,6 +68,8 @@ pub(crate) type ScatterKernel = unsafe fn(&ScatterArgs<'_>);
 /// What is done with a cell of the block and a cell of the target.
 pub(crate) trait Move {
     type Cell: Lane;
+    /// # Safety
+    /// Both point to valid cells.
     unsafe fn apply(block: *mut Self::Cell, target: *mut Self::Cell);
 }
 
@@ -134,6 +136,8 @@ fn stray(args: &ScatterArgs<'_>) -> isize {
     Decoder::NOWHERE
 }
 
+/// # Safety
+/// `cell` and `index` are valid at every position that `levels` lists, and the target has `args.len` cells.
 unsafe fn walk<M: Move>(
     args: &ScatterArgs<'_>,
     levels: &[ScatterLevel],
@@ -145,7 +149,7 @@ unsafe fn walk<M: Move>(
     let (target, len, mut elsewhere) = (args.target.cast::<M::Cell>(), args.len, M::Cell::ZERO);
     if !inner.is_empty() {
         for &offset in offsets {
-            // SAFETY: passed on, one level in.
+            // SAFETY: the pointers have moved to one block of this level, for which the caller vouches.
             unsafe { walk::<M>(args, inner, (cell, index, base.wrapping_add(offset)), decode) };
             (cell, index) = (cell.wrapping_offset(cell_stride), index.wrapping_offset(index_stride));
         }

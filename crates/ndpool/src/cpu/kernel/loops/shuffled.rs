@@ -9,10 +9,10 @@
 //! and a table of shuffles brings each window's cells into its lane. So edges, any stride, adaptive bins and a few
 //! interleaved channels all take the same loop, and none of them is scalar.
 
+use super::stencil::{Setting, Tap, TapReducer};
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::prefetch::Prefetcher;
 use crate::cpu::simd::{Kind, Lane, Preconditions, Shuffle, ShuffleKernel};
-use super::stencil::{Setting, Tap, TapReducer};
 use std::marker::PhantomData;
 
 /// The bytes of the widest vector.
@@ -36,6 +36,8 @@ impl LaneTable {
         unsafe { std::mem::transmute_copy(&self.0) }
     }
 
+    /// # Safety
+    /// The processor has `V`.
     #[inline(always)]
     pub(crate) unsafe fn load<V: Shuffle>(&self) -> V {
         // SAFETY: no vector is wider, and the caller's processor has this one.
@@ -104,6 +106,9 @@ pub(crate) trait LineReducer: TapReducer {
     const SEPARABLE: bool = false;
 
     /// As [`TapReducer::reduce`], for a group at `U` positions along a loop. It loads `N` vectors at each tap.
+    ///
+    /// # Safety
+    /// The processor has `V`. The group's cells are valid at each position and tap, and so are its results.
     unsafe fn reduce_group<V: Shuffle<Lane = Self::Lane>, const U: usize, const N: usize>(
         at: Cursor,
         along: &Loop,
@@ -196,6 +201,9 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     /// The smallest windows of the commonest types keep their tables in registers.
+    ///
+    /// # Safety
+    /// As for [`ShuffleKernel::run`], and the group loads `N` vectors.
     #[cfg_attr(not(unoptimized), inline(always))]
     unsafe fn by_sizes<R: LineReducer, V: Shuffle<Lane = R::Lane>, const N: usize>(
         &mut self,
@@ -206,7 +214,7 @@ impl Walk<'_> {
         for index in 0..outer.len {
             let (at, mut position) = (self.at.advanced(&outer, index), 0);
             while position < along.len {
-                // SAFETY: passed on.
+                // SAFETY: each arm has the same columns and taps, and a position inside the loop.
                 unsafe {
                     position = match (columns, taps) {
                         _ if along.len < TOGETHER => position,
@@ -237,6 +245,9 @@ impl Walk<'_> {
     }
 
     /// Goes on from `position` on the fast path until that fails, and returns where. There are at least [`TOGETHER`] positions.
+    ///
+    /// # Safety
+    /// As for [`by_sizes`](Self::by_sizes).
     #[cfg_attr(not(unoptimized), inline(always))]
     unsafe fn fast_path_first<R: LineReducer, V: Shuffle<Lane = R::Lane>, const N: usize>(
         &mut self,

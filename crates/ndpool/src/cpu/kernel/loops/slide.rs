@@ -1,17 +1,11 @@
 //! What the loops for windows of stride 1 share. Neighbouring windows have all cells but one in common, and each of
 //! [`rolling`](super::rolling), [`blocks`](super::blocks) and [`doubling`](super::doubling) reuses that work.
 
-
-
-
-
-
-
+use super::shuffled::Group;
+use super::stencil::{Setting, Tap};
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::prefetch::Prefetcher;
 use crate::cpu::simd::Preconditions;
-use super::shuffled::Group;
-use super::stencil::{Setting, Tap};
 
 /// Windows along one loop, of which each has a real cell. The cursor is at the first cell and the first result.
 #[derive(Clone, Copy)]

@@ -99,7 +99,7 @@ pub(crate) unsafe fn load<V: Vector, const STRIDE: usize>(run: *const u8, index:
 /// The vector lies inside the run.
 #[inline(always)]
 pub(crate) unsafe fn load_in_order<V: Vector, const STRIDE: usize>(run: *const u8, index: usize) -> V {
-    // SAFETY: passed on.
+    // SAFETY: the vector lies inside the run.
     let vector = unsafe { load::<V, STRIDE>(run, index) };
     if STRIDE == 1 { vector } else { vector.deinterleave() }
 }
@@ -110,7 +110,7 @@ pub(crate) unsafe fn load_in_order<V: Vector, const STRIDE: usize>(run: *const u
 /// The vector lies inside the run.
 #[inline(always)]
 pub(crate) unsafe fn store<V: Vector, const STRIDE: usize>(vector: V, run: *mut u8, index: usize) {
-    // SAFETY: passed on.
+    // SAFETY: the vector lies inside the run.
     unsafe { if STRIDE == 1 { vector } else { vector.deinterleave() }.store(run.add(index * V::BYTES)) }
 }
 
@@ -122,7 +122,7 @@ impl<R: TapReducer> Kernel for Stencil<R> {
 
     #[inline(always)]
     unsafe fn run<V: Vector<Lane = R::Lane>>(args: &StencilArgs) {
-        // SAFETY: passed on.
+        // SAFETY: `STRIDE` is the run's, and one lane takes any stride.
         unsafe {
             if V::LANES > 1 && args.run.src != size_of::<R::Lane>() as isize {
                 by_taps::<R, V, 2>(args);
@@ -134,9 +134,12 @@ impl<R: TapReducer> Kernel for Stencil<R> {
 }
 
 /// Few taps stay in registers. More are read from their list, once for four vectors.
+///
+/// # Safety
+/// As for [`Kernel::run`], and the run's cells are `STRIDE` apart unless `V` has one lane.
 #[inline(always)]
 unsafe fn by_taps<R: TapReducer, V: Vector<Lane = R::Lane>, const STRIDE: usize>(args: &StencilArgs) {
-    // SAFETY: passed on.
+    // SAFETY: every arm has this function's preconditions, and the same taps.
     unsafe {
         match *args.taps {
             [a] if STRIDE == 1 => walk::<R, V, 1, STRIDE>(args, &[a]),
@@ -149,6 +152,8 @@ unsafe fn by_taps<R: TapReducer, V: Vector<Lane = R::Lane>, const STRIDE: usize>
     }
 }
 
+/// # Safety
+/// As for [`by_taps`], and `taps` are those of `args`.
 #[cfg_attr(not(unoptimized), inline(always))]
 pub(crate) unsafe fn walk<R: TapReducer, V: Vector<Lane = R::Lane>, const U: usize, const STRIDE: usize>(
     args: &StencilArgs,

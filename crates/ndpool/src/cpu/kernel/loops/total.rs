@@ -1,8 +1,8 @@
 //! Running totals in registers.
 
+use super::folding::Combine;
 use crate::cpu::kernel::numbers::stored::Stored;
 use crate::cpu::simd::Vector;
-use super::folding::Combine;
 use std::marker::PhantomData;
 
 /// The most that are added between two settlements.
@@ -18,6 +18,8 @@ pub(crate) struct Total<M, V, const U: usize> {
 }
 
 impl<M: Combine, V: Vector<Lane = M::Lane>, const U: usize> Total<M, V, U> {
+    /// # Safety
+    /// The processor has `V`.
     #[inline(always)]
     pub unsafe fn new() -> Self {
         // SAFETY: the caller's processor has `V`.
@@ -41,6 +43,8 @@ impl<M: Combine, V: Vector<Lane = M::Lane>, const U: usize> Total<M, V, U> {
         self.recent[index] = M::combine(self.recent[index], term);
     }
 
+    /// # Safety
+    /// `src` has the cells of `U` vectors.
     #[inline(always)]
     pub unsafe fn push<C: Stored<M::Lane>>(&mut self, src: *const u8) {
         self.open();
@@ -71,6 +75,8 @@ impl<M: Combine, V: Vector<Lane = M::Lane>, const U: usize> Total<M, V, U> {
         if M::ROUNDS { self.settled[index].add(self.recent[index]) } else { self.recent[index] }
     }
 
+    /// # Safety
+    /// `dst` has room for `U` vectors.
     #[inline(always)]
     pub unsafe fn store(&self, dst: *mut u8) {
         for index in 0..U {
@@ -79,6 +85,8 @@ impl<M: Combine, V: Vector<Lane = M::Lane>, const U: usize> Total<M, V, U> {
         }
     }
 
+    /// # Safety
+    /// `dst` holds `U` vectors.
     #[inline(always)]
     pub unsafe fn combine_into(&self, dst: *mut u8) {
         for index in 0..U {

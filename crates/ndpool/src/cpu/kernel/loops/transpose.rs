@@ -125,7 +125,13 @@ impl Copier {
 
     fn of<T: Lane>(isa: Isa, costs: &CostTuning) -> Self {
         let (gather, scatter) = (Widths::new::<Transpose<T, true>>(isa), Widths::new::<Transpose<T, false>>(isa));
-        Self { size: size_of::<T>(), gather, scatter, scalar_cost: costs.scalar_transpose, vector_costs: costs.vector_transpose }
+        Self {
+            size: size_of::<T>(),
+            gather,
+            scatter,
+            scalar_cost: costs.scalar_transpose,
+            vector_costs: costs.vector_transpose,
+        }
     }
 
     /// About how many cycles it takes to transpose `read` by `write` cells, and whether by gathering.

@@ -10,14 +10,14 @@
 //! about twice however large the windows are, and nothing is ever subtracted. This is van Herk's method, extended to
 //! windows of different sizes.
 
+use super::folding::Combine;
+use super::total::{TERMS, Total};
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::numbers::stored::Stored;
 use crate::cpu::kernel::prefetch::Prefetcher;
 use crate::cpu::simd::{Kernel, LINE, Preconditions, Vector, prefetch};
 use crate::cpu::tuning::{BAND_ROWS, DISTANT_ROW_PITCH, FOLLOWED_ROWS, WIDE_ROW_PITCH, WIDE_ROW_VECTORS};
 use crate::op::Formula;
-use super::folding::Combine;
-use super::total::{TERMS, Total};
 use std::marker::PhantomData;
 use std::ops::Range;
 
@@ -69,7 +69,7 @@ impl<M: Combine, C: Stored<M::Lane>> Kernel for VanHerk<M, C> {
         for plane in 0..planes.len {
             let (mut at, mut windows) = (at.advanced(&planes, plane), all);
             if tiny {
-                // SAFETY: passed on.
+                // SAFETY: the caller vouches for this plane, and `tiny` has checked the sizes.
                 unsafe { reduce_tiny::<M, C, V>(args, at, windows, prefetcher) };
                 continue;
             }

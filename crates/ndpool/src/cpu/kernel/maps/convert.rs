@@ -21,7 +21,7 @@ macro_rules! halves {
             fn apply(cell: $src, _: (), _: &Constants) -> $dst { Cell::from_real(Cell::to_f32(cell)) }
             #[inline(always)]
             unsafe fn at_once<V: Vector>(src: *const u8, dst: *mut u8) -> bool {
-                // SAFETY: passed on.
+                // SAFETY: both functions need as many cells as `V` has `f32`s.
                 unsafe { V::convert_halves::<$narrow>(src, dst) }
             }
         }

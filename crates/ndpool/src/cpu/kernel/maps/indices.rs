@@ -1,10 +1,5 @@
 //! The maps between indices and tap indices, and the random numbers of weighted sampling.
 
-
-
-
-
-
 use crate::cpu::kernel::loops::map::cellwise;
 use crate::cpu::kernel::numbers::real::Real;
 use crate::cpu::kernel::reducers::argmax::NOTHING;

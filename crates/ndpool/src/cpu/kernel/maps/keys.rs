@@ -1,11 +1,5 @@
 //! The maps of medians and modes: to and from keys, and the mean of two middle cells.
 
-
-
-
-
-
-
 use crate::cpu::kernel::loops::map::cellwise;
 use crate::cpu::kernel::numbers::cell::{Cell, Integer};
 use crate::cpu::kernel::numbers::order::{Bits, Ranked};

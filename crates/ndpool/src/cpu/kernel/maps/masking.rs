@@ -1,11 +1,5 @@
 //! The maps that replace masked cells, and the results of windows with too few valid ones.
 
-
-
-
-
-
-
 use crate::array::Element;
 use crate::cpu::kernel::loops::map::cellwise;
 use crate::cpu::kernel::numbers::cell::Cell;

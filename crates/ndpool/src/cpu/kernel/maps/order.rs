@@ -6,12 +6,6 @@
 //!
 //! The integer constant of these maps is 0 to keep the order, or -1 to reverse it.
 
-
-
-
-
-
-
 use crate::cpu::kernel::loops::map::cellwise;
 use crate::cpu::kernel::numbers::order::{Bits, HalfFloat, Key, Ranked};
 
@@ -45,4 +39,3 @@ cellwise! {
         (key.position() as i32).wrapping_sub(origin).wrapping_sub(constants.offset as i32) as u8
     }
 }
-

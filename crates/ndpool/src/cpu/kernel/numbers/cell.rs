@@ -143,4 +143,3 @@ impl Cell for f16 {
         Self::from_bits((if value.is_nan() { 0x7E00 } else { finite } | value.to_bits() >> 16 & 0x8000) as u16)
     }
 }
-

@@ -1,7 +1,7 @@
 //! Cells as integers in the same order, and keys that also hold an index.
 
-use crate::cpu::simd::Lane;
 use super::cell::Boolean;
+use crate::cpu::simd::Lane;
 use half::{bf16, f16};
 use std::ops::BitXor;
 

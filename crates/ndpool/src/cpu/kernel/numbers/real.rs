@@ -1,8 +1,8 @@
 //! Floats as maps compute with them: without calls or branches, so that the maps are vectorised.
 
+use super::cell::Cell;
 use crate::array::Element;
 use crate::cpu::simd::Lane;
-use super::cell::Cell;
 use std::f64::consts::LN_2;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 

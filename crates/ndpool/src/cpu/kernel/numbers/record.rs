@@ -1,10 +1,5 @@
 //! The widest value, which is only ever copied whole.
 
-
-
-
-
-
 use crate::cpu::simd::{Kind, Lane};
 
 /// A record of four `f64`s. Its arithmetic is there because copying loops take any [`Lane`].

@@ -1,7 +1,7 @@
 //! Cells that are converted in registers, as a loop loads and stores them.
 
-use crate::cpu::simd::{Lane, Vector};
 use super::cell::Cell;
+use crate::cpu::simd::{Lane, Vector};
 use half::{bf16, f16};
 
 /// A cell that a loop can read and write as a lane `L`.
@@ -16,13 +16,13 @@ pub(crate) trait Stored<L> {
 impl<L: Lane> Stored<L> for L {
     #[inline(always)]
     unsafe fn load<V: Vector<Lane = L>>(src: *const u8) -> V {
-        // SAFETY: passed on.
+        // SAFETY: a cell is a lane, and there is one for each.
         unsafe { V::load(src) }
     }
 
     #[inline(always)]
     unsafe fn store<V: Vector<Lane = L>>(vector: V, dst: *mut u8) {
-        // SAFETY: passed on.
+        // SAFETY: a cell is a lane, and there is room for each.
         unsafe { vector.store(dst) }
     }
 }
@@ -33,7 +33,7 @@ macro_rules! halves {
             #[inline(always)]
             unsafe fn load<V: Vector<Lane = f32>>(src: *const u8) -> V {
                 let mut lanes = [0.0; 16];
-                // SAFETY: passed on, and no vector has more lanes.
+                // SAFETY: there is a cell for each lane, and no vector has more than 16.
                 unsafe {
                     if !($may_have_instruction && V::convert_halves::<false>(src, lanes.as_mut_ptr().cast())) {
                         for lane in 0..V::LANES {
@@ -47,7 +47,7 @@ macro_rules! halves {
             #[inline(always)]
             unsafe fn store<V: Vector<Lane = f32>>(vector: V, dst: *mut u8) {
                 let mut lanes = [0.0f32; 16];
-                // SAFETY: passed on, and no vector has more lanes.
+                // SAFETY: there is room for each lane, and no vector has more than 16.
                 unsafe {
                     vector.store(lanes.as_mut_ptr().cast());
                     if !($may_have_instruction && V::convert_halves::<true>(lanes.as_ptr().cast(), dst)) {
@@ -62,4 +62,3 @@ macro_rules! halves {
 }
 
 halves!(f16 true, bf16 false);
-

@@ -1,13 +1,7 @@
 //! A float that neither overflows nor underflows: the last resort of sums of powers. It has no vectors.
 
-
-
-
-
-
-
-use crate::cpu::simd::{Kind, Lane};
 use super::real::{Accumulator, Real, ln_parts, power_parts};
+use crate::cpu::simd::{Kind, Lane};
 
 /// `mantissa * 2^twos`. The mantissa is near 1 or -1, unless it is 0, infinite or NaN.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]

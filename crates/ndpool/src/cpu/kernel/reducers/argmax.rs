@@ -16,8 +16,14 @@ pub(crate) const NOTHING: i64 = -1;
 /// The vector lies inside the run.
 #[inline(always)]
 pub(super) unsafe fn store_tap_indices<V: Vector>(tap_indices: V, run: *mut u8, index: usize, setting: &Setting) {
-    // SAFETY: passed on.
-    unsafe { if setting.bytes { tap_indices.store_bytes(run.add(index * V::LANES)) } else { store::<V, 1>(tap_indices, run, index) } }
+    // SAFETY: the vector lies inside the run, in either size of tap index.
+    unsafe {
+        if setting.bytes {
+            tap_indices.store_bytes(run.add(index * V::LANES))
+        } else {
+            store::<V, 1>(tap_indices, run, index)
+        }
+    }
 }
 
 /// The first of the largest or smallest taps, or the last NaN. There must be one.
@@ -30,7 +36,10 @@ impl<R: Real, const LARGEST: bool> Argmax<R, LARGEST> {
         let better = if LARGEST { cell.exceeds(best) } else { best.exceeds(cell) };
         if fast {
             // The value then need not wait for the comparison.
-            return [if LARGEST { best.max_ignoring_nan(cell) } else { best.min_ignoring_nan(cell) }, tap_index.select(better, best_index)];
+            return [
+                if LARGEST { best.max_ignoring_nan(cell) } else { best.min_ignoring_nan(cell) },
+                tap_index.select(better, best_index),
+            ];
         }
         let wins = V::either(better, cell.is_nan());
         [cell.select(wins, best), tap_index.select(wins, best_index)]
@@ -59,12 +68,18 @@ impl<R: Real, const LARGEST: bool> TapReducer for Argmax<R, LARGEST> {
                 let tap_index = V::splat(R::with_bits(tap.tap_index));
                 for index in 0..U {
                     let cell = load::<V, STRIDE>(at.src.offset(tap.offset), index);
-                    (best[index], sums[index]) = (Self::of(best[index], [cell, tap_index], U > 1), sums[index].add(cell));
+                    (best[index], sums[index]) =
+                        (Self::of(best[index], [cell, tap_index], U > 1), sums[index].add(cell));
                 }
             }
             for (index, &[cell, tap_index]) in best.iter().enumerate() {
                 store::<V, STRIDE>(cell, at.dst, index);
-                store_tap_indices(if STRIDE == 1 { tap_index } else { tap_index.deinterleave() }, at.dst2, index, setting);
+                store_tap_indices(
+                    if STRIDE == 1 { tap_index } else { tap_index.deinterleave() },
+                    at.dst2,
+                    index,
+                    setting,
+                );
             }
             U == 1 || !any_nan(&sums)
         }
@@ -144,7 +159,8 @@ impl<R: Real> TapReducer for WeightedSampling<R> {
                     let cell = load_in_order::<V, STRIDE>(at.src.offset(tap.offset), index);
                     let positive = cell.exceeds(zero);
                     let wins = ticket.select(positive, zero).exceeds(below);
-                    (value, tap_index) = (cell.select(wins, value), V::splat(R::with_bits(tap.tap_index)).select(wins, tap_index));
+                    (value, tap_index) =
+                        (cell.select(wins, value), V::splat(R::with_bits(tap.tap_index)).select(wins, tap_index));
                     below = below.add(cell.select(positive, zero));
                 }
                 store::<V, 1>(total.select(total.is_nan(), value), at.dst, index);
@@ -172,8 +188,10 @@ fn chosen<R>(at: Cursor, window: *const u8, setting: &Setting) -> *const u8 {
 #[inline(always)]
 pub(super) unsafe fn load_tap_indices<V: Vector>(at: Cursor, run: *const u8, index: usize, setting: &Setting) -> V {
     let tap_indices = chosen::<V::Lane>(at, run, setting);
-    // SAFETY: passed on.
-    unsafe { if setting.bytes { V::load_bytes(tap_indices.add(index * V::LANES)) } else { load::<V, 1>(tap_indices, index) } }
+    // SAFETY: the vector lies inside the run, in either size of tap index.
+    unsafe {
+        if setting.bytes { V::load_bytes(tap_indices.add(index * V::LANES)) } else { load::<V, 1>(tap_indices, index) }
+    }
 }
 
 impl<R: Real> TapReducer for Collect<R> {
@@ -239,7 +257,9 @@ impl<R: Real> LineReducer for Collect<R> {
                     }
                 }
                 for column in columns {
-                    let tap_index = V::splat(R::with_bits(tap.tap_index)).add_bits(column.tap_indices.load()).only(column.real, never);
+                    let tap_index = V::splat(R::with_bits(tap.tap_index))
+                        .add_bits(column.tap_indices.load())
+                        .only(column.real, never);
                     let indices = column.indices.load();
                     for index in 0..U {
                         let sum = sums[index].add(permuted(lines[index], indices));
@@ -254,4 +274,3 @@ impl<R: Real> LineReducer for Collect<R> {
         true
     }
 }
-

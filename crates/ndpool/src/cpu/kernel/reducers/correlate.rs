@@ -9,12 +9,12 @@
 //! must be contiguous. The totals do not move from row to row. They move along the run only if that is the channels.
 //! If the constant is not 0, a gradient of 0 marks an empty window, whose cells add nothing even if they are not finite.
 
+use super::monoids::Sum;
 use crate::cpu::kernel::cursor::Cursor;
 use crate::cpu::kernel::loops::stencil::{StencilArgs, load_in_order};
 use crate::cpu::kernel::loops::total::Total;
 use crate::cpu::kernel::numbers::real::Real;
 use crate::cpu::simd::{Kernel, Vector};
-use super::monoids::Sum;
 use std::marker::PhantomData;
 use std::ops::Range;
 
@@ -26,7 +26,7 @@ impl<R: Real> Kernel for Correlate<R> {
 
     #[inline(always)]
     unsafe fn run<V: Vector<Lane = R>>(args: &StencilArgs) {
-        // SAFETY: passed on.
+        // SAFETY: `STRIDE` is the run's, and one lane takes any stride.
         unsafe {
             if V::LANES > 1 && args.run.src != size_of::<R>() as isize {
                 walk::<R, V, 2>(args)
@@ -37,6 +37,8 @@ impl<R: Real> Kernel for Correlate<R> {
     }
 }
 
+/// # Safety
+/// As for [`Kernel::run`], and the run's cells are `STRIDE` apart unless `V` has one lane.
 #[inline(always)]
 unsafe fn walk<R: Real, V: Vector<Lane = R>, const STRIDE: usize>(args: &StencilArgs) {
     let StencilArgs { at, planes, run, .. } = *args;
@@ -60,6 +62,9 @@ unsafe fn walk<R: Real, V: Vector<Lane = R>, const STRIDE: usize>(args: &Stencil
 }
 
 /// Adds the products in some whole vectors of every row to the totals, except for the lanes that are `done`.
+///
+/// # Safety
+/// As for [`walk`], and the columns lie inside the run.
 #[inline(always)]
 unsafe fn add_columns<R: Real, V: Vector<Lane = R>, const STRIDE: usize>(
     args: &StencilArgs,

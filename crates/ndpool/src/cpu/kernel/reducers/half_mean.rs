@@ -18,7 +18,7 @@ impl<C: Stored<f32>> Kernel for HalfMean<C> {
 
     #[inline(always)]
     unsafe fn run<V: Vector<Lane = f32>>(args: &StencilArgs) {
-        // SAFETY: passed on. One lane takes any strides.
+        // SAFETY: `STRIDE` is the run's, and one lane takes any stride.
         unsafe {
             if V::LANES == 1 {
                 walk::<Self, V, 1, 1>(args, &*args.taps)

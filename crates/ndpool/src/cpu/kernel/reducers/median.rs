@@ -23,7 +23,7 @@ impl<K: Bits> Kernel for Median<K> {
 
     #[inline(always)]
     unsafe fn run<V: Vector<Lane = K>>(args: &StencilArgs) {
-        // SAFETY: passed on.
+        // SAFETY: `STRIDE` is the run's, and one lane takes any stride.
         unsafe {
             if V::LANES > 1 && args.run.src != size_of::<K>() as isize {
                 by_taps::<K, V, 2>(args)
@@ -34,9 +34,11 @@ impl<K: Bits> Kernel for Median<K> {
     }
 }
 
+/// # Safety
+/// As for [`Kernel::run`], and the run's cells are `STRIDE` apart unless `V` has one lane.
 #[inline(always)]
 unsafe fn by_taps<K: Bits, V: Vector<Lane = K>, const STRIDE: usize>(args: &StencilArgs) {
-    // SAFETY: passed on.
+    // SAFETY: every arm has this function's preconditions, and the same taps.
     unsafe {
         match (RankQuery::from_bits(args.setting.constant).mode, &*args.taps) {
             (true, &[a, b, c, d]) => walk::<Vote<K>, V, 1, STRIDE>(args, &[a, b, c, d]),
@@ -75,7 +77,7 @@ fn unless_nan<V: Vector<Lane: Bits>>(median: V, highest: V) -> V {
 const fn network(slots: usize) -> ([[usize; 2]; 140], usize) {
     let (mut pairs, mut len, mut half) = ([[0; 2]; 140], 0, slots.next_power_of_two() / 2);
     while half > 0 {
-        let (mut reach, mut side, mut gap) = (slots.next_power_of_two() / 2, 0, half);
+        let (mut span, mut side, mut gap) = (slots.next_power_of_two() / 2, 0, half);
         while gap > 0 {
             let mut low = 0;
             while low + gap < slots {
@@ -84,7 +86,7 @@ const fn network(slots: usize) -> ([[usize; 2]; 140], usize) {
                 }
                 low += 1;
             }
-            (gap, reach, side) = (reach - half, reach / 2, half);
+            (gap, span, side) = (span - half, span / 2, half);
         }
         half /= 2;
     }
@@ -170,6 +172,9 @@ impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
 const SHARING: usize = 4;
 
 /// Whether the taps are three rows of three, none masked, and each row of windows is one row further on.
+///
+/// # Safety
+/// The list of taps is valid.
 #[inline(always)]
 unsafe fn is_square(args: &StencilArgs) -> bool {
     // SAFETY: the caller vouches for the pointer.
@@ -187,6 +192,9 @@ fn sorted<V: Vector>([a, b, c]: [V; 3]) -> [V; 3] {
 
 /// The 3x3 median filter. With its rows sorted, a window's median is that of the highest low, the middle middle and
 /// the lowest high, and windows above each other share that sorting.
+///
+/// # Safety
+/// As for [`by_taps`], and [`is_square`] holds. `row` is the first three taps.
 #[inline(always)]
 unsafe fn square<K: Bits, V: Vector<Lane = K>, const STRIDE: usize>(args: &StencilArgs, row: [Tap; 3]) {
     let StencilArgs { at, planes, rows, run, .. } = *args;

@@ -49,4 +49,3 @@ impl<T: Lane> Combine for Sum<T> {
         so_far.add(next)
     }
 }
-

@@ -3,12 +3,12 @@
 //! Forward, the axis that counts least in an index goes first, which keeps the rule for ties. Backward it goes last.
 //! That works because windows of the same columns whose argmax is in one row all have the same cell of it.
 
+use super::argmax::{Argmax, NOTHING, load_tap_indices, store_tap_indices};
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::loops::folding::any_nan;
 use crate::cpu::kernel::loops::stencil::{Setting, StencilArgs, Tap, TapReducer, load, store, walk};
 use crate::cpu::kernel::numbers::real::Real;
 use crate::cpu::simd::{Kernel, Vector};
-use super::argmax::{Argmax, NOTHING, load_tap_indices, store_tap_indices};
 use std::marker::PhantomData;
 
 /// A stencil whose taps have tap indices of their own, and are contiguous along its run.
@@ -22,7 +22,7 @@ impl<R: TapReducer> Kernel for Separable<R> {
     unsafe fn run<V: Vector<Lane = R::Lane>>(args: &StencilArgs) {
         // Each size of tap index gets a loop that does not ask which it has.
         let with_bytes = |bytes| StencilArgs { setting: Setting { bytes, ..args.setting }, ..*args };
-        // SAFETY: passed on.
+        // SAFETY: the run is contiguous, and each arm's setting is that of `args`.
         unsafe {
             match args.setting.bytes {
                 _ if V::LANES == 1 => walk::<R, V, 1, 1>(args, &*args.taps),

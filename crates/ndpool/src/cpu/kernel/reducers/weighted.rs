@@ -1,12 +1,12 @@
 //! The stencil of a weighted sum.
 
+use super::monoids::Sum;
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::loops::shuffled::{Column, GroupShape, LineReducer, permuted};
 use crate::cpu::kernel::loops::stencil::{Setting, Stencil, StencilArgs, Tap, TapReducer, load, load_in_order, store};
 use crate::cpu::kernel::loops::total::Total;
 use crate::cpu::kernel::numbers::real::Real;
 use crate::cpu::simd::{Kernel, Shuffle, Vector};
-use super::monoids::Sum;
 use std::marker::PhantomData;
 
 /// A tap's index is the offset of its weight in the second operand, which is contiguous along the run or does not move.
@@ -43,6 +43,8 @@ impl<R: Real> Kernel for Weigh<R> {
     }
 }
 
+/// # Safety
+/// The processor has `V`. A block of vectors is valid at each tap and at the output, and so are its weights.
 #[inline(always)]
 unsafe fn block<R: Real, V: Vector<Lane = R>>(at: Cursor, rows: &Loop, taps: &[Tap]) {
     // SAFETY: the caller vouches for the block at each tap and at the output, and for its weights.
@@ -75,9 +77,13 @@ impl<R: Real> TapReducer for Weigh<R> {
         taps: &[Tap],
         _: &Setting,
     ) -> bool {
-        // SAFETY: passed on.
+        // SAFETY: the caller vouches for the vectors, and weights that stand still are shared.
         unsafe {
-            if run.src2 == 0 { weigh::<R, V, U, STRIDE, true>(at, taps) } else { weigh::<R, V, U, STRIDE, false>(at, taps) }
+            if run.src2 == 0 {
+                weigh::<R, V, U, STRIDE, true>(at, taps)
+            } else {
+                weigh::<R, V, U, STRIDE, false>(at, taps)
+            }
         }
         true
     }
@@ -101,7 +107,10 @@ impl<R: Real> LineReducer for Weigh<R> {
                 for tap in taps {
                     let line: [V; N] = group.load(at.src.wrapping_offset(tap.offset));
                     for column in columns {
-                        let weight = at.src2.offset((tap.tap_index + column.tap_indices.first::<R>().bits()) as isize).cast::<R>();
+                        let weight = at
+                            .src2
+                            .offset((tap.tap_index + column.tap_indices.first::<R>().bits()) as isize)
+                            .cast::<R>();
                         sum = sum.add_product(V::splat(*weight), permuted(line, column.indices.load()));
                     }
                 }
@@ -122,7 +131,7 @@ unsafe fn weigh<R: Real, V: Vector<Lane = R>, const U: usize, const STRIDE: usiz
     at: Cursor,
     taps: &[Tap],
 ) {
-    // SAFETY: passed on.
+    // SAFETY: each chain has some of the taps, and the output has `U` vectors.
     unsafe {
         let (first, rest) = taps.split_at(taps.len().min(WEIGHTS_CHAIN));
         let mut sums = chain::<R, V, U, STRIDE, SHARED>(at, first);
@@ -144,12 +153,14 @@ unsafe fn weigh<R: Real, V: Vector<Lane = R>, const U: usize, const STRIDE: usiz
     }
 }
 
+/// # Safety
+/// As for [`weigh`].
 #[inline(always)]
 unsafe fn chain<R: Real, V: Vector<Lane = R>, const U: usize, const STRIDE: usize, const SHARED: bool>(
     at: Cursor,
     taps: &[Tap],
 ) -> [V; U] {
-    // SAFETY: passed on.
+    // SAFETY: the caller vouches for `U` vectors at each tap, and for their weights.
     unsafe {
         let mut sums = [V::splat(R::ZERO); U];
         for tap in taps {

@@ -4,10 +4,10 @@
 //! moves along by adding one and subtracting another (Perreault and Hébert's method). These histograms are cumulative,
 //! so the median is the number of bins that fall short of it, and all is done on whole vectors.
 
+use super::planes::{RanksArgs, advance};
 use crate::cpu::kernel::numbers::order::Bits;
 use crate::cpu::simd::{Kernel, Vector};
 use crate::cpu::tuning::HISTOGRAM_STRIP;
-use super::planes::{RanksArgs, advance};
 use std::marker::PhantomData;
 
 pub(crate) const BINS: usize = 256;

@@ -4,13 +4,13 @@
 //! much, the plane is sorted once and a [`SlidingHistogram`] slides over it, so a window costs only the cells that it gains and
 //! loses.
 
+use super::histogram::{BLOCK, RankHistogram, SlidingHistogram, Tournament};
+use super::query::{RankQuery, least_nan};
 use crate::array::PerAxis;
 use crate::cpu::kernel::numbers::order::Bits;
 use crate::cpu::simd::Preconditions;
 use crate::cpu::threads::Checkpoint;
 use crate::geometry::{Axis, Span};
-use super::histogram::{BLOCK, RankHistogram, SlidingHistogram, Tournament};
-use super::query::{RankQuery, least_nan};
 use std::ops::Range;
 
 /// A pooled dim of the plane.
@@ -158,7 +158,7 @@ pub(crate) unsafe fn select_each<K: Bits>(args: &RanksArgs) {
 /// # Safety
 /// The room has them, and is aligned for them.
 unsafe fn take<'a, T: Copy>(room: &mut *mut u8, len: usize, value: T) -> &'a mut [T] {
-    // SAFETY: passed on, and every item is written before the slice is made.
+    // SAFETY: the room has the items, and every one is written before the slice is made.
     unsafe {
         let start = std::mem::replace(room, room.add(len * size_of::<T>())).cast::<T>();
         (0..len).for_each(|index| start.add(index).write(value));
@@ -192,12 +192,13 @@ pub(crate) unsafe fn slide_histogram<K: Bits>(args: &RanksArgs) {
     let keys = level(keys, levels);
     let is_masked = (query.masked && keys[0].0 == K::LOWEST).then_some(0);
     let plane = Plane { sides: &sides, levels, dst: args.dst.cast::<K>() };
-    // SAFETY: passed on.
+    // SAFETY: the caller vouches for the results.
     unsafe {
         if query.mode {
             let mut histogram = Tournament::new(counts, keys.len());
-            let change =
-                |histogram: &mut Tournament<'_>, level, by| histogram.change(level, by * i64::from(Some(level) != is_masked));
+            let change = |histogram: &mut Tournament<'_>, level, by| {
+                histogram.change(level, by * i64::from(Some(level) != is_masked))
+            };
             return plane.walk(offsets, checkpoint, &mut histogram, change, |histogram, _| keys[histogram.winner()].0);
         }
         let nans = keys.partition_point(|&(key, _)| !query.nans || key < least_nan());

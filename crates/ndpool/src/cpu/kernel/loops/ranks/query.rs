@@ -1,10 +1,5 @@
 //! What a search for ranks is asked. It searches among *keys*: integers in the order of their cells.
 
-
-
-
-
-
 use crate::cpu::kernel::numbers::order::Bits;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,7 +27,14 @@ impl RankQuery {
 
     #[inline(always)]
     pub fn from_bits(bits: i64) -> Self {
-        Self { mode: bits & 1 != 0, upper: bits & 2 != 0, masked: bits & 4 != 0, nans: bits & 8 != 0, other_signedness: bits & 16 != 0, bisects: bits & 32 != 0 }
+        Self {
+            mode: bits & 1 != 0,
+            upper: bits & 2 != 0,
+            masked: bits & 4 != 0,
+            nans: bits & 8 != 0,
+            other_signedness: bits & 16 != 0,
+            bisects: bits & 32 != 0,
+        }
     }
 
     /// How many of this many keys come before their median.
