@@ -15,7 +15,7 @@ from torch.testing import assert_close
 
 import ndpool
 import ndpool.torch as P
-from ndpool._call import Operands, Proxy, Spec
+from ndpool._call import Operands, Proxy, Spec, by_name
 from ndpool.torch import _calls
 from ndpool.torch._composed import composed
 
@@ -246,7 +246,7 @@ class Composed(Proxy):
         self.x = x
 
     def pooled(self, fields, return_indices, out, operands):
-        return composed(Spec(**fields), self.x, return_indices, Operands(*operands))
+        return composed(Spec(**by_name(fields)), self.x, return_indices, Operands(*operands))
 
 
 @pytest.mark.parametrize(

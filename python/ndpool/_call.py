@@ -10,8 +10,12 @@ from ._native import Operator, operator
 from ._types import Array, Bins, DType, Middle, Op, Padding, Size
 
 
+# The names of some of `Spec`'s fields, and then their values. Making a dict would add a third to a tiny call.
+Fields = tuple[Any, ...]
+
+
 class Spec(NamedTuple):
-    """An operator as plain values. Functions pass just the `Fields` that they set, which is cheaper."""
+    """An operator as plain values."""
 
     form: str
     op: Op
@@ -34,11 +38,17 @@ class Spec(NamedTuple):
     min_count: SupportsIndex = 1
     empty: float | None = None
 
+    def fields(self) -> Fields:
+        return self._fields, *self
+
     def operator(self) -> Operator:
-        return operator(self._asdict())
+        return operator(self.fields())
 
 
-Fields = dict[str, Any]
+def by_name(fields: Fields) -> dict[str, Any]:
+    return dict(zip(fields[0], fields[1:], strict=True))
+
+
 # Those that say where windows lie.
 WINDOW_FIELDS = Spec._fields[Spec._fields.index("axes") : Spec._fields.index("count_include_pad")]
 
@@ -81,7 +91,7 @@ def call(x: Any, fields: Fields, return_indices: bool, out: Any, operands: Opera
         if is_dask(x):
             from ._dask import lazy_pool
 
-            return lazy_pool(x, Spec(**fields), return_indices, out, operands or NO_OPERANDS)
+            return lazy_pool(x, Spec(**by_name(fields)), return_indices, out, operands or NO_OPERANDS)
         x = as_array(x, "the input")
     return operator(fields).forward(x, return_indices, out, operands and operands.as_arrays())
 

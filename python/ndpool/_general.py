@@ -113,13 +113,15 @@ def pool(
     """
     plain = dtype is None and weights is None and seed is None and mask is None
     operands = None if plain else Operands(dtype, weights, seed, mask=mask)
-    fields = {
-        "form": "general", "op": op, "axes": axes, "kernel_size": kernel_size, "output_size": output_size,
-        "stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil_mode, "bins": bins,
-        "count_include_pad": count_include_pad, "divisor_override": divisor_override, "p": p, "eps": eps,
-        "training": training, "median": median, "ddof": ddof, "skip_nan": skip_nan, "min_count": min_count,
-        "empty": empty,
-    }  # fmt: skip
+    names = (
+        "form", "op", "axes", "kernel_size", "output_size", "stride", "padding", "dilation", "ceil_mode", "bins",
+        "count_include_pad", "divisor_override", "p", "eps", "training", "median", "ddof", "skip_nan", "min_count",
+        "empty",
+    )  # fmt: skip
+    fields = (
+        names, "general", op, axes, kernel_size, output_size, stride, padding, dilation, ceil_mode, bins,
+        count_include_pad, divisor_override, p, eps, training, median, ddof, skip_nan, min_count, empty,
+    )  # fmt: skip
     return call(x, fields, return_indices, out, operands)
 
 
@@ -159,10 +161,12 @@ def global_pool(
     """Reduce whole axes, which the result lacks unless `keepdims` is set. The other options are those of `pool`."""
     plain = dtype is None and weights is None and seed is None and mask is None
     operands = None if plain else Operands(dtype, weights, seed, mask=mask)
-    fields = {
-        "form": "general" if keepdims else "squeezed", "op": op, "axes": axes, "output_size": 1,
-        "count_include_pad": count_include_pad, "divisor_override": divisor_override, "p": p, "eps": eps,
-        "training": training, "median": median, "ddof": ddof, "skip_nan": skip_nan, "min_count": min_count,
-        "empty": empty,
-    }  # fmt: skip
+    names = (
+        "form", "op", "axes", "output_size", "count_include_pad", "divisor_override", "p", "eps", "training", "median",
+        "ddof", "skip_nan", "min_count", "empty",
+    )  # fmt: skip
+    fields = (
+        names, "general" if keepdims else "squeezed", op, axes, 1, count_include_pad, divisor_override, p, eps,
+        training, median, ddof, skip_nan, min_count, empty,
+    )  # fmt: skip
     return call(x, fields, return_indices, out, operands)

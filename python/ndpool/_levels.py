@@ -11,7 +11,7 @@ Kernels = Sequence[Sequence[int]]
 
 
 def level_by_level(x: Any, spec: Spec, kernels: Kernels, operands: Operands) -> list[Any]:
-    return [call(x, spec._asdict() | {"kernel_size": tuple(kernel)}, False, None, operands) for kernel in kernels]
+    return [call(x, spec._replace(kernel_size=tuple(kernel)).fields(), False, None, operands) for kernel in kernels]
 
 
 def in_memory(x: Array, spec: Spec, kernels: Kernels, operands: Operands) -> list[Array]:

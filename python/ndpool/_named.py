@@ -58,10 +58,9 @@ def _max_pool(dims: int) -> MaxPool:
         out: Array | None = None,
     ) -> Any:
         """The largest cell of each sliding window, and with `return_indices` where in its plane that is."""
-        fields = {
-            "form": "named", "op": "max", "axes": last if channels_last else first, "kernel_size": kernel_size,
-            "stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil_mode,
-        }  # fmt: skip
+        axes = last if channels_last else first
+        names = "form", "op", "axes", "kernel_size", "stride", "padding", "dilation", "ceil_mode"
+        fields = names, "named", "max", axes, kernel_size, stride, padding, dilation, ceil_mode
         return call(input, fields, return_indices, out)
 
     return cast(MaxPool, max_pool)
@@ -85,11 +84,15 @@ def _avg_pool(dims: int) -> AvgPool:
         out: Array | None = None,
     ) -> Any:
         """The mean of each sliding window. As in PyTorch, padding counts as zeros unless `count_include_pad` is off."""
-        fields = {
-            "form": "named", "op": "mean", "axes": last if channels_last else first, "kernel_size": kernel_size,
-            "stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil_mode,
-            "count_include_pad": count_include_pad, "divisor_override": divisor_override,
-        }  # fmt: skip
+        axes = last if channels_last else first
+        names = (
+            "form", "op", "axes", "kernel_size", "stride", "padding", "dilation", "ceil_mode", "count_include_pad",
+            "divisor_override",
+        )  # fmt: skip
+        fields = (
+            names, "named", "mean", axes, kernel_size, stride, padding, dilation, ceil_mode, count_include_pad,
+            divisor_override,
+        )  # fmt: skip
         return call(input, fields, False, out)
 
     return avg_pool
@@ -112,10 +115,9 @@ def _lp_pool(dims: int) -> LpPool:
         out: Array | None = None,
     ) -> Any:
         """The norm `(sum of abs(x)^p)^(1/p)` of each sliding window, where `p` is `norm_type` and may be infinite."""
-        fields = {
-            "form": "named", "op": "lp", "axes": last if channels_last else first, "kernel_size": kernel_size,
-            "stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil_mode, "p": norm_type,
-        }  # fmt: skip
+        axes = last if channels_last else first
+        names = "form", "op", "axes", "kernel_size", "stride", "padding", "dilation", "ceil_mode", "p"
+        fields = names, "named", "lp", axes, kernel_size, stride, padding, dilation, ceil_mode, norm_type
         return call(input, fields, False, out)
 
     return lp_pool
@@ -136,7 +138,8 @@ def _adaptive_max_pool(dims: int) -> AdaptiveMaxPool:
     ) -> Any:
         """The largest cell of each of `output_size` bins, and with `return_indices` where in its plane that is."""
         axes = last if channels_last else first
-        fields = {"form": "named", "op": "max", "axes": axes, "output_size": output_size, "bins": bins}
+        names = "form", "op", "axes", "output_size", "bins"
+        fields = names, "named", "max", axes, output_size, bins
         return call(input, fields, return_indices, out)
 
     return cast(AdaptiveMaxPool, adaptive_max_pool)
@@ -156,7 +159,8 @@ def _adaptive_avg_pool(dims: int) -> AdaptiveAvgPool:
     ) -> Any:
         """The mean of each of `output_size` bins."""
         axes = last if channels_last else first
-        fields = {"form": "named", "op": "mean", "axes": axes, "output_size": output_size, "bins": bins}
+        names = "form", "op", "axes", "output_size", "bins"
+        fields = names, "named", "mean", axes, output_size, bins
         return call(input, fields, False, out)
 
     return adaptive_avg_pool
@@ -186,7 +190,8 @@ def _fractional_max_pool(dims: int) -> FractionalMaxPool:
             raise ValueError("give output_size or output_ratio")
         form, size = ("fractional_ratio", output_ratio) if output_size is None else ("fractional", output_size)
         axes = last if channels_last else first
-        fields = {"form": form, "op": "max", "axes": axes, "kernel_size": kernel_size, "output_size": size}
+        names = "form", "op", "axes", "kernel_size", "output_size"
+        fields = names, form, "max", axes, kernel_size, size
         return call(input, fields, return_indices, out, Operands(seed=seed, samples=_random_samples))
 
     return cast(FractionalMaxPool, fractional_max_pool)
@@ -212,10 +217,9 @@ def _max_unpool(dims: int) -> MaxUnpool:
 
         `output_size`, for the pooled axes or for all, may be any that holds the indices.
         """
-        fields = {
-            "form": "unpool", "op": "max", "axes": last if channels_last else first, "kernel_size": kernel_size,
-            "output_size": output_size, "stride": stride, "padding": padding, "dilation": dilation,
-        }  # fmt: skip
+        axes = last if channels_last else first
+        names = "form", "op", "axes", "kernel_size", "output_size", "stride", "padding", "dilation"
+        fields = names, "unpool", "max", axes, kernel_size, output_size, stride, padding, dilation
         return call(input, fields, False, out, Operands(indices=indices))
 
     return max_unpool
@@ -249,10 +253,9 @@ def stochastic_pool2d(
 
     A window with no positive cell gives 0. Without a `seed`, each call draws afresh. Shapes are as for `max_pool2d`.
     """
-    fields = {
-        "form": "named", "op": "stochastic", "axes": _LAST if channels_last else _FIRST, "kernel_size": kernel_size,
-        "stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil_mode, "training": training,
-    }  # fmt: skip
+    axes = _LAST if channels_last else _FIRST
+    names = "form", "op", "axes", "kernel_size", "stride", "padding", "dilation", "ceil_mode", "training"
+    fields = names, "named", "stochastic", axes, kernel_size, stride, padding, dilation, ceil_mode, training
     return cast(Array, call(input, fields, False, out, Operands(seed=seed)))
 
 
@@ -274,10 +277,9 @@ def learnable_pool2d(
     shape = tuple(weights.shape) if hasattr(weights, "shape") else np.shape(weights)
     if len(shape) not in (2, 3):
         raise ValueError(f"weights has shape {list(shape)}, but must have (kH, kW) or (C, kH, kW)")
-    fields = {
-        "form": "named", "op": "weighted", "axes": _LAST if channels_last else _FIRST, "kernel_size": shape[-2:],
-        "stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil_mode,
-    }  # fmt: skip
+    axes = _LAST if channels_last else _FIRST
+    names = "form", "op", "axes", "kernel_size", "stride", "padding", "dilation", "ceil_mode"
+    fields = names, "named", "weighted", axes, shape[-2:], stride, padding, dilation, ceil_mode
     return cast(Array, call(input, fields, False, out, Operands(weights=weights)))
 
 
@@ -295,5 +297,6 @@ def spatial_pyramid_pool2d(
     `(N, C, H, W)` gives `(N, C, B)` and, with `channels_last`, `(N, H, W, C)` gives `(N, B, C)`. N may be missing.
     """
     axes = _LAST if channels_last else _FIRST
-    fields = {"form": "pyramid", "op": op, "axes": axes, "output_size": levels, "bins": bins}
+    names = "form", "op", "axes", "output_size", "bins"
+    fields = names, "pyramid", op, axes, levels, bins
     return cast(Array, call(input, fields, False, out))

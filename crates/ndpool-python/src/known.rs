@@ -8,40 +8,36 @@ use std::sync::Mutex;
 /// Enough for the distinct pooling calls of a large network.
 const CAPACITY: usize = 32;
 
-/// The operator of some of the fields of `ndpool._call.Spec`. A call from the same line of a program has the very same
-/// objects for them, so comparing addresses finds it without reading any.
+/// The operator of some `ndpool._call.Fields`. A call from the same line of a program has the very same objects for
+/// them, so comparing addresses finds it without reading any.
 #[pyfunction]
-pub fn operator<'py>(fields: &Bound<'py, PyDict>) -> PyResult<Bound<'py, Operator>> {
-    type Known = (Vec<[Py<PyAny>; 2]>, Py<Operator>);
+pub fn operator<'py>(fields: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, Operator>> {
+    type Known = (Vec<Py<PyAny>>, Py<Operator>);
     static OLDEST_FIRST: Mutex<Vec<Known>> = Mutex::new(Vec::new());
     let py = fields.py();
-    let given: Vec<_> = fields.iter().collect();
-    let same = |known: &[[Py<PyAny>; 2]]| {
-        known.len() == given.len()
-            && given
-                .iter()
-                .zip(known)
-                .all(|((name, value), [own, known])| name.is(own) && is_same(value, known.bind(py)))
-    };
+    // The first item has the names, so two that agree on it have the same length.
+    let same = |known: &[Py<PyAny>]| fields.iter_borrowed().zip(known).all(|(item, known)| is_same(&item, known.bind(py)));
     // Never wait for the lock: after a fork, its holder may not exist.
     if let Ok(known) = OLDEST_FIRST.try_lock()
         && let Some((_, operator)) = known.iter().rfind(|(fields, _)| same(fields))
     {
         return Ok(operator.bind(py).clone());
     }
-    let operator = Bound::new(py, Operator::read(fields)?)?;
+    let by_name = PyDict::new(py);
+    for (name, value) in fields.get_item(0)?.try_iter()?.zip(fields.iter().skip(1)) {
+        by_name.set_item(name?, value)?;
+    }
+    let operator = Bound::new(py, Operator::read(&by_name)?)?;
     // A list may change, so what is kept is its items as they are now.
-    let frozen = |(name, value): (_, Bound<'py, PyAny>)| {
-        [name, value.cast_exact::<PyList>().map_or(value.clone(), |list| list.to_tuple().into_any())]
-    };
-    let fields: Vec<[Bound<'py, PyAny>; 2]> = given.into_iter().map(frozen).collect();
-    if fields.iter().flatten().all(is_constant)
+    let frozen = |item: Bound<'py, PyAny>| item.cast_exact::<PyList>().map_or(item.clone(), |list| list.to_tuple().into_any());
+    let items: Vec<Bound<'py, PyAny>> = fields.iter().map(frozen).collect();
+    if items.iter().all(is_constant)
         && let Ok(mut known) = OLDEST_FIRST.try_lock()
     {
         if known.len() == CAPACITY {
             known.remove(0);
         }
-        known.push((fields.into_iter().map(|field| field.map(Bound::unbind)).collect(), operator.clone().unbind()));
+        known.push((items.into_iter().map(Bound::unbind).collect(), operator.clone().unbind()));
     }
     Ok(operator)
 }

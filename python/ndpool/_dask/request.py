@@ -87,7 +87,7 @@ def _try_on_one_cell(
     if mask is not None:
         operands = operands._replace(mask=np.ones(cell, mask.dtype))
     window = Spec(spec.form, spec.op, whole.axes, kernel_size=1)._asdict()
-    fields = spec._asdict() | {name: window[name] for name in WINDOW_FIELDS}
+    fields = spec._replace(**{name: window[name] for name in WINDOW_FIELDS}).fields()
     result = call(np.ones(cell, x.dtype), fields, return_indices, None, operands)
     dtype: np.dtype[Any] = (result[0] if return_indices else result).dtype
     return dtype

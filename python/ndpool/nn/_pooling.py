@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _native
-from .._call import Fields, Operands, Proxy, as_array
+from .._call import Fields, Operands, Proxy, as_array, by_name
 from .._types import Array
 from .._vjp import vjp
 from ._layer import Layer, lengths
@@ -27,7 +27,7 @@ class Shape(Proxy):
         self.shape = lengths(shape)
 
     def pooled(self, fields: Fields, return_indices: bool, out: Any, operands: Operands) -> tuple[int, ...]:
-        dtype = "int64" if str(fields["op"]) == "mode" else "float32"
+        dtype = "int64" if str(by_name(fields)["op"]) == "mode" else "float32"
         plan = _native.Plan(_native.operator(fields), self.shape, [0] * len(self.shape), dtype, None)
         for name, operand in ("weights", operands.weights), ("mask", operands.mask):
             if operand is not None:

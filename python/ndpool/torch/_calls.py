@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import _native
-from .._call import NO_OPERANDS, Fields, Operands, Proxy, Spec
+from .._call import NO_OPERANDS, Fields, Operands, Proxy, Spec, by_name
 from ._composed import composed, only_in_windows
 from ._direct import Direct
 from ._operators import INDICES, NOTHING, call_pool, write_recipe
@@ -62,7 +62,7 @@ _known: dict[Any, Direct | None] = {}
 
 def _direct(fields: Fields, x: Tensor, operands: Operands) -> Direct | None:
     """The short way for this call, if it has one."""
-    plain = fields["form"] == "named" and not isinstance(fields.get("p"), Tensor)
+    plain = fields[1] == "named" and not ("p" in fields[0] and isinstance(by_name(fields)["p"], Tensor))
     if not (plain and is_unwatched(x) and operands is NO_OPERANDS) or torch.is_autocast_enabled("cpu"):
         return None
     try:
@@ -80,8 +80,9 @@ def _direct(fields: Fields, x: Tensor, operands: Operands) -> Direct | None:
 
 
 def _plain_spec(fields: Fields) -> Spec:
-    learned = isinstance(fields.get("p"), Tensor)
-    return Spec(**{name: value if learned and name == "p" else _plain(value) for name, value in fields.items()})
+    given = by_name(fields)
+    learned = isinstance(given.get("p"), Tensor)
+    return Spec(**{name: value if learned and name == "p" else _plain(value) for name, value in given.items()})
 
 
 def _plain(value: Any) -> Any:

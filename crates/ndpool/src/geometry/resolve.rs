@@ -118,8 +118,8 @@ fn check_options(window: &Window) -> Result<()> {
         rule => *rule != Padding::Valid,
     };
     for (option, given) in [
-        ("stride", !window.stride.is_empty()),
-        ("dilation", window.dilation.iter().any(|&dilation| dilation != 1)),
+        ("stride", window.stride.is_some()),
+        ("dilation", window.dilation.iter().flatten().any(|&dilation| dilation != 1)),
         ("padding", padded),
         ("ceil_mode", window.ceil_mode),
     ] {
@@ -226,8 +226,8 @@ impl Site {
     /// The kernel, the stride, the dilation, and the cells that a window spans.
     fn steps(&self, window: &Window, sizes: &[usize]) -> Result<(usize, usize, usize, i64)> {
         let kernel = self.positive("kernel_size", sizes)?;
-        let stride = if window.stride.is_empty() { kernel } else { self.positive("stride", &window.stride)? };
-        let dilation = if window.dilation.is_empty() { 1 } else { self.positive("dilation", &window.dilation)? };
+        let stride = window.stride.as_ref().map_or(Ok(kernel), |stride| self.positive("stride", stride))?;
+        let dilation = window.dilation.as_ref().map_or(Ok(1), |dilation| self.positive("dilation", dilation))?;
         Ok((kernel, stride, dilation, dilation as i64 * (kernel as i64 - 1) + 1))
     }
 

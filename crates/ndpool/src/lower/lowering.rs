@@ -41,8 +41,11 @@ impl<'a> Lowering<'a> {
 
     pub fn lower(mut self, problem: &Problem) -> Program {
         let forward = self.request.goal == Goal::Result;
+        let Options { min_count, empty, .. } = *self.options;
+        let gives_empty = self.options.definition().gives_empty && min_count == 1 && empty.is_none();
         // No argmax names a masked cell, or belongs to an empty window.
-        if forward || !problem.has_argmax {
+        let needs_counts = if forward { !gives_empty } else { !problem.has_argmax };
+        if needs_counts {
             self.count_valid_cells();
         }
         match (self.options.method(&self.context), &problem.geometry.placement) {

@@ -1,12 +1,13 @@
 //! Arithmetic that a reduction writes out for itself, where no [`Function`] does the job.
 //!
-//! A formula is written as ordinary Rust on [`Number`]s, which record the operations instead of doing them. A back end
-//! then runs that list on vectors, so a new reduction needs no kernel of its own.
+//! A formula is written as ordinary Rust on any [`Arithmetic`]. On [`Number`]s, that records the operations instead of
+//! doing them, and a back end runs the list on vectors. So a new reduction needs no kernel of its own.
 
 #![allow(missing_docs)]
 
 use super::types::Type;
 use crate::array::DType;
+use std::any::TypeId;
 use std::cell::RefCell;
 use std::ops::{Add, Div, Mul, Sub};
 use std::sync::Arc;
@@ -28,6 +29,30 @@ pub struct Formula {
     pub instructions: Vec<Instruction>,
     /// The value of each field of the result.
     pub results: Vec<usize>,
+    /// The [`RecordState`] whose function this is, if it is one.
+    pub(crate) state: Option<TypeId>,
+}
+
+/// A state of several floats that depend on each other. Its functions run for every cell, so the CPU compiles them.
+pub(crate) trait RecordState: 'static {
+    fn of_cell<N: Arithmetic>(cell: N) -> [N; MAX_FIELDS];
+    /// A record of zeros must stand for no cells.
+    fn merge<N: Arithmetic>(a: [N; MAX_FIELDS], b: [N; MAX_FIELDS]) -> [N; MAX_FIELDS];
+}
+
+/// What a formula can do with its values.
+pub(crate) trait Arithmetic: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
+    /// A constant in the same formula.
+    fn constant(self, value: f64) -> Self;
+    /// The larger of two numbers, neither of which is NaN.
+    fn max(self, other: Self) -> Self;
+    fn sqrt(self) -> Self;
+    /// `then` where this is above 0, and `otherwise` elsewhere, also for NaN.
+    fn if_positive(self, then: Self, otherwise: Self) -> Self;
+    /// The nearest power of two below the magnitude, as far as that and its inverse are normal floats. 0 gives 0.
+    fn power_of_two(self) -> Self;
+    /// `1 / self` for a [`power_of_two`](Self::power_of_two), without a division. It is finite for 0 too.
+    fn inverse_power_of_two(self) -> Self;
 }
 
 /// An operation on earlier values, which it names by their numbers.
@@ -58,7 +83,14 @@ impl Formula {
         let results = body(std::array::from_fn(number), std::array::from_fn(|field| number(MAX_FIELDS + field)));
         let (results, instructions) = (results.map(|result| result.value).into(), list.take());
         assert!(2 * MAX_FIELDS + instructions.len() <= MAX_VALUES, "a formula is too long");
-        Arc::new(Self { float, operands: [A, B], instructions, results })
+        Arc::new(Self { float, operands: [A, B], instructions, results, state: None })
+    }
+
+    /// The two functions of a state: that of a cell, and the merge.
+    pub(crate) fn of_state<S: RecordState>(float: DType) -> [Arc<Self>; 2] {
+        [Self::new(float, |[cell], []| S::of_cell(cell)), Self::new(float, |a, b| S::merge(a, b))].map(|formula| {
+            Arc::new(Self { state: Some(TypeId::of::<S>()), ..Arc::into_inner(formula).expect("it is new") })
+        })
     }
 
     fn type_of(&self, fields: usize) -> Type {
@@ -89,32 +121,30 @@ impl Number<'_> {
         Self { value: 2 * MAX_FIELDS + list.len() - 1, ..self }
     }
 
-    /// A constant in the same formula.
-    pub fn constant(self, value: f64) -> Self {
+}
+
+impl Arithmetic for Number<'_> {
+    fn constant(self, value: f64) -> Self {
         self.record(Instruction::Constant(value))
     }
 
-    /// The larger of two numbers, neither of which is NaN.
-    pub fn max(self, other: Self) -> Self {
+    fn max(self, other: Self) -> Self {
         self.record(Instruction::Max(self.value, other.value))
     }
 
-    pub fn sqrt(self) -> Self {
+    fn sqrt(self) -> Self {
         self.record(Instruction::SquareRoot(self.value))
     }
 
-    /// `then` where this is above 0, and `otherwise` elsewhere, also for NaN.
-    pub fn if_positive(self, then: Self, otherwise: Self) -> Self {
+    fn if_positive(self, then: Self, otherwise: Self) -> Self {
         self.record(Instruction::IfPositive(self.value, then.value, otherwise.value))
     }
 
-    /// The nearest power of two below the magnitude, as far as that and its inverse are normal floats. 0 gives 0.
-    pub fn power_of_two(self) -> Self {
+    fn power_of_two(self) -> Self {
         self.record(Instruction::PowerOfTwo(self.value))
     }
 
-    /// `1 / self` for a [`power_of_two`](Self::power_of_two), without a division. It is finite for 0 too.
-    pub fn inverse_power_of_two(self) -> Self {
+    fn inverse_power_of_two(self) -> Self {
         self.record(Instruction::InversePowerOfTwo(self.value))
     }
 }

@@ -12,7 +12,8 @@ mod tree;
 mod types;
 mod window;
 
-pub(crate) use formula::MAX_VALUES;
+pub(crate) use formula::{Arithmetic, MAX_VALUES, RecordState};
+pub(crate) use reductions::{variance::Moments, with_state};
 pub use formula::{Formula, Instruction, MAX_FIELDS};
 pub use function::{Function, Power, SHRINK};
 pub use operand::{ByOperand, Goal, Operand};

@@ -14,8 +14,9 @@
 #[derive(Clone, Debug, PartialEq)]
 pub struct Window {
     pub(crate) size: Size,
-    pub(crate) stride: Vec<usize>,
-    pub(crate) dilation: Vec<usize>,
+    // A list that is not given is `None`. Comparing two empty ones costs some processors a tenth of a tiny call.
+    pub(crate) stride: Option<Vec<usize>>,
+    pub(crate) dilation: Option<Vec<usize>>,
     pub(crate) padding: Padding,
     pub(crate) ceil_mode: bool,
     pub(crate) bins: Bins,
@@ -73,19 +74,19 @@ impl Window {
     }
 
     fn new(size: Size) -> Self {
-        Self { size, stride: vec![], dilation: vec![], padding: Padding::Valid, ceil_mode: false, bins: Bins::Cover }
+        Self { size, stride: None, dilation: None, padding: Padding::Valid, ceil_mode: false, bins: Bins::Cover }
     }
 
     /// Sets the distance from one sliding window to the next.
     #[must_use]
     pub fn stride(self, stride: impl IntoIterator<Item = usize>) -> Self {
-        Self { stride: stride.into_iter().collect(), ..self }
+        Self { stride: given(stride), ..self }
     }
 
     /// Sets the distance between a sliding window's cells, 1 by default.
     #[must_use]
     pub fn dilation(self, dilation: impl IntoIterator<Item = usize>) -> Self {
-        Self { dilation: dilation.into_iter().collect(), ..self }
+        Self { dilation: given(dilation), ..self }
     }
 
     /// Sets the padding of sliding windows: a number per axis, a `(before, after)` pair per axis, or a rule.
@@ -105,6 +106,10 @@ impl Window {
     pub fn bins(self, bins: Bins) -> Self {
         Self { bins, ..self }
     }
+}
+
+fn given<T>(entries: impl IntoIterator<Item = T>) -> Option<Vec<T>> {
+    Some(entries.into_iter().collect::<Vec<_>>()).filter(|entries| !entries.is_empty())
 }
 
 /// How far sliding windows extend past the ends of an axis. The padding takes no part in the result.

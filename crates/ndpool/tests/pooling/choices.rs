@@ -3,7 +3,7 @@
 use crate::cases::{Case, Number};
 use crate::forward::{cases, shapes, window};
 use crate::oracle::Rule;
-use crate::{forward, gradients, masks, random, ranks};
+use crate::{forward, gradients, masks, random, ranks, variance};
 use fastrand::Rng;
 use ndarray::Array2;
 use ndpool::raw::{Choice, DType, Tuning, explain_kept_plans, override_tuning};
@@ -25,6 +25,7 @@ fn check_of(choice: Choice) -> fn(&Case, &mut Rng) {
         Vote | UnsignedMode => ranks::check::<u16>,
         Collect | SeparableCollect | FusedNorm | Prefetch | CacheProbe | NonTemporal => gradients::check::<f32>,
         HalfMax | HalfMean | ConvertingScan => forward::check::<bf16>,
+        FinishingScan => variance::check::<f32>,
         RowMask | CountedMean => masks::check::<f32>,
         DirectFractional => fractional::<f32>,
         BufferedDoubling => forward::check::<u8>,

@@ -16,7 +16,6 @@ use crate::cpu::tuning::{WRAPPED_CELLS, WRAPPED_VECTORS};
 use crate::geometry::{Axis, Span};
 use std::ops::Range;
 use std::ptr::null;
-use std::sync::Arc;
 
 /// Windows as a scan takes them. Dilated ones fall into phases, each with its cells on a grid of its own.
 #[derive(Default)]
@@ -70,6 +69,8 @@ pub(super) struct Scanner<'a> {
     pub origin: usize,
     pub workspace: &'a mut Workspace,
     pub number: usize,
+    /// As in [`ScanArgs`].
+    room: *mut [u8],
     pub prefetcher: *mut Prefetcher,
 }
 
@@ -84,10 +85,10 @@ impl Tile<'_> {
         workspace: &mut Workspace,
         number: usize,
     ) {
-        let (dim, [read, size]) = (step.dim, [step.first.src_size, step.reducer.size].map(|size| size as isize));
+        let (dim, [read, size]) = (step.dim, [step.first.src_size, step.first.dst_size].map(|size| size as isize));
         debug_check!(
             operands.src.as_ref().is_some_and(|src| src.size == step.first.src_size)
-                && operands.dst.size == step.reducer.size
+                && operands.dst.size == step.first.dst_size
         );
         let (mut nest, mut along) = (Nest::default(), walk.loops[dim]);
         let across = if step.algorithm == ScanAlgorithm::VanHerk {
@@ -109,7 +110,8 @@ impl Tile<'_> {
         // Apart from the workspace, which the scanner borrows.
         let mut own = std::mem::take(&mut workspace.prefetcher);
         let prefetcher = &raw mut own;
-        let mut scanner = Scanner { step, axis, windows, origin, prefetcher, workspace, number };
+        let room = std::ptr::slice_from_raw_parts_mut(workspace.buffer(step.room, 0), self.pass.buffers[step.room]);
+        let mut scanner = Scanner { step, axis, windows, origin, prefetcher, workspace, number, room };
         nest.for_each(walk.at, |at| {
             let lines = Lines { at, planes, along, across };
             // SAFETY: the lines are part of the block, and dense where the method needs that.
@@ -144,10 +146,11 @@ impl Scanner<'_> {
             mask_stride: along.src2,
             result_stride: along.dst,
             len,
-            formulas: scan.formulas.each_ref().map(|formula| formula.as_ref().map_or(null(), Arc::as_ptr)),
+            ends: scan.ends.as_ref().map_or(null(), std::ptr::from_ref),
+            room: self.room,
             prefetcher: self.prefetcher,
         };
-        // SAFETY: the kernel fits, the scan keeps its formulas alive, and the cells are valid.
+        // SAFETY: the kernel fits, the scan keeps its ends alive, and the cells are valid.
         unsafe { scan.kernels.fitting(len).call(&args) }
     }
 
@@ -230,7 +233,8 @@ impl Scanner<'_> {
             mask_stride: 0,
             result_stride: 0,
             len,
-            formulas: [null(); 2],
+            ends: null(),
+            room: self.room,
             prefetcher,
         };
         // SAFETY: that is the precondition.

@@ -10,7 +10,7 @@ use super::loops::rolling::{Rolling, RollingShuffled};
 use super::loops::shuffled::{LineReducer, Shuffled, ShuffledArgs};
 use super::loops::slide::SlideArgs;
 use super::loops::stencil::{Stencil, StencilArgs, TapReducer};
-use super::loops::van_herk::{ScanArgs, VanHerk};
+use super::loops::van_herk::{Ends, ScanArgs, VanHerk};
 use super::numbers::dispatch::with_real;
 use super::numbers::record::WideRecord;
 use super::numbers::stored::Stored;
@@ -19,7 +19,7 @@ use super::reducers::monoids::Sum;
 use crate::array::DType;
 use crate::cpu::simd::{Compiled, Isa, Kernel, Kind, Lane, Widths};
 use crate::cpu::tuning::FORMULA_VECTORS;
-use crate::op::Formula;
+use crate::op::{Formula, MAX_FIELDS, with_state};
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
@@ -86,27 +86,39 @@ impl Slides {
 #[derive(Clone)]
 pub(crate) struct Scan {
     pub kernels: Widths<ScanArgs>,
-    /// The bytes of a cell that it reads.
+    /// The bytes of a cell that it reads, and of a result.
     pub src_size: usize,
+    pub dst_size: usize,
     /// The cells that it takes side by side, at its best.
     pub strip: usize,
-    /// As in [`ScanArgs`].
-    pub formulas: [Option<Arc<Formula>>; 2],
+    /// If it is a scan of formulas.
+    pub ends: Option<Ends>,
 }
 
 impl Scan {
     /// For cells of type `C`.
     pub fn new<M: Combine, C: Stored<M::Lane>>(isa: Isa) -> Self {
-        let kernels = Widths::new::<VanHerk<M, C>>(isa);
-        Self { strip: 4 * kernels.lanes(), kernels, src_size: size_of::<C>(), formulas: [None, None] }
+        let (kernels, dst_size) = (Widths::new::<VanHerk<M, C>>(isa), size_of::<M::Lane>());
+        Self { strip: 4 * kernels.lanes(), kernels, src_size: size_of::<C>(), dst_size, ends: None }
     }
 
-    /// For states that merge by a formula, or for cells that another turns into such states.
-    pub fn of_formulas(isa: Isa, merge: &Arc<Formula>, of_cell: Option<&Arc<Formula>>) -> Self {
-        let kernels = with_real!(merge.float, R => Widths::new::<FormulaScan<R>>(isa));
-        let (src, _) = of_cell.unwrap_or(merge).operand_types();
-        let formulas = [Some(merge), of_cell].map(Option::<&_>::cloned);
-        Self { strip: FORMULA_VECTORS * kernels.lanes(), kernels, src_size: src.size(), formulas }
+    /// For states that merge by this formula.
+    fn of_formula(isa: Isa, merge: &Formula) -> Self {
+        let kernels = with_state!(merge, S => with_real!(merge.float, R => Widths::new::<FormulaScan<S, R>>(isa)));
+        let size = merge.result_type().size();
+        Self { strip: FORMULA_VECTORS * kernels.lanes(), kernels, src_size: size, dst_size: size, ends: Some(Ends::default()) }
+    }
+
+    /// This scan of formulas, for floats whose states it makes itself.
+    pub fn of_cells(&self, skips_nan: bool) -> Self {
+        let ends = self.ends.clone().map(|ends| Ends { reads_cells: true, skips_nan, ..ends });
+        Self { src_size: self.src_size / MAX_FIELDS, ends, ..self.clone() }
+    }
+
+    /// This scan of formulas, storing a function of each state.
+    pub fn finishing(&self, finish: &Arc<Formula>) -> Self {
+        let ends = self.ends.clone().map(|ends| Ends { finish: Some(Arc::clone(finish)), ..ends });
+        Self { dst_size: finish.result_type().size(), ends, ..self.clone() }
     }
 }
 
@@ -116,6 +128,8 @@ pub(crate) struct Reducer {
     /// The bytes of one state.
     pub size: usize,
     pub idempotent: bool,
+    /// What a merge costs, relative to that of a maximum.
+    pub effort: f32,
     /// Writes the identity to this many aligned states.
     pub fill: unsafe fn(*mut u8, usize),
     pub scan: Scan,
@@ -142,6 +156,7 @@ impl Reducer {
         Self {
             size: size_of::<M::Lane>(),
             idempotent: M::IDEMPOTENT,
+            effort: 1.0,
             fill: fill::<M>,
             scan: Scan::new::<M, M::Lane>(isa),
             stencils: Some(Stencils::folding::<M>(isa)),
@@ -155,8 +170,9 @@ impl Reducer {
         Self {
             size: merge.result_type().size(),
             idempotent: false,
+            effort: merge.instructions.len() as f32,
             fill: if merge.float == DType::F32 { fill::<Sum<i128>> } else { fill::<Sum<WideRecord>> },
-            scan: Scan::of_formulas(isa, merge, None),
+            scan: Scan::of_formula(isa, merge),
             stencils: None,
             horizontal: None,
             long_horizontal: None,

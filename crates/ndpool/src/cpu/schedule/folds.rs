@@ -16,8 +16,9 @@ use crate::cpu::kernel::reducers::monoids::{Max, Min, Sum};
 use crate::cpu::tuning::Choice;
 use crate::geometry::{Axis, product};
 use crate::ir::{Expr, Leaf, Pass, View};
-use crate::op::{Function, Monoid, Operand, Tree, Type};
+use crate::op::{Formula, Function, Monoid, Operand, Tree, Type};
 use half::{bf16, f16};
+use std::sync::Arc;
 
 /// One field of a state, in the form in which the CPU merges it.
 #[derive(Clone)]
@@ -26,8 +27,8 @@ pub(super) struct Merged {
     /// A type of the size of that form.
     pub ty: Type,
     pub reducer: Reducer,
-    /// A scan that can do the work of the last map of `cells`.
-    pub converting: Option<Scan>,
+    /// A scan that can do the work of the last maps of `cells`, and the cells that it reads.
+    pub converting: Option<(Scan, MapTree)>,
 }
 
 impl Merged {
@@ -98,25 +99,46 @@ impl Scheduler<'_> {
                 (with_bits!(ty.size(), L => Reducer::new::<Max<L>>(isa)), flip.clone(), boolean.or(flip))
             }
         };
-        let converting = match (monoid, values) {
-            (Monoid::Sum, Tree::Apply(Function::Convert(Type::Cell(DType::F32)), half, _)) => match **half {
-                Tree::Leaf(Leaf::Load(View { ty: Type::Cell(DType::F16), .. })) => {
-                    Some(Scan::new::<Sum<f32>, f16>(isa))
-                }
-                Tree::Leaf(Leaf::Load(View { ty: Type::Cell(DType::BF16), .. })) => {
-                    Some(Scan::new::<Sum<f32>, bf16>(isa))
-                }
+        let converting = self.converting_scan(values, &reducer).filter(|_| self.tuning.allows(Choice::ConvertingScan));
+        let converting = converting.map(|(scan, cells)| (scan, self.compile(cells)));
+        (Merged { cells: cells.apply(before), ty, reducer, converting }, after)
+    }
+
+    /// A scan that makes these values from their cells as it loads those, and the cells.
+    fn converting_scan<'a>(&self, values: &'a Expr, reducer: &Reducer) -> Option<(Scan, &'a Expr)> {
+        let Tree::Apply(function, cells, second) = values else { return None };
+        match (function, &**cells, second.as_deref()) {
+            (Function::Convert(Type::Cell(DType::F32)), Tree::Leaf(half), _) if !reducer.idempotent => match half.ty() {
+                Type::Cell(DType::F16) => Some((Scan::new::<Sum<f32>, f16>(self.isa), cells)),
+                Type::Cell(DType::BF16) => Some((Scan::new::<Sum<f32>, bf16>(self.isa), cells)),
                 _ => None,
             },
-            (Monoid::Formula(merge), Tree::Apply(Function::Formula(of_cell), _, None))
-                if of_cell.operands == [1, 0] =>
-            {
-                Some(Scan::of_formulas(isa, merge, Some(of_cell)))
+            (Function::Formula(of_cell), _, None) if of_cell.state.is_some() => Some((reducer.scan.of_cells(false), cells)),
+            (Function::Keep(_), Tree::Apply(Function::Formula(of_cell), cells, None), Some(Tree::Apply(Function::IsNumber(_), tested, _))) => {
+                let same = of_cell.state.is_some() && **cells == (**tested).clone().convert(of_cell.float);
+                same.then(|| (reducer.scan.of_cells(true), &**cells))
             }
             _ => None,
+        }
+    }
+
+    /// The formula that the last scan of a schedule can apply to its states, and the sinks of what that leaves.
+    fn finishing_scan(&mut self, schedule: &Schedule, sinks: &Sinks) -> Option<(Arc<Formula>, Sinks)> {
+        let ([Sink { value, view }], Algorithm::Scan(ScanAlgorithm::VanHerk | ScanAlgorithm::Stacked)) = (&sinks.list[..], schedule.stages.last()?.algorithm) else {
+            return None;
         };
-        let converting = converting.filter(|_| self.tuning.allows(Choice::ConvertingScan));
-        (Merged { cells: cells.apply(before), ty, reducer, converting }, after)
+        let mut found = None;
+        let value = value.rewrite(&mut |tree| match tree {
+            Tree::Apply(Map { formula: Some(formula), .. }, state, None) if matches!(**state, Tree::Leaf(Leaf::State(..))) => {
+                found = Some(Arc::clone(formula));
+                Some((**state).clone())
+            }
+            _ => None,
+        });
+        let readers = value.leaves().iter().filter(|leaf| matches!(leaf, Leaf::State(..))).count();
+        let formula = found.filter(|formula| readers == 1 && formula.operands[0] > 1 && self.tuning.allows(Choice::FinishingScan))?;
+        self.rules.push(Choice::FinishingScan);
+        Some((formula, Sinks { list: vec![Sink { value, view: view.clone() }], fractional: sinks.fractional.clone() }))
     }
 
     /// Pools in one pass.
@@ -132,11 +154,18 @@ impl Scheduler<'_> {
             fields.iter().zip(&mut schedules).map(|(field, schedule)| self.converting(axes, field, schedule));
         let converting: Vec<Option<(&Scan, &MapTree)>> = converting.collect();
 
+        let finishing = self.finishing_scan(&schedules[0], sinks);
+        let (finish, sinks) = finishing.as_ref().map_or((None, sinks), |(finish, sinks)| (Some(finish), sinks));
+
         // Tiles suit the first field. The others only add to their size and time, and may forbid some cuts.
         let Reducer { scan, .. } = &fields[0].reducer;
         let in_place = matches!(converting[0].map_or(&fields[0].cells, |(_, cells)| cells), Tree::Leaf(_));
         let demands = Demands {
-            size: fields.iter().map(|field| field.reducer.size).sum(),
+            size: match (converting[0], finish, schedules[0].stages.len()) {
+                // No state is ever stored.
+                (Some((scan, _)), Some(_), 1) => scan.src_size,
+                _ => fields.iter().map(|field| field.reducer.size).sum(),
+            },
             whole_from: schedules.iter().filter_map(Schedule::whole_from).min(),
             cycles: schedules.iter().map(|schedule| schedule.cycles).sum(),
             ..self.demands(axes, &schedules[0], in_place, fields[0].reducer.size, scan.strip / 4, sinks)
@@ -148,9 +177,11 @@ impl Scheduler<'_> {
             let mut block = writer.load(masked.map_or(cells, |(cells, _)| cells), Location::CELLS, field.reducer.size);
             let (mut row_mask, mut scan) =
                 (masked.map(|(_, mask)| writer.row_mask(mask)), converting.map(|(scan, _)| scan));
-            for stage in &schedule.stages {
+            for (number, stage) in (1..).zip(&schedule.stages) {
+                let (scan, finish) = (scan.take(), finish.filter(|_| number == schedule.stages.len()));
+                let finishing = finish.map(|finish| scan.unwrap_or(&field.reducer.scan).finishing(finish));
                 block = writer.fit(block, stage, schedule.transposed_at);
-                block = writer.reduce(block, row_mask.take(), stage, &field.reducer, scan.take());
+                block = writer.reduce(block, row_mask.take(), stage, &field.reducer, finishing.as_ref().or(scan));
             }
             block
         });
@@ -165,7 +196,7 @@ impl Scheduler<'_> {
             size: reducer.size,
             widths: &(&reducer.scan.kernels).into(),
             lanes: reducer.scan.strip / 4,
-            effort: reducer.scan.formulas[0].as_ref().map_or(1.0, |merge| merge.instructions.len() as f32),
+            effort: reducer.effort,
             stencils: reducer.stencils.as_ref(),
             copier: &self.copier(reducer.size),
             has_horizontal: reducer.horizontal.is_some(),
@@ -182,7 +213,7 @@ impl Scheduler<'_> {
         field: &'a Merged,
         schedule: &mut Schedule,
     ) -> Option<(&'a Scan, &'a MapTree)> {
-        let (Some(scan), Tree::Apply(_, cells, None)) = (&field.converting, &field.cells) else { return None };
+        let (scan, cells) = field.converting.as_ref()?;
         // A stencil would need a buffer of converted cells, which costs more than a scan does.
         if let Some(Stage { algorithm: algorithm @ Algorithm::Stencil, transposed: false, dims }) =
             schedule.stages.first_mut()
@@ -196,7 +227,7 @@ impl Scheduler<'_> {
             schedule.starts_with_van_herk() || (field.reducer.stencils.is_none() && !schedule.stages.is_empty());
         converts.then(|| {
             self.rules.push(Choice::ConvertingScan);
-            (scan, &**cells)
+            (scan, cells)
         })
     }
 

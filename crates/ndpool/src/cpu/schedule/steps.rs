@@ -176,6 +176,8 @@ pub(crate) struct ScanStep {
     pub doubling: Option<BufferedDoubling>,
     /// The buffers in which some algorithms work.
     pub spare: [usize; 2],
+    /// That in which a scan of formulas keeps the states of the windows that it has begun.
+    pub room: usize,
 }
 
 pub(crate) struct RanksStep {

@@ -352,7 +352,7 @@ impl<'a> Writer<'a> {
         }))
     }
 
-    /// Pools some dims with a monoid. Only van Herk's loop takes a row mask, and only a scan a `converting` one.
+    /// Pools some dims with a monoid. Only van Herk's loop takes a row mask, and only a scan one that is `converting` its cells or results.
     pub fn reduce(
         &mut self,
         src: Block,
@@ -379,16 +379,22 @@ impl<'a> Writer<'a> {
             ScanAlgorithm::Wrapped => states / 2,
             ScanAlgorithm::Stacked => states.saturating_mul(2),
         };
+        let first = converting.unwrap_or(&reducer.scan).clone();
+        // Overlapping last vectors at most double the states of a tile's windows.
+        let windows = Location { size: 2 * reducer.size, pooled: src.location.pooled | 1 << dim, ..src.location.clone() };
+        let room = self.tile_bytes(&windows).min(product([self.pass.tiling.extents[dim], first.strip, reducer.size]));
+        let (room, size) = (self.new_buffer(if first.ends.is_some() { room } else { 0 }), first.dst_size);
         let scan = ScanStep {
             dim,
             algorithm,
-            first: converting.unwrap_or(&reducer.scan).clone(),
+            first,
+            room,
             reducer: reducer.clone(),
-            copiers: [src.location.size, reducer.size].map(|size| self.copier(size)),
+            copiers: [src.location.size, size].map(|size| self.copier(size)),
             doubling,
             spare: [self.new_buffer(bytes), self.new_buffer(bytes)],
         };
-        self.pool(Action::Scan(Box::new(scan)), src, row_mask, stage, reducer.size)
+        self.pool(Action::Scan(Box::new(scan)), src, row_mask, stage, size)
     }
 
     /// Adds the step of a stage, whose results have `size` bytes.

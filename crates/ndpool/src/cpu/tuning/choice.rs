@@ -68,6 +68,8 @@ choices! {
     HalfMean,
     /// Van Herk's loop converts the cells that it loads, which spares a buffer.
     ConvertingScan,
+    /// It makes results of its states of several floats, which spares storing those.
+    FinishingScan,
     /// Van Herk's loop skips the rows that a mask hides whole.
     RowMask,
     /// One map divides by a count and fills in empty windows.

@@ -21,6 +21,8 @@ pub(crate) struct Definition {
     pub converts: bool,
     /// The float result of a window with too few cells, unless the user gives one.
     pub empty: f64,
+    /// Whether the state of no cells gives that by itself, so that nothing needs to count them.
+    pub gives_empty: bool,
     /// Whether pyramids and Dask's trees merge its states. Otherwise each result goes back to the cells.
     pub mergeable: bool,
     /// Whether each result is a cell whose index can be returned.
@@ -38,6 +40,7 @@ impl Definition {
             result_type: |input| input,
             converts: false,
             empty: f64::NAN,
+            gives_empty: false,
             mergeable: false,
             has_indices: false,
             method,
@@ -140,7 +143,7 @@ pub enum Monoid {
     Max,
     /// NaN if either is.
     Min,
-    /// A formula of two records, for floats that depend on each other. A record of zeros must stand for no cells.
+    /// The merge of a state of several floats that depend on each other. A record of zeros stands for no cells.
     Formula(Arc<Formula>),
 }
 

@@ -7,7 +7,7 @@ mod powers;
 mod ranks;
 mod stochastic;
 mod sums;
-mod variance;
+pub(crate) mod variance;
 
 pub(crate) use definition::{Context, Definition, Field, Fold, Gradient, Method, Overflow, Symbol, Term};
 pub use definition::{Monoid, Precision, Rank};
@@ -88,6 +88,21 @@ definitions! {
     Var => variance::VAR,
     Std => variance::STD,
 }
+
+/// Runs `$body` with `$state` naming the [`RecordState`](super::RecordState) that a formula belongs to.
+macro_rules! with_state {
+    ($formula:expr, $state:ident => $body:expr) => {
+        $crate::op::with_state!($formula, $state => $body; $crate::op::Moments)
+    };
+    ($formula:expr, $state:ident => $body:expr; $($type:ty),*) => {
+        match $formula.state {
+            $(state if state == Some(std::any::TypeId::of::<$type>()) => { type $state = $type; $body })*
+            _ => unreachable!("the formula is not that of a state in this list"),
+        }
+    };
+}
+
+pub(crate) use with_state;
 
 impl Reduction {
     /// Its name in Python, as `Display` writes it.

@@ -15,6 +15,7 @@ pub(super) const SUM: Definition = Definition {
     },
     converts: true,
     empty: 0.0,
+    gives_empty: true,
     mergeable: true,
     ..Definition::new("sum", sum)
 };

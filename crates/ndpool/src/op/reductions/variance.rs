@@ -7,7 +7,7 @@
 use super::definition::{Context, Definition, Field, Fold, Gradient, Method, Monoid, Overflow, Symbol, Term};
 use super::options::Options;
 use crate::array::DType;
-use crate::op::formula::{Formula, Number};
+use crate::op::formula::{Arithmetic, Formula, RecordState};
 use crate::op::function::{Function, Power};
 
 pub(super) const VAR: Definition = Definition {
@@ -15,6 +15,7 @@ pub(super) const VAR: Definition = Definition {
     result_type: |input| if input.is_float() { input } else { DType::F64 },
     converts: true,
     mergeable: true,
+    gives_empty: true,
     ..Definition::new("var", |options, context| variance(false, options, context))
 };
 
@@ -22,26 +23,28 @@ pub(super) const STD: Definition =
     Definition { name: "std", method: |options, context| variance(true, options, context), ..VAR };
 
 /// The count, the mean, the sum of squared distances, and the unit of those two.
-type Moments<'a> = [Number<'a>; 4];
+pub(crate) struct Moments;
 
-fn of_cell<'a>([cell]: [Number<'a>; 1], []: [Number<'a>; 0]) -> Moments<'a> {
-    let unit = cell.power_of_two();
-    // `cell - cell` is 0, or NaN for a cell that is not finite.
-    #[allow(clippy::eq_op)]
-    [cell.constant(1.0), cell * unit.inverse_power_of_two(), cell - cell, unit]
-}
+impl RecordState for Moments {
+    #[inline(always)]
+    fn of_cell<N: Arithmetic>(cell: N) -> [N; 4] {
+        let unit = cell.power_of_two();
+        // `cell - cell` is 0, or NaN for a cell that is not finite.
+        #[allow(clippy::eq_op)]
+        [cell.constant(1.0), cell * unit.inverse_power_of_two(), cell - cell, unit]
+    }
 
-fn merge<'a>(a: Moments<'a>, b: Moments<'a>) -> Moments<'a> {
-    let unit = a[3].max(b[3]);
-    let per_unit = unit.inverse_power_of_two();
-    let [(count_a, mean_a, squares_a), (count_b, mean_b, squares_b)] =
-        [a, b].map(|[count, mean, squares, own_unit]| {
-            let scale = own_unit * per_unit;
-            (count, mean * scale, squares * scale * scale)
-        });
-    let (count, distance) = (count_a + count_b, mean_b - mean_a);
-    let shift = distance * (count_b / count.max(count.constant(1.0)));
-    [count, mean_a + shift, squares_a + squares_b + distance * shift * count_a, unit]
+    #[inline(always)]
+    fn merge<N: Arithmetic>([count_a, mean_a, squares_a, unit_a]: [N; 4], [count_b, mean_b, squares_b, unit_b]: [N; 4]) -> [N; 4] {
+        let (count, unit) = (count_a + count_b, unit_a.max(unit_b));
+        let per_unit = unit.inverse_power_of_two();
+        let (scale_a, scale_b) = (unit_a * per_unit, unit_b * per_unit);
+        let mean_a = mean_a * scale_a;
+        let distance = mean_b * scale_b - mean_a;
+        let shift = distance * (count_b / count.max(count.constant(1.0)));
+        let squares = squares_a * (scale_a * scale_a) + (squares_b * scale_b * scale_b + distance * shift * count_a);
+        [count, mean_a + shift, squares, unit]
+    }
 }
 
 /// The variance, or with `root` the standard deviation.
@@ -73,10 +76,11 @@ fn variance(root: bool, options: &Options, context: &Context) -> Method {
     let times_cell = Function::RaiseSlope(Power { exponent: 2.0, floor: None });
     let gradient = Term::from(Symbol::Sum(0)).join(times_cell, cell.clone()).join(Function::Subtract, Symbol::Sum(1));
 
+    let [of_cell, merge] = Formula::of_state::<Moments>(real);
     Method::Fold(Fold {
         state: vec![Field {
-            of_cell: cell.apply(Function::Formula(Formula::new(real, of_cell))),
-            merge: Monoid::Formula(Formula::new(real, merge)),
+            of_cell: cell.apply(Function::Formula(of_cell)),
+            merge: Monoid::Formula(merge),
             neutral_cell: None,
         }],
         result: Term::from(Symbol::Field(0)).apply(Function::Formula(result)).convert(context.output),

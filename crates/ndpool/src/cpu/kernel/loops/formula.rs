@@ -15,18 +15,56 @@ use crate::cpu::kernel::numbers::dispatch::with_real;
 use crate::cpu::kernel::numbers::real::Real;
 use crate::cpu::simd::{Isa, Kernel, Vector, Widths};
 use crate::cpu::tuning::FORMULA_VECTORS;
-use crate::op::{Formula, Instruction, MAX_FIELDS, MAX_VALUES};
+use crate::cpu::kernel::numbers::lanes::Lanes;
+use crate::op::{Arithmetic, Formula, Instruction, MAX_FIELDS, MAX_VALUES};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-/// One value of a formula, for each cell of a strip.
-type Column<V> = [MaybeUninit<V>; FORMULA_VECTORS];
-/// The fields of an operand or a result.
-pub(super) type Fields<V> = [Column<V>; MAX_FIELDS];
+/// The fields of an operand or a result, for the cells of one vector.
+pub(crate) type Record<V> = [Lanes<V>; MAX_FIELDS];
+/// Likewise for each vector of a strip.
+pub(super) type Records<V> = [MaybeUninit<Record<V>>; FORMULA_VECTORS];
 
-pub(super) const fn no_fields<V: Copy>() -> Fields<V> {
-    [[MaybeUninit::uninit(); FORMULA_VECTORS]; MAX_FIELDS]
+pub(super) const fn no_records<V: Copy>() -> Records<V> {
+    [MaybeUninit::uninit(); FORMULA_VECTORS]
+}
+
+/// Loads a vector of cells that are each one float, or else a record.
+///
+/// # Safety
+/// The processor has `V`, and `src` has those cells.
+#[inline(always)]
+pub(crate) unsafe fn load_record<V: Vector>(src: *const u8, is_record: bool) -> Record<V> {
+    let size = size_of::<V::Lane>();
+    // SAFETY: a patch has `V::BLOCK` fields of each of the vector's cells, and writes as many vectors.
+    unsafe {
+        let mut record = [Lanes(V::load(src)); MAX_FIELDS];
+        for block in 0..if is_record { MAX_FIELDS / V::BLOCK } else { 0 } {
+            let at = Cursor::new(src.add(block * V::BLOCK * size), record.as_mut_ptr().add(block * V::BLOCK).cast());
+            patch::<V, true>(at, (MAX_FIELDS * size) as isize, V::BYTES as isize);
+        }
+        record
+    }
+}
+
+/// Stores a vector of records, or else their first field.
+///
+/// # Safety
+/// `dst` has room for those cells.
+#[inline(always)]
+pub(crate) unsafe fn store_record<V: Vector>(record: Record<V>, is_record: bool, dst: *mut u8) {
+    let size = size_of::<V::Lane>();
+    // SAFETY: a patch reads `V::BLOCK` vectors, and writes as many fields of each cell.
+    unsafe {
+        if !is_record {
+            return record[0].0.store(dst);
+        }
+        for block in 0..MAX_FIELDS / V::BLOCK {
+            let at = Cursor::new(record.as_ptr().add(block * V::BLOCK).cast(), dst.add(block * V::BLOCK * size));
+            patch::<V, false>(at, V::BYTES as isize, (MAX_FIELDS * size) as isize);
+        }
+    }
 }
 
 /// Some neighbouring cells, which fill from one to [`FORMULA_VECTORS`] vectors. The last overlaps the one before.
@@ -35,7 +73,7 @@ pub(super) struct Strip<V> {
     /// Its first cell, and the one at which its last vector starts.
     first: usize,
     last: usize,
-    vectors: usize,
+    pub vectors: usize,
     vector: PhantomData<V>,
 }
 
@@ -49,127 +87,59 @@ impl<R: Real, V: Vector<Lane = R>> Strip<V> {
         })
     }
 
-    /// The offset in bytes of each vector's first cell, in a run whose cells have this many fields.
+    /// The offset in bytes of a vector's first cell, in a run of records or of floats.
     #[inline(always)]
-    fn offset(self, vector: usize, fields: usize) -> usize {
-        (self.first + vector * V::LANES).min(self.last) * size_of::<R>() * if fields == 1 { 1 } else { MAX_FIELDS }
+    pub fn offset(self, vector: usize, is_record: bool) -> usize {
+        (self.first + vector * V::LANES).min(self.last) * size_of::<R>() * if is_record { MAX_FIELDS } else { 1 }
     }
 
-    /// # Safety
-    /// The processor has `V`, and `run` has the strip's cells, each with this many fields.
-    #[inline(always)]
-    pub unsafe fn load(self, run: *const u8, fields: usize, into: &mut Fields<V>) {
-        let [record, column] = [MAX_FIELDS * size_of::<R>(), size_of::<Column<V>>()].map(|bytes| bytes as isize);
-        for vector in 0..self.vectors {
-            // SAFETY: the vector's cells are the strip's. A patch has `V::BLOCK` of their fields, and as many columns.
-            unsafe {
-                let src = run.add(self.offset(vector, fields));
-                if fields == 1 {
-                    into[0][vector].write(V::load(src));
-                    continue;
-                }
-                for block in 0..MAX_FIELDS / V::BLOCK {
-                    let dst = into.as_mut_ptr().add(block * V::BLOCK).cast::<V>().add(vector);
-                    patch::<V, true>(
-                        Cursor::new(src.add(block * V::BLOCK * size_of::<R>()), dst.cast()),
-                        record,
-                        column,
-                    );
-                }
-            }
-        }
-    }
-
-    /// # Safety
-    /// As for [`load`](Self::load), and every field of `from` is set.
-    #[inline(always)]
-    pub unsafe fn store(self, from: &Fields<V>, fields: usize, run: *mut u8) {
-        let [record, column] = [MAX_FIELDS * size_of::<R>(), size_of::<Column<V>>()].map(|bytes| bytes as isize);
-        for vector in 0..self.vectors {
-            // SAFETY: the vector's cells are the strip's. A patch has `V::BLOCK` of their fields, and as many columns.
-            unsafe {
-                let dst = run.add(self.offset(vector, fields));
-                if fields == 1 {
-                    from[0][vector].assume_init().store(dst);
-                    continue;
-                }
-                for block in 0..MAX_FIELDS / V::BLOCK {
-                    let src = from.as_ptr().add(block * V::BLOCK).cast::<V>().add(vector);
-                    patch::<V, false>(
-                        Cursor::new(src.cast(), dst.add(block * V::BLOCK * size_of::<R>())),
-                        column,
-                        record,
-                    );
-                }
-            }
-        }
-    }
-
-    /// Runs a formula. Its result may take the place of an operand, and fields that it lacks are 0.
+    /// Runs a formula, and stores its results in the strip's cells of `run`.
     ///
     /// # Safety
-    /// The processor has `V`, the fields that the formula reads are set, and `result` is valid for writes.
+    /// The processor has `V`, the operands that the formula reads are set, and `run` has room for its results.
     #[cfg_attr(not(unoptimized), inline(always))]
-    pub unsafe fn evaluate(self, formula: &Formula, operands: [*const Fields<V>; 2], result: *mut Fields<V>) {
-        let mut own = [const { MaybeUninit::<Column<V>>::uninit() }; MAX_VALUES];
-        let own = own.as_mut_ptr().cast::<Column<V>>();
-        let column = |value: usize| -> *mut V {
-            let operand = operands
-                .get(value / MAX_FIELDS)
-                .map(|fields| fields.cast::<Column<V>>().wrapping_add(value % MAX_FIELDS));
-            operand.map_or(own.wrapping_add(value), <*const _>::cast_mut).cast()
+    pub unsafe fn evaluate(self, formula: &Formula, operands: [&Records<V>; 2], run: *mut u8) {
+        // Each group of as many values as a record has fields is laid out like an operand.
+        let mut own = [no_records::<V>(); MAX_VALUES / MAX_FIELDS];
+        let own = own.as_mut_ptr();
+        let column = |value: usize| -> *mut Lanes<V> {
+            let group = operands.get(value / MAX_FIELDS).map(|&operand| std::ptr::from_ref(operand).cast_mut());
+            group.unwrap_or(own.wrapping_add(value / MAX_FIELDS)).cast::<Lanes<V>>().wrapping_add(value % MAX_FIELDS)
         };
         // SAFETY: a formula has at most `MAX_VALUES`, and each instruction reads only operands and earlier values.
         unsafe {
-            let (exponent, lowest_bit) = R::EXPONENT_BITS;
+            let zero = Lanes(V::splat(R::ZERO));
             for (instruction, value) in formula.instructions.iter().zip(2 * MAX_FIELDS..) {
-                let dst = own.add(value).cast::<V>();
+                let dst = column(value);
                 macro_rules! each {
                     ($($operand:ident),* => $value:expr) => {{
                         $(let $operand = column($operand);)*
-                        if self.vectors == FORMULA_VECTORS {
-                            for vector in 0..FORMULA_VECTORS {
-                                $(let $operand = *$operand.add(vector);)*
-                                dst.add(vector).write($value);
-                            }
-                        } else {
-                            for vector in 0..self.vectors {
-                                $(let $operand = *$operand.add(vector);)*
-                                dst.add(vector).write($value);
-                            }
+                        for vector in 0..self.vectors {
+                            $(let $operand = *$operand.add(vector * MAX_FIELDS);)*
+                            dst.add(vector * MAX_FIELDS).write($value);
                         }
                     }};
                 }
-                let [zero, exponent_mask, least] = [0, exponent, lowest_bit].map(R::with_bits);
                 match *instruction {
-                    Instruction::Constant(constant) => each!(=> V::splat(R::of(constant))),
-                    Instruction::Add(a, b) => each!(a, b => a.add(b)),
-                    Instruction::Subtract(a, b) => each!(a, b => a.sub(b)),
-                    Instruction::Multiply(a, b) => each!(a, b => a.mul(b)),
-                    Instruction::Divide(a, b) => each!(a, b => a.div(b)),
-                    Instruction::Max(a, b) => each!(a, b => a.max_ignoring_nan(b)),
+                    Instruction::Constant(constant) => each!(=> zero.constant(constant)),
+                    Instruction::Add(a, b) => each!(a, b => a + b),
+                    Instruction::Subtract(a, b) => each!(a, b => a - b),
+                    Instruction::Multiply(a, b) => each!(a, b => a * b),
+                    Instruction::Divide(a, b) => each!(a, b => a / b),
+                    Instruction::Max(a, b) => each!(a, b => a.max(b)),
                     Instruction::SquareRoot(a) => each!(a => a.sqrt()),
-                    Instruction::IfPositive(a, b, c) => each!(a, b, c => b.select(a.exceeds(V::splat(zero)), c)),
-                    Instruction::PowerOfTwo(a) => each!(a => {
-                        let (zero, most) = (V::splat(zero), V::splat(R::with_bits(exponent - 2 * lowest_bit)));
-                        let power = a.and(V::splat(exponent_mask)).min_ignoring_nan(most).max_ignoring_nan(V::splat(least));
-                        power.select(V::either(a.exceeds(zero), zero.exceeds(a)), zero)
-                    }),
-                    // Flipping the bits of the exponent negates it, but for one.
-                    Instruction::InversePowerOfTwo(a) => {
-                        each!(a => a.xor(V::splat(exponent_mask)).add_bits(V::splat(R::with_bits(-lowest_bit))))
-                    }
+                    Instruction::IfPositive(a, b, c) => each!(a, b, c => a.if_positive(b, c)),
+                    Instruction::PowerOfTwo(a) => each!(a => a.power_of_two()),
+                    Instruction::InversePowerOfTwo(a) => each!(a => a.inverse_power_of_two()),
                 }
             }
-            // A result that is an operand's field is copied before anything overwrites it.
+            let is_record = formula.results.len() > 1;
             for vector in 0..self.vectors {
-                let mut fields = [V::splat(R::ZERO); MAX_FIELDS];
-                for (field, &value) in fields.iter_mut().zip(&formula.results) {
-                    *field = *column(value).add(vector);
+                let mut record = [zero; MAX_FIELDS];
+                for (field, &value) in record.iter_mut().zip(&formula.results) {
+                    *field = *column(value).add(vector * MAX_FIELDS);
                 }
-                for (index, &field) in fields.iter().enumerate() {
-                    (*result)[index][vector].write(field);
-                }
+                store_record(record, is_record, run.add(self.offset(vector, is_record)));
             }
         }
     }
@@ -184,19 +154,19 @@ impl<R: Real> Kernel for FormulaMap<R> {
 
     #[inline(always)]
     unsafe fn run<V: Vector<Lane = R>>(args: &MapArgs) {
-        let (mut first, mut second) = (no_fields::<V>(), no_fields::<V>());
+        let mut operands = [no_records::<V>(); 2];
         // SAFETY: the map holds the formula, whose operands and result have the run's cells in each row.
         unsafe {
             let formula = &*args.formula;
             for row in 0..args.rows.len {
                 let at = args.at.advanced(&args.rows, row);
                 for strip in Strip::<V>::covering(args.run.len) {
-                    strip.load(at.src, formula.operands[0], &mut first);
-                    if formula.operands[1] > 0 {
-                        strip.load(at.src2, formula.operands[1], &mut second);
+                    for ((records, fields), run) in operands.iter_mut().zip(formula.operands).zip([at.src, at.src2]) {
+                        for vector in 0..if fields > 0 { strip.vectors } else { 0 } {
+                            records[vector].write(load_record(run.add(strip.offset(vector, fields > 1)), fields > 1));
+                        }
                     }
-                    strip.evaluate(formula, [&raw const first, &raw const second], &raw mut first);
-                    strip.store(&first, formula.results.len(), at.dst);
+                    strip.evaluate(formula, [&operands[0], &operands[1]], at.dst);
                     (*args.prefetcher).tick(strip.vectors * formula.instructions.len());
                 }
             }

@@ -136,7 +136,7 @@ fn each_cell<F: Cellwise, const STRIDE: usize>(
 #[derive(Clone)]
 pub(crate) struct Map {
     kernels: Widths<MapArgs>,
-    formula: Option<Arc<Formula>>,
+    pub formula: Option<Arc<Formula>>,
     constants: Constants,
     /// The bytes of one cell of each operand.
     pub src_size: usize,

@@ -20,6 +20,7 @@ use crate::cpu::tuning::{BAND_ROWS, DISTANT_ROW_PITCH, FOLLOWED_ROWS, WIDE_ROW_P
 use crate::op::Formula;
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// Valid if every cell that the loop above names is, and `len` fills a vector.
 ///
@@ -34,9 +35,20 @@ pub(crate) struct ScanArgs {
     /// The bytes from one window's result to the next.
     pub result_stride: isize,
     pub len: usize,
-    /// For a [scan of formulas](super::formula_scan): how states merge, and how a cell becomes one if it reads cells.
-    pub formulas: [*const Formula; 2],
+    /// These two are for a [scan of formulas](super::formula_scan). The room is aligned for any vector.
+    pub ends: *const Ends,
+    pub room: *mut [u8],
     pub prefetcher: *mut Prefetcher,
+}
+
+/// What a scan of formulas does at its two ends, in place of maps before and after it.
+#[derive(Clone, Default)]
+pub(crate) struct Ends {
+    /// Whether it reads floats and makes their states, and whether a NaN then stands for no cell.
+    pub reads_cells: bool,
+    pub skips_nan: bool,
+    /// The function of each state that it stores, in place of the state.
+    pub finish: Option<Arc<Formula>>,
 }
 
 impl Preconditions for ScanArgs {

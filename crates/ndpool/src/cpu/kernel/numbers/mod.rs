@@ -2,6 +2,7 @@
 
 pub(crate) mod cell;
 pub(crate) mod dispatch;
+pub(crate) mod lanes;
 pub(crate) mod order;
 pub(crate) mod real;
 pub(crate) mod record;
