@@ -13,6 +13,7 @@ mod rng;
 #[allow(dead_code, unused_imports)]
 mod tests {
     pub mod cases;
+    pub mod filters;
     pub mod forward;
     pub mod gradients;
     pub mod masks;
@@ -28,7 +29,11 @@ use rng::Rng;
 use tests::cases::{Case, Number, pick};
 use tests::*;
 
-fn any_type<T: Number>(case: &Case, rng: &mut Rng) {
+fn any_type<T: Number>(cells: usize, rng: &mut Rng) {
+    if rng.u8(..3) == 0 {
+        return filters::check::<T>(&Case::random_filter(rng, cells), rng);
+    }
+    let case = &Case::random(rng, cells);
     match rng.u8(..if T::EPSILON > 0.0 { 11 } else { 8 }) {
         0 | 1 => forward::check::<T>(case, rng),
         2 => masks::check::<T>(case, rng),
@@ -60,5 +65,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     ];
     // Most tiles hold 32 KB, so only the largest size has several.
     let (check, cells) = (pick(rng, &checks), pick(rng, &[60, 200, 200, 1000, 1000, 3000, 3000, 30_000]));
-    check(&Case::random(rng, cells), rng);
+    check(cells, rng);
 });

@@ -26,7 +26,7 @@ def random_chunks(rng, shape):
 
 def random_input(rng, op):
     floats, integers = ["f4", "f8"], ["?", "u1", "i2", "u4", "i8", "u8"]
-    only = integers if op == "mode" else floats + integers if op in [*BASIC, "median"] else floats
+    only = integers if op == "mode" else floats + integers if op in [*BASIC, "median", "quantile"] else floats
     dtype, rank = np.dtype(rng.choice(only)), rng.choice([1, 2, 2, 3])
     shape = [rng.randint(6, (3000, 90, 24)[rank - 1]) for _ in range(rank)]
     numbers = np.random.default_rng(rng.getrandbits(32))
@@ -72,6 +72,14 @@ def random_call(kind, seed):
         padding = rng.choice([0, "same", [(rng.randrange(k), rng.randrange(k)) for k in kernel]])
         options |= {"kernel_size": kernel, "stride": rng.choice([None, each(1, 4)]), "padding": padding}
         options |= {"dilation": each(1, 2), "ceil_mode": rng.random() < 0.5}
+        if rng.random() < 0.4:
+            options["padding_mode"] = [
+                rng.choice([None, "constant", "edge", "reflect", "symmetric", "wrap"]) for _ in axes
+            ]
+            options["padding"] = [each(0, 7)[:1] * 2 if mode else 0 for mode in options["padding_mode"]]
+        if op != "weighted" and rng.random() < 0.3:
+            options["footprint"] = numbers.random(kernel) < 0.6
+            options["footprint"].flat[0] = True
     elif kind == "adaptive":
         bins = rng.choice(["cover", "partition", "block"])
         sizes = [rng.choice([None, 1, size]) for size in each(2, 6 if bins == "block" else 40)]
@@ -87,6 +95,8 @@ def random_call(kind, seed):
         options |= rng.choice([{}, {}, {"count_include_pad": True}, {"divisor_override": -3}, {"dtype": "f8"}])
     elif op in ("var", "std"):
         options["ddof"] = rng.choice([0, 1])
+    elif op == "quantile":
+        options |= {"q": rng.random(), "method": rng.choice(["linear", "nearest"])}
     elif op == "stochastic":
         options |= {"training": True, "seed": seed}
     elif op == "weighted":

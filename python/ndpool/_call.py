@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, SupportsIndex
 import numpy as np
 
 from ._native import Operator, operator
-from ._types import Array, Bins, DType, Middle, Op, Padding, Size
+from ._types import Array, Bins, DType, Method, Middle, Op, Padding, PaddingMode, Size
 
 
 # The names of some of `Spec`'s fields, and then their values. Making a dict would add a third to a tiny call.
@@ -27,6 +27,9 @@ class Spec(NamedTuple):
     dilation: Size = 1
     ceil_mode: bool = False
     bins: Bins = "cover"
+    footprint: Any = None
+    padding_mode: PaddingMode = None
+    padding_value: float = 0
     count_include_pad: bool | None = None
     divisor_override: SupportsIndex | None = None
     p: Any = None
@@ -34,6 +37,8 @@ class Spec(NamedTuple):
     training: bool | None = None
     median: Middle | None = None
     ddof: SupportsIndex | None = None
+    q: float | None = None
+    method: Method | None = None
     skip_nan: bool = False
     min_count: SupportsIndex = 1
     empty: float | None = None

@@ -5,7 +5,7 @@ from typing import Any, Literal, SupportsIndex, TypedDict, Unpack, overload
 from numpy.typing import ArrayLike
 
 from ._call import Operands, call
-from ._types import Array, Bins, DType, Indices, Middle, Op, OutputSize, Padding, Size
+from ._types import Array, Bins, DType, Indices, Method, Middle, Op, OutputSize, Padding, PaddingMode, Size
 
 
 class Options(TypedDict, total=False):
@@ -26,11 +26,16 @@ class Options(TypedDict, total=False):
     seed: SupportsIndex | None
     median: Middle | None
     ddof: SupportsIndex | None
+    q: float | None
+    method: Method | None
 
 
 class WindowOptions(Options, total=False):
     output_size: OutputSize | None
     bins: Bins
+    footprint: ArrayLike | None
+    padding_mode: PaddingMode
+    padding_value: float
     axes: Size | None
 
 
@@ -56,6 +61,9 @@ def pool(
     *,
     output_size: OutputSize | None = None,
     bins: Bins = "cover",
+    footprint: ArrayLike | None = None,
+    padding_mode: PaddingMode = None,
+    padding_value: float = 0,
     axes: Size | None = None,
     return_indices: bool = False,
     dtype: DType = None,
@@ -73,6 +81,8 @@ def pool(
     seed: SupportsIndex | None = None,
     median: Middle | None = None,
     ddof: SupportsIndex | None = None,
+    q: float | None = None,
+    method: Method | None = None,
 ) -> Any:
     """Reduce windows over any axes of an array.
 
@@ -80,19 +90,24 @@ def pool(
 
     Args:
         x: The array, with any strides. It is read in place.
-        op: "max", "min", "sum", "mean", "var", "std" or "median"; for floats "lp", "gem", "weighted" or "stochastic";
-            and for integers and bool "mode", which is the smallest of the most frequent values.
-        kernel_size: The cells of a sliding window. Give this or `output_size`.
+        op: "max", "min", "sum", "mean", "var", "std", "median" or "quantile"; for floats "lp", "gem", "weighted" or
+            "stochastic"; and for integers and bool "mode", which is the smallest of the most frequent values.
+        kernel_size: The cells of a sliding window. Give this, `footprint` or `output_size`.
         stride: The distance between windows, by default `kernel_size`.
         padding: A number, one per axis, one `(before, after)` pair per axis, "valid", "same" or "same_lower".
-            Cells of padding take no part in the result.
+            Without a `padding_mode`, cells of padding take no part in the result.
         dilation: The distance between a window's cells.
         ceil_mode: Whether to keep a last window that the end of an axis cuts short.
         output_size: The number of adaptive bins. `None` in a sequence keeps that axis.
         bins: How bins divide an axis: "cover" (as in PyTorch), "partition" or "block".
+        footprint: The window as an array of bools or integers, with an axis for each pooled axis. Only its nonzero
+            entries belong to a window.
+        padding_mode: What the padding holds, as in `numpy.pad`: "constant", "edge", "reflect", "symmetric" or "wrap".
+            It may be a sequence with one of those, or `None`, for each axis.
+        padding_value: The value of "constant" padding.
         axes: The axes to pool. It may be left out only if the size has an entry for every axis of `x`.
         return_indices: For "max" and "min": also return each chosen cell's index, row-major over the pooled axes.
-        dtype: For "sum", "mean", "var" and "std": a float type for the result.
+        dtype: For "sum", "mean", "var", "std", "median" and "quantile": a float type for the result.
         out: An array of the result's shape and type to write it to. It may overlap `x`.
         mask: Bools or integers that are 0 for cells to leave out. It has the rank of `x`, and lengths of 1 broadcast.
         skip_nan: Whether to leave NaNs out too.
@@ -107,6 +122,9 @@ def pool(
         seed: For "stochastic": makes the draws repeatable.
         median: For "median": of two middle cells the "lower" (by default), the "upper", or their "midpoint".
         ddof: For "var" and "std": they divide by the number of cells less this, 0 by default.
+        q: For "quantile": which one, from 0 to 1.
+        method: For "quantile", as in `numpy.quantile`: "linear" (by default), "lower", "higher", "midpoint" or
+            "nearest".
 
     Returns:
         An array whose axes have the same order in memory as those of `x`, or that and the indices.
@@ -116,11 +134,12 @@ def pool(
     names = (
         "form", "op", "axes", "kernel_size", "output_size", "stride", "padding", "dilation", "ceil_mode", "bins",
         "count_include_pad", "divisor_override", "p", "eps", "training", "median", "ddof", "skip_nan", "min_count",
-        "empty",
+        "empty", "q", "method", "footprint", "padding_mode", "padding_value",
     )  # fmt: skip
     fields = (
         names, "general", op, axes, kernel_size, output_size, stride, padding, dilation, ceil_mode, bins,
-        count_include_pad, divisor_override, p, eps, training, median, ddof, skip_nan, min_count, empty,
+        count_include_pad, divisor_override, p, eps, training, median, ddof, skip_nan, min_count, empty, q, method,
+        footprint, padding_mode, padding_value,
     )  # fmt: skip
     return call(x, fields, return_indices, out, operands)
 
@@ -157,16 +176,18 @@ def global_pool(
     seed: SupportsIndex | None = None,
     median: Middle | None = None,
     ddof: SupportsIndex | None = None,
+    q: float | None = None,
+    method: Method | None = None,
 ) -> Any:
     """Reduce whole axes, which the result lacks unless `keepdims` is set. The other options are those of `pool`."""
     plain = dtype is None and weights is None and seed is None and mask is None
     operands = None if plain else Operands(dtype, weights, seed, mask=mask)
     names = (
         "form", "op", "axes", "output_size", "count_include_pad", "divisor_override", "p", "eps", "training", "median",
-        "ddof", "skip_nan", "min_count", "empty",
+        "ddof", "skip_nan", "min_count", "empty", "q", "method",
     )  # fmt: skip
     fields = (
         names, "general" if keepdims else "squeezed", op, axes, 1, count_include_pad, divisor_override, p, eps,
-        training, median, ddof, skip_nan, min_count, empty,
+        training, median, ddof, skip_nan, min_count, empty, q, method,
     )  # fmt: skip
     return call(x, fields, return_indices, out, operands)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from ._call import Operands, call
 from ._signatures import AdaptiveAvgPool, AdaptiveMaxPool, AvgPool, FractionalMaxPool, LpPool, MaxPool, MaxUnpool
-from ._types import Array, Bins, OutputSize, Padding, Ratio, Size
+from ._types import Array, Bins, OutputSize, Padding, PaddingMode, Ratio, Size
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -54,13 +54,20 @@ def _max_pool(dims: int) -> MaxPool:
         ceil_mode: bool = False,
         return_indices: bool = False,
         *,
+        padding_mode: PaddingMode = None,
+        padding_value: float = 0,
         channels_last: bool = False,
         out: Array | None = None,
     ) -> Any:
         """The largest cell of each sliding window, and with `return_indices` where in its plane that is."""
         axes = last if channels_last else first
-        names = "form", "op", "axes", "kernel_size", "stride", "padding", "dilation", "ceil_mode"
-        fields = names, "named", "max", axes, kernel_size, stride, padding, dilation, ceil_mode
+        names = (
+            "form", "op", "axes", "kernel_size", "stride", "padding", "dilation", "ceil_mode", "padding_mode",
+            "padding_value",
+        )  # fmt: skip
+        fields = (
+            names, "named", "max", axes, kernel_size, stride, padding, dilation, ceil_mode, padding_mode, padding_value,
+        )  # fmt: skip
         return call(input, fields, return_indices, out)
 
     return cast(MaxPool, max_pool)
@@ -80,6 +87,8 @@ def _avg_pool(dims: int) -> AvgPool:
         divisor_override: SupportsIndex | None = None,
         *,
         dilation: Size = 1,
+        padding_mode: PaddingMode = None,
+        padding_value: float = 0,
         channels_last: bool = False,
         out: Array | None = None,
     ) -> Any:
@@ -87,11 +96,11 @@ def _avg_pool(dims: int) -> AvgPool:
         axes = last if channels_last else first
         names = (
             "form", "op", "axes", "kernel_size", "stride", "padding", "dilation", "ceil_mode", "count_include_pad",
-            "divisor_override",
+            "divisor_override", "padding_mode", "padding_value",
         )  # fmt: skip
         fields = (
             names, "named", "mean", axes, kernel_size, stride, padding, dilation, ceil_mode, count_include_pad,
-            divisor_override,
+            divisor_override, padding_mode, padding_value,
         )  # fmt: skip
         return call(input, fields, False, out)
 
@@ -111,13 +120,21 @@ def _lp_pool(dims: int) -> LpPool:
         *,
         padding: Padding = 0,
         dilation: Size = 1,
+        padding_mode: PaddingMode = None,
+        padding_value: float = 0,
         channels_last: bool = False,
         out: Array | None = None,
     ) -> Any:
         """The norm `(sum of abs(x)^p)^(1/p)` of each sliding window, where `p` is `norm_type` and may be infinite."""
         axes = last if channels_last else first
-        names = "form", "op", "axes", "kernel_size", "stride", "padding", "dilation", "ceil_mode", "p"
-        fields = names, "named", "lp", axes, kernel_size, stride, padding, dilation, ceil_mode, norm_type
+        names = (
+            "form", "op", "axes", "kernel_size", "stride", "padding", "dilation", "ceil_mode", "p", "padding_mode",
+            "padding_value",
+        )  # fmt: skip
+        fields = (
+            names, "named", "lp", axes, kernel_size, stride, padding, dilation, ceil_mode, norm_type, padding_mode,
+            padding_value,
+        )  # fmt: skip
         return call(input, fields, False, out)
 
     return lp_pool
@@ -246,6 +263,8 @@ def stochastic_pool2d(
     seed: SupportsIndex | None = None,
     dilation: Size = 1,
     ceil_mode: bool = False,
+    padding_mode: PaddingMode = None,
+    padding_value: float = 0,
     channels_last: bool = False,
     out: Array | None = None,
 ) -> Array:
@@ -254,8 +273,14 @@ def stochastic_pool2d(
     A window with no positive cell gives 0. Without a `seed`, each call draws afresh. Shapes are as for `max_pool2d`.
     """
     axes = _LAST if channels_last else _FIRST
-    names = "form", "op", "axes", "kernel_size", "stride", "padding", "dilation", "ceil_mode", "training"
-    fields = names, "named", "stochastic", axes, kernel_size, stride, padding, dilation, ceil_mode, training
+    names = (
+        "form", "op", "axes", "kernel_size", "stride", "padding", "dilation", "ceil_mode", "training", "padding_mode",
+        "padding_value",
+    )  # fmt: skip
+    fields = (
+        names, "named", "stochastic", axes, kernel_size, stride, padding, dilation, ceil_mode, training, padding_mode,
+        padding_value,
+    )  # fmt: skip
     return cast(Array, call(input, fields, False, out, Operands(seed=seed)))
 
 
@@ -267,6 +292,8 @@ def learnable_pool2d(
     padding: Padding = 0,
     dilation: Size = 1,
     ceil_mode: bool = False,
+    padding_mode: PaddingMode = None,
+    padding_value: float = 0,
     channels_last: bool = False,
     out: Array | None = None,
 ) -> Array:
@@ -278,8 +305,13 @@ def learnable_pool2d(
     if len(shape) not in (2, 3):
         raise ValueError(f"weights has shape {list(shape)}, but must have (kH, kW) or (C, kH, kW)")
     axes = _LAST if channels_last else _FIRST
-    names = "form", "op", "axes", "kernel_size", "stride", "padding", "dilation", "ceil_mode"
-    fields = names, "named", "weighted", axes, shape[-2:], stride, padding, dilation, ceil_mode
+    names = (
+        "form", "op", "axes", "kernel_size", "stride", "padding", "dilation", "ceil_mode", "padding_mode",
+        "padding_value",
+    )  # fmt: skip
+    fields = (
+        names, "named", "weighted", axes, shape[-2:], stride, padding, dilation, ceil_mode, padding_mode, padding_value,
+    )  # fmt: skip
     return cast(Array, call(input, fields, False, out, Operands(weights=weights)))
 
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from ._call import Operands, Proxy, Spec, as_array, is_dask
 from ._levels import in_memory, level_by_level
 from ._native import pyramid_kernels
-from ._types import Array, DType, Middle, Op, Size
+from ._types import Array, DType, Method, Middle, Op, Size
 
 
 def pyramid(
@@ -31,6 +31,8 @@ def pyramid(
     seed: SupportsIndex | None = None,
     median: Middle | None = None,
     ddof: SupportsIndex | None = None,
+    q: float | None = None,
+    method: Method | None = None,
 ) -> list[Array]:
     """Ever smaller versions of an array, which is not itself among them.
 
@@ -56,8 +58,8 @@ def pyramid(
     pooled, kernels = pyramid_kernels(source.shape, op, factor, levels, axes)
     spec = Spec(
         "general", op, tuple(pooled), kernel_size=1, ceil_mode=True, count_include_pad=count_include_pad,
-        divisor_override=divisor_override, p=p, eps=eps, training=training, median=median, ddof=ddof, skip_nan=skip_nan,
-        min_count=min_count, empty=empty,
+        divisor_override=divisor_override, p=p, eps=eps, training=training, median=median, ddof=ddof, q=q, method=method,
+        skip_nan=skip_nan, min_count=min_count, empty=empty,
     )  # fmt: skip
     operands = Operands(dtype, seed=seed, mask=mask)
     if is_dask(source):

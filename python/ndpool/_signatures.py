@@ -4,7 +4,7 @@ from typing import Any, Literal, Protocol, SupportsIndex, TypedDict, Unpack, ove
 
 from numpy.typing import ArrayLike
 
-from ._types import Array, Bins, Indices, OutputSize, Padding, Ratio, Size
+from ._types import Array, Bins, Indices, OutputSize, Padding, PaddingMode, Ratio, Size
 
 
 class Layout(TypedDict, total=False):
@@ -12,22 +12,27 @@ class Layout(TypedDict, total=False):
     out: Array | None
 
 
+class SlidingLayout(Layout, total=False):
+    padding_mode: PaddingMode
+    padding_value: float
+
+
 # fmt: off
 class MaxPool(Protocol):
     @overload
     def __call__(
         self, input: ArrayLike, kernel_size: Size, stride: Size | None = None, padding: Padding = 0, dilation: Size = 1,
-        ceil_mode: bool = False, return_indices: Literal[False] = False, **layout: Unpack[Layout],
+        ceil_mode: bool = False, return_indices: Literal[False] = False, **layout: Unpack[SlidingLayout],
     ) -> Array: ...
     @overload
     def __call__(
         self, input: ArrayLike, kernel_size: Size, stride: Size | None = None, padding: Padding = 0, dilation: Size = 1,
-        ceil_mode: bool = False, *, return_indices: Literal[True], **layout: Unpack[Layout],
+        ceil_mode: bool = False, *, return_indices: Literal[True], **layout: Unpack[SlidingLayout],
     ) -> tuple[Array, Indices]: ...
     @overload
     def __call__(
         self, input: ArrayLike, kernel_size: Size, stride: Size | None = None, padding: Padding = 0, dilation: Size = 1,
-        ceil_mode: bool = False, return_indices: bool = False, **layout: Unpack[Layout],
+        ceil_mode: bool = False, return_indices: bool = False, **layout: Unpack[SlidingLayout],
     ) -> Any: ...
 
 
@@ -35,14 +40,14 @@ class AvgPool(Protocol):
     def __call__(
         self, input: ArrayLike, kernel_size: Size, stride: Size | None = None, padding: Padding = 0,
         ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: SupportsIndex | None = None, *,
-        dilation: Size = 1, **layout: Unpack[Layout],
+        dilation: Size = 1, **layout: Unpack[SlidingLayout],
     ) -> Array: ...
 
 
 class LpPool(Protocol):
     def __call__(
         self, input: ArrayLike, norm_type: float, kernel_size: Size, stride: Size | None = None,
-        ceil_mode: bool = False, *, padding: Padding = 0, dilation: Size = 1, **layout: Unpack[Layout],
+        ceil_mode: bool = False, *, padding: Padding = 0, dilation: Size = 1, **layout: Unpack[SlidingLayout],
     ) -> Array: ...
 
 

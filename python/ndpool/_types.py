@@ -14,8 +14,11 @@ Size: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 OutputSize: TypeAlias = SupportsIndex | Sequence[SupportsIndex | None]
 Ratio: TypeAlias = float | Sequence[float]
 Padding: TypeAlias = Size | Sequence[Sequence[SupportsIndex]] | Literal["valid", "same", "same_lower"]
+_Mode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"] | None
+PaddingMode: TypeAlias = _Mode | Sequence[_Mode]
 Bins: TypeAlias = Literal["cover", "partition", "block"]
 Op: TypeAlias = Literal[
-    "max", "min", "sum", "mean", "lp", "gem", "weighted", "stochastic", "median", "mode", "var", "std"
+    "max", "min", "sum", "mean", "lp", "gem", "weighted", "stochastic", "median", "mode", "quantile", "var", "std"
 ]
 Middle: TypeAlias = Literal["lower", "upper", "midpoint"]
+Method: TypeAlias = Literal["linear", "lower", "higher", "midpoint", "nearest"]

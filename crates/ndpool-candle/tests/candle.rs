@@ -55,6 +55,8 @@ fn operators() -> Vec<Operator> {
         (Pool::max(Window::adaptive([4, 3])), None, None, None),
         (Pool::lp(stem()).p(3.0), None, None, None),
         (Pool::var(stem()), None, None, None),
+        (Pool::quantile(stem().padding_mode([ndpool::PaddingMode::Reflect])).q(0.3), None, None, None),
+        (Pool::mean(Window::footprint(&ndarray::array![[true, false], [true, true]])), None, None, None),
         (Pool::std(Window::global()).ddof(1), None, None, None),
         (Pool::gem(Window::global()), None, Some(Tensor::new(&[2.5], &Device::Cpu).unwrap()), None),
         (Pool::weighted(stem()), Some(random(&[3, 3], 1).t().unwrap()), None, None),

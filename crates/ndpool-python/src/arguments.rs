@@ -1,7 +1,10 @@
 //! Reads Python arguments, with errors that name them.
 
 use ndpool::raw::Choice;
-use ndpool::{Bins, Middle, Padding, Pool, Reduction};
+use ndpool::{Bins, Middle, Padding, PaddingMode, QuantileMethod, Reduction, Window};
+use numpy::PyUntypedArray;
+use numpy::ndarray::ArrayD;
+use numpy::prelude::*;
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyInt, PyString, PyTuple};
@@ -98,13 +101,75 @@ pub fn middle(value: &Object<'_>) -> PyResult<Middle> {
     choice("median", value, &[("lower", Middle::Lower), ("upper", Middle::Upper), ("midpoint", Middle::Midpoint)])
 }
 
-/// Gives a pool its `empty`, which stays exact if it is an integer.
-pub fn with_empty(pool: Pool, value: &Object<'_>) -> PyResult<Pool> {
-    Ok(match (value.extract::<i64>(), value.extract::<u64>()) {
-        (Ok(signed), _) => pool.empty(signed),
-        (_, Ok(unsigned)) => pool.empty(unsigned),
-        _ => pool.empty(real("empty", value)?),
-    })
+pub fn method(value: &Object<'_>) -> PyResult<QuantileMethod> {
+    use QuantileMethod::*;
+    choice(
+        "method",
+        value,
+        &[("linear", Linear), ("lower", Lower), ("higher", Higher), ("midpoint", Midpoint), ("nearest", Nearest)],
+    )
+}
+
+/// Calls the method that sets a cell's value, which stays exact if it is an integer.
+macro_rules! with_number {
+    ($owner:ident.$method:ident($name:expr, $value:expr)) => {
+        PyResult::Ok(match ($value.extract::<i64>(), $value.extract::<u64>(), $value.extract::<bool>()) {
+            (Ok(signed), ..) => $owner.$method(signed),
+            (_, Ok(unsigned), _) => $owner.$method(unsigned),
+            (.., Ok(flag)) => $owner.$method(flag),
+            _ => $owner.$method($crate::arguments::real($name, $value)?),
+        })
+    };
+}
+
+pub(crate) use with_number;
+
+/// Other libraries' words for the padding modes: whose each is, and ours.
+const FOREIGN_MODES: &[(&str, &str, &str)] = &[
+    ("nearest", "SciPy", "edge"),
+    ("mirror", "SciPy", "reflect"),
+    ("grid-mirror", "SciPy", "symmetric"),
+    ("grid-constant", "SciPy", "constant"),
+    ("grid-wrap", "SciPy", "wrap"),
+    ("zeros", "PyTorch", "constant"),
+    ("replicate", "PyTorch", "edge"),
+    ("circular", "PyTorch", "wrap"),
+];
+
+pub fn padding_mode(value: &Object<'_>) -> PyResult<Option<PaddingMode>> {
+    use PaddingMode::*;
+    if value.is_none() {
+        return Ok(None);
+    }
+    if let Some((word, library, ours)) =
+        FOREIGN_MODES.iter().find(|(word, ..)| value.extract::<&str>().is_ok_and(|text| text == *word))
+    {
+        return Err(PyValueError::new_err(format!(
+            "padding_mode is {word:?}, which is {library}'s word: here, as in numpy.pad, that is {ours:?}"
+        )));
+    }
+    let modes =
+        [("constant", Constant), ("edge", Edge), ("reflect", Reflect), ("symmetric", Symmetric), ("wrap", Wrap)];
+    choice("padding_mode", value, &modes).map(Some)
+}
+
+/// The windows of a footprint. `kernel` is the `kernel_size` that was given too, if one was.
+pub fn footprint(value: &Object<'_>, kernel: Option<Vec<usize>>) -> PyResult<Window> {
+    let array = value.py().import("numpy")?.call_method1("asarray", (value,))?.cast_into::<PyUntypedArray>()?;
+    let (dtype, shape) = (array.dtype(), array.shape());
+    if !b"biu".contains(&dtype.kind()) {
+        return Err(PyTypeError::new_err(format!(
+            "footprint has dtype {dtype}, but must be bool or an integer type: try footprint != 0"
+        )));
+    }
+    if let Some(kernel) =
+        kernel.filter(|kernel| kernel != shape && !(kernel.len() == 1 && shape.iter().all(|len| *len == kernel[0])))
+    {
+        return Err(PyValueError::new_err(format!("kernel_size is {kernel:?}, but footprint has shape {shape:?}")));
+    }
+    let kept = array.call_method1("__ne__", (0,))?.call_method0("tobytes")?;
+    let kept = kept.cast::<PyBytes>()?.as_bytes().iter().map(|&byte| byte != 0).collect();
+    Ok(Window::footprint(&ArrayD::from_shape_vec(shape, kept).expect("it has a byte for each entry")))
 }
 
 pub fn bins(value: &Object<'_>) -> PyResult<Bins> {

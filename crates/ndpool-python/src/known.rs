@@ -16,7 +16,8 @@ pub fn operator<'py>(fields: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, Operat
     static OLDEST_FIRST: Mutex<Vec<Known>> = Mutex::new(Vec::new());
     let py = fields.py();
     // The first item has the names, so two that agree on it have the same length.
-    let same = |known: &[Py<PyAny>]| fields.iter_borrowed().zip(known).all(|(item, known)| is_same(&item, known.bind(py)));
+    let same =
+        |known: &[Py<PyAny>]| fields.iter_borrowed().zip(known).all(|(item, known)| is_same(&item, known.bind(py)));
     // Never wait for the lock: after a fork, its holder may not exist.
     if let Ok(known) = OLDEST_FIRST.try_lock()
         && let Some((_, operator)) = known.iter().rfind(|(fields, _)| same(fields))
@@ -29,7 +30,8 @@ pub fn operator<'py>(fields: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, Operat
     }
     let operator = Bound::new(py, Operator::read(&by_name)?)?;
     // A list may change, so what is kept is its items as they are now.
-    let frozen = |item: Bound<'py, PyAny>| item.cast_exact::<PyList>().map_or(item.clone(), |list| list.to_tuple().into_any());
+    let frozen =
+        |item: Bound<'py, PyAny>| item.cast_exact::<PyList>().map_or(item.clone(), |list| list.to_tuple().into_any());
     let items: Vec<Bound<'py, PyAny>> = fields.iter().map(frozen).collect();
     if items.iter().all(is_constant)
         && let Ok(mut known) = OLDEST_FIRST.try_lock()

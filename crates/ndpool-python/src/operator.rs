@@ -1,6 +1,6 @@
 //! The class behind every Python function: an operator with its arguments read.
 
-use crate::arguments::{self, Object, choice, entries, flag, integer, real, sizes};
+use crate::arguments::{self, Object, choice, entries, flag, integer, real, sizes, with_number};
 use crate::call::{Call, Operands, Saved};
 use crate::raise;
 use ndpool::raw::{self, DType, RawPlan};
@@ -48,9 +48,11 @@ const OPTIONS: &[(&str, Setter)] = &[
     ("training", |pool, name, value| Ok(pool.training(flag(name, value)?))),
     ("median", |pool, _, value| Ok(pool.middle(arguments::middle(value)?))),
     ("ddof", |pool, name, value| Ok(pool.ddof(arguments::size(name, value)?))),
+    ("q", |pool, name, value| Ok(pool.q(real(name, value)?))),
+    ("method", |pool, _, value| Ok(pool.method(arguments::method(value)?))),
     ("skip_nan", |pool, name, value| Ok(pool.skip_nan(flag(name, value)?))),
     ("min_count", |pool, name, value| Ok(pool.min_count(arguments::size(name, value)?))),
-    ("empty", |pool, _, value| arguments::with_empty(pool, value)),
+    ("empty", |pool, name, value| with_number!(pool.empty(name, value))),
 ];
 
 impl Operator {
@@ -58,12 +60,25 @@ impl Operator {
     pub fn read(fields: &Bound<'_, PyDict>) -> PyResult<Self> {
         let given = |name: &str| PyResult::Ok(fields.get_item(name)?.filter(|value| !value.is_none()));
         let (form, output_size) = (choice("form", &fields.as_any().get_item("form")?, FORMS)?, given("output_size")?);
-        let mut window = window(form, given("kernel_size")?.as_ref(), output_size.as_ref())?;
+        let kernel = given("kernel_size")?.map(|size| sizes("kernel_size", &size)).transpose()?;
+        let mut window = match given("footprint")? {
+            Some(_) if output_size.is_some() => {
+                return Err(PyTypeError::new_err("give footprint or output_size, not both"));
+            }
+            Some(footprint) => arguments::footprint(&footprint, kernel)?,
+            None => window(form, kernel, output_size.as_ref())?,
+        };
         if let Some(stride) = given("stride")? {
             window = window.stride(sizes("stride", &stride)?);
         }
         if let Some(padding) = fields.get_item("padding")? {
             window = window.padding(arguments::padding(&padding)?);
+        }
+        if let Some(modes) = given("padding_mode")? {
+            window = window.padding_mode(entries(&modes, arguments::padding_mode)?);
+        }
+        if let Some(value) = fields.get_item("padding_value")? {
+            window = with_number!(window.padding_value("padding_value", &value))?;
         }
         if let Some(dilation) = fields.get_item("dilation")? {
             window = window.dilation(sizes("dilation", &dilation)?);
@@ -140,8 +155,7 @@ const FORMS: &[(&str, Form)] = &[
     ("unpool", Form::Unpool),
 ];
 
-fn window(form: Form, kernel_size: Option<&Object<'_>>, output_size: Option<&Object<'_>>) -> PyResult<Window> {
-    let kernel = kernel_size.map(|size| sizes("kernel_size", size)).transpose()?;
+fn window(form: Form, kernel: Option<Vec<usize>>, output_size: Option<&Object<'_>>) -> PyResult<Window> {
     Ok(match (form, kernel, output_size) {
         (Form::Fractional, Some(kernel), Some(size)) => Window::fractional(kernel, sizes("output_size", size)?),
         (Form::FractionalRatio, Some(kernel), Some(ratio)) => {

@@ -42,7 +42,7 @@ pub use cpu::exec::scratch::Scratch;
 pub use cpu::simd::{SimdLevel, simd_level};
 pub use cpu::threads::{num_threads, set_num_threads};
 pub use half::{bf16, f16};
-pub use op::{Bins, Middle, Padding, Reduction, Window};
+pub use op::{Bins, Middle, Padding, PaddingMode, QuantileMethod, Reduction, Window};
 
 /// What the project's own front ends and back ends need of the inside. It may change in any release.
 #[doc(hidden)]

@@ -121,6 +121,10 @@ class Boxes:
 
 def _pieces(edges: list[int], span: Span) -> Iterator[Piece]:
     start, end = span
+    if end > edges[-1]:
+        # The axis wraps.
+        yield from itertools.chain(_pieces(edges, (start, edges[-1])), _pieces(edges, (0, end - edges[-1])))
+        return
     for chunk in range(bisect_right(edges, start) - 1, bisect_left(edges, end)):
         first, length = edges[chunk], edges[chunk + 1] - edges[chunk]
         cells = max(start - first, 0), min(end - first, length)

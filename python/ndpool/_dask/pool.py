@@ -53,7 +53,7 @@ def _pool_part(request: Request, place: Sequence[Cut], cells: Array, mask: Array
 def _is_tree(x: Lazy, spec: Spec, whole: Whole) -> bool:
     """Whether each axis is kept or has one bin, and some bin lies in several chunks."""
     counts = whole.shape
-    if not whole.mergeable or spec.kernel_size is not None:
+    if not whole.mergeable or spec.output_size is None:
         return False
     is_global = all(count in (1, length) for count, length in zip(counts, x.shape, strict=True))
     return is_global and any(count == 1 and chunks > 1 for count, chunks in zip(counts, x.numblocks, strict=True))

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from .. import _named as F
 from .._general import pool
-from .._types import Array, Bins, Op, OutputSize, Padding, Size
+from .._types import Array, Bins, Op, OutputSize, Padding, PaddingMode, Size
 from ._pooling import Pooling
 
 
@@ -119,10 +119,13 @@ class _Sliding(Pooling):
     dilation: Size = 1
     ceil_mode: bool = False
     _: KW_ONLY
+    padding_mode: PaddingMode = None
+    padding_value: float = 0
     channels_last: bool = False
 
     def _window(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("stride", "padding", "dilation", "ceil_mode", "channels_last")}
+        names = "stride", "padding", "dilation", "ceil_mode", "padding_mode", "padding_value", "channels_last"
+        return {name: getattr(self, name) for name in names}
 
 
 @dataclass(eq=False)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, SupportsIndex
 from numpy.typing import ArrayLike
 
 from .. import _named as F
-from .._types import Bins, OutputSize, Padding, Ratio, Size
+from .._types import Bins, OutputSize, Padding, PaddingMode, Ratio, Size
 from ._pooling import Pooling, Shape
 
 
@@ -18,8 +18,13 @@ class _Named(Pooling):
         return type(self)._function(*args, channels_last=self.channels_last, **kwargs)
 
 
+class _Sliding(_Named):
+    def _call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return super()._call(*args, padding_mode=self.padding_mode, padding_value=self.padding_value, **kwargs)
+
+
 @dataclass(eq=False)
-class _MaxPool(_Named):
+class _MaxPool(_Sliding):
     kernel_size: Size
     stride: Size | None = None
     padding: Padding = 0
@@ -27,6 +32,8 @@ class _MaxPool(_Named):
     return_indices: bool = False
     ceil_mode: bool = False
     _: KW_ONLY
+    padding_mode: PaddingMode = None
+    padding_value: float = 0
     channels_last: bool = False
 
     def _pool(self, x: Any) -> Any:
@@ -35,7 +42,7 @@ class _MaxPool(_Named):
 
 
 @dataclass(eq=False)
-class _AvgPool(_Named):
+class _AvgPool(_Sliding):
     kernel_size: Size
     stride: Size | None = None
     padding: Padding = 0
@@ -44,6 +51,8 @@ class _AvgPool(_Named):
     divisor_override: SupportsIndex | None = None
     _: KW_ONLY
     dilation: Size = 1
+    padding_mode: PaddingMode = None
+    padding_value: float = 0
     channels_last: bool = False
 
     def _pool(self, x: Any) -> Any:
@@ -52,7 +61,7 @@ class _AvgPool(_Named):
 
 
 @dataclass(eq=False)
-class _LPPool(_Named):
+class _LPPool(_Sliding):
     norm_type: float
     kernel_size: Size
     stride: Size | None = None
@@ -60,6 +69,8 @@ class _LPPool(_Named):
     _: KW_ONLY
     padding: Padding = 0
     dilation: Size = 1
+    padding_mode: PaddingMode = None
+    padding_value: float = 0
     channels_last: bool = False
 
     def _pool(self, x: Any) -> Any:

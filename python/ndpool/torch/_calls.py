@@ -82,7 +82,14 @@ def _direct(fields: Fields, x: Tensor, operands: Operands) -> Direct | None:
 def _plain_spec(fields: Fields) -> Spec:
     given = by_name(fields)
     learned = isinstance(given.get("p"), Tensor)
-    return Spec(**{name: value if learned and name == "p" else _plain(value) for name, value in given.items()})
+    spec = Spec(**{name: value if learned and name == "p" else _plain(value) for name, value in given.items()})
+    if spec.footprint is not None and spec.kernel_size is None and spec.output_size is None:
+        return spec._replace(kernel_size=_shape(spec.footprint))
+    return spec
+
+
+def _shape(nested: Any) -> list[int]:
+    return [len(nested), *(_shape(nested[0]) if nested else [])] if isinstance(nested, list) else []
 
 
 def _plain(value: Any) -> Any:

@@ -15,6 +15,8 @@ def composed(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) ->
     """The result, or `None` if it would take more than a few of PyTorch's operators."""
     pooled = pooled_axes(spec, x.dim())
     count, rank = len(pooled), x.dim()
+    if spec.footprint is not None or spec.padding_mode is not None:
+        return None
     if count > 3 or spec.bins != "cover" or operands.dtype is not None or operands.seed is not None:
         return None
     if (
@@ -102,7 +104,7 @@ def _by_op(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) -> A
 
 def only_in_windows(spec: Spec, x: Tensor) -> Tensor:
     """`x` with 1 for each cell that is in no window, whose power's gradient would be 0 times perhaps infinity."""
-    if spec.kernel_size is None or not x.requires_grad:
+    if spec.kernel_size is None or spec.padding_mode is not None or not x.requires_grad:
         return x
     pooled = pooled_axes(spec, x.dim())
     for axis, (k, s, d, before, _, windows) in zip(pooled, sliding(spec, [x.shape[a] for a in pooled]), strict=True):

@@ -20,6 +20,9 @@ _NOT_OPTIONS = (
     "ceil_mode",
     "output_size",
     "bins",
+    "footprint",
+    "padding_mode",
+    "padding_value",
     "return_indices",
     "out",
 )

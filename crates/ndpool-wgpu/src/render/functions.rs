@@ -69,7 +69,11 @@ impl Body<'_, '_> {
             Function::Formula(formula) => {
                 self.formula(formula, &first.parts, second.map_or(&[], |second| &second.parts))
             }
-            Function::DivideRounding(_) | Function::Midpoint | Function::TapOf | Function::IsKept(_) => {
+            Function::DivideRounding(_)
+            | Function::Midpoint
+            | Function::Weight(_)
+            | Function::TapOf
+            | Function::IsKept(_) => {
                 unreachable!("{function} is for integers, ranks, tap indices or masks")
             }
         })

@@ -11,7 +11,7 @@ use crate::error::{Result, unsupported};
 use crate::schedule::Dispatches;
 use crate::shader::{Dispatch, Shader};
 use ndpool::Layout;
-use ndpool::raw::ir::{self, Expr, Leaf, Operation, Pass, Precision, Program, Rank, View};
+use ndpool::raw::ir::{self, Expr, Leaf, Operation, Pass, Precision, Program, View};
 use ndpool::raw::{Goal, Operand, RawPlan, Request};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -54,15 +54,15 @@ impl Problem {
 
     /// Refuses an operator that no GPU can run.
     pub fn check(&self) -> Result<()> {
+        if !self.raw.has_plain_windows() {
+            return Err(unsupported!("a footprint or a padding mode"));
+        }
         let indices = self.raw.unpools().then_some(ir::IndexFormat::Index);
-        self.program(Request { indices, ..Request::default() }).passes.iter().try_for_each(|pass| {
-            match pass.operation {
-                Operation::Rank { rank, .. } => {
-                    Err(unsupported!("{} pooling", if rank == Rank::Mode { "mode" } else { "median" }))
-                }
-                _ => Ok(()),
-            }
-        })
+        let passes = self.program(Request { indices, ..Request::default() }).passes;
+        if passes.iter().any(|pass| matches!(pass.operation, Operation::Rank { .. })) {
+            return Err(unsupported!("{} pooling", self.raw.name()));
+        }
+        Ok(())
     }
 
     /// The array of an operand in a job.
@@ -140,7 +140,9 @@ impl Renderer<'_> {
             }
             Operation::Scatter { values, indices } => self.scatter(pass, values, indices, dispatches),
             Operation::Gather { source, indices } => self.gather(pass, source, indices, dispatches),
-            Operation::Rank { .. } => unreachable!("the plan has refused ranks"),
+            Operation::Rank { .. } | Operation::Unpad { .. } => {
+                unreachable!("the plan has refused ranks and padding modes")
+            }
         }
     }
 

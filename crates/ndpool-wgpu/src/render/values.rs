@@ -124,9 +124,10 @@ impl Renderer<'_> {
             Tree::Leaf(Leaf::Load(view)) => self.load(body.shader, view, spot),
             Tree::Leaf(Leaf::Integer(integer, _)) => vec![format!("F({})", literal(*integer as f64)?)],
             Tree::Leaf(Leaf::Table(Table::Positions(strides), _)) => vec![linear_parts(spot, 0, strides)],
-            Tree::Leaf(Leaf::Table(Table::Cells { axes, padding }, _)) => {
+            Tree::Leaf(Leaf::Table(Table::Cells { axes, padding, .. }, _)) => {
                 vec![cells(body.shader, axes, *padding, spot)?]
             }
+            Tree::Leaf(Leaf::Padded(_)) => unreachable!("the plan has refused padding modes"),
             Tree::Leaf(Leaf::Table(Table::Origins(_), _)) => unreachable!("the GPU saves whole indices"),
             // A share's factor cannot take a cell's magnitude: the sum would lose it beside shares with far smaller tops.
             Tree::Apply(Function::Multiply, share, Some(cell)) if is_share(share) => {

@@ -4,7 +4,7 @@ use super::plan::Plan;
 use super::raw::plan::RawPlan;
 use crate::array::{DType, Element, Layout, Result, Scalar};
 use crate::cpu::simd::SimdLevel;
-use crate::op::{Middle, Operator, OperatorKind, Options, Reduction, Window};
+use crate::op::{Middle, Operator, OperatorKind, Options, QuantileMethod, Reduction, Window};
 use std::sync::Arc;
 
 /// A pooling operator: [`Window`]s over some axes, and what is made of each.
@@ -82,6 +82,11 @@ impl Pool {
         Self::new(Reduction::Std, window)
     }
 
+    /// [`Reduction::Quantile`] of each window, which needs its [`q`](Self::q).
+    pub fn quantile(window: Window) -> Self {
+        Self::new(Reduction::Quantile, window)
+    }
+
     /// Names the axes to pool, such as `[2, 3]` for NCHW or `[1, 2]` for NHWC. Negative ones count from the end.
     ///
     /// It may be left out only if the window has a size for every axis of the array.
@@ -137,6 +142,20 @@ impl Pool {
     #[must_use]
     pub fn ddof(mut self, ddof: usize) -> Self {
         self.options_mut().ddof = Some(ddof);
+        self
+    }
+
+    /// Sets which `Quantile` to take, from 0 for the minimum to 1 for the maximum.
+    #[must_use]
+    pub fn q(mut self, q: f64) -> Self {
+        self.options_mut().q = Some(q);
+        self
+    }
+
+    /// Sets what `Quantile` gives between two cells, by default a linear interpolation.
+    #[must_use]
+    pub fn method(mut self, method: QuantileMethod) -> Self {
+        self.options_mut().method = Some(method);
         self
     }
 

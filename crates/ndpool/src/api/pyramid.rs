@@ -57,7 +57,9 @@ impl Pyramid {
         require!(!kind.is(Reduction::Weighted), "a pyramid cannot be weighted: its kernels differ");
         let first = match &window.size {
             Size::Kernel(first) if *window == Window::sliding(first.clone()).ceil_mode(window.ceil_mode) => first,
-            _ => return Err(invalid!("a pyramid needs sliding windows with no stride, padding or dilation")),
+            _ => {
+                return Err(invalid!("a pyramid needs sliding windows with no stride, padding, dilation or footprint"));
+            }
         };
         let (entries, rank) = (first.len(), shape.len());
         require!(

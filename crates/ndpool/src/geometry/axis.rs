@@ -175,6 +175,12 @@ impl Axis {
         }
     }
 
+    /// The taps of a sliding window that are real cells, or with `padding` those or its padding.
+    pub(crate) fn taps(&self, window: usize, padding: bool) -> Range<usize> {
+        let sliding = self.sliding().expect("the windows slide");
+        if padding { 0..sliding.padded_cells(window, self.len) } else { sliding.real_taps(window, self.len) }
+    }
+
     /// The cells that a tile of windows reads: its own, and the halo that it shares with its neighbours. `windows` is
     /// not empty.
     pub fn cells_with_halo(&self, windows: &Range<usize>) -> Range<usize> {

@@ -1,10 +1,13 @@
-//! Where windows lie. Padding, `ceil_mode` and bins end here: everything else reads an [`Axis`].
+//! Where windows lie. Padding, `ceil_mode` and bins end here: everything else reads an [`Axis`], and perhaps its
+//! [`Extension`] and a [`Footprint`].
 
 #![allow(missing_docs)]
 
 mod axis;
 mod backward;
 mod dims;
+mod extension;
+mod footprint;
 mod fractional;
 mod multiscale;
 mod part;
@@ -16,6 +19,9 @@ mod spatial_pyramid;
 pub use axis::{Axis, Rule, Span};
 pub(crate) use dims::{Dim, Numbering, merged_dims, row_major};
 pub use dims::{cell_shape, dense_strides, product, window_shape};
+pub use extension::Extension;
+pub(crate) use extension::Run;
+pub use footprint::Footprint;
 pub use fractional::Fractional;
 pub(crate) use multiscale::level_kernels;
 pub(crate) use part::PartAxis;

@@ -1,11 +1,13 @@
 //! Turns a [`Window`] and a shape into an [`Axis`] for each pooled axis. Every check of a window is here.
 
 use super::axis::{Axis, Rule};
+use super::extension::Extension;
+use super::footprint::Footprint;
 use super::fractional::Fractional;
 use super::sliding::Sliding;
 use super::spatial_pyramid::SpatialPyramid;
-use crate::array::{Result, invalid, require};
-use crate::op::{Bins, Padding, Size, Window};
+use crate::array::{Layout, Result, Scalar, invalid, require};
+use crate::op::{Bins, Padding, PaddingMode, Size, Window};
 
 /// The largest kernel, stride, dilation or padding.
 const MAX_ARGUMENT: usize = i32::MAX as usize;
@@ -19,6 +21,34 @@ pub(crate) struct Geometry {
     pub pooled: Vec<(usize, Axis)>,
     pub placement: Placement,
     pub output_shape: Vec<usize>,
+    /// For each pooled axis whose padding has a mode, how that extends it. Its [`Axis`] is then that of the padded cells.
+    pub extensions: Vec<Option<Extension>>,
+    pub padding_value: Scalar,
+    /// Unless the windows are boxes.
+    pub footprint: Option<Footprint>,
+}
+
+impl Geometry {
+    /// Boxes that are the output, without a padding mode.
+    pub fn direct(pooled: Vec<(usize, Axis)>, output_shape: Vec<usize>) -> Self {
+        let (extensions, padding_value) = (vec![None; pooled.len()], Scalar::Integer(0));
+        Self { pooled, placement: Placement::Direct, output_shape, extensions, padding_value, footprint: None }
+    }
+
+    pub fn is_extended(&self) -> bool {
+        self.extensions.iter().any(Option::is_some)
+    }
+
+    /// The same, with the windows over the source that `windows` gives in place of some extended axes.
+    pub fn unextended(&self, windows: impl Fn(&Axis, &Extension) -> Option<Axis>) -> Self {
+        let mut plain = self.clone();
+        for ((_, axis), extension) in plain.pooled.iter_mut().zip(&mut plain.extensions) {
+            if let Some(over_source) = extension.and_then(|extension| windows(axis, &extension)) {
+                (*axis, *extension) = (over_source, None);
+            }
+        }
+        plain
+    }
 }
 
 /// How the windows that are pooled from the input become the output.
@@ -35,15 +65,20 @@ pub(crate) enum Placement {
 pub(crate) fn resolve(window: &Window, axes: Option<&[isize]>, shape: &[usize]) -> Result<Geometry> {
     let sites = sites(window, axes, shape)?;
     let (mut pooled, mut output_shape) = (Vec::new(), shape.to_vec());
-    let (mut fractional, mut pyramid) = (Vec::new(), Vec::new());
+    let (mut fractional, mut pyramid, mut extensions) = (Vec::new(), Vec::new(), vec![None; sites.len()]);
+    let footprint = footprint(window, sites.len())?;
     for site in &sites {
         let (axis, count) = match &window.size {
-            Size::Kernel(sizes) => (site.sliding(window, sizes)?, None),
+            Size::Kernel(sizes) => {
+                let axis;
+                (axis, extensions[site.position]) = site.sliding(window, sizes)?;
+                (axis, None)
+            }
             Size::Output(sizes) => {
                 (site.adaptive(window.bins, site.entry("output_size", sizes)?.unwrap_or(site.len))?, None)
             }
             Size::FractionalOutput(kernel, _) | Size::FractionalRatio(kernel, _) => {
-                let axis = site.sliding(&Window::sliding([]).stride([1]), kernel)?;
+                let (axis, _) = site.sliding(&Window::sliding([]).stride([1]), kernel)?;
                 let count = site.fractional_count(&window.size)?;
                 fractional.push(Fractional { last: axis.count - 1, count });
                 (axis, Some(count))
@@ -64,7 +99,25 @@ pub(crate) fn resolve(window: &Window, axes: Option<&[isize]>, shape: &[usize]) 
         Size::FractionalOutput(..) | Size::FractionalRatio(..) => Placement::Fractional(fractional),
         Size::Levels(_) => Placement::SpatialPyramid(pyramid),
     };
-    Ok(Geometry { pooled, placement, output_shape })
+    let geometry =
+        Geometry { pooled, placement, output_shape, extensions, padding_value: window.padding_value, footprint };
+    if geometry.is_extended() {
+        let mut padded = shape.to_vec();
+        geometry.pooled.iter().for_each(|(number, axis)| padded[*number] = axis.len);
+        Layout::row_major(&padded).check("padded input")?;
+    }
+    Ok(geometry)
+}
+
+/// The window's footprint, unless it has none or that is a box.
+fn footprint(window: &Window, pooled_axes: usize) -> Result<Option<Footprint>> {
+    let (Size::Kernel(shape), Some(kept)) = (&window.size, &window.footprint) else { return Ok(None) };
+    require!(
+        shape.len() == pooled_axes,
+        "footprint has shape {shape:?}, but the number of pooled axes is {pooled_axes}"
+    );
+    require!(kept.contains(&true), "footprint has no nonzero entry");
+    Ok(kept.contains(&false).then(|| Footprint::new(shape.clone(), kept.to_vec())))
 }
 
 /// The geometry of unpooling an array that these windows made. `output_size` is for the pooled axes, or for all.
@@ -74,6 +127,7 @@ pub(crate) fn resolve_unpooled(
     output_size: Option<&[usize]>,
     shape: &[usize],
 ) -> Result<Geometry> {
+    require!(window.footprint.is_none() && !has_mode(window, |_| true), "unpooling takes no footprint or padding_mode");
     let sites = sites(window, axes, shape)?;
     let whole_shape = output_size.filter(|sizes| sizes.len() == shape.len() && sizes.len() > sites.len());
     let mut output_shape = shape.to_vec();
@@ -98,7 +152,7 @@ pub(crate) fn resolve_unpooled(
         );
     }
     let pooled = sites.iter().map(|site| (site.axis, Axis::anywhere(site.len, output_shape[site.axis]))).collect();
-    Ok(Geometry { pooled, placement: Placement::Direct, output_shape })
+    Ok(Geometry::direct(pooled, output_shape))
 }
 
 fn sites(window: &Window, axes: Option<&[isize]>, shape: &[usize]) -> Result<Vec<Site>> {
@@ -111,6 +165,10 @@ fn sites(window: &Window, axes: Option<&[isize]>, shape: &[usize]) -> Result<Vec
     axes.iter().enumerate().map(site).collect()
 }
 
+fn has_mode(window: &Window, wanted: fn(&PaddingMode) -> bool) -> bool {
+    window.padding_mode.iter().flatten().flatten().any(wanted)
+}
+
 fn check_options(window: &Window) -> Result<()> {
     let sliding = matches!(window.size, Size::Kernel(_));
     let padded = match &window.padding {
@@ -121,10 +179,16 @@ fn check_options(window: &Window) -> Result<()> {
         ("stride", window.stride.is_some()),
         ("dilation", window.dilation.iter().flatten().any(|&dilation| dilation != 1)),
         ("padding", padded),
+        ("padding_mode", has_mode(window, |_| true)),
         ("ceil_mode", window.ceil_mode),
     ] {
         require!(sliding || !given, "{option} is for sliding windows, which have a kernel_size and no output_size");
     }
+    require!(
+        window.padding_value.real() == 0.0 || has_mode(window, |&mode| mode == PaddingMode::Constant),
+        "padding_value is {}, but no axis has the padding_mode \"constant\"",
+        window.padding_value
+    );
     let adaptive = matches!(window.size, Size::Output(_) | Size::Levels(_));
     require!(adaptive || window.bins == Bins::Cover, "bins is for adaptive windows, which have no kernel_size");
     Ok(())
@@ -135,7 +199,7 @@ pub(crate) fn pooled_axes(window: &Window, axes: Option<&[isize]>, shape: &[usiz
     let Some(axes) = axes else {
         let (name, entries) = match &window.size {
             Size::Kernel(sizes) | Size::FractionalOutput(sizes, _) | Size::FractionalRatio(sizes, _) => {
-                ("kernel_size", sizes.len())
+                (if window.footprint.is_some() { "footprint" } else { "kernel_size" }, sizes.len())
             }
             Size::Levels(_) => return Err(invalid!("axes must say which axes a spatial pyramid pools")),
             Size::Output(sizes) => ("output_size", sizes.len()),
@@ -250,7 +314,7 @@ impl Site {
         Ok((self.len as i128 - 1) * stride as i128 + i128::from(extent - before - after))
     }
 
-    fn sliding(&self, window: &Window, sizes: &[usize]) -> Result<Axis> {
+    fn sliding(&self, window: &Window, sizes: &[usize]) -> Result<(Axis, Option<Extension>)> {
         let Self { axis, len, .. } = *self;
         let (kernel, stride, dilation, extent) = self.steps(window, sizes)?;
         let (n, s) = (len as i64, stride as i64);
@@ -269,6 +333,13 @@ impl Site {
 
         let count = count.try_into().map_err(|_| invalid!("axis {axis} would have {count} windows: too many"))?;
         let dilation = if kernel == 1 { 1 } else { dilation };
+        let mode = window.padding_mode.as_ref().map_or(Ok(None), |modes| self.entry("padding_mode", modes))?;
+        if let Some(mode) = mode.filter(|_| padded > n) {
+            let rule = Rule::Sliding(Sliding { kernel, stride, dilation, before: 0, after: 0 });
+            let padded =
+                padded.try_into().map_err(|_| invalid!("axis {axis} would be padded to {padded} cells: too many"))?;
+            return Ok((Axis { len: padded, count, rule }, Some(Extension { mode, len, start: -before })));
+        }
         let windows = Axis { len, count, rule: Rule::Sliding(Sliding { kernel, stride, dilation, before, after }) };
         // A window between the first and the last is empty only if its dilation steps over the axis. Where a window
         // lands repeats with a period, and only `len` landings hit the axis, so `len + 1` windows tell.
@@ -279,6 +350,6 @@ impl Site {
                  kernel_size {kernel}, stride {stride}, dilation {dilation})"
             ));
         }
-        Ok(windows)
+        Ok((windows, None))
     }
 }

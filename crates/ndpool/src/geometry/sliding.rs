@@ -38,7 +38,7 @@ impl Sliding {
         windows.try_into().unwrap_or(usize::MAX)
     }
 
-    fn real_taps(&self, window: usize, len: usize) -> Range<usize> {
+    pub(super) fn real_taps(&self, window: usize, len: usize) -> Range<usize> {
         self.taps_before(window, 0)..self.taps_before(window, len as i64)
     }
 

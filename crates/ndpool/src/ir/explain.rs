@@ -36,6 +36,7 @@ impl Display for Operation {
             Self::Correlate { cells, upstream, .. } => write!(f, "Correlate({cells}, {upstream})"),
             Self::ScatterAdd { values, indices, .. } => write!(f, "ScatterAdd({values}, {})", indices.view.array),
             Self::Scatter { values, indices } => write!(f, "Scatter({values}, {})", indices.view.array),
+            Self::Unpad { source, .. } => write!(f, "Unpad({})", source.array),
             Self::Gather { source, indices } => write!(f, "Gather({}, {})", source.array, indices.view.array),
         }
     }
@@ -55,6 +56,7 @@ impl Display for Leaf {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Load(view) => view.array.fmt(f),
+            Self::Padded(padded) => write!(f, "Padded({})", padded.view.array),
             Self::Table(Table::Positions(_), _) => f.write_str("position"),
             Self::Table(Table::Origins(_), _) => f.write_str("origin"),
             Self::Table(Table::Cells { .. }, _) => f.write_str("cells"),

@@ -1,8 +1,9 @@
 //! The values that a pass reads and writes: one for each of its cells, or one for each of its windows.
 
-use crate::array::DType;
-use crate::geometry::{Axis, dense_strides};
+use crate::array::{DType, Scalar};
+use crate::geometry::{Axis, Extension, Footprint, dense_strides};
 use crate::op::{Function, Operand, Symbol, Term, Tree, Type};
+use std::sync::Arc;
 
 /// A value for each cell of a pass, or for each window.
 pub type Expr = Tree<Leaf>;
@@ -11,6 +12,7 @@ pub type Expr = Tree<Leaf>;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Leaf {
     Load(View),
+    Padded(Padded),
     Table(Table, Type),
     /// The same divisor for all.
     Integer(i128, Type),
@@ -39,6 +41,16 @@ pub struct View {
     pub strides: Vec<isize>,
 }
 
+/// A view of the source of padded cells.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Padded {
+    pub view: View,
+    /// One for each dim. Some dim has one.
+    pub extensions: Vec<Option<Extension>>,
+    /// The value of constant padding.
+    pub constant: Scalar,
+}
+
 /// Numbers that depend only on where a cell or a window is.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Table {
@@ -47,7 +59,7 @@ pub enum Table {
     /// The sum over the dims of where the window starts, its padding included, times a stride.
     Origins(Vec<(Axis, isize)>),
     /// How many cells each window has, with or without its padding.
-    Cells { axes: Vec<Axis>, padding: bool },
+    Cells { axes: Vec<Axis>, footprint: Option<Arc<Footprint>>, padding: bool },
 }
 
 impl From<Operand> for Array {
@@ -72,10 +84,40 @@ impl<F> From<View> for Tree<Leaf, F> {
     }
 }
 
+impl Padded {
+    /// The leaf that reads a view through these extensions: a plain load if there are none.
+    pub(crate) fn leaf(view: View, extensions: &[Option<Extension>], constant: Scalar) -> Leaf {
+        if extensions.iter().all(Option::is_none) {
+            return Leaf::Load(view);
+        }
+        Leaf::Padded(Self { view, extensions: extensions.into(), constant })
+    }
+
+    /// The shape of the view, given that of the padded cells.
+    pub(crate) fn source_shape(&self, padded: &[usize]) -> Vec<usize> {
+        padded
+            .iter()
+            .zip(&self.extensions)
+            .map(|(&len, extension)| extension.map_or(len, |extension| extension.len))
+            .collect()
+    }
+}
+
+impl<F> Tree<Leaf, F> {
+    /// Whether its values can be read where they are, without a buffer.
+    pub(crate) fn is_in_place(&self) -> bool {
+        matches!(self, Self::Leaf(leaf) if !matches!(leaf, Leaf::Padded(_)))
+    }
+}
+
 impl Leaf {
     pub fn ty(&self) -> Type {
         match *self {
-            Self::Load(View { ty, .. }) | Self::Table(_, ty) | Self::Integer(_, ty) | Self::State(_, ty) => ty,
+            Self::Padded(Padded { view: View { ty, .. }, .. })
+            | Self::Load(View { ty, .. })
+            | Self::Table(_, ty)
+            | Self::Integer(_, ty)
+            | Self::State(_, ty) => ty,
         }
     }
 }

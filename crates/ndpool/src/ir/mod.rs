@@ -4,10 +4,11 @@
 
 mod explain;
 mod expr;
+mod part;
 mod pass;
 mod program;
 mod verify;
 
-pub use expr::{Array, Expr, Leaf, Table, View};
+pub use expr::{Array, Expr, Leaf, Padded, Table, View};
 pub use pass::{FractionalDim, IndexFormat, Indices, Operation, Pass, Store, Weights};
 pub use program::{Declaration, Declarations, Program};

@@ -2,9 +2,10 @@
 
 use super::expr::{Expr, Leaf, View};
 use crate::array::DType;
-use crate::geometry::{Axis, Fractional};
+use crate::geometry::{Axis, Extension, Footprint, Fractional};
 use crate::op::{Function, Indexed, Monoid, Rank, Type};
 use std::ops::Range;
+use std::sync::Arc;
 
 /// Reads a value for each *cell*, makes a state for each *window*, and stores functions of that.
 ///
@@ -13,6 +14,8 @@ use std::ops::Range;
 pub struct Pass {
     /// One for each dim, outermost in memory first.
     pub axes: Vec<Axis>,
+    /// The taps that belong to a window, unless all do. It is for a fold, a sample or a rank.
+    pub footprint: Option<Arc<Footprint>>,
     pub operation: Operation,
     pub stores: Vec<Store>,
     /// With fractional windows the axes have stride 1, and each plane stores only its own choice of their windows.
@@ -43,6 +46,8 @@ pub enum Operation {
     Scatter { values: Expr, indices: Indices },
     /// The gradient of unpooling: the cell of a dense array that the window's index names.
     Gather { source: View, indices: Indices },
+    /// The gradient of padding: the sum, as an `f64`, of the reals at all padded cells that this window is the source of.
+    Unpad { source: View, extensions: Vec<Option<Extension>> },
 }
 
 /// Writes a value for each window.
@@ -135,7 +140,7 @@ impl Operation {
         match self {
             Self::Fold(fields) => fields.iter().map(|(values, _)| values.ty()).collect(),
             Self::Sample { indexed, .. } => vec![Type::Indexed(*indexed)],
-            Self::Correlate { .. } => vec![DType::F64.into()],
+            Self::Correlate { .. } | Self::Unpad { .. } => vec![DType::F64.into()],
             Self::Rank { cells: values, .. }
             | Self::Weigh { cells: values, .. }
             | Self::ScatterAdd { values, .. }
@@ -157,7 +162,14 @@ impl Operation {
 impl Pass {
     /// A pass whose stores are made from the fields of its state.
     pub(crate) fn new(axes: Vec<Axis>, operation: Operation, stores: impl FnOnce(&[Expr]) -> Vec<Store>) -> Self {
-        Self { axes, stores: stores(&operation.state()), operation, fractional: None, detects_overflow: false }
+        Self {
+            axes,
+            stores: stores(&operation.state()),
+            operation,
+            footprint: None,
+            fractional: None,
+            detects_overflow: false,
+        }
     }
 
     /// The shape over which its stores write.

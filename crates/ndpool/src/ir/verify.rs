@@ -64,6 +64,14 @@ struct Checker<'a> {
 impl Checker<'_> {
     fn pass(&mut self, pass: &Pass) -> Verdict {
         let (cells, windows) = (&cell_shape(&pass.axes), &window_shape(&pass.axes));
+        if let Some(footprint) = &pass.footprint {
+            let kernels = pass.axes.iter().map(|axis| axis.forward().sliding().map(|sliding| &sliding.kernel));
+            demand!(
+                kernels.eq(footprint.shape().iter().map(Some)),
+                "a footprint of shape {:?} is not the kernel",
+                footprint.shape()
+            );
+        }
         match &pass.operation {
             Operation::Fold(fields) => fields.iter().try_for_each(|(values, monoid)| {
                 self.expr(values, cells, &[])?;
@@ -98,6 +106,16 @@ impl Checker<'_> {
                 self.expr(values, cells, &[])?;
                 self.typed(&indices.view.clone().into(), cells, indices.format.dtype().into())?;
             }
+            Operation::Unpad { source, extensions } => {
+                self.load(source, cells)?;
+                let sources =
+                    cells.iter().zip(extensions).map(|(&len, extension)| extension.map_or(len, |each| each.len));
+                demand!(
+                    source.ty.is_real() && sources.eq(windows.iter().copied()),
+                    "{:?} does not pad shape {windows:?}",
+                    source.array
+                );
+            }
             Operation::Gather { source, indices } => {
                 self.load(source, cells)?;
                 demand!(
@@ -124,6 +142,7 @@ impl Checker<'_> {
         for leaf in expr.leaves() {
             match leaf {
                 Leaf::Load(view) => self.load(view, shape)?,
+                Leaf::Padded(padded) => self.load(&padded.view, &padded.source_shape(shape))?,
                 Leaf::Table(Table::Positions(strides), _) => {
                     demand!(strides.len() == shape.len(), "{leaf} has another rank")
                 }
@@ -187,6 +206,7 @@ fn planted_faults_are_found() {
             axes,
             operation: Operation::sum(load),
             stores,
+            footprint: None,
             fractional: None,
             detects_overflow: false,
         });

@@ -22,11 +22,14 @@ impl Lowering<'_> {
                     _ => self.terms(fold, terms),
                 };
                 let sums = Operation::Fold(terms.into_iter().map(|term| (term, Monoid::Sum)).collect());
-                let axes = self.dims.iter().map(|dim| dim.axis.adjoint()).collect();
+                let axes: Vec<Axis> = self.dims.iter().map(|dim| dim.axis.adjoint()).collect();
+                // An adjoint that slides has its taps in reverse.
+                let footprint =
+                    self.footprint.as_ref().map(|own| own.flipped(|dim| axes[dim].sliding().is_some()).into());
                 let stores = |sums: &[Expr]| {
                     vec![self.input_gradient(self.masked(self.of_cells(of_cell, &self.input(), sums), 0.0))]
                 };
-                self.program.passes.push(Pass::new(axes, sums, stores));
+                self.program.passes.push(Pass { footprint, ..Pass::new(axes, sums, stores) });
             }
             Gradient::Total(term) => {
                 let terms = self.terms(fold, &[term.clone().convert(DType::F64)]).remove(0);
@@ -63,7 +66,11 @@ impl Lowering<'_> {
         let format = self.request.indices.expect("the run has checked that the argmax is given");
         let indices =
             problem.indices(View::dense(Operand::Indices, format.dtype(), &self.output_shape), format, &self.dims);
-        let operation = Operation::ScatterAdd { values: self.upstream(), indices, are_extremes: !problem.samples };
+        let operation = Operation::ScatterAdd {
+            values: self.upstream(),
+            indices,
+            are_extremes: !problem.samples && self.footprint.is_none(),
+        };
         let stores = |sum: &[Expr]| vec![self.input_gradient(self.of_cells(of_cell, &self.input(), sum))];
         self.program.passes.push(Pass::new(self.backward_axes(problem), operation, stores));
     }
@@ -75,10 +82,5 @@ impl Lowering<'_> {
             if direct || dim.pooled.is_none() { dim.axis.backward() } else { Axis::anywhere(windows, dim.axis.len) }
         };
         self.dims.iter().zip(&self.output_shape).map(backward).collect()
-    }
-
-    pub fn input_gradient(&self, value: Expr) -> Store {
-        let view = View::dense(Operand::Output, self.context.input, &self.input_shape());
-        Store { value, view, adds: self.request.accumulate }
     }
 }

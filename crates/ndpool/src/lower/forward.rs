@@ -33,7 +33,7 @@ impl Lowering<'_> {
         let (axes, cell) =
             (self.axes(), Term::from(Symbol::Field(0)).apply(Function::CellOf).convert(self.context.output));
         let stores = |state: &[Expr]| self.finish(&cell, state, &axes, 0, &dense_strides(&self.output_shape));
-        self.program.passes.push(Pass::new(axes.clone(), operation, stores));
+        self.push(Pass::new(axes.clone(), operation, stores));
     }
 
     /// Stores each window's result, and its argmax if that is asked for, at this offset and these strides. `windows` are

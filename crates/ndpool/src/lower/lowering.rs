@@ -1,12 +1,13 @@
 //! Writes the program of one run of a reduction. Its other methods are spread over this folder, by topic.
 
 use super::problem::{Problem, Request};
-use crate::array::DType;
-use crate::geometry::{Axis, Dim, Numbering, Placement, merged_dims, row_major};
+use crate::array::{DType, Scalar};
+use crate::geometry::{Axis, Dim, Extension, Footprint, Geometry, Numbering, Placement, merged_dims, row_major};
 use crate::ir::{Expr, IndexFormat, Leaf, Operation, Pass, Program, Table, View};
 use crate::op::{
     Context, Field, Fold, Function, Goal, Method, Operand, Options, Overflow, Reduction, Symbol, Term, Type,
 };
+use std::sync::Arc;
 
 pub(super) struct Lowering<'a> {
     pub options: &'a Options,
@@ -17,6 +18,12 @@ pub(super) struct Lowering<'a> {
     pub output_shape: Vec<usize>,
     /// The valid cells of each window, if some window may have too few.
     pub counts: Option<Expr>,
+    /// These two have an entry for each dim.
+    pub extensions: Vec<Option<Extension>>,
+    pub footprint: Option<Arc<Footprint>>,
+    pub padding_value: Scalar,
+    /// The gradient of the padded input, if the run has that on the way to the input's.
+    pub padded_gradient: Option<View>,
     pub program: Program,
 }
 
@@ -36,7 +43,37 @@ impl<'a> Lowering<'a> {
             precision: request.precision,
         };
         let program = Program { arrays: problem.declare(request), passes: Vec::new() };
-        Self { options, request, context, output_shape: problem.output_shape(&dims), dims, counts: None, program }
+        let Geometry { extensions, footprint, padding_value, .. } = &problem.geometry;
+        let mut lowering = Self {
+            output_shape: problem.output_shape(&dims),
+            extensions: dims.iter().map(|dim| extensions[dim.pooled?]).collect(),
+            footprint: footprint.as_ref().map(|footprint| footprint.arranged(dims.iter().map(|dim| dim.pooled)).into()),
+            padding_value: *padding_value,
+            program,
+            ..Self::of_boxes(options, request, context, dims)
+        };
+        if request.goal == Goal::InputGradient && problem.geometry.is_extended() {
+            let shape = lowering.input_shape();
+            lowering.padded_gradient = Some(lowering.program.arrays.temporary(&shape, context.real()));
+        }
+        lowering
+    }
+
+    /// For boxes without a padding mode, each of which has a result. Its program declares no arrays yet.
+    pub fn of_boxes(options: &'a Options, request: Request, context: Context, dims: Vec<Dim>) -> Self {
+        Self {
+            options,
+            request,
+            context,
+            output_shape: dims.iter().map(|dim| dim.axis.count).collect(),
+            dims,
+            counts: None,
+            extensions: Vec::new(),
+            footprint: None,
+            padding_value: Scalar::Integer(0),
+            padded_gradient: None,
+            program: Program::default(),
+        }
     }
 
     pub fn lower(mut self, problem: &Problem) -> Program {
@@ -57,9 +94,10 @@ impl<'a> Lowering<'a> {
             (Method::Sample, _) if forward => self.sample(problem),
             (Method::Sample, _) => self.argmax_gradient(problem, &Symbol::Sum(0).into()),
             (Method::Weighted, _) => self.weighted(problem),
-            (Method::Rank(ranks), _) if forward => self.ranks(&ranks),
-            (Method::Rank(ranks), _) => self.rank_gradient(problem, &ranks),
+            (Method::Rank(ranks), _) if forward => self.ranks(ranks),
+            (Method::Rank(ranks), _) => self.rank_gradient(problem, ranks),
         }
+        self.unpad_gradient();
         self.program
     }
 
@@ -77,7 +115,8 @@ impl<'a> Lowering<'a> {
 
     /// The input as it is, masked cells included.
     pub fn input(&self) -> Expr {
-        View::new(Operand::Input, self.context.input, self.dims.iter().map(|dim| dim.stride).collect()).into()
+        let strides = self.dims.iter().map(|dim| dim.stride).collect();
+        self.padded(View::new(Operand::Input, self.context.input, strides), self.padding_value)
     }
 
     /// The gradient of the result, as a real.
@@ -117,24 +156,36 @@ impl<'a> Lowering<'a> {
     /// Adds a pass that makes the states of a fold.
     pub fn push_fold(&mut self, fold: &Fold, pass: Pass) {
         let detects_overflow = fold.overflow == Overflow::InSum && !self.context.precision.unbounded;
-        self.program.passes.push(Pass { detects_overflow, ..pass });
+        self.push(Pass { detects_overflow, ..pass });
+    }
+
+    /// Adds a pass over the operator's windows.
+    pub fn push(&mut self, pass: Pass) {
+        self.program.passes.push(Pass { footprint: self.footprint.clone(), ..pass });
+    }
+
+    /// How many cells each of these windows has, with or without its padding, and masked or not.
+    pub fn cells(&self, windows: &[Axis], padding: bool, ty: Type) -> Expr {
+        Leaf::Table(Table::Cells { axes: windows.to_vec(), footprint: self.footprint.clone(), padding }, ty).into()
+    }
+
+    /// That number, if it is the same for all windows and no cell is masked.
+    pub fn same_cells(&self, windows: &[Axis], padding: bool) -> Option<i128> {
+        let taps = windows.iter().try_fold(1i128, |product, axis| {
+            // If the windows at both ends have all their taps, so do those between.
+            let kernel = axis.sliding()?.kernel;
+            let whole = |window| axis.divisor(window, padding) == kernel;
+            (whole(0) && whole(axis.count - 1)).then(|| product.saturating_mul(kernel as i128))
+        });
+        taps.filter(|_| !self.has_masked_cells())
+            .map(|taps| self.footprint.as_ref().map_or(taps, |own| own.area() as i128))
     }
 
     /// What the mean of each of these windows divides by.
     fn divisor(&self, ty: Type, windows: &[Axis]) -> Expr {
         let padding = self.options.counts_padding();
-        let cells = |padding, ty| Expr::from(Leaf::Table(Table::Cells { axes: windows.to_vec(), padding }, ty));
-        let same = self.options.divisor_override.map(i128::from).or_else(|| {
-            windows
-                .iter()
-                .try_fold(1i128, |product, axis| {
-                    // If the windows at both ends have all their taps, so do those between.
-                    let kernel = axis.sliding()?.kernel;
-                    let whole = |window| axis.divisor(window, padding) == kernel;
-                    (whole(0) && whole(axis.count - 1)).then(|| product.saturating_mul(kernel as i128))
-                })
-                .filter(|_| !self.has_masked_cells())
-        });
+        let cells = |padding, ty| self.cells(windows, padding, ty);
+        let same = self.options.divisor_override.map(i128::from).or_else(|| self.same_cells(windows, padding));
         match (same, self.counts.clone().filter(|_| self.has_masked_cells())) {
             (Some(divisor), _) => Leaf::Integer(divisor, ty).into(),
             (None, None) => cells(padding, ty),
@@ -159,10 +210,14 @@ fn numbering(problem: &Problem, options: &Options, request: Request) -> Numberin
     let (rank, shape) = (problem.rank(), problem.input.shape());
     let finds_argmax =
         problem.samples || (request.goal != Goal::Result && matches!(options.any_method(), Method::Rank(_)));
+    let apart = !matches!(problem.geometry.placement, Placement::Direct)
+        || options.reduction == Reduction::Weighted
+        || problem.geometry.footprint.is_some()
+        || problem.geometry.is_extended();
     let index = match request.indices {
-        // An axis of one whole cell gets no dim, so its taps must leave no gaps among the others'.
+        // An axis of one whole cell may get no dim, and then its taps must leave no gaps among the others'.
         Some(IndexFormat::Tap) => {
-            row_major(rank, |axis| problem.windows_of(axis).filter(|axis| !axis.is_point()).map(Axis::extent))
+            row_major(rank, |axis| problem.windows_of(axis).filter(|axis| apart || !axis.is_point()).map(Axis::extent))
         }
         None if !finds_argmax => Vec::new(),
         _ => row_major(rank, |axis| problem.windows_of(axis).map(|axis| axis.len)),
@@ -175,6 +230,5 @@ fn numbering(problem: &Problem, options: &Options, request: Request) -> Numberin
         }
         _ => Vec::new(),
     };
-    let apart = !matches!(problem.geometry.placement, Placement::Direct) || options.reduction == Reduction::Weighted;
     Numbering { mask: problem.mask_strides(request.mask), index, serial, apart }
 }

@@ -5,7 +5,7 @@
 use super::lowering::Lowering;
 use crate::array::{DType, Scalar};
 use crate::geometry::{Axis, window_shape};
-use crate::ir::{Expr, Leaf, Operation, Pass, Store, Table, View};
+use crate::ir::{Expr, Operation, Pass, Store, View};
 use crate::op::{Function, Operand};
 
 /// The smallest type that counts this far exactly.
@@ -28,7 +28,7 @@ impl Lowering<'_> {
 
     fn mask(&self) -> Option<Expr> {
         let strides = || self.dims.iter().map(|dim| dim.mask).collect();
-        self.request.mask.map(|_| View::new(Operand::Mask, DType::U8, strides()).into())
+        self.request.mask.map(|_| self.padded(View::new(Operand::Mask, DType::U8, strides()), Scalar::Integer(1)))
     }
 
     /// Bytes for each cell, of which one is 0 if the cell is masked.
@@ -67,24 +67,23 @@ impl Lowering<'_> {
             return self.count_all_cells(&axes);
         }
         // Planes that share a mask share its counts.
-        for (axis, dim) in axes.iter_mut().zip(&self.dims) {
-            if dim.mask == 0 && axis.is_identity() && !self.skips_nan() {
+        for ((axis, dim), extension) in axes.iter_mut().zip(&self.dims).zip(&self.extensions) {
+            if dim.mask == 0 && axis.is_identity() && extension.is_none() && !self.skips_nan() {
                 *axis = Axis::identity(1);
             }
         }
         let mut view = self.program.arrays.temporary(&window_shape(&axes), self.count_type());
         let operation = Operation::sum(self.valid_cells(self.count_type()));
-        self.program
-            .passes
-            .push(Pass::new(axes.clone(), operation, |sum| vec![Store::new(view.clone(), sum[0].clone())]));
+        self.push(Pass::new(axes.clone(), operation, |sum| vec![Store::new(view.clone(), sum[0].clone())]));
         view.strides.iter_mut().zip(&axes).filter(|(_, axis)| axis.count == 1).for_each(|(stride, _)| *stride = 0);
         self.counts = Some(view.into());
     }
 
     /// Likewise where no cell is masked, so that only the edges can leave these windows with too few.
     pub fn count_all_cells(&mut self, windows: &[Axis]) {
-        let cells = || Leaf::Table(Table::Cells { axes: windows.to_vec(), padding: false }, DType::F64.into()).into();
-        self.counts = (self.options.min_count > 1).then(cells);
+        let may_be_empty = self.footprint.as_ref().is_some_and(|footprint| !footprint.fills_every_window(windows));
+        self.counts =
+            (self.options.min_count > 1 || may_be_empty).then(|| self.cells(windows, false, DType::F64.into()));
     }
 
     /// A value for each window, with `filler` for those that have too few valid cells.

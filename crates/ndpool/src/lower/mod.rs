@@ -1,12 +1,13 @@
 //! Lowering: from an operator on one layout to the [`Program`] of one kind of run.
 //!
 //! It puts arrays in place of the symbols of a reduction's definition, and adds what all reductions share: masks, empty
-//! windows, divisors, indices and partial states.
+//! windows, padding modes, divisors, indices and partial states.
 
 mod backward;
 mod forward;
 mod lowering;
 mod masking;
+mod padding;
 mod partial;
 mod problem;
 mod ranks;

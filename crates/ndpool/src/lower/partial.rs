@@ -80,10 +80,9 @@ impl Mergeable {
     }
 
     fn lowering(&self, dims: Vec<Dim>) -> Lowering<'_> {
-        let (Self { options, context, masked }, output_shape) = (self, dims.iter().map(|dim| dim.axis.count).collect());
-        let indices = context.last_index.map(|_| IndexFormat::Index);
-        let request = Request { indices, mask: masked.then_some(u32::MAX), ..Request::default() };
-        Lowering { options, request, context: *context, dims, output_shape, counts: None, program: Program::default() }
+        let indices = self.context.last_index.map(|_| IndexFormat::Index);
+        let request = Request { indices, mask: self.masked.then_some(u32::MAX), ..Request::default() };
+        Lowering::of_boxes(&self.options, request, self.context, dims)
     }
 
     /// The type of each field of a state.

@@ -59,6 +59,11 @@ impl Problem {
                 output_type = options.result_type(input_type, asked)?;
                 input.check("input")?;
                 geometry = resolve(window, axes.as_deref(), input.shape())?;
+                let value = window.padding_value;
+                require!(
+                    value.fits(input_type),
+                    "padding_value is {value}, which the input's {input_type} cannot hold"
+                );
             }
             OperatorKind::Unpool { output_size } => {
                 input.check("input")?;
@@ -95,7 +100,13 @@ impl Problem {
         let whole = pooled.cloned().unwrap_or_else(|| Axis::identity(len));
         let count = whole.count;
         require!(!windows.is_empty() && windows.end <= count, "axis {axis} has {count} windows, not {windows:?}");
-        Ok(PartAxis { whole, pooled: pooled.is_some(), windows })
+        let position = self.geometry.pooled.iter().position(|(other, _)| *other == axis);
+        Ok(PartAxis {
+            whole,
+            extension: position.and_then(|position| self.geometry.extensions[position]),
+            pooled: pooled.is_some(),
+            windows,
+        })
     }
 
     /// The problem for a range of windows on each axis, whose input has just their cells.
@@ -108,8 +119,9 @@ impl Problem {
         require!(input.shape() == shape, "a part has shape {:?}, but its windows need {shape:?}", input.shape());
         let geometry = Geometry {
             pooled: self.geometry.pooled.iter().map(|&(axis, _)| (axis, part[axis].local())).collect(),
-            placement: Placement::Direct,
+            extensions: self.geometry.pooled.iter().map(|&(axis, _)| part[axis].source().1).collect(),
             output_shape: windows.iter().map(|windows| windows.len()).collect(),
+            ..self.geometry.clone()
         };
         Ok(Self { part: Some(part), ..self.with_windows(geometry, input, self.input_type)? })
     }
@@ -163,7 +175,10 @@ impl Problem {
     /// The program of a run. The result must not be empty.
     pub fn lower(&self, request: Request) -> Program {
         match &self.kind {
-            OperatorKind::Pool(options) => Lowering::of_problem(self, options, request).lower(self),
+            OperatorKind::Pool(options) => {
+                let problem = &Self { geometry: self.geometry_for(request), ..self.clone() };
+                Lowering::of_problem(problem, options, request).lower(problem)
+            }
             OperatorKind::Unpool { .. } => self.lower_unpooling(request),
         }
         .verified()
@@ -227,7 +242,7 @@ impl Problem {
 
     /// The shape of the result, in these dims.
     pub(super) fn output_shape(&self, dims: &[Dim]) -> Vec<usize> {
-        let Geometry { pooled, placement, output_shape } = &self.geometry;
+        let Geometry { pooled, placement, output_shape, .. } = &self.geometry;
         let len = |dim: &Dim| match (placement, dim.pooled) {
             (Placement::Direct, _) | (_, None) => dim.axis.count,
             (_, Some(position)) => output_shape[pooled[position].0],

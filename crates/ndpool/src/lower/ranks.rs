@@ -1,48 +1,85 @@
-//! Medians and modes, and the gradient of a median.
+//! Medians, quantiles and modes, and their gradients.
 
 use super::lowering::{Lowering, last_index};
 use super::problem::Problem;
 use crate::array::{DType, Scalar};
-use crate::geometry::Dim;
 use crate::ir::{Expr, IndexFormat, Operation, Pass, Store, View};
-use crate::op::{Function, Indexed, Rank};
+use crate::op::{Function, Indexed, Quantile, Rank, Ranks, Rounding};
 
 impl Lowering<'_> {
-    /// Only the first rank, if every window has an odd number of cells and so the two are the same cell.
-    fn distinct<'a>(&self, ranks: &'a [Rank]) -> &'a [Rank] {
-        let odd = |dim: &Dim| dim.axis.interior().len() == dim.axis.count && dim.axis.max_cells() % 2 == 1;
-        if !self.has_masked_cells() && self.dims.iter().all(odd) { &ranks[..1] } else { ranks }
+    /// The ranks to look for: only one, if the two name the same cell in every window.
+    fn distinct(&self, ranks: Ranks) -> Vec<Rank> {
+        let both = match ranks {
+            Ranks::One(rank) => return vec![rank],
+            Ranks::Midpoint(q) | Ranks::Linear(q) => {
+                [Rounding::Down, Rounding::Up].map(|rounding| Quantile { q, rounding })
+            }
+        };
+        let coincide = |cells: i128| both[0].rank(cells as usize) == both[1].rank(cells as usize);
+        let count = if self.same_cells(&self.axes(), false).is_some_and(coincide) { 1 } else { 2 };
+        both.into_iter().take(count).map(Rank::Quantile).collect()
+    }
+
+    /// A real for each window, times the weight of one of the two cells that its result is made of.
+    fn weighed(&self, values: Expr, ranks: Ranks, rank: Rank) -> Expr {
+        let (Ranks::Linear(_), Rank::Quantile(quantile)) = (ranks, rank) else {
+            return values.apply(Function::Scale(0.5));
+        };
+        if let Some(cells) = self.same_cells(&self.axes(), false) {
+            return values.apply(Function::Scale(quantile.weight(cells as f64)));
+        }
+        let counts = self.counts.clone().unwrap_or_else(|| self.cells(&self.axes(), false, DType::F64.into()));
+        let weights = counts.convert(DType::F64).apply(Function::Weight(quantile)).convert(values.ty());
+        values.join(Function::Multiply, weights)
     }
 
     fn push_rank(&mut self, cells: Expr, rank: Rank, store: impl FnOnce(&Self, Expr) -> Store) {
         let operation = Operation::Rank { cells, kept: self.kept(), rank };
-        let pass = Pass::new(self.axes(), operation, |state| vec![store(self, state[0].clone())]);
-        self.program.passes.push(pass);
+        self.push(Pass::new(self.axes(), operation, |state| vec![store(self, state[0].clone())]));
     }
 
-    pub fn ranks(&mut self, ranks: &[Rank]) {
-        let (&last, others) = self.distinct(ranks).split_last().expect("a rank is asked for");
-        let lower = others.first().map(|&rank| {
-            let view = self.program.arrays.temporary(&self.output_shape, self.context.input);
-            self.push_rank(self.input(), rank, |_, cell| Store::new(view.clone(), cell));
-            view
-        });
-        self.push_rank(self.input(), last, |lowering, cell| {
-            let value = lower.into_iter().fold(cell, |cell, lower| cell.join(Function::Midpoint, lower));
+    pub fn ranks(&mut self, ranks: Ranks) {
+        let (lower, upper) = match self.distinct(ranks)[..] {
+            [lower, upper] => (lower, upper),
+            ref only => {
+                return self.push_rank(self.input(), only[0], |lowering, cell| lowering.result(lowering.output(), cell));
+            }
+        };
+        let view = self.program.arrays.temporary(&self.output_shape, self.context.input);
+        self.push_rank(self.input(), lower, |_, cell| Store::new(view.clone(), cell));
+        self.push_rank(self.input(), upper, |lowering, above| {
+            let (below, real) = (Expr::from(view), lowering.context.real());
+            let value = match ranks {
+                Ranks::Linear(_) => {
+                    lowering.interpolated([below.convert(real), above.convert(real)], ranks, [lower, upper])
+                }
+                _ if lowering.context.output == lowering.context.input => above.join(Function::Midpoint, below),
+                _ => above.convert(real).join(Function::Midpoint, below.convert(real)),
+            };
             lowering.result(lowering.output(), value)
         });
     }
 
+    /// The first formula is exact for equal cells, and the second serves where their distance is not finite.
+    fn interpolated(&self, [below, above]: [Expr; 2], ranks: Ranks, [lower, upper]: [Rank; 2]) -> Expr {
+        let distance = above.clone().join(Function::Subtract, below.clone());
+        let near = self.weighed(distance, ranks, upper).join(Function::Add, below.clone());
+        near.join(
+            Function::FiniteOr,
+            self.weighed(below, ranks, lower).join(Function::Add, self.weighed(above, ranks, upper)),
+        )
+    }
+
     /// Finds the cells of those ranks again, now with their indices, and shares the gradient among them.
-    pub fn rank_gradient(&mut self, problem: &Problem, ranks: &[Rank]) {
-        let (ranks, mut earlier) = (self.distinct(ranks), None);
-        let shares = self.upstream().apply((ranks.len() > 1).then_some(Function::Scale(1.0 / ranks.len() as f64)));
-        for (number, &rank) in ranks.iter().enumerate() {
+    pub fn rank_gradient(&mut self, problem: &Problem, ranks: Ranks) {
+        let (distinct, mut earlier) = (self.distinct(ranks), None);
+        for (number, &rank) in distinct.iter().enumerate() {
             let indices = problem.indices(self.locate(rank), IndexFormat::Index, &self.dims);
-            let operation = Operation::ScatterAdd { values: shares.clone(), indices, are_extremes: false };
+            let values = if distinct.len() > 1 { self.weighed(self.upstream(), ranks, rank) } else { self.upstream() };
+            let operation = Operation::ScatterAdd { values, indices, are_extremes: false };
             let add = |sum: Expr, earlier: View| sum.join(Function::Add, earlier);
             let sum = earlier.take().into_iter().fold(operation.state().remove(0), add);
-            let store = if number + 1 < ranks.len() {
+            let store = if number + 1 < distinct.len() {
                 Store::new(earlier.insert(self.program.arrays.temporary(&self.input_shape(), sum.ty())).clone(), sum)
             } else {
                 self.input_gradient(sum)

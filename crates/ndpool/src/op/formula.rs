@@ -41,7 +41,9 @@ pub(crate) trait RecordState: 'static {
 }
 
 /// What a formula can do with its values.
-pub(crate) trait Arithmetic: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
+pub(crate) trait Arithmetic:
+    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
+{
     /// A constant in the same formula.
     fn constant(self, value: f64) -> Self;
     /// The larger of two numbers, neither of which is NaN.
@@ -120,7 +122,6 @@ impl Number<'_> {
         list.push(instruction);
         Self { value: 2 * MAX_FIELDS + list.len() - 1, ..self }
     }
-
 }
 
 impl Arithmetic for Number<'_> {

@@ -1,6 +1,7 @@
 //! The functions of one or two values that reductions are written in. Each back end has its own code for each.
 
 use super::formula::Formula;
+use super::quantile::Quantile;
 use super::types::{Indexed, Type};
 use crate::array::{DType, Scalar};
 use std::sync::Arc;
@@ -28,6 +29,8 @@ pub enum Function {
     DivideRounding(DType),
     /// The mean of two cells. Integers round to the nearest, halves to even.
     Midpoint,
+    /// The weight of this quantile in a linear interpolation, for the `f64` count `a` of a window's cells.
+    Weight(Quantile),
     /// A real over [`SHRINK`]. One that only rounding took past the largest float gives that float.
     Unshrink,
     /// `a` if that real is finite, and else `b`.
@@ -106,6 +109,7 @@ impl Function {
             (Self::Scale(_) | Self::RootSlope(_), _, None) => (is_accumulator, a),
             (Self::DivideRounding(to), I128, Some(I128)) => (!to.is_float(), Cell(*to)),
             (Self::Midpoint, Cell(_), Some(b)) => (a == b, a),
+            (Self::Weight(_), Cell(F64), None) => (true, a),
             (Self::Raise(_, to) | Self::RaiseByExponent(_, to), _, None) => {
                 (a.is_real() && (*to == a || *to == Unbounded), *to)
             }

@@ -1,5 +1,9 @@
 //! Which cells belong to each output, as users ask for it.
 
+use crate::array::{Element, Scalar};
+use ndarray::{ArrayRef, Dimension};
+use std::sync::Arc;
+
 /// Which cells belong to each output.
 ///
 /// Sizes follow the order of the pooled axes, and a single entry serves them all.
@@ -18,6 +22,10 @@ pub struct Window {
     pub(crate) stride: Option<Vec<usize>>,
     pub(crate) dilation: Option<Vec<usize>>,
     pub(crate) padding: Padding,
+    pub(crate) padding_mode: Option<Vec<Option<PaddingMode>>>,
+    pub(crate) padding_value: Scalar,
+    /// Row-major over the kernel.
+    pub(crate) footprint: Option<Arc<[bool]>>,
     pub(crate) ceil_mode: bool,
     pub(crate) bins: Bins,
 }
@@ -35,6 +43,24 @@ impl Window {
     /// Windows of `kernel_size` cells that move by a fixed stride, by default their own size.
     pub fn sliding(kernel_size: impl IntoIterator<Item = usize>) -> Self {
         Self::new(Size::Kernel(kernel_size.into_iter().collect()))
+    }
+
+    /// Sliding windows of any shape. The array is the kernel, with an axis for each pooled axis, and only its true taps
+    /// belong to a window. One that this leaves without a real cell gives [`empty`](crate::Pool::empty).
+    ///
+    /// ```
+    /// use ndarray::array;
+    /// use ndpool::{Padding, Pool, Window};
+    ///
+    /// let neighbours = Window::footprint(&array![true, false, true]).stride([1]).padding(Padding::Same);
+    /// assert_eq!(Pool::max(neighbours).forward(&array![1, 5, 2, 0])?, array![5, 2, 5, 2]);
+    /// # Ok::<(), ndpool::Error>(())
+    /// ```
+    pub fn footprint<D: Dimension>(footprint: &ArrayRef<bool, D>) -> Self {
+        Self {
+            footprint: Some(footprint.iter().copied().collect()),
+            ..Self::sliding(footprint.shape().iter().copied())
+        }
     }
 
     /// Windows that divide each axis into `output_size` bins. `None` keeps an axis as it is.
@@ -74,7 +100,17 @@ impl Window {
     }
 
     fn new(size: Size) -> Self {
-        Self { size, stride: None, dilation: None, padding: Padding::Valid, ceil_mode: false, bins: Bins::Cover }
+        Self {
+            size,
+            stride: None,
+            dilation: None,
+            padding: Padding::Valid,
+            padding_mode: None,
+            padding_value: Scalar::Integer(0),
+            footprint: None,
+            ceil_mode: false,
+            bins: Bins::Cover,
+        }
     }
 
     /// Sets the distance from one sliding window to the next.
@@ -95,6 +131,27 @@ impl Window {
         Self { padding: padding.into(), ..self }
     }
 
+    /// Says what the padding of each axis holds. With `None`, the default, it takes no part in the result.
+    ///
+    /// ```
+    /// use ndarray::array;
+    /// use ndpool::{PaddingMode, Pool, Window};
+    ///
+    /// let around = Window::sliding([3]).stride([1]).padding([1]).padding_mode([PaddingMode::Wrap]);
+    /// assert_eq!(Pool::max(around).forward(&array![1, 2, 3, 9])?, array![9, 3, 9, 9]);
+    /// # Ok::<(), ndpool::Error>(())
+    /// ```
+    #[must_use]
+    pub fn padding_mode(self, modes: impl IntoIterator<Item: Into<Option<PaddingMode>>>) -> Self {
+        Self { padding_mode: Some(modes.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Sets the value of [`PaddingMode::Constant`], 0 by default. It may be of any type, as long as the input's can hold it.
+    #[must_use]
+    pub fn padding_value<T: Element>(self, value: T) -> Self {
+        Self { padding_value: Scalar::of(value), ..self }
+    }
+
     /// Keeps a last sliding window that the end of the axis cuts short.
     #[must_use]
     pub fn ceil_mode(self, ceil_mode: bool) -> Self {
@@ -112,7 +169,7 @@ fn given<T>(entries: impl IntoIterator<Item = T>) -> Option<Vec<T>> {
     Some(entries.into_iter().collect::<Vec<_>>()).filter(|entries| !entries.is_empty())
 }
 
-/// How far sliding windows extend past the ends of an axis. The padding takes no part in the result.
+/// How far sliding windows extend past the ends of an axis. Without a [`PaddingMode`], the padding takes no part.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Padding {
@@ -142,6 +199,24 @@ impl<const N: usize> From<[(usize, usize); N]> for Padding {
     fn from(pairs: [(usize, usize); N]) -> Self {
         Self::Explicit(pairs.into())
     }
+}
+
+/// What padding holds. The names are those of `numpy.pad`, and each example is the padding before `a b c d`.
+///
+/// A copy of a masked cell is masked, and its index and gradient are those of its source. A constant has the index -1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PaddingMode {
+    /// The window's [`padding_value`](Window::padding_value).
+    Constant,
+    /// `a a a`, which SciPy calls `nearest`.
+    Edge,
+    /// `d c b`, which SciPy calls `mirror`.
+    Reflect,
+    /// `c b a`, which SciPy calls `reflect`.
+    Symmetric,
+    /// `b c d`.
+    Wrap,
 }
 
 /// How `m` adaptive bins divide `n` cells.

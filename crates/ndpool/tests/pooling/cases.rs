@@ -1,10 +1,10 @@
 //! Seeded random shapes, windows, layouts and cells.
 
-use crate::oracle::{self, Rule};
+use crate::oracle::{self, Filter, Rule};
 use fastrand::Rng;
 use ndarray::{ArrayD, Axis, Slice};
 use ndpool::raw::{Job, Team};
-use ndpool::{Bins, Element, Padding, Pool, Reduction, Window, bf16, f16};
+use ndpool::{Bins, Element, Padding, PaddingMode, Pool, Reduction, Window, bf16, f16};
 use std::cell::Cell;
 use std::fmt::Debug;
 
@@ -96,6 +96,7 @@ pub struct Case {
     pub order: Vec<usize>,
     /// For each axis, the distance between its cells in the array that is sliced to make the input.
     pub steps: Vec<isize>,
+    pub filter: Filter,
 }
 
 pub fn signed(axes: &[usize]) -> impl Iterator<Item = isize> {
@@ -150,20 +151,66 @@ impl Case {
             }
             let sliced = rng.u8(..4) == 0;
             let steps = (0..rank).map(|_| if sliced { pick(rng, &[1, 1, -1, 2, -2]) } else { 1 }).collect();
-            let case = Self { shape, rules, order, steps };
+            let case = Self { shape, rules, order, steps, filter: Filter::default() };
             if !case.axes().is_empty() && case.work(12 * cells).is_some() {
                 return case;
             }
         }
     }
 
+    /// Like [`random`](Self::random), with padding modes, a footprint or both. Padding may be far wider than its axis.
+    pub fn random_filter(rng: &mut Rng, cells: usize) -> Self {
+        use PaddingMode::*;
+        loop {
+            let (mut case, kind) = (Self::random(rng, cells), rng.u8(..3));
+            let (mut taps, modes) = (1, [None, Some(Constant), Some(Edge), Some(Reflect), Some(Symmetric), Some(Wrap)]);
+            for (rule, &n) in case.rules.iter_mut().zip(&case.shape) {
+                let mode = pick(rng, &modes).filter(|_| kind > 0);
+                let Rule::Sliding { k, s, before, after, .. } = rule else {
+                    case.filter.modes.push(None);
+                    continue;
+                };
+                if mode.is_some() && rng.u8(..3) == 0 {
+                    let wide = 3 * n.min(12) as i64;
+                    (*before, *after) = (rng.i64(0..=wide), rng.i64(0..=wide));
+                    *k += rng.i64(0..=(*before + *after).min(8));
+                }
+                *s = pick(rng, &[1, *s]);
+                taps *= *k as usize;
+                case.filter.modes.push(mode);
+            }
+            if case.rules.iter().any(|rule| matches!(rule, Rule::Adaptive(..))) || case.work(16 * cells).is_none() {
+                continue;
+            }
+            if case.filter.modes.contains(&Some(Constant)) {
+                case.filter.constant = pick(rng, &[0.0, 1.0]);
+            }
+            let share = pick(rng, &[0.1, 0.5, 0.9, 0.98]);
+            let mut footprint: Vec<bool> = (0..taps).map(|_| rng.f64() < share).collect();
+            footprint[rng.usize(..taps)] = true;
+            case.filter.footprint = (kind < 2).then_some(footprint);
+            return case;
+        }
+    }
+
+    /// What `reduce` makes of each window, as in [`oracle::filter`].
+    pub fn oracle<R>(&self, reduce: impl FnMut(&[oracle::Cell], usize) -> R) -> ArrayD<R> {
+        oracle::filter(&self.shape, &self.rules, &self.filter, reduce).unwrap()
+    }
+
+    /// The number of its cells.
+    pub fn size(&self) -> usize {
+        self.shape.iter().product()
+    }
+
     /// The cells of all windows together, if the windows are valid and there are at most `limit`.
     fn work(&self, limit: usize) -> Option<usize> {
-        self.rules.iter().zip(&self.shape).try_fold(1, |work, (&rule, &n)| {
+        self.rules.iter().zip(&self.shape).enumerate().try_fold(1, |work, (axis, (&rule, &n))| {
             if matches!(rule, Rule::Sliding { k, s, .. } if (n as i64 + 2 * k) / s * k > limit as i64) {
                 return None;
             }
-            let cells: usize = oracle::lines(rule, n)?.iter().map(|line| line.cells.len()).sum();
+            let mode = self.filter.modes.get(axis).copied().flatten();
+            let cells: usize = oracle::lines(rule, n, mode)?.iter().map(|line| line.cells.len()).sum();
             Some(work * cells).filter(|&work| work <= limit)
         })
     }
@@ -174,6 +221,7 @@ impl Case {
             rules: rules.into(),
             order: (0..shape.len()).collect(),
             steps: vec![1; shape.len()],
+            filter: Filter::default(),
         }
     }
 
@@ -200,13 +248,17 @@ impl Case {
                 }
             }
         }
-        match adaptive {
-            Some(bins) => Window::adaptive(sizes).bins(bins),
-            None => Window::sliding(sizes)
-                .stride(strides)
-                .dilation(dilations)
-                .padding(Padding::Explicit(pads))
-                .ceil_mode(ceil_mode),
+        let window = match (adaptive, &self.filter.footprint) {
+            (Some(bins), _) => return Window::adaptive(sizes).bins(bins),
+            (_, Some(footprint)) => Window::footprint(&ArrayD::from_shape_vec(sizes, footprint.clone()).unwrap()),
+            _ => Window::sliding(sizes),
+        };
+        let window = window.stride(strides).dilation(dilations).padding(Padding::Explicit(pads)).ceil_mode(ceil_mode);
+        match &self.filter.modes[..] {
+            [] => window,
+            modes => {
+                window.padding_mode(self.axes().iter().map(|&axis| modes[axis])).padding_value(self.filter.constant)
+            }
         }
     }
 
@@ -215,7 +267,7 @@ impl Case {
     }
 
     /// Cells in row-major order: all different, or full of ties, or with NaNs, infinities and zeros of both signs, or
-    /// with values so huge that their sums overflow.
+    /// with values so huge that their sums overflow. Constant padding follows them, as the oracle expects.
     pub fn cells<T: Number>(&self, rng: &mut Rng) -> Vec<T> {
         let (flavour, rarity) = (rng.u8(..4), pick(rng, &[3, 40, 2000]));
         // The lowest value alone is a common mark for missing data.
@@ -226,7 +278,8 @@ impl Case {
             2 if rng.u32(..rarity) < 20 => T::of(pick(rng, huge) * T::LARGEST),
             _ => T::random(rng),
         };
-        (0..self.shape.iter().product()).map(cell).collect()
+        let constants = if self.filter.modes.contains(&Some(PaddingMode::Constant)) { self.size() } else { 0 };
+        (0..self.size()).map(cell).chain(std::iter::repeat_n(T::of(self.filter.constant), constants)).collect()
     }
 
     /// Row-major `cells` as an array in this case's layout. What lies in its gaps would spoil any result that read it.
@@ -240,7 +293,7 @@ impl Case {
         for (axis, &step) in self.steps.iter().enumerate() {
             array.slice_axis_inplace(Axis(axis), Slice::new(0, None, step));
         }
-        array.assign(&ndarray::ArrayView::from_shape(self.shape.clone(), cells).unwrap());
+        array.assign(&ndarray::ArrayView::from_shape(self.shape.clone(), &cells[..self.size()]).unwrap());
         array
     }
 }

@@ -3,7 +3,7 @@
 use crate::cases::{Case, Number};
 use crate::forward::{cases, shapes, window};
 use crate::oracle::Rule;
-use crate::{forward, gradients, masks, random, ranks, variance};
+use crate::{filters, forward, gradients, masks, random, ranks, variance};
 use fastrand::Rng;
 use ndarray::Array2;
 use ndpool::raw::{Choice, DType, Tuning, explain_kept_plans, override_tuning};
@@ -25,6 +25,7 @@ fn check_of(choice: Choice) -> fn(&Case, &mut Rng) {
         Vote | UnsignedMode => ranks::check::<u16>,
         Collect | SeparableCollect | FusedNorm | Prefetch | CacheProbe | NonTemporal => gradients::check::<f32>,
         HalfMax | HalfMean | ConvertingScan => forward::check::<bf16>,
+        Chords | Borders => filters::check::<f32>,
         FinishingScan => variance::check::<f32>,
         RowMask | CountedMean => masks::check::<f32>,
         DirectFractional => fractional::<f32>,
@@ -51,6 +52,7 @@ fn rare_case(choice: Choice, rng: &mut Rng) -> Option<Case> {
         Choice::RowMask => {
             Case::dense(&[rng.usize(30..60), rng.usize(64..140)], &[Rule::Adaptive(2, Bins::Cover), Rule::Keep])
         }
+        Choice::Chords | Choice::Borders => Case::random_filter(rng, 2000),
         Choice::Stagger => Case::dense(&[rng.usize(1500..2500), rng.usize(9..14)], &[Rule::Keep, small[0]]),
         _ => return None,
     })
@@ -84,6 +86,22 @@ fn every_choice_runs_and_is_right() {
         };
         let small = cases(seed, 3000).filter(|(case, _)| case.shape.iter().product::<usize>() < 4000);
         assert_eq!(small.chain(shaped).filter(runs).take(CASES).count(), CASES, "{choice:?}");
+    }
+    override_tuning(None);
+}
+
+#[test]
+fn filters_are_right_whatever_is_chosen() {
+    use Choice::*;
+    for (forced, seed) in [[Borders, Chords], [SlidingHistogram, Transpose], [Selection, Borders], [Bisection, VanHerk]]
+        .into_iter()
+        .zip(200..)
+    {
+        override_tuning(Some(Tuning { forced: forced.into(), ..Tuning::default() }));
+        for (case, mut rng) in filters::filters(seed, 160).filter(|(case, _)| case.size() < 4000) {
+            filters::check::<f32>(&case, &mut rng);
+            ranks::check::<u8>(&case, &mut rng);
+        }
     }
     override_tuning(None);
 }

@@ -4,9 +4,10 @@ use crate::cases::{Case, Number, alone_and_in_a_team, close, compare, pick, with
 use crate::forward::{Divisor, cases, shapes};
 use crate::masks::Masking;
 use crate::oracle::{self, Cell, Rule};
+use crate::ranks::{METHODS, QUANTILES};
 use fastrand::Rng;
 use ndarray::{ArrayD, array};
-use ndpool::{Gradients, Middle, Operands, Pool, Reduction, SimdLevel, Window, bf16, f16};
+use ndpool::{Gradients, Operands, Pool, QuantileMethod, Reduction, SimdLevel, Window, bf16, f16};
 
 #[derive(Clone, Copy, Debug)]
 enum Formula {
@@ -16,7 +17,7 @@ enum Formula {
     Gem(f64),
     Weighted { per_channel: bool },
     Expectation,
-    Median(Middle),
+    Quantile(f64, QuantileMethod),
     Variance { root: bool, ddof: usize },
 }
 
@@ -28,7 +29,7 @@ fn derive(formula: Formula, x: &[f64], weights: &[f64], cells: &[Cell], padded: 
     let each = |function: &dyn Fn(f64) -> f64| cells.iter().map(|cell| function(x[cell.flat])).collect::<Vec<_>>();
     let sum = |function: &dyn Fn(f64) -> f64| each(function).iter().sum::<f64>();
     let only =
-        |best: Cell, slope: f64| cells.iter().map(|cell| if cell.flat == best.flat { slope } else { 0.0 }).collect();
+        |best: Cell, slope: f64| cells.iter().map(|cell| if cell.tap == best.tap { slope } else { 0.0 }).collect();
     match formula {
         Formula::Extreme(reduction) => {
             let best = oracle::best(x, cells, if reduction == Reduction::Max { f64::gt } else { f64::lt });
@@ -57,14 +58,13 @@ fn derive(formula: Formula, x: &[f64], weights: &[f64], cells: &[Cell], padded: 
             cells.iter().map(|cell| weights[cell.tap]).collect(),
             0.0,
         ),
-        Formula::Median(middle) => {
-            let [lower, upper] = oracle::middles(x, cells);
-            let both = [
-                if middle == Middle::Upper { upper } else { lower },
-                if middle == Middle::Lower { lower } else { upper },
-            ];
-            let share = |cell: &Cell| both.iter().filter(|middle| middle.flat == cell.flat).count() as f64 / 2.0;
-            (x[both[0].flat] / 2.0 + x[both[1].flat] / 2.0, cells.iter().map(share).collect(), 0.0)
+        Formula::Quantile(q, method) => {
+            let ([below, above], weight) = oracle::around(x, cells, q, method);
+            let share = |cell: &Cell| {
+                f64::from(cell.tap == below.tap) * (1.0 - weight) + f64::from(cell.tap == above.tap) * weight
+            };
+            let y = if weight == 0.0 { x[below.flat] } else { x[below.flat] * (1.0 - weight) + x[above.flat] * weight };
+            (y, cells.iter().map(share).collect(), 0.0)
         }
         Formula::Variance { root, ddof } => {
             let (deviation, mean) = (oracle::deviation(&each(&|x| x), ddof), sum(&|x| x) / cells.len() as f64);
@@ -115,11 +115,13 @@ impl<'a> Setup<'a> {
         let masking = Masking::sometimes(case, rng);
         let formula = match rng.u8(..11) {
             0 | 1 => Formula::Extreme(pick(rng, &[Reduction::Max, Reduction::Min])),
-            2 | 3 if !weights_shape.is_empty() => Formula::Weighted { per_channel: channel_axis.is_some() },
+            2 | 3 if !weights_shape.is_empty() && case.filter.footprint.is_none() => {
+                Formula::Weighted { per_channel: channel_axis.is_some() }
+            }
             4 => Formula::Lp(p),
             5 => Formula::Gem(gem),
             6 => Formula::Expectation,
-            7 => Formula::Median(pick(rng, &[Middle::Lower, Middle::Upper, Middle::Midpoint])),
+            7 => Formula::Quantile(pick(rng, &QUANTILES), pick(rng, &METHODS)),
             8 => Formula::Variance { root: rng.bool(), ddof: usize::from(masking.min_count > 1) },
             _ => Formula::Total(pick(rng, &[Divisor::None, Divisor::Real, Divisor::Padded, Divisor::Fixed(-3)])),
         };
@@ -146,7 +148,7 @@ impl<'a> Setup<'a> {
                 Formula::Variance { root, ddof } => {
                     self.case.pool(if root { Reduction::Std } else { Reduction::Var }).ddof(ddof)
                 }
-                Formula::Median(middle) => self.case.pool(Reduction::Median).middle(middle),
+                Formula::Quantile(q, method) => self.case.pool(Reduction::Quantile).q(q).method(method),
             })
             .empty(EMPTY)
     }
@@ -171,7 +173,7 @@ impl<'a> Setup<'a> {
     }
 
     fn upstream<T: Number>(&self, rng: &mut Rng) -> ArrayD<T> {
-        random(oracle::pool(&self.case.shape, &self.case.rules, |_, _| ()).unwrap().shape(), rng)
+        random(self.case.oracle(|_, _| ()).shape(), rng)
     }
 }
 
@@ -187,10 +189,10 @@ fn check_setup<T: Number>(setup: &Setup<'_>, rng: &mut Rng) {
     let case = setup.case;
     let mut cells = case.cells::<T>(rng);
     setup.masking.spoil(&mut cells, rng);
-    if !matches!(setup.formula, Formula::Extreme(_) | Formula::Median(_)) {
+    if !matches!(setup.formula, Formula::Extreme(_) | Formula::Quantile(..)) {
         // The formulas above need ordinary values. Cells that count in no window keep theirs, which must do no harm.
         let drawn = cells.clone();
-        oracle::pool(&case.shape, &case.rules, |all, _| {
+        case.oracle(|all, _| {
             for Cell { flat, .. } in setup.masking.real(&drawn, all).unwrap_or_default() {
                 cells[flat] = if drawn[flat].real().abs() <= 2.0 { drawn[flat] } else { T::of(0.0) };
             }
@@ -202,7 +204,7 @@ fn check_setup<T: Number>(setup: &Setup<'_>, rng: &mut Rng) {
 
     let (mut dx, mut dw, mut dp) = (vec![Sum::default(); x.len()], vec![Sum::default(); w.len()], Sum::default());
     let mut upstream = dy.iter().map(|dy| dy.real());
-    let y = oracle::pool(&case.shape, &case.rules, |all, padded| {
+    let y = case.oracle(|all, padded| {
         let (dy, Some(window)) = (upstream.next().unwrap(), setup.masking.real(&x, all)) else {
             return Sum(EMPTY, 0.0);
         };
@@ -234,8 +236,8 @@ fn check_setup<T: Number>(setup: &Setup<'_>, rng: &mut Rng) {
         Sum(y, size)
     });
     let (y, dx, dw) = (
-        y.unwrap(),
-        ArrayD::from_shape_vec(&case.shape[..], dx).unwrap(),
+        y,
+        ArrayD::from_shape_vec(&case.shape[..], dx[..case.size()].into()).unwrap(),
         ArrayD::from_shape_vec(weights.shape(), dw).unwrap(),
     );
 

@@ -2,6 +2,7 @@
 //! A sanitizer cannot do that for masked ones.
 
 use crate::cases::{Case, Number, pick, signed};
+use crate::filters::filters;
 use crate::forward::{cases, shapes};
 use fastrand::Rng;
 use ndpool::{Args, BackwardArgs, Layout, Picks, Pool, Reduction, Scratch, SimdLevel, Window, bf16};
@@ -66,7 +67,7 @@ fn check<T: Number>(case: &Case, rng: &mut Rng) {
     let float = T::EPSILON > 0.0;
     let reduction =
         pick(rng, &[Max, Max, Min, Mean, Mean, Median, if float { Lp } else { Mode }, if float { Std } else { Max }]);
-    let (cells, masked) = (case.cells::<T>(rng), rng.u8(..4) == 0);
+    let (cells, masked) = (case.cells::<T>(rng)[..case.size()].to_vec(), rng.u8(..4) == 0);
     let kept: Vec<bool> = cells.iter().map(|_| rng.bool()).collect();
     let with_indices = matches!(reduction, Max | Min) && rng.bool();
     let is_fractional = reduction == Max && !masked && rng.bool();
@@ -97,7 +98,7 @@ fn check<T: Number>(case: &Case, rng: &mut Rng) {
 #[test]
 fn no_kernel_touches_a_byte_outside_its_slices() {
     let checks = [check::<f32>, check::<f64>, check::<bf16>, check::<u8>, check::<i64>];
-    cases(51, 800).for_each(|(case, mut rng)| pick(&mut rng, &checks)(&case, &mut rng));
+    cases(51, 800).chain(filters(52, 300)).for_each(|(case, mut rng)| pick(&mut rng, &checks)(&case, &mut rng));
     let rng = &mut Rng::with_seed(0);
     shapes().iter().for_each(|(_, case)| checks.iter().cycle().take(15).for_each(|check| check(case, rng)));
 }

@@ -3,6 +3,7 @@
 mod accuracy;
 mod cases;
 mod choices;
+mod filters;
 mod forward;
 mod gradients;
 #[cfg(unix)]

@@ -54,26 +54,30 @@ impl Masking {
 
     /// The real cells of a window, if there are enough.
     pub fn real<T: Number>(&self, x: &[T], window: &[Cell]) -> Option<Vec<Cell>> {
-        let is_real = |cell: &Cell| self.kept[cell.flat] && !(self.skip_nan && x[cell.flat].real().is_nan());
+        let is_real =
+            |cell: &Cell| self.kept.get(cell.flat) != Some(&false) && !(self.skip_nan && x[cell.flat].real().is_nan());
         Some(window.iter().copied().filter(is_real).collect::<Vec<_>>()).filter(|real| real.len() >= self.min_count)
     }
 }
 
 pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
-    let (masking, mut cells) = (Masking::random(case, rng), case.cells::<T>(rng));
+    check_masking::<T>(case, &Masking::random(case, rng), rng);
+}
+
+pub fn check_masking<T: Number>(case: &Case, masking: &Masking, rng: &mut Rng) {
+    let mut cells = case.cells::<T>(rng);
     masking.spoil(&mut cells, rng);
     let (x, reduction) = (case.array(&cells), pick(rng, &[Reduction::Max, Reduction::Min]));
     let beats = if reduction == Reduction::Max { T::gt } else { T::lt };
-    let best =
-        oracle::pool(&case.shape, &case.rules, |all, _| Some(oracle::best(&cells, &masking.real(&cells, all)?, beats)));
-    let (best, empty) = (best.unwrap(), T::of(f64::NAN));
+    let best = case.oracle(|all, _| Some(oracle::best(&cells, &masking.real(&cells, all)?, beats)));
+    let (best, empty) = (best, T::of(f64::NAN));
     let same = |got: &T, want: &Option<Cell>| {
         let want = want.map_or(empty, |cell| cells[cell.flat]);
         *got == want || (got.real().is_nan() && want.real().is_nan())
     };
 
     let divisor = pick(rng, &[Divisor::Real, Divisor::Padded, Divisor::Fixed(3)]);
-    let means = oracle::pool(&case.shape, &case.rules, |all, padded| {
+    let means = case.oracle(|all, padded| {
         let real = masking.real(&cells, all)?;
         let (values, padded) = (real.iter().map(|cell| cells[cell.flat]), padded - (all.len() - real.len()));
         Some(if T::EPSILON == 0.0 {
@@ -91,7 +95,7 @@ pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
         compare(&indices, &best, &context, |&got, want| got == want.map_or(-1, |cell| cell.index as i64));
         let got =
             masking.apply(divisor.pool(case)).simd_level(level).empty(true).forward(masking.operands(&x)).unwrap();
-        compare(&got, means.as_ref().unwrap(), &(context, divisor), |got, want| match want {
+        compare(&got, &means, &(context, divisor), |got, want| match want {
             None => *got == T::of(1.0),
             Some(Ok(exact)) => got == exact,
             Some(Err(total)) => total.agrees(got),

@@ -1,7 +1,7 @@
 //! Pooling as the contract words it, with no thought of speed and no code from the library.
 
 use ndarray::{ArrayD, Dimension};
-use ndpool::Bins;
+use ndpool::{Bins, PaddingMode, QuantileMethod};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Rule {
@@ -20,16 +20,54 @@ pub struct Line {
     pub padded: usize,
 }
 
+/// What a filter has beyond its rules.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// For each axis, or none at all.
+    pub modes: Vec<Option<PaddingMode>>,
+    pub constant: f64,
+    /// Row-major over the kernel.
+    pub footprint: Option<Vec<bool>>,
+}
+
+/// The position of constant padding, and its index.
+const CONSTANT: usize = usize::MAX;
+
+/// The cell that a position of padding copies.
+fn source(mut at: i64, n: i64, mode: PaddingMode) -> usize {
+    while !(0..n).contains(&at) {
+        at = match mode {
+            PaddingMode::Constant => return CONSTANT,
+            PaddingMode::Wrap => at - at.signum() * n,
+            PaddingMode::Reflect if n > 1 => {
+                if at < 0 {
+                    -at
+                } else {
+                    2 * (n - 1) - at
+                }
+            }
+            PaddingMode::Symmetric => {
+                if at < 0 {
+                    -1 - at
+                } else {
+                    2 * n - 1 - at
+                }
+            }
+            _ => at.clamp(0, n - 1),
+        };
+    }
+    at as usize
+}
+
 /// The windows of an axis of `n` cells, or `None` if the contract refuses them.
-pub fn lines(rule: Rule, n: usize) -> Option<Vec<Line>> {
+pub fn lines(rule: Rule, n: usize, mode: Option<PaddingMode>) -> Option<Vec<Line>> {
     let n = n as i64;
+    let cell = |at: i64, end: i64| match mode {
+        Some(mode) => (at < end).then(|| source(at, n, mode)),
+        None => (0..n).contains(&at).then_some(at as usize),
+    };
     let line = |taps: Vec<i64>, end: i64| Line {
-        cells: taps
-            .iter()
-            .zip(0..)
-            .filter(|(at, _)| (0..n).contains(at))
-            .map(|(&at, tap)| (at as usize, tap))
-            .collect(),
+        cells: taps.iter().zip(0..).filter_map(|(&at, tap)| Some((cell(at, end)?, tap))).collect(),
         taps: taps.len(),
         padded: taps.iter().filter(|&&at| at < end).count(),
     };
@@ -67,27 +105,53 @@ pub struct Cell {
 }
 
 /// Calls `reduce` with each window's real cells, in row-major order, and its size with padding.
-pub fn pool<R>(shape: &[usize], rules: &[Rule], mut reduce: impl FnMut(&[Cell], usize) -> R) -> Option<ArrayD<R>> {
-    let axes: Vec<Vec<Line>> = rules.iter().zip(shape).map(|(&rule, &n)| lines(rule, n)).collect::<Option<_>>()?;
+pub fn pool<R>(shape: &[usize], rules: &[Rule], reduce: impl FnMut(&[Cell], usize) -> R) -> Option<ArrayD<R>> {
+    filter(shape, rules, &Filter::default(), reduce)
+}
+
+/// Likewise for a filter. Constant padding has the index -1, and lies in a second array of the same shape that
+/// follows the first.
+pub fn filter<R>(
+    shape: &[usize],
+    rules: &[Rule],
+    filter: &Filter,
+    mut reduce: impl FnMut(&[Cell], usize) -> R,
+) -> Option<ArrayD<R>> {
+    let along = |axis: usize| lines(rules[axis], shape[axis], filter.modes.get(axis).copied().flatten());
+    let axes: Vec<Vec<Line>> = (0..shape.len()).map(along).collect::<Option<_>>()?;
     let (mut cells, mut longer) = (vec![], vec![]);
     Some(ArrayD::from_shape_fn(axes.iter().map(Vec::len).collect::<Vec<_>>(), |output| {
-        let mut padded = 1;
+        let lines = || output.slice().iter().zip(&axes).map(|(&i, lines)| &lines[i]);
         cells.clear();
         cells.push(Cell { flat: 0, index: 0, tap: 0 });
-        for (axis, &i) in output.slice().iter().enumerate() {
-            let (line, n) = (&axes[axis][i], shape[axis]);
+        for (axis, line) in lines().enumerate() {
+            let n = shape[axis];
             for Cell { flat, index, tap } in cells.drain(..) {
-                let index = |at| if matches!(rules[axis], Rule::Keep) { index } else { index * n + at };
+                let index = |at| match rules[axis] {
+                    _ if index == CONSTANT || at == CONSTANT => CONSTANT,
+                    Rule::Keep => index,
+                    _ => index * n + at,
+                };
                 longer.extend(line.cells.iter().map(|&(at, own)| Cell {
-                    flat: flat * n + at,
+                    flat: flat * n + at.min(n - 1),
                     index: index(at),
                     tap: tap * line.taps + own,
                 }));
             }
             std::mem::swap(&mut cells, &mut longer);
-            padded *= line.padded;
         }
-        reduce(&cells, padded)
+        cells
+            .iter_mut()
+            .filter(|cell| cell.index == CONSTANT)
+            .for_each(|cell| cell.flat += shape.iter().product::<usize>());
+        let Some(footprint) = &filter.footprint else {
+            return reduce(&cells, lines().map(|line| line.padded).product());
+        };
+        cells.retain(|cell| footprint[cell.tap]);
+        let is_padded = |tap: usize| {
+            lines().rev().try_fold(tap, |tap, line| (tap % line.taps < line.padded).then_some(tap / line.taps))
+        };
+        reduce(&cells, (0..footprint.len()).filter(|&tap| footprint[tap] && is_padded(tap).is_some()).count())
     }))
 }
 
@@ -98,14 +162,23 @@ pub fn best<T: PartialOrd>(x: &[T], cells: &[Cell], beats: fn(&T, &T) -> bool) -
     cells.iter().fold(cells[0], |best, &cell| if wins(cell, best) { cell } else { best })
 }
 
-/// The lower and the upper middle cell, or the last NaN twice. Of equal cells, the later comes first.
-pub fn middles<T: PartialOrd>(x: &[T], cells: &[Cell]) -> [Cell; 2] {
+/// The cells below and above a quantile, or the last NaN twice, and how far it is from the first to the second. Of equal
+/// cells, the later comes first.
+pub fn around<T: PartialOrd>(x: &[T], cells: &[Cell], q: f64, method: QuantileMethod) -> ([Cell; 2], f64) {
     if let Some(&nan) = cells.iter().rfind(|cell| x[cell.flat].partial_cmp(&x[cell.flat]).is_none()) {
-        return [nan; 2];
+        return ([nan; 2], 0.0);
     }
     let mut sorted: Vec<Cell> = cells.iter().rev().copied().collect();
     sorted.sort_by(|a, b| x[a.flat].partial_cmp(&x[b.flat]).unwrap());
-    [sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2]]
+    let position = q * (sorted.len() - 1) as f64;
+    let position = match method {
+        QuantileMethod::Lower => position.floor(),
+        QuantileMethod::Higher => position.ceil(),
+        QuantileMethod::Nearest => position.round_ties_even(),
+        QuantileMethod::Midpoint => (position.floor() + position.ceil()) / 2.0,
+        _ => position,
+    };
+    ([position.floor(), position.ceil()].map(|rank| sorted[rank as usize]), position.fract())
 }
 
 /// The smallest of the most frequent values.

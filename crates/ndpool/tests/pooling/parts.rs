@@ -2,14 +2,18 @@
 
 use crate::cases::{Case, close, compare};
 use fastrand::Rng;
-use ndarray::{ArrayD, Slice};
+use ndarray::ArrayD;
 use ndpool::raw::{DType, Operand, RawArgs, RawPlan};
 use ndpool::{Layout, Operands, Pool, Reduction, Scratch, Window};
 use std::ops::Range;
 use std::sync::Arc;
 
+/// A range that goes past the end of its axis goes on at the start.
 fn boxed<T: Clone>(array: &ArrayD<T>, ranges: &[Range<usize>]) -> ArrayD<T> {
-    array.slice_each_axis(|axis| Slice::from(ranges[axis.axis.index()].clone())).as_standard_layout().into_owned()
+    ArrayD::from_shape_fn(ranges.iter().map(Range::len).collect::<Vec<_>>(), |mut at| {
+        (0..ranges.len()).for_each(|axis| at[axis] = (at[axis] + ranges[axis].start) % array.shape()[axis]);
+        array[at].clone()
+    })
 }
 
 fn part_plan(pool: &Pool, shape: &[usize], windows: &[Range<usize>], cells: &[usize]) -> ndpool::Result<Arc<RawPlan>> {
@@ -38,18 +42,18 @@ fn run_part(pool: &Pool, x: &ArrayD<f64>, windows: &[Range<usize>], seed: Option
 #[test]
 fn random_parts_match_the_whole() {
     let mut rng = Rng::with_seed(61);
-    for _ in 0..600 {
-        let case = Case::random(&mut rng, 3000);
+    for number in 0..1000 {
+        let case = if number < 600 { Case::random(&mut rng, 3000) } else { Case::random_filter(&mut rng, 500) };
         // Small integers add exactly in any order, and tie often.
         let x = ArrayD::from_shape_fn(case.shape.clone(), |_| f64::from(rng.i8(-3..9)));
-        let (largest, indices) = case.pool(Reduction::Max).forward_with_indices(&x).unwrap();
+        let (largest, indices) = case.pool(Reduction::Max).empty(-9).forward_with_indices(&x).unwrap();
         let range = |&count: &usize| {
             let start = rng.usize(..count);
             start..rng.usize(start + 1..=count)
         };
         let windows: Vec<_> = largest.shape().iter().map(range).collect();
 
-        let got = run_part(&case.pool(Reduction::Max), &x, &windows, None);
+        let got = run_part(&case.pool(Reduction::Max).empty(-9), &x, &windows, None);
         assert_eq!(got, (boxed(&largest, &windows), boxed(&indices, &windows)), "{case:?} {windows:?}");
         for (pool, seed) in [
             (case.pool(Reduction::Mean), None),

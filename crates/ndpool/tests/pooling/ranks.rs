@@ -1,4 +1,4 @@
-//! Medians and modes against the oracle. The median's gradient is in `gradients`.
+//! Medians, quantiles and modes against the oracle. Their gradients are in `gradients`.
 
 use crate::cases::{Case, Number, close, compare, pick};
 use crate::forward::{cases, window};
@@ -6,27 +6,53 @@ use crate::masks::Masking;
 use crate::oracle::{self, Rule};
 use fastrand::Rng;
 use ndarray::array;
+use ndpool::QuantileMethod::{self, Higher, Linear, Lower, Midpoint, Nearest};
 use ndpool::{Bins, Layout, Middle, Pool, Reduction, SimdLevel, Window, bf16, f16};
+
+pub const QUANTILES: [f64; 8] = [0.5, 0.5, 0.5, 0.0, 0.1, 0.25, 0.73, 1.0];
+pub const METHODS: [QuantileMethod; 5] = [Linear, Lower, Higher, Midpoint, Nearest];
 
 pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
     let (masking, mut cells) = (Masking::sometimes(case, rng), case.cells::<T>(rng));
     masking.spoil(&mut cells, rng);
-    let middle = pick(rng, &[Middle::Lower, Middle::Upper, Middle::Midpoint]);
-    let mode = T::EPSILON == 0.0 && rng.bool();
-    let want = oracle::pool(&case.shape, &case.rules, |all, _| {
+    let (q, method) = (pick(rng, &QUANTILES), pick(rng, &METHODS));
+    let middle = [(Lower, Middle::Lower), (Higher, Middle::Upper), (Midpoint, Middle::Midpoint)]
+        .into_iter()
+        .find(|(own, _)| (q, *own) == (0.5, method));
+    let mode = T::EPSILON == 0.0 && rng.u8(..3) == 0;
+    let pool = match middle {
+        _ if mode => case.pool(Reduction::Mode),
+        Some((_, middle)) => case.pool(Reduction::Median).middle(middle),
+        None => case.pool(Reduction::Quantile).q(q).method(method),
+    };
+    let (x, pool) = (case.array(&cells), masking.apply(pool));
+    let around = |real: &[oracle::Cell]| {
+        let (both, weight) = oracle::around(&cells, real, q, method);
+        (both.map(|cell| cells[cell.flat]), weight)
+    };
+    if !mode && middle.is_none() && matches!(method, Linear | Midpoint) {
+        let want = case.oracle(|all, _| masking.real(&cells, all).map(|real| around(&real)));
+        for level in SimdLevel::supported() {
+            let got = pool.clone().simd_level(level).forward_as::<f64, _>(masking.operands(&x)).unwrap();
+            compare(&got, &want, &(case, &pool, level, T::DTYPE), |&got, want| {
+                let Some(([below, above], weight)) = want.map(|(both, weight)| (both.map(T::real), weight)) else {
+                    return got.is_nan();
+                };
+                let slack = 4.0 * f64::EPSILON * below.abs().max(above.abs());
+                if below == above { got == below } else { close(got, below * (1.0 - weight) + above * weight, slack) }
+            });
+        }
+        return;
+    }
+    let want = case.oracle(|all, _| {
         let Some(real) = masking.real(&cells, all) else { return T::of(f64::NAN) };
-        let [lower, upper] = oracle::middles(&cells, &real).map(|cell| cells[cell.flat]);
-        match middle {
+        match around(&real) {
             _ if mode => T::saturate(oracle::mode(real.iter().map(|cell| cells[cell.flat].whole()))),
-            Middle::Lower => lower,
-            Middle::Upper => upper,
-            _ if T::EPSILON == 0.0 => T::saturate(oracle::nearest(lower.whole() + upper.whole(), 2)),
-            _ => T::of(lower.real().midpoint(upper.real())),
+            ([only, _], 0.0) => only,
+            ([lower, upper], _) if T::EPSILON == 0.0 => T::saturate(oracle::nearest(lower.whole() + upper.whole(), 2)),
+            ([lower, upper], _) => T::of(lower.real().midpoint(upper.real())),
         }
     });
-    let pool =
-        masking.apply(if mode { case.pool(Reduction::Mode) } else { case.pool(Reduction::Median).middle(middle) });
-    let (x, want) = (case.array(&cells), want.unwrap());
     for level in SimdLevel::supported() {
         let got = pool.clone().simd_level(level).forward(masking.operands(&x)).unwrap();
         let same = |got: &T, want: &T| got == want || (T::EPSILON > 0.0 && close(got.real(), want.real(), 0.0));
@@ -98,4 +124,6 @@ fn refusals() {
         message(Pool::max(Window::global()).middle(Middle::Upper).forward(&x)),
         "median is an option of median, not of max"
     );
+    assert_eq!(message(Pool::quantile(Window::global()).forward(&x)), "quantile pooling needs q");
+    assert_eq!(message(Pool::quantile(Window::global()).q(90.0).forward(&x)), "q is 90, but must be 0 to 1");
 }

@@ -28,12 +28,12 @@ fn check_as<T: Number, U: Number>(case: &Case, rng: &mut Rng) {
     }
     masking.spoil(&mut cells, rng);
     let (reduction, ddof) = (pick(rng, &[Reduction::Var, Reduction::Std]), pick(rng, &[0, 0, 1, 2]));
-    let want = oracle::pool(&case.shape, &case.rules, |all, _| {
+    let want = case.oracle(|all, _| {
         let values: Vec<f64> =
             masking.real(&cells, all).unwrap_or_default().iter().map(|cell| cells[cell.flat].real()).collect();
         (oracle::deviation(&values, ddof), values.iter().fold(0.0, |largest, value| value.abs().max(largest)))
     });
-    let (x, want) = (case.array(&cells), want.unwrap());
+    let (x, want) = (case.array(&cells), want);
     for level in SimdLevel::supported() {
         let pool = masking.apply(case.pool(reduction)).ddof(ddof).simd_level(level);
         let got = pool.forward_as::<U, _>(masking.operands(&x)).unwrap();

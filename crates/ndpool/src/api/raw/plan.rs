@@ -1,7 +1,6 @@
 //! A plan on pointers: it checks a run's operands, lowers and schedules its program, and runs that.
 
 use super::operands::RawArgs;
-use super::part::renumber_in_whole;
 use crate::array::{DType, Layout, Result, invalid, require};
 use crate::cpu::exec::run::Arrays;
 use crate::cpu::exec::scratch::Scratch;
@@ -64,6 +63,16 @@ impl RawPlan {
         self.problem.kind.options().is_none()
     }
 
+    /// What errors call its reduction.
+    pub fn name(&self) -> &'static str {
+        self.problem.kind.name()
+    }
+
+    /// Whether its windows are boxes, in which padding takes no part.
+    pub fn has_plain_windows(&self) -> bool {
+        self.problem.geometry.footprint.is_none() && !self.problem.geometry.is_extended()
+    }
+
     /// The bytes of [`Operand::Picks`] for each output: 0 if the gradient needs no argmax, and else 1 or 8.
     pub fn saved_size(&self) -> usize {
         self.picks.map_or(0, |format| format.dtype().size())
@@ -123,13 +132,11 @@ impl RawPlan {
                 .next_precision(request)
                 .ok_or_else(|| invalid!("indices changed while they were being read"))?;
         }
-        if let (Some(part), Some(indices)) = (&problem.part, args.arrays[Operand::Indices]) {
-            let boxes = part.iter().filter(|axis| axis.pooled).map(|axis| (axis.cells(), axis.whole.len));
+        let writes_indices =
+            (request.goal, request.indices) == (Goal::Result, Some(IndexFormat::Index)) && !self.unpools();
+        if let Some(indices) = operands[Operand::Indices].filter(|_| writes_indices) {
             // SAFETY: the run has written an index for each result, and they are dense.
-            renumber_in_whole(
-                unsafe { std::slice::from_raw_parts_mut(indices.start.cast(), problem.output.len()) },
-                boxes,
-            );
+            self.renumber(unsafe { std::slice::from_raw_parts_mut(indices.cast(), problem.output.len()) });
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use super::plan::RawPlan;
 use crate::array::{Layout, Result, require};
 use crate::cpu::exec::scratch::Scratch;
 use crate::cpu::schedule::cascade::Cascade;
-use crate::geometry::{Axis, Geometry, Placement, product};
+use crate::geometry::{Axis, Geometry, product};
 use crate::lower::Mergeable;
 use crate::op::Precision;
 
@@ -28,7 +28,7 @@ impl RawPlan {
             (axis, windows)
         };
         let pooled = self.problem.geometry.pooled.iter().enumerate().map(windows).collect();
-        Geometry { pooled, placement: Placement::Direct, output_shape }
+        Geometry::direct(pooled, output_shape)
     }
 
     /// A pyramid of this plan's reduction, input and axes, whose levels have these [kernels](crate::Pyramid::kernels).

@@ -10,9 +10,7 @@ use crate::array::{Layout, Result, require};
 use crate::cpu::exec::run::Arrays;
 use crate::cpu::exec::scratch::Scratch;
 use crate::cpu::schedule::cascade::shrunk;
-use crate::geometry::{
-    Axis, Dim, Geometry, Numbering, Placement, dense_strides, merged_dims, product, row_major, window_shape,
-};
+use crate::geometry::{Axis, Dim, Geometry, Numbering, dense_strides, merged_dims, product, row_major, window_shape};
 use crate::lower::{Merge, Mergeable, Problem};
 use crate::op::{ByOperand, Operand, Type};
 use std::ops::Range;
@@ -68,7 +66,7 @@ impl RawStates<'_> {
         require!(ranks && (0..whole.rank()).all(fits), "a box of shape {shape:?} cannot have the kernel {kernel:?}");
         let pooled =
             whole.geometry.pooled.iter().map(|&(axis, _)| (axis, Axis::ragged(shape[axis], kernel[axis]))).collect();
-        let geometry = Geometry { pooled, placement: Placement::Direct, output_shape: shrunk(shape, kernel) };
+        let geometry = Geometry::direct(pooled, shrunk(shape, kernel));
         whole.with_windows(geometry, layout.clone(), whole.input_type)
     }
 

@@ -80,7 +80,13 @@ impl Scanner<'_> {
         let reducer = &self.step.reducer;
         let stencils = reducer.stencils.as_ref().expect("the loop was chosen among those that exist");
         let run = Loop::new(len, reducer.size as isize, reducer.size as isize);
-        let setting = Setting { constant: 0, counted: false, bytes: false, out_of_range: std::ptr::null() };
+        let setting = Setting {
+            query: Default::default(),
+            constant: 0,
+            counted: false,
+            bytes: false,
+            out_of_range: std::ptr::null(),
+        };
         let args = StencilArgs { at, planes: Loop::ONCE, rows, run, taps, setting, prefetcher: self.prefetcher };
         if len > 0 {
             // SAFETY: the kernel fits the run, a plain monoid never sets `out_of_range`, and the cells are valid.

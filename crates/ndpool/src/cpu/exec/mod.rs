@@ -3,10 +3,12 @@
 //! [`run`] shares a pass's tiles among threads, and [`tile`] hands each step to the file of its kind.
 
 pub(crate) mod cascade;
+mod chords;
 mod doubling;
 mod fractional;
 mod halving;
 mod nest;
+mod padding;
 mod probe;
 mod ranks;
 pub(crate) mod run;

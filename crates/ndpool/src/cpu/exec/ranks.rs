@@ -1,18 +1,19 @@
-//! Runs the step that finds large windows' medians or modes, a plane at a time.
+//! Runs the step that finds large windows' quantiles or modes, a plane at a time.
 
 use super::nest::Nest;
 use super::scratch::Workspace;
 use super::tile::{Tile, Walk};
 use crate::array::PerAxis;
 use crate::cpu::kernel::cursor::Cursor;
-use crate::cpu::kernel::loops::ranks::planes::{RanksArgs, Side};
+use crate::cpu::kernel::loops::ranks::planes::RanksArgs;
+use crate::cpu::kernel::loops::ranks::sides::Side;
 use crate::cpu::schedule::steps::RanksStep;
 
 impl Tile<'_> {
     /// # Safety
     /// `walk` is valid, with the tile's cells in its input and its windows in its result, in keys of `size` bytes.
     pub(super) unsafe fn ranks(&self, walk: &Walk, step: &RanksStep, size: usize, workspace: &mut Workspace) {
-        let &RanksStep { ref kernel, query, ref dims, plane, room, .. } = step;
+        let &RanksStep { ref kernel, query, ref dims, ref rows, plane, room, .. } = step;
         let side = |&dim: &usize| Side {
             axis: self.pass.axes[dim].clone(),
             windows: self.windows[dim].clone(),
@@ -27,7 +28,7 @@ impl Tile<'_> {
         (0..walk.loops.len()).filter(|dim| !dims.contains(dim)).for_each(|dim| planes.push(walk.loops[dim]));
         // SAFETY: each plane is part of the block, and the room was just checked.
         planes.for_each(walk.at, |Cursor { src, dst, .. }| unsafe {
-            kernel.call(&RanksArgs { src, dst, sides, query, room, checkpoint });
+            kernel.call(&RanksArgs { src, dst, sides, rows: &rows[..], query, room, checkpoint });
         });
     }
 }

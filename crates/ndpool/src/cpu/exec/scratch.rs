@@ -129,6 +129,7 @@ pub(super) struct StepCache {
     pub ranges: Vec<Range<usize>>,
     pub list: WindowList,
     pub taps: Vec<Tap>,
+    pub places: Vec<usize>,
     pub offsets: Vec<isize>,
     pub listed_taps: Vec<FractionalTap>,
 }
@@ -136,8 +137,13 @@ pub(super) struct StepCache {
 impl StepCache {
     fn bytes(&self) -> usize {
         // No `..` here, so that a new list cannot be overlooked.
-        let Self { ranges, list, taps, offsets, listed_taps } = self;
-        allocated(ranges) + list.bytes() + allocated(taps) + allocated(offsets) + allocated(listed_taps)
+        let Self { ranges, list, taps, places, offsets, listed_taps } = self;
+        allocated(ranges)
+            + list.bytes()
+            + allocated(taps)
+            + allocated(places)
+            + allocated(offsets)
+            + allocated(listed_taps)
     }
 }
 

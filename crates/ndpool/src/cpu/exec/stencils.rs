@@ -1,7 +1,7 @@
 //! Runs a stencil on a tile: once for the inside, and once for each edge and corner, where fewer taps are real.
 
 use super::nest::{Cost, Nest};
-use super::scratch::Workspace;
+use super::scratch::{StepCache, Workspace};
 use super::tile::{Tile, Walk};
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::loops::shuffled::{Group, ShuffledArgs};
@@ -40,14 +40,34 @@ impl Tile<'_> {
             let alike = self.pass.axes[line.dim].first_alike(&self.windows[line.dim]);
             &line.groups.iter().find(|(windows, _)| *windows == alike).expect("every tile has its groups").1[..]
         });
-        let (taps, prefetcher) = (&mut workspace.caches[number].taps, &raw mut workspace.prefetcher);
-        taps.clear();
-        taps.push(Tap { offset: 0, tap_index: 0 });
         let index_size = tap_indices.or(operands.dst2.as_ref()).map_or(size, |tap_indices| tap_indices.size);
-        let (at, collects, checkpoint) = (walk.at, tap_indices.is_some(), &mut workspace.checkpoint);
-        let mut parts = Parts { tile: self, walk, step, groups, index_size, collects, taps, prefetcher, checkpoint };
-        // SAFETY: `walk` is valid, and the one tap so far is the cell itself.
+        let (at, collects) = (walk.at, tap_indices.is_some());
+        let mut parts = Parts { groups, index_size, collects, ..Parts::new(self, walk, step, workspace, number) };
+        // A box starts as one tap that each dim multiplies. A footprint starts with all its places, and each dim drops some.
+        let places = step.dims.first().map_or(0, |dim| dim.places.len());
+        parts.taps.resize(places.max(1), Tap { offset: 0, tap_index: 0 });
+        parts.places.extend(0..places);
+        // SAFETY: `walk` is valid, and each tap so far is the cell itself.
         unsafe { parts.run(&step.dims, at, 0) }
+    }
+
+    /// Runs a stencil that is not shuffled with these taps, whatever its dims.
+    ///
+    /// # Safety
+    /// `walk` is valid at each tap.
+    pub(super) unsafe fn listed_taps(
+        &self,
+        walk: &mut Walk,
+        step: &StencilStep,
+        taps: impl Iterator<Item = Tap>,
+        workspace: &mut Workspace,
+        number: usize,
+    ) {
+        let at = walk.at;
+        let mut parts = Parts::new(self, walk, step, workspace, number);
+        parts.taps.extend(taps);
+        // SAFETY: that is the precondition.
+        unsafe { parts.call(at, 0) }
     }
 }
 
@@ -61,17 +81,46 @@ struct Parts<'a> {
     collects: bool,
     /// A stack of lists: the taps of the first dim, of the first two, and so on.
     taps: &'a mut Vec<Tap>,
+    /// With a footprint, the place of each of those.
+    places: &'a mut Vec<usize>,
     prefetcher: *mut Prefetcher,
     checkpoint: &'a mut Checkpoint,
 }
 
-impl Parts<'_> {
+impl<'a> Parts<'a> {
+    /// It has no taps yet, and no tap indices.
+    #[inline]
+    fn new(
+        tile: &'a Tile<'a>,
+        walk: &'a mut Walk,
+        step: &'a StencilStep,
+        workspace: &'a mut Workspace,
+        number: usize,
+    ) -> Self {
+        let Workspace { caches, prefetcher, checkpoint, .. } = workspace;
+        let StepCache { taps, places, .. } = &mut caches[number];
+        taps.clear();
+        places.clear();
+        Self {
+            tile,
+            walk,
+            step,
+            groups: None,
+            index_size: step.stencils.size,
+            collects: false,
+            taps,
+            places,
+            prefetcher,
+            checkpoint,
+        }
+    }
+
     /// Runs every combination of one segment from each of `dims`. The taps so far start at `top` of the stack.
     ///
     /// # Safety
     /// Along the earlier dims, those taps are real cells throughout the loops from `at`.
     unsafe fn run(&mut self, dims: &[StencilDim], at: Cursor, top: usize) {
-        let [StencilDim { dim, segments, tap_index }, rest @ ..] = dims else {
+        let [StencilDim { dim, segments, tap_index, places }, rest @ ..] = dims else {
             // SAFETY: each pooled dim's loop now covers one segment, and the taps are real throughout it.
             return unsafe { self.call(at, top) };
         };
@@ -88,9 +137,19 @@ impl Parts<'_> {
             }
             let first_cell = segment.first_cell + (part.start * segments.stride) as i64 - cells.start as i64;
             for earlier in top..end {
-                self.checkpoint.pass(segment.taps);
+                let mut taps = 0..segment.taps as i64;
+                if let Some(&place) = self.places.get(earlier) {
+                    let distance = places[place] - segment.first_tap;
+                    let tap = distance / segments.tap_step;
+                    if tap * segments.tap_step != distance || !taps.contains(&tap) {
+                        continue;
+                    }
+                    taps = tap..tap + 1;
+                    self.places.push(place);
+                }
+                self.checkpoint.pass((taps.end - taps.start) as usize);
                 let earlier = self.taps[earlier];
-                self.taps.extend((0..segment.taps as i64).map(|tap| {
+                self.taps.extend(taps.map(|tap| {
                     Tap {
                         offset: earlier.offset + (first_cell + tap * segments.dilation as i64) as isize * whole.src,
                         tap_index: earlier
@@ -106,6 +165,7 @@ impl Parts<'_> {
             // SAFETY: this dim's loop now covers one segment, whose taps are all real.
             unsafe { self.run(rest, at.advanced(&Loop { src: 0, ..whole }, skipped), end) };
             self.taps.truncate(end);
+            self.places.truncate(end);
         }
         self.walk.loops[*dim] = whole;
     }
@@ -125,6 +185,7 @@ impl Parts<'_> {
             counted,
             bytes: self.index_size < stencils.size,
             out_of_range: &self.tile.shared.out_of_range,
+            query: stencils.query,
         };
         if let Some(slide) = &self.step.slide {
             // SAFETY: the taps are real, by this function's precondition.
@@ -150,7 +211,7 @@ impl Parts<'_> {
             } else {
                 run.dst == size && beside(run.src2, size) && beside(run.dst2, self.index_size as isize)
             };
-            contiguous && (run.src == size || (run.src == 2 * size && !self.collects))
+            contiguous && (run.src == size || (run.src == 2 * size && stencils.strides && !self.collects))
         });
         let kernel = stencils.across.fitting(run.len);
         if run.len == 1 {

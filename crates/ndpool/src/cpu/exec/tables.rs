@@ -1,5 +1,6 @@
 //! Tables that give a map one number for each cell of a tile. Tiles that look alike share them.
 
+use crate::geometry::Axis;
 use crate::ir::Table;
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -49,7 +50,18 @@ impl Table {
                     _ => table!(i64, 0, i64::wrapping_add, term),
                 }
             }
-            Self::Cells { axes, padding } => {
+            Self::Cells { axes, footprint: Some(footprint), padding } => {
+                let kept: Vec<u64> = footprint.kept().iter().map(|&kept| kept.into()).collect();
+                // SAFETY: `dst` has room for this many cells, of which `count` writes each once.
+                unsafe {
+                    match size {
+                        4 => _ = count(axes, ranges, *padding, &kept, dst.cast(), |count| count as f32),
+                        8 => _ = count(axes, ranges, *padding, &kept, dst.cast(), |count| count as f64),
+                        _ => _ = count(axes, ranges, *padding, &kept, dst.cast(), i128::from),
+                    }
+                }
+            }
+            Self::Cells { axes, padding, .. } => {
                 let divisor = |dim: usize, window| axes[dim].divisor(window, *padding);
                 match size {
                     4 => table!(f32, 1.0, |a, b| a * b, divisor),
@@ -59,6 +71,45 @@ impl Table {
             }
         }
     }
+}
+
+/// Writes how many places of a footprint each window has, and returns where that ends. For each tap of these axes'
+/// kernels, `kept` has the places that the outer dims have left.
+///
+/// # Safety
+/// `dst` is aligned, and has room for the windows in `ranges`.
+unsafe fn count<T>(
+    axes: &[Axis],
+    ranges: &[Range<usize>],
+    padding: bool,
+    kept: &[u64],
+    mut dst: *mut T,
+    of: fn(u64) -> T,
+) -> *mut T {
+    let ([axis, axes @ ..], [windows, ranges @ ..]) = (axes, ranges) else {
+        // SAFETY: there is room for one window. Any axes that are left are not pooled.
+        return unsafe {
+            dst.write(of(kept[0]));
+            dst.add(1)
+        };
+    };
+    let (inner, block) =
+        (kept.len() / axis.sliding().map_or(1, |sliding| sliding.kernel), ranges.iter().map(Range::len).product());
+    let mut before = None;
+    for taps in windows.clone().map(|window| axis.taps(window, padding)) {
+        // SAFETY: each window of this axis has a block, and a block is copied only once it has been written.
+        dst = unsafe {
+            if before.replace(taps.clone()) == Some(taps.clone()) {
+                dst.copy_from_nonoverlapping(dst.sub(block), block);
+                dst.add(block)
+            } else {
+                let sums: Vec<u64> =
+                    (0..inner).map(|at| taps.clone().map(|tap| kept[tap * inner + at]).sum()).collect();
+                count(axes, ranges, padding, &sums, dst, of)
+            }
+        };
+    }
+    dst
 }
 
 /// Fills `table` with the outer product, under `join`, of one list of factors for each dim.

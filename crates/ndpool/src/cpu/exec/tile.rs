@@ -37,7 +37,7 @@ impl Walk {
     }
 
     /// In the result's memory order.
-    pub fn dims(&self) -> impl Iterator<Item = usize> {
+    pub fn dims(&self) -> impl DoubleEndedIterator<Item = usize> + use<> {
         dim_order(self.loops.len(), self.transposed_at)
     }
 }
@@ -89,6 +89,9 @@ impl<'a> Tile<'a> {
                     Action::Scan(scan) => tile.scan(&walk, step, scan, workspace, index),
                     Action::Scatter(scatter) => tile.scatter(&walk, scatter, step.dst.size, workspace, index),
                     Action::Gather(scatter) => tile.gather(&walk, scatter, workspace, index),
+                    Action::Chords(chords) => tile.chords(&mut walk, step, chords, workspace, index),
+                    Action::Pad(padding) => tile.pad(&mut walk, padding, workspace),
+                    Action::Unpad(padding) => tile.unpad(&mut walk, padding, workspace),
                     Action::Ranks(ranks) => tile.ranks(&walk, ranks, step.dst.size, workspace),
                     Action::Fractional(kernels, dims) => tile.fractional(&walk, kernels, dims, step, workspace, index),
                 }

@@ -3,9 +3,10 @@
 use super::loops::blocks::Blocks;
 use super::loops::doubling::Doubling;
 use super::loops::folding::{Combine, Folding};
-use super::loops::formula_scan::FormulaScan;
+use super::loops::formula_scan::{FormulaScan, FormulaStencil};
 use super::loops::fractional::FractionalKernels;
 use super::loops::horizontal::Horizontal;
+use super::loops::ranks::query::RankQuery;
 use super::loops::rolling::{Rolling, RollingShuffled};
 use super::loops::shuffled::{LineReducer, Shuffled, ShuffledArgs};
 use super::loops::slide::SlideArgs;
@@ -14,7 +15,7 @@ use super::loops::van_herk::{Ends, ScanArgs, VanHerk};
 use super::numbers::dispatch::with_real;
 use super::numbers::record::WideRecord;
 use super::numbers::stored::Stored;
-use super::reducers::folds::FoldTaps;
+use super::reducers::folds::{CompensatedTaps, FoldTaps};
 use super::reducers::monoids::Sum;
 use crate::array::DType;
 use crate::cpu::simd::{Compiled, Isa, Kernel, Kind, Lane, Widths};
@@ -33,6 +34,10 @@ pub(crate) struct Stencils {
     pub slides: Slides,
     /// Whether it can reduce one axis after another.
     pub separable: bool,
+    /// Whether its vectors can take every second cell.
+    pub strides: bool,
+    /// For a stencil of ranks.
+    pub query: RankQuery,
     /// What a tap costs, relative to one of a maximum.
     pub effort: f32,
 }
@@ -53,7 +58,16 @@ impl Stencils {
     /// For a kernel that has no shuffled form.
     pub fn across<K: Kernel<Args = StencilArgs>>(isa: Isa) -> Self {
         let (size, across) = (size_of::<K::Lane>(), Widths::new::<K>(isa));
-        Self { size, across, shuffled: None, slides: Slides::default(), separable: false, effort: 1.0 }
+        Self {
+            size,
+            across,
+            shuffled: None,
+            slides: Slides::default(),
+            separable: false,
+            strides: true,
+            query: RankQuery::default(),
+            effort: 1.0,
+        }
     }
 }
 
@@ -106,7 +120,13 @@ impl Scan {
     fn of_formula(isa: Isa, merge: &Formula) -> Self {
         let kernels = with_state!(merge, S => with_real!(merge.float, R => Widths::new::<FormulaScan<S, R>>(isa)));
         let size = merge.result_type().size();
-        Self { strip: FORMULA_VECTORS * kernels.lanes(), kernels, src_size: size, dst_size: size, ends: Some(Ends::default()) }
+        Self {
+            strip: FORMULA_VECTORS * kernels.lanes(),
+            kernels,
+            src_size: size,
+            dst_size: size,
+            ends: Some(Ends::default()),
+        }
     }
 
     /// This scan of formulas, for floats whose states it makes itself.
@@ -134,6 +154,8 @@ pub(crate) struct Reducer {
     pub fill: unsafe fn(*mut u8, usize),
     pub scan: Scan,
     pub stencils: Option<Stencils>,
+    /// A stencil for any number of taps.
+    pub long_stencil: Stencils,
     pub horizontal: Option<Widths<ScanArgs>>,
     pub long_horizontal: Option<Compiled<ScanArgs>>,
     /// If it is idempotent, and has vectors for fractional windows.
@@ -160,6 +182,11 @@ impl Reducer {
             fill: fill::<M>,
             scan: Scan::new::<M, M::Lane>(isa),
             stencils: Some(Stencils::folding::<M>(isa)),
+            long_stencil: if const { M::ROUNDS } {
+                Stencils::across::<Stencil<CompensatedTaps<M>>>(isa)
+            } else {
+                Stencils::across::<Stencil<FoldTaps<M>>>(isa)
+            },
             horizontal,
             long_horizontal,
             fractional,
@@ -167,10 +194,14 @@ impl Reducer {
     }
 
     pub fn of_formula(isa: Isa, merge: &Arc<Formula>) -> Self {
+        let (size, effort) = (merge.result_type().size(), merge.instructions.len() as f32);
+        let stencil =
+            with_state!(merge, S => with_real!(merge.float, R => Stencils::across::<FormulaStencil<S, R>>(isa)));
         Self {
-            size: merge.result_type().size(),
+            size,
             idempotent: false,
-            effort: merge.instructions.len() as f32,
+            effort,
+            long_stencil: Stencils { size, effort, strides: false, ..stencil },
             fill: if merge.float == DType::F32 { fill::<Sum<i128>> } else { fill::<Sum<WideRecord>> },
             scan: Scan::of_formula(isa, merge),
             stencils: None,

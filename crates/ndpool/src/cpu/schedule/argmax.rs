@@ -66,7 +66,13 @@ impl Scheduler<'_> {
         let stencils =
             with_real!(dtype_of(cells.ty()), R => Stencils::across::<Stencil<WeightedSampling<R>>>(self.isa));
         let uniform = SecondOperand::Windows(self.compile(uniform));
-        self.choose_taps(pass, cells, &[Taps::by_index(stencils, &pass.axes, index_strides)], uniform, index_strides);
+        self.choose_taps(
+            pass,
+            cells,
+            &[Taps::by_index(stencils, &pass.axes, index_strides).within(pass.footprint.as_ref())],
+            uniform,
+            index_strides,
+        );
     }
 
     /// Runs stencils that give a real and its tap index, where the pass's stores read an indexed value.

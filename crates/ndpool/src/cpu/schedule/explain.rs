@@ -45,6 +45,9 @@ impl Display for Step {
                 write!(f, "{:?}{dims:?}", stencil.algorithm.choice())
             }
             Action::Scan(scan) => write!(f, "{:?}[{}]", Algorithm::Scan(scan.algorithm).choice(), scan.dim),
+            Action::Chords(step) => write!(f, "{:?}[{}]", Choice::Chords, step.chords.dim),
+            Action::Pad(_) => f.write_str("Pad"),
+            Action::Unpad(_) => f.write_str("Unpad"),
             Action::Scatter(_) => f.write_str("Scatter"),
             Action::Gather(_) => f.write_str("Gather"),
             Action::Fractional(..) => f.write_str("Fractional"),

@@ -38,13 +38,14 @@ impl Merged {
 
     /// Whether its cells go through a buffer before they are pooled.
     pub fn is_buffered(&self) -> bool {
-        !matches!(self.cells, Tree::Leaf(_))
+        !self.cells.is_in_place()
     }
 }
 
 impl Scheduler<'_> {
     pub(super) fn fold(&mut self, pass: &Pass, fields: &[(Expr, Monoid)]) {
         if let [(values, monoid)] = fields
+            && pass.footprint.is_none()
             && (self.direct_argmax(pass, values) || self.fuse(pass, values, monoid))
         {
             return;
@@ -57,7 +58,10 @@ impl Scheduler<'_> {
             }
             _ => None,
         });
-        self.split_fold(&pass.axes, &fields, &sinks);
+        match &pass.footprint {
+            Some(footprint) => self.footprint_fold(&pass.axes, footprint, &fields, &sinks),
+            None => self.split_fold(&pass.axes, &fields, &sinks),
+        }
     }
 
     /// The loops that sum values of a type.
@@ -108,13 +112,21 @@ impl Scheduler<'_> {
     fn converting_scan<'a>(&self, values: &'a Expr, reducer: &Reducer) -> Option<(Scan, &'a Expr)> {
         let Tree::Apply(function, cells, second) = values else { return None };
         match (function, &**cells, second.as_deref()) {
-            (Function::Convert(Type::Cell(DType::F32)), Tree::Leaf(half), _) if !reducer.idempotent => match half.ty() {
-                Type::Cell(DType::F16) => Some((Scan::new::<Sum<f32>, f16>(self.isa), cells)),
-                Type::Cell(DType::BF16) => Some((Scan::new::<Sum<f32>, bf16>(self.isa), cells)),
-                _ => None,
-            },
-            (Function::Formula(of_cell), _, None) if of_cell.state.is_some() => Some((reducer.scan.of_cells(false), cells)),
-            (Function::Keep(_), Tree::Apply(Function::Formula(of_cell), cells, None), Some(Tree::Apply(Function::IsNumber(_), tested, _))) => {
+            (Function::Convert(Type::Cell(DType::F32)), Tree::Leaf(half), _) if !reducer.idempotent => {
+                match half.ty() {
+                    Type::Cell(DType::F16) => Some((Scan::new::<Sum<f32>, f16>(self.isa), cells)),
+                    Type::Cell(DType::BF16) => Some((Scan::new::<Sum<f32>, bf16>(self.isa), cells)),
+                    _ => None,
+                }
+            }
+            (Function::Formula(of_cell), _, None) if of_cell.state.is_some() => {
+                Some((reducer.scan.of_cells(false), cells))
+            }
+            (
+                Function::Keep(_),
+                Tree::Apply(Function::Formula(of_cell), cells, None),
+                Some(Tree::Apply(Function::IsNumber(_), tested, _)),
+            ) => {
                 let same = of_cell.state.is_some() && **cells == (**tested).clone().convert(of_cell.float);
                 same.then(|| (reducer.scan.of_cells(true), &**cells))
             }
@@ -124,19 +136,24 @@ impl Scheduler<'_> {
 
     /// The formula that the last scan of a schedule can apply to its states, and the sinks of what that leaves.
     fn finishing_scan(&mut self, schedule: &Schedule, sinks: &Sinks) -> Option<(Arc<Formula>, Sinks)> {
-        let ([Sink { value, view }], Algorithm::Scan(ScanAlgorithm::VanHerk | ScanAlgorithm::Stacked)) = (&sinks.list[..], schedule.stages.last()?.algorithm) else {
+        let ([Sink { value, view }], Algorithm::Scan(ScanAlgorithm::VanHerk | ScanAlgorithm::Stacked)) =
+            (&sinks.list[..], schedule.stages.last()?.algorithm)
+        else {
             return None;
         };
         let mut found = None;
         let value = value.rewrite(&mut |tree| match tree {
-            Tree::Apply(Map { formula: Some(formula), .. }, state, None) if matches!(**state, Tree::Leaf(Leaf::State(..))) => {
+            Tree::Apply(Map { formula: Some(formula), .. }, state, None)
+                if matches!(**state, Tree::Leaf(Leaf::State(..))) =>
+            {
                 found = Some(Arc::clone(formula));
                 Some((**state).clone())
             }
             _ => None,
         });
         let readers = value.leaves().iter().filter(|leaf| matches!(leaf, Leaf::State(..))).count();
-        let formula = found.filter(|formula| readers == 1 && formula.operands[0] > 1 && self.tuning.allows(Choice::FinishingScan))?;
+        let formula = found
+            .filter(|formula| readers == 1 && formula.operands[0] > 1 && self.tuning.allows(Choice::FinishingScan))?;
         self.rules.push(Choice::FinishingScan);
         Some((formula, Sinks { list: vec![Sink { value, view: view.clone() }], fractional: sinks.fractional.clone() }))
     }
@@ -159,7 +176,7 @@ impl Scheduler<'_> {
 
         // Tiles suit the first field. The others only add to their size and time, and may forbid some cuts.
         let Reducer { scan, .. } = &fields[0].reducer;
-        let in_place = matches!(converting[0].map_or(&fields[0].cells, |(_, cells)| cells), Tree::Leaf(_));
+        let in_place = converting[0].map_or(&fields[0].cells, |(_, cells)| cells).is_in_place();
         let demands = Demands {
             size: match (converting[0], finish, schedules[0].stages.len()) {
                 // No state is ever stored.

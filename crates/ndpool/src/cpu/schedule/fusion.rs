@@ -72,7 +72,9 @@ fn quotient<'a>(expr: &'a Expr, axes: &[Axis]) -> Option<(&'a Expr, Option<i128>
     let Tree::Apply(Function::Divide, dividend, Some(divisor)) = expr else { return None };
     match &**divisor {
         Tree::Leaf(Leaf::Integer(divisor, _)) => Some((dividend, Some(*divisor))),
-        Tree::Leaf(Leaf::Table(Table::Cells { axes: own, padding: false }, _)) if own == axes => Some((dividend, None)),
+        Tree::Leaf(Leaf::Table(Table::Cells { axes: own, padding: false, .. }, _)) if own == axes => {
+            Some((dividend, None))
+        }
         _ => None,
     }
 }
@@ -140,7 +142,7 @@ impl Scheduler<'_> {
 
     /// Pools with a fused stencil, if that can be the last loop of one pass. Returns whether it did.
     fn fused(&mut self, pass: &Pass, cells: &Expr, fused: &Fused, substitute: Substitute<'_>) -> bool {
-        let (axes, monoid, buffered) = (&pass.axes, &fused.monoid, !matches!(cells, Tree::Leaf(_)));
+        let (axes, monoid, buffered) = (&pass.axes, &fused.monoid, !cells.is_in_place());
         let schedules = [true, false].map(|minds_order| self.separable(axes, monoid, minds_order));
         // A scan that converts its own cells saves more than a fused last loop does.
         let fits = self.fits_a_tile(axes, monoid.size, buffered) && !(buffered && schedules[0].starts_with_van_herk());
@@ -158,7 +160,7 @@ impl Scheduler<'_> {
             block = writer.reduce(block, None, stage, monoid, None);
         }
         let block = writer.fit(block, last, schedule.transposed_at);
-        let action = writer.stencil(last, &fused.stencils, fused.constant, |_| 0);
+        let action = writer.stencil(last, &fused.stencils, fused.constant, |_| 0, None);
         let block = writer.pool(action, block, None, last, monoid.size);
         self.rules.push(fused.rule);
         self.push(writer.finish(vec![block], &sinks));
@@ -196,7 +198,7 @@ impl Scheduler<'_> {
             return false;
         }
         let dims = (0..axes.len()).filter(|&dim| !axes[dim].is_identity()).map(|dim| (dim, 0)).collect();
-        let taps = Taps { stencils: Stencils { size: half.size(), ..stencils }, dims, constant };
+        let taps = Taps { stencils: Stencils { size: half.size(), ..stencils }, dims, constant, footprint: None };
         let sinks = self.sinks(pass, &|expr| (*expr == narrowed).then(|| Leaf::State(0, half.into()).into()));
         let cells = self.compile(cells);
         self.rules.push(Choice::HalfMean);

@@ -8,7 +8,7 @@ use crate::cpu::kernel::maps::convert::{
     Scale, Unshrink, Widen, WidenExactly, WidenHalf, WidenWrapping,
 };
 use crate::cpu::kernel::maps::indices::Uniform;
-use crate::cpu::kernel::maps::keys::{IntegerMidpoint, RealMidpoint};
+use crate::cpu::kernel::maps::keys::{IntegerMidpoint, QuantileWeight, RealMidpoint};
 use crate::cpu::kernel::maps::masking::{IsKept, IsNumber, Keep, KeepEnough, KeepOrZero, MeanOfEnough, SkipNan};
 use crate::cpu::kernel::maps::order::{Pack, ShortIndex, UnpackByte, UnpackCell, UnpackPosition};
 use crate::cpu::kernel::maps::powers::{
@@ -20,7 +20,7 @@ use crate::cpu::kernel::numbers::record::WideRecord;
 use crate::cpu::kernel::numbers::unbounded::Unbounded;
 use crate::cpu::tuning::Choice;
 use crate::ir::{Expr, FractionalDim, Leaf, Pass, Store, View};
-use crate::op::{Function, Indexed, Power, Tree, Type};
+use crate::op::{Function, Indexed, Power, Rounding, Tree, Type};
 use half::{bf16, f16};
 
 /// An expression whose functions are compiled. It may hold values in other forms than the program's, of the same size.
@@ -218,6 +218,9 @@ impl Scheduler<'_> {
                 }
                 dtype => with_integer!(dtype, T => Map::new::<IntegerMidpoint<T>>(isa)),
             },
+            (Function::Weight(quantile), _) => {
+                Map::new::<QuantileWeight>(isa).real(quantile.q).integer((quantile.rounding == Rounding::Up).into())
+            }
             (Function::Unshrink, _) => with_real!(dtype_of(a), R => Map::new::<Unshrink<R>>(isa)),
             (Function::FiniteOr, _) => with_real!(dtype_of(a), R => Map::new::<FiniteOr<R>>(isa)),
 

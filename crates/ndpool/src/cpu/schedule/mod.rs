@@ -5,13 +5,16 @@
 
 mod argmax;
 pub(crate) mod cascade;
+pub(crate) mod chords;
 pub(crate) mod doubling;
 mod explain;
 mod folds;
+mod footprints;
 mod fusion;
 pub(crate) mod groups;
 pub(crate) mod loops;
 mod maps;
+mod padding;
 mod ranks;
 mod scatter;
 mod split;
@@ -74,6 +77,12 @@ struct Scheduler<'a> {
 
 impl Scheduler<'_> {
     fn pass(&mut self, pass: &Pass) {
+        if !self.borders(pass) {
+            self.operation(pass);
+        }
+    }
+
+    fn operation(&mut self, pass: &Pass) {
         match &pass.operation {
             Operation::Fold(fields) => self.fold(pass, fields),
             Operation::Sample { cells, uniform, index_strides, .. } => self.sample(pass, cells, uniform, index_strides),
@@ -86,6 +95,7 @@ impl Scheduler<'_> {
                 self.scatter_add(pass, values, indices, *are_extremes)
             }
             Operation::Scatter { values, indices } => self.unpool(pass, values, indices),
+            Operation::Unpad { source, extensions } => self.unpad(pass, source, extensions),
             Operation::Gather { source, indices } => self.gather(pass, source, indices),
         }
     }

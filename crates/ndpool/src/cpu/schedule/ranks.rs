@@ -1,4 +1,4 @@
-//! Medians and modes. They are found among *keys*: integers in the order of their cells.
+//! Quantiles and modes. They are found among *keys*: integers in the order of their cells.
 
 use super::Scheduler;
 use super::maps::{MapTree, Sinks};
@@ -11,6 +11,7 @@ use crate::cpu::kernel::loops::map::Map;
 use crate::cpu::kernel::loops::ranks::columns::{BINS, Columns};
 use crate::cpu::kernel::loops::ranks::planes::{select_each, slide_histogram, sliding_room};
 use crate::cpu::kernel::loops::ranks::query::RankQuery;
+use crate::cpu::kernel::loops::ranks::sides::Row;
 use crate::cpu::kernel::maps::keys::{FromKey, ToKey};
 use crate::cpu::kernel::maps::order::{Flip, FlipToBoolean};
 use crate::cpu::kernel::numbers::cell::Boolean;
@@ -33,16 +34,29 @@ fn overlap(axis: &Axis) -> f32 {
     axis.count as f32 * axis.max_cells() as f32 / axis.len as f32
 }
 
+/// The pooled dims. A histogram slides along the last, whose windows overlap most.
+fn sliding_order(axes: &[Axis]) -> Vec<usize> {
+    let mut dims: Vec<usize> = (0..axes.len()).filter(|&dim| !axes[dim].is_identity()).collect();
+    dims.sort_by(|&a, &b| overlap(&axes[a]).total_cmp(&overlap(&axes[b])));
+    dims
+}
+
+/// The rows of a pass's footprint along the last of these dims. A box has none.
+fn rows(pass: &Pass, dims: &[usize]) -> Vec<Row> {
+    let axes: Vec<&Axis> = dims.iter().map(|&dim| &pass.axes[dim]).collect();
+    pass.footprint
+        .iter()
+        .flat_map(|footprint| Row::all(&footprint.arranged(dims.iter().copied().map(Some)), &axes))
+        .collect()
+}
+
 impl Scheduler<'_> {
     pub(super) fn rank(&mut self, pass: &Pass, cells: &Expr, kept: &[Expr], rank: Rank) {
         let (isa, ty, masked) = (self.isa, cells.ty(), !kept.is_empty());
         let nans = !matches!(ty, Type::Cell(dtype) if !dtype.is_float());
-        let query = RankQuery {
-            mode: rank == Rank::Mode,
-            upper: rank == Rank::UpperMedian,
-            masked,
-            nans,
-            ..RankQuery::default()
+        let query = match rank {
+            Rank::Quantile(quantile) => RankQuery { quantile, masked, nans, ..RankQuery::default() },
+            Rank::Mode => RankQuery { mode: true, masked, nans, ..RankQuery::default() },
         };
         let cells = self.compile(cells);
         macro_rules! keyed {
@@ -68,7 +82,7 @@ impl Scheduler<'_> {
                 let query = RankQuery { other_signedness: true, ..query };
                 let unflipped = query.mode && self.tuning.allows(Choice::UnsignedMode);
                 if let Some(taps) =
-                    unflipped.then(|| with_bits!(ty.size(), K => self.rank_stencil::<K>(&pass.axes, query))).flatten()
+                    unflipped.then(|| with_bits!(ty.size(), K => self.rank_stencil::<K>(pass, query))).flatten()
                 {
                     let sinks = self.sinks(pass, &|_| None);
                     self.rules.push(Choice::UnsignedMode);
@@ -86,46 +100,53 @@ impl Scheduler<'_> {
             Tree::Leaf(leaf @ Leaf::State(..)) => Some(MapTree::from(leaf.clone()).apply(from_keys.clone())),
             _ => None,
         });
-        with_bits!(size, K => match self.rank_stencil::<K>(&pass.axes, query) {
+        with_bits!(size, K => match self.rank_stencil::<K>(pass, query) {
             Some(taps) => self.run_taps(&pass.axes, &keys, &[taps], SecondOperand::None, None, &sinks),
-            None => self.rank_planes::<K>(&pass.axes, &keys, query, &sinks),
+            None => self.rank_planes::<K>(pass, &keys, query, &sinks),
         });
     }
 
     /// A stencil for these keys, if the windows are small enough for that to be fastest.
-    fn rank_stencil<K: Bits>(&mut self, axes: &[Axis], query: RankQuery) -> Option<Taps> {
-        let (taps, costs) = (product(axes.iter().map(Axis::max_cells)), &self.tuning.costs);
-        let sorts =
-            taps <= MAX_SORTED && self.tuning.allows(Choice::SortingNetwork) && !self.tuning.forces(Choice::Bisection);
+    fn rank_stencil<K: Bits>(&mut self, pass: &Pass, query: RankQuery) -> Option<Taps> {
+        let (axes, costs) = (&pass.axes, &self.tuning.costs);
+        let taps =
+            product(axes.iter().map(Axis::max_cells)).min(pass.footprint.as_ref().map_or(usize::MAX, |own| own.area()));
+        let has_network = query.network_keys(taps.min(MAX_COUNTED)) <= MAX_SORTED;
+        let sorts = has_network && self.tuning.allows(Choice::SortingNetwork) && !self.tuning.forces(Choice::Bisection);
         let (choice, rounds) = match () {
             () if query.mode => (Choice::Vote, taps / costs.vote_rounds.0 + costs.vote_rounds.1),
             () if sorts => (Choice::SortingNetwork, taps / costs.network_rounds.0 + costs.network_rounds.1),
             () => (Choice::Bisection, costs.bisection_rounds * size_of::<K>()),
         };
-        let stencils = Stencils { effort: rounds as f32, ..Stencils::across::<Median<K>>(self.isa) };
         // At an edge, where few of a large window's taps are left, the network is still the faster.
-        let constant = RankQuery { bisects: taps <= MAX_SORTED && !sorts, ..query }.to_bits();
-        let stencil = Taps { constant, ..Taps::by_index(stencils, axes, &vec![0; axes.len()]) };
+        let query = RankQuery { bisects: has_network && !sorts, ..query };
+        let stencils = Stencils { effort: rounds as f32, query, ..Stencils::across::<Median<K>>(self.isa) };
+        let stencil = Taps::by_index(stencils, axes, &vec![0; axes.len()]).within(pass.footprint.as_ref());
         let cycles = || self.tuning.weigh(choice, self.chain_schedule(axes, std::slice::from_ref(&stencil)).cycles);
         let fastest =
-            taps == 1 || (taps <= MAX_COUNTED && cycles() < self.rank_algorithm(axes, size_of::<K>(), query).1);
+            taps == 1 || (taps <= MAX_COUNTED && cycles() < self.rank_algorithm(pass, size_of::<K>(), query).1);
         fastest.then(|| self.rules.push(choice)).map(|()| stencil)
     }
 
     /// The fastest way without a stencil for keys of `size` bytes, and its cycles.
-    fn rank_algorithm(&self, axes: &[Axis], size: usize, query: RankQuery) -> (Choice, f32) {
+    fn rank_algorithm(&self, pass: &Pass, size: usize, query: RankQuery) -> (Choice, f32) {
+        let (axes, footprint) = (&pass.axes, pass.footprint.as_ref());
         let (costs, cells, windows) =
             (&self.tuning.costs, product(cell_shape(axes)) as f32, product(window_shape(axes)) as f32);
-        let taps = cells * axes.iter().map(overlap).product::<f32>();
+        let taps = cells * axes.iter().map(overlap).product::<f32>() * footprint.map_or(1.0, |own| own.share());
         let (sorting, answering, changing) = costs.sliding_histogram;
-        let changes = taps / axes.iter().map(overlap).fold(1.0, f32::max);
+        let changes = match footprint {
+            Some(_) => windows * rows(pass, &sliding_order(axes)).iter().map(Row::entering).sum::<usize>() as f32,
+            None => taps / axes.iter().map(overlap).fold(1.0, f32::max),
+        };
         let mut offers = vec![
             (Choice::Selection, costs.selection.0 * taps + costs.selection.1 * windows),
             (Choice::SlidingHistogram, sorting * cells + answering * windows + changing * changes),
         ];
         let pooled = || axes.iter().filter(|axis| !axis.is_identity());
         let image = pooled().count() == 2 && pooled().all(|axis| axis.sliding().is_some() && axis.dilation() == 1);
-        if let Some(bytes) = histogram_bytes(axes).filter(|_| size == 1 && !query.mode && image) {
+        if let Some(bytes) = histogram_bytes(axes).filter(|_| size == 1 && !query.mode && image && footprint.is_none())
+        {
             let vectors = (bytes / Compiled::widest::<Columns<u8>>(self.isa).lanes) as f32;
             offers.push((
                 Choice::ColumnHistograms,
@@ -137,15 +158,16 @@ impl Scheduler<'_> {
     }
 
     /// Answers a query of each window, a plane at a time. Some dim must be pooled.
-    fn rank_planes<K: Bits>(&mut self, axes: &[Axis], keys: &MapTree, query: RankQuery, sinks: &Sinks) {
-        let (size, (mut choice, cycles)) = (size_of::<K>(), self.rank_algorithm(axes, size_of::<K>(), query));
+    fn rank_planes<K: Bits>(&mut self, pass: &Pass, keys: &MapTree, query: RankQuery, sinks: &Sinks) {
+        let axes = &pass.axes;
+        let (size, (mut choice, cycles)) = (size_of::<K>(), self.rank_algorithm(pass, size_of::<K>(), query));
         let mut dims: Vec<usize> = (0..axes.len()).filter(|&dim| !axes[dim].is_identity()).collect();
         let mut writer = self.writer(axes, &Demands::plain(size.min(size_of::<u32>()), cycles));
         let plane = product(dims.iter().map(|&dim| axes[dim].max_cells_with_halo(writer.pass.tiling.extents[dim])));
         let (kernel, bytes) = match (choice, histogram_bytes(axes)) {
             // A sliding histogram numbers its cells in 32 bits.
             (Choice::SlidingHistogram, _) if u32::try_from(plane).is_ok() => {
-                dims.sort_by(|&a, &b| overlap(&axes[a]).total_cmp(&overlap(&axes[b])));
+                dims = sliding_order(axes);
                 (Compiled::scalar(slide_histogram::<K>), sliding_room(plane, size))
             }
             (Choice::ColumnHistograms, Some(bytes)) => {
@@ -160,7 +182,13 @@ impl Scheduler<'_> {
         };
         let cells = writer.load(keys, Location::CELLS, size);
         let (room, dst) = (writer.new_buffer(bytes), writer.block(size, Location::WINDOWS, 0));
-        writer.push(Action::Ranks(RanksStep { choice, kernel, query, dims, plane, room }), cells, None, &dst, None);
+        writer.push(
+            Action::Ranks(RanksStep { choice, kernel, query, rows: rows(pass, &dims), dims, plane, room }),
+            cells,
+            None,
+            &dst,
+            None,
+        );
         self.push(writer.finish(vec![dst], sinks));
     }
 }

@@ -1,5 +1,6 @@
 //! What a schedule comes down to: passes, each of which runs the same steps on every tile.
 
+use super::chords::Chords;
 use super::doubling::BufferedDoubling;
 use super::loops::{Algorithm, ScanAlgorithm};
 use super::tiling::Tiling;
@@ -8,13 +9,14 @@ use crate::cpu::kernel::loops::fractional::FractionalKernels;
 use crate::cpu::kernel::loops::map::Map;
 use crate::cpu::kernel::loops::ranks::planes::RanksArgs;
 use crate::cpu::kernel::loops::ranks::query::RankQuery;
+use crate::cpu::kernel::loops::ranks::sides::Row;
 use crate::cpu::kernel::loops::scatter::{Decoder, ScatterKernel};
 use crate::cpu::kernel::loops::shuffled::Group;
 use crate::cpu::kernel::loops::slide::SlideArgs;
 use crate::cpu::kernel::loops::transpose::Copier;
 use crate::cpu::simd::{Compiled, NonTemporal, Widths};
 use crate::cpu::tuning::Choice;
-use crate::geometry::{Axis, Segments};
+use crate::geometry::{Axis, Extension, Segments};
 use crate::ir::{Array, FractionalDim, Table};
 use std::ops::Range;
 
@@ -116,6 +118,33 @@ pub(crate) enum Action {
     Gather(Scatter),
     Fractional(FractionalKernels, Vec<FractionalDim>),
     Ranks(RanksStep),
+    Chords(Box<ChordsStep>),
+    /// Copies each padded cell from its source.
+    Pad(PaddingStep),
+    /// Adds each padded cell to its source, as an `f64`.
+    Unpad(PaddingStep),
+}
+
+/// An extended dim with its extension, and the length and the stride in bytes of the array that is read.
+pub(crate) type PaddedDim = (usize, Extension, usize, isize);
+
+pub(crate) struct PaddingStep {
+    pub dims: Vec<PaddedDim>,
+    /// The bits of constant padding.
+    pub constant: i128,
+    pub copier: Copier,
+}
+
+pub(crate) struct ChordsStep {
+    pub chords: Chords,
+    /// It merges the parts of tables and windows.
+    pub stencil: StencilStep,
+    /// As [`Reducer::fill`], for the padding.
+    pub fill: unsafe fn(*mut u8, usize),
+    pub copier: Copier,
+    /// The buffer of the tables, and the bytes from one to the next.
+    pub room: usize,
+    pub pitch: usize,
 }
 
 pub(crate) struct StencilStep {
@@ -143,6 +172,8 @@ pub(crate) struct StencilDim {
     pub segments: Segments,
     /// What one tap along this dim adds to a tap index.
     pub tap_index: i64,
+    /// For each place of the footprint, its tap along this dim. A box has none.
+    pub places: Vec<i64>,
 }
 
 pub(crate) struct SlideDim {
@@ -186,6 +217,8 @@ pub(crate) struct RanksStep {
     pub query: RankQuery,
     /// The pooled dims, in the kernel's order.
     pub dims: Vec<usize>,
+    /// As in [`RanksArgs`].
+    pub rows: Vec<Row>,
     /// The most cells that a tile has along those, and the buffer in which the kernel has room for that.
     pub plane: usize,
     pub room: usize,

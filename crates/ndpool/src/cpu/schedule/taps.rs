@@ -7,9 +7,9 @@ use super::steps::{Action, Constant, Location, Storage};
 use super::writer::{Block, Writer};
 use crate::cpu::kernel::compiled::Stencils;
 use crate::cpu::tuning::Choice;
-use crate::geometry::Axis;
+use crate::geometry::{Axis, Footprint};
 use crate::ir::View;
-use crate::op::Tree;
+use std::sync::Arc;
 
 /// A stencil that takes all the taps of some dims at once.
 pub(super) struct Taps {
@@ -17,6 +17,8 @@ pub(super) struct Taps {
     /// The pooled dims, slowest first, each with what one of its taps adds to a tap index.
     pub dims: Vec<(usize, i64)>,
     pub constant: i64,
+    /// Unless all the taps belong to a window.
+    pub footprint: Option<Arc<Footprint>>,
 }
 
 impl Taps {
@@ -25,7 +27,17 @@ impl Taps {
         let mut pooled: Vec<usize> = (0..axes.len()).filter(|&dim| !axes[dim].is_identity()).collect();
         pooled.sort_by_key(|&dim| std::cmp::Reverse(index_strides[dim]));
         let stride = |dim: usize| (axes[dim].forward().dilation() as i64).wrapping_mul(index_strides[dim] as i64);
-        Self { stencils, dims: pooled.into_iter().map(|dim| (dim, stride(dim))).collect(), constant: 0 }
+        Self {
+            stencils,
+            dims: pooled.into_iter().map(|dim| (dim, stride(dim))).collect(),
+            constant: 0,
+            footprint: None,
+        }
+    }
+
+    /// The same for only the taps of a footprint, if there is one. The stencil must not be shuffled.
+    pub fn within(self, footprint: Option<&Arc<Footprint>>) -> Self {
+        Self { footprint: footprint.cloned(), ..self }
     }
 
     /// A stencil for each dim, slowest first. That of the fastest is this one. The others are `slower`, each with a
@@ -36,8 +48,9 @@ impl Taps {
             stencils: slower.clone(),
             dims: vec![dim],
             constant: constant(&self.dims[position + 1..]),
+            footprint: None,
         };
-        let own = Self { stencils: self.stencils.clone(), dims: fastest.to_vec(), ..*self };
+        let own = Self { stencils: self.stencils.clone(), dims: fastest.to_vec(), footprint: None, ..*self };
         others.iter().enumerate().map(stencil).chain([own]).collect()
     }
 }
@@ -78,8 +91,12 @@ impl<'a> Scheduler<'a> {
             for taps in chain {
                 let dims: Vec<usize> = taps.dims.iter().map(|&(dim, _)| dim).collect();
                 dims.iter().for_each(|&dim| now[dim] = axes[dim].clone());
-                let chooser =
-                    Chooser { axes: &now, stencils: Some(&taps.stencils), effort: taps.stencils.effort, ..whole };
+                let chooser = Chooser {
+                    axes: &now,
+                    stencils: Some(&taps.stencils),
+                    effort: taps.stencils.effort * taps.footprint.as_ref().map_or(1.0, |footprint| footprint.share()),
+                    ..whole
+                };
                 schedule.append(chooser.direct(&dims, transposed_at, innermost));
                 dims.iter().for_each(|&dim| now[dim] = Axis::identity(axes[dim].count));
             }
@@ -110,13 +127,13 @@ impl<'a> Scheduler<'a> {
         sinks: &Sinks,
     ) -> (Writer<'a>, Block, Vec<Action>) {
         let (schedule, Stencils { size, across, .. }) = (self.chain_schedule(axes, chain), &chain[0].stencils);
-        let in_place = matches!(cells, Tree::Leaf(_));
+        let in_place = cells.is_in_place();
         let mut writer = self.writer(axes, &self.demands(axes, &schedule, in_place, *size, across.lanes(), sinks));
         let cells = writer.load(cells, Location::CELLS, *size);
         let cells = writer.fit(cells, &schedule.stages[0], schedule.transposed_at);
         let action = |(taps, stage): (&Taps, _)| {
             let stride = |dim| taps.dims.iter().find(|&&(other, _)| other == dim).map_or(0, |&(_, stride)| stride);
-            writer.stencil(stage, &taps.stencils, Constant::Bits(taps.constant), stride)
+            writer.stencil(stage, &taps.stencils, Constant::Bits(taps.constant), stride, taps.footprint.as_ref())
         };
         let actions = chain.iter().zip(&schedule.stages).map(action).collect();
         (writer, cells, actions)

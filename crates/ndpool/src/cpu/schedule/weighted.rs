@@ -78,5 +78,10 @@ impl Scheduler<'_> {
 /// A stencil whose tap indices are the offsets of rows of `row` bytes.
 fn by_rows(stencils: Stencils, weights: &Weights, row: usize, constant: i64) -> Taps {
     let stride = |(dim, stride): (usize, &Option<isize>)| Some((dim, (*stride)? as i64 * row as i64));
-    Taps { stencils, dims: weights.tap_strides.iter().enumerate().filter_map(stride).collect(), constant }
+    Taps {
+        stencils,
+        dims: weights.tap_strides.iter().enumerate().filter_map(stride).collect(),
+        constant,
+        footprint: None,
+    }
 }

@@ -18,10 +18,11 @@ use crate::cpu::kernel::prefetch::Prefetcher;
 use crate::cpu::kernel::reducers::monoids::Max;
 use crate::cpu::simd::{CAN_PREFETCH, Isa, NonTemporal};
 use crate::cpu::tuning::{Choice, ROUND_BYTES, Tuning};
-use crate::geometry::{Axis, cell_shape, product};
+use crate::geometry::{Axis, Footprint, cell_shape, product};
 use crate::ir::{FractionalDim, Leaf, Table, View};
 use crate::op::{Operand, Tree};
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// A tile's values between two steps.
@@ -56,7 +57,7 @@ pub(super) struct Writer<'a> {
     pub tuning: &'a Tuning,
     isa: Isa,
     free_buffers: Vec<usize>,
-    accesses: Vec<Access>,
+    pub accesses: Vec<Access>,
     /// The fields of the windows' state, once they are pooled.
     state: Vec<Block>,
 }
@@ -93,7 +94,7 @@ impl<'a> Writer<'a> {
         )
     }
 
-    fn array_bytes(&self, location: &Location) -> usize {
+    pub fn array_bytes(&self, location: &Location) -> usize {
         product(self.lengths(location.pooled).map(|(whole, _)| whole).chain([location.size]))
     }
 
@@ -216,7 +217,7 @@ impl<'a> Writer<'a> {
         self.pass.steps.push(Step { action, src: Some(src.location), src2, dst: dst.location.clone(), dst2 });
     }
 
-    fn copier(&self, size: usize) -> Copier {
+    pub fn copier(&self, size: usize) -> Copier {
         Copier::new(self.isa, size, &self.tuning.costs)
     }
 
@@ -244,6 +245,7 @@ impl<'a> Writer<'a> {
                 let direct = self.stream(view, &block.location) && view.array != Operand::Output.into();
                 if direct { block } else { self.copy(block, 0) }
             }
+            Tree::Leaf(Leaf::Padded(padded)) => self.pad(padded),
             Tree::Leaf(Leaf::Table(table, _)) => self.table(table, pooled, size, usize::MAX),
             Tree::Leaf(Leaf::State(field, _)) => {
                 let mut block = self.transpose(self.state[*field].clone(), 0);
@@ -309,6 +311,7 @@ impl<'a> Writer<'a> {
         stencils: &Stencils,
         constant: Constant,
         index_stride: impl Fn(usize) -> i64,
+        footprint: Option<&Arc<Footprint>>,
     ) -> Action {
         let (TiledPass { axes, tiling, .. }, mut dims, mut line) = (&self.pass, &stage.dims[..], None);
         if let (Algorithm::Shuffled(vectors) | Algorithm::RollingShuffled(vectors), &[ref outer @ .., dim]) =
@@ -338,10 +341,13 @@ impl<'a> Writer<'a> {
                 kernels: kernels.clone().expect("the loop was chosen among those that exist"),
             }
         });
-        let dims = dims
-            .iter()
-            .map(|&dim| StencilDim { dim, segments: axes[dim].segments(), tap_index: index_stride(dim) })
-            .collect();
+        let footprint = footprint.map(|footprint| footprint.arranged(dims.iter().copied().map(Some)));
+        let stencil_dim = |(position, &dim): (usize, &usize)| {
+            let places =
+                footprint.iter().flat_map(|own| own.places().map(move |place| own.tap(place, position) as i64));
+            StencilDim { dim, segments: axes[dim].segments(), tap_index: index_stride(dim), places: places.collect() }
+        };
+        let dims = dims.iter().enumerate().map(stencil_dim).collect();
         Action::Stencil(Box::new(StencilStep {
             algorithm: stage.algorithm,
             stencils: stencils.clone(),
@@ -363,7 +369,13 @@ impl<'a> Writer<'a> {
     ) -> Block {
         let Algorithm::Scan(algorithm) = stage.algorithm else {
             let stencils = reducer.stencils.as_ref().expect("the loop was chosen among those that exist");
-            return self.pool(self.stencil(stage, stencils, Constant::Bits(0), |_| 0), src, None, stage, reducer.size);
+            return self.pool(
+                self.stencil(stage, stencils, Constant::Bits(0), |_| 0, None),
+                src,
+                None,
+                stage,
+                reducer.size,
+            );
         };
         let dim = stage.dims[0];
         let algorithm = if self.is_dense(&src.location, dim) { algorithm } else { ScanAlgorithm::VanHerk };
@@ -381,7 +393,8 @@ impl<'a> Writer<'a> {
         };
         let first = converting.unwrap_or(&reducer.scan).clone();
         // Overlapping last vectors at most double the states of a tile's windows.
-        let windows = Location { size: 2 * reducer.size, pooled: src.location.pooled | 1 << dim, ..src.location.clone() };
+        let windows =
+            Location { size: 2 * reducer.size, pooled: src.location.pooled | 1 << dim, ..src.location.clone() };
         let room = self.tile_bytes(&windows).min(product([self.pass.tiling.extents[dim], first.strip, reducer.size]));
         let (room, size) = (self.new_buffer(if first.ends.is_some() { room } else { 0 }), first.dst_size);
         let scan = ScanStep {

@@ -36,11 +36,15 @@ choices! {
     Stacked,
     /// Long windows along a row of narrow cells, from runs of 4, 16 and 64 cells in buffers.
     BufferedDoubling,
+    /// A footprint by its runs of taps, each of which is one or two entries of a table.
+    Chords,
+    /// Gives the borders of a large padded plane passes of their own, so that its interior is read in place.
+    Borders,
     /// Transposes the tile, so that planes fill the lanes where rows are too short to.
     Transpose,
-    /// A median of up to 25 taps.
+    /// A quantile of up to 25 taps.
     SortingNetwork,
-    /// A median of up to 255 taps, a bit at a time.
+    /// A quantile of up to 255 taps, a bit at a time.
     Bisection,
     /// A mode of few taps, each of which counts its equals.
     Vote,
@@ -48,7 +52,7 @@ choices! {
     Selection,
     /// A rank in windows that overlap much, by a histogram that slides over a tile which is sorted once.
     SlidingHistogram,
-    /// A median of bytes in 2-D, by a histogram for each column.
+    /// A quantile of bytes in 2-D, by a histogram for each column.
     ColumnHistograms,
     /// An argmax by comparing a window's taps, instead of packing each cell with its index.
     DirectArgmax,

@@ -76,6 +76,11 @@ numbers! {
         /// The factor on transposing results back together with their tap indices.
         transpose_with_indices: f32 = 1.5,
 
+        /// A table of chords, by its parts, in taps of a window. It has more entries than there are windows.
+        chord_table: Linear = linear(1.25, 2.0),
+        /// For each padded cell whose gradient is added to its source's.
+        unpad: f32 = 2.0,
+
         /// For each index.
         scatter: f32 = 6.0,
         gather: f32 = 4.0,

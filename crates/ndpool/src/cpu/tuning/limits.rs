@@ -19,6 +19,11 @@ numbers! {
         /// Runs of channels of this many bytes stream well in any order.
         page: usize = 4096,
 
+        /// Chords are tried unless padding makes an axis more than this many times as long.
+        chord_padding: usize = 4,
+        /// Borders get their own passes if they read at most this share of the cells, of which there are this many.
+        borders: (f32, usize) = (0.1, 1 << 17),
+
         /// The vectors that a window needs to be wrapped.
         wrapped_vectors: f32 = 4.0,
         /// A horizontal reduction of long windows takes four planes at a time, which a tile has only if they are this short.

@@ -34,6 +34,9 @@ numbers! {
         /// Rows of up to this many cells are read whole, as one run, even if the windows leave out their last few.
         short_row: usize = 64,
 
+        /// The gap between two tables of chords, which keeps them from sharing cache sets. It is at least a cache line.
+        table_gap: usize = 320,
+
         /// What a thread moves to or from memory in a cycle, and what it puts through a map.
         bytes_per_cycle: f32 = 16.0,
         mapped_bytes_per_cycle: f32 = 32.0,

@@ -5,6 +5,7 @@ use crate::array::DType;
 use crate::op::formula::Formula;
 use crate::op::function::Function;
 use crate::op::operand::Goal;
+use crate::op::quantile::Quantile;
 use crate::op::tree::Tree;
 use crate::op::types::Type;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ pub(crate) struct Definition {
     pub options: &'static [&'static str],
     pub takes: Takes,
     /// The type of the result, given that of the input.
-    pub result_type: fn(DType) -> DType,
+    pub result_type: fn(&Options, DType) -> DType,
     /// Whether the result may be asked for in any float type.
     pub converts: bool,
     /// The float result of a window with too few cells, unless the user gives one.
@@ -37,7 +38,7 @@ impl Definition {
             name,
             options: &[],
             takes: Takes::Any,
-            result_type: |input| input,
+            result_type: |_, input| input,
             converts: false,
             empty: f64::NAN,
             gives_empty: false,
@@ -101,16 +102,25 @@ pub(crate) enum Method {
     Sample,
     /// Sums the cells, each times the weight of its tap.
     Weighted,
-    /// Takes the mean of the answers to one or two queries. Such a reduction has no small state.
-    Rank(Vec<Rank>),
+    /// Such a reduction has no small state.
+    Rank(Ranks),
+}
+
+/// The one or two cells that a window's result is made of.
+#[derive(Clone, Copy)]
+pub(crate) enum Ranks {
+    One(Rank),
+    /// The mean of the cells below and above this quantile.
+    Midpoint(f64),
+    /// Those two, each weighted by how near it is.
+    Linear(f64),
 }
 
 /// Which of a window's cells is wanted, once they are sorted. It is NaN if any cell is.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs)]
 pub enum Rank {
-    LowerMedian,
-    UpperMedian,
+    Quantile(Quantile),
     /// The smallest of the most frequent.
     Mode,
 }

@@ -9,7 +9,7 @@ mod stochastic;
 mod sums;
 pub(crate) mod variance;
 
-pub(crate) use definition::{Context, Definition, Field, Fold, Gradient, Method, Overflow, Symbol, Term};
+pub(crate) use definition::{Context, Definition, Field, Fold, Gradient, Method, Overflow, Ranks, Symbol, Term};
 pub use definition::{Monoid, Precision, Rank};
 pub(crate) use options::Options;
 
@@ -46,6 +46,25 @@ pub enum Reduction {
     Var,
     /// The standard deviation: the root of [`Var`](Self::Var).
     Std,
+    /// The value at the share [`q`](crate::Pool::q) of the way through the sorted cells, as `numpy.quantile` gives it,
+    /// or NaN if any cell is. For integers and `bool`, a [method](QuantileMethod) that mixes two cells gives an `f64`.
+    Quantile,
+}
+
+/// Which value a quantile takes where it falls between two cells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum QuantileMethod {
+    /// A linear interpolation between them.
+    Linear,
+    /// The smaller.
+    Lower,
+    /// The larger.
+    Higher,
+    /// Their mean.
+    Midpoint,
+    /// The nearer, and halfway between them that of even rank.
+    Nearest,
 }
 
 /// Which value a median takes from a window with an even number of cells, which has two in the middle.
@@ -87,6 +106,7 @@ definitions! {
     Mode => ranks::MODE,
     Var => variance::VAR,
     Std => variance::STD,
+    Quantile => ranks::QUANTILE,
 }
 
 /// Runs `$body` with `$state` naming the [`RecordState`](super::RecordState) that a formula belongs to.

@@ -1,7 +1,7 @@
 //! A reduction with its options, and their checks.
 
 use super::definition::{Context, Definition, Method, Precision, Takes};
-use super::{Middle, Reduction};
+use super::{Middle, QuantileMethod, Reduction};
 use crate::array::{DType, Result, Scalar, mismatch, require};
 use crate::op::operand::Goal;
 use crate::op::window::{Size, Window};
@@ -17,6 +17,8 @@ pub(crate) struct Options {
     pub training: Option<bool>,
     pub middle: Option<Middle>,
     pub ddof: Option<usize>,
+    pub q: Option<f64>,
+    pub method: Option<QuantileMethod>,
     pub skip_nan: bool,
     pub min_count: usize,
     pub empty: Option<Scalar>,
@@ -36,6 +38,8 @@ impl Options {
             training: None,
             middle: None,
             ddof: None,
+            q: None,
+            method: None,
             skip_nan: false,
             min_count: 1,
             empty: None,
@@ -83,6 +87,8 @@ impl Options {
             ("training", self.training.is_some()),
             ("median", self.middle.is_some()),
             ("ddof", self.ddof.is_some()),
+            ("q", self.q.is_some()),
+            ("method", self.method.is_some()),
         ] {
             if given && !definition.options.contains(&option) {
                 let owners = Reduction::ALL.iter().filter(|owner| owner.definition().options.contains(&option));
@@ -96,6 +102,16 @@ impl Options {
         require!(p > 0.0, "p (norm_type) is {p}, but must be above 0");
         require!(p <= MAX_P || reduction == Reduction::Lp, "p is {p}, but that of gem must be at most {MAX_P:e}");
         require!(eps >= 0.0 && eps.is_finite(), "eps is {eps}, but must be finite and not negative");
+        match self.q {
+            Some(q) => {
+                require!((0.0..=1.0).contains(&q), "q is {q}, but must be 0 to 1");
+            }
+            None if reduction == Reduction::Quantile => return Err(mismatch!("quantile pooling needs q")),
+            None => {}
+        }
+        if reduction == Reduction::Weighted && window.footprint.is_some() {
+            return Err(mismatch!("weighted pooling takes no footprint: give the taps outside it a weight of 0"));
+        }
         match window.size {
             Size::Kernel(_) => {}
             Size::Output(_) => {
@@ -126,7 +142,7 @@ impl Options {
             (Takes::Floats, false) => return Err(mismatch!("{name} pooling is for floats, but the input is {input}")),
             _ => {}
         }
-        let own = result_type(input);
+        let own = result_type(self, input);
         let (result, empty) = (asked.unwrap_or(own), self.empty(asked.unwrap_or(own)));
         require!(empty.fits(result), "empty is {empty}, which the result's {result} cannot hold");
         if result != own && !(converts && result.is_float()) {

@@ -1,18 +1,47 @@
-//! `median` and `mode`. They need all of a window's cells at once, and so have no state to merge.
+//! `median`, `quantile` and `mode`. They need all of a window's cells at once, and so have no state to merge.
 
-use super::Middle;
-use super::definition::{Context, Definition, Method, Rank, Takes};
+use super::definition::{Definition, Method, Rank, Ranks, Takes};
 use super::options::Options;
+use super::{Middle, QuantileMethod};
+use crate::array::DType;
+use crate::op::quantile::{Quantile, Rounding};
 
-pub(super) const MEDIAN: Definition = Definition { options: &["median"], ..Definition::new("median", median) };
+pub(super) const MEDIAN: Definition =
+    Definition { options: &["median"], converts: true, ..Definition::new("median", |options, _| median(options)) };
+
+pub(super) const QUANTILE: Definition = Definition {
+    options: &["q", "method"],
+    result_type: |options, input| match method(options) {
+        QuantileMethod::Linear | QuantileMethod::Midpoint if !input.is_float() => DType::F64,
+        _ => input,
+    },
+    converts: true,
+    ..Definition::new("quantile", |options, _| quantile(options.q.expect("that is checked first"), method(options)))
+};
 
 pub(super) const MODE: Definition =
-    Definition { takes: Takes::Integers, ..Definition::new("mode", |_, _| Method::Rank(vec![Rank::Mode])) };
+    Definition { takes: Takes::Integers, ..Definition::new("mode", |_, _| Method::Rank(Ranks::One(Rank::Mode))) };
 
-fn median(options: &Options, _: &Context) -> Method {
-    Method::Rank(match options.middle.unwrap_or(Middle::Lower) {
-        Middle::Lower => vec![Rank::LowerMedian],
-        Middle::Upper => vec![Rank::UpperMedian],
-        Middle::Midpoint => vec![Rank::LowerMedian, Rank::UpperMedian],
+fn method(options: &Options) -> QuantileMethod {
+    options.method.unwrap_or(QuantileMethod::Linear)
+}
+
+fn median(options: &Options) -> Method {
+    let method = match options.middle.unwrap_or(Middle::Lower) {
+        Middle::Lower => QuantileMethod::Lower,
+        Middle::Upper => QuantileMethod::Higher,
+        Middle::Midpoint => QuantileMethod::Midpoint,
+    };
+    quantile(0.5, method)
+}
+
+fn quantile(q: f64, method: QuantileMethod) -> Method {
+    let one = |rounding| Ranks::One(Rank::Quantile(Quantile { q, rounding }));
+    Method::Rank(match method {
+        QuantileMethod::Linear => Ranks::Linear(q),
+        QuantileMethod::Lower => one(Rounding::Down),
+        QuantileMethod::Higher => one(Rounding::Up),
+        QuantileMethod::Midpoint => Ranks::Midpoint(q),
+        QuantileMethod::Nearest => one(Rounding::Nearest),
     })
 }

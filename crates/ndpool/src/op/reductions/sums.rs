@@ -8,7 +8,7 @@ use crate::op::operand::Goal;
 use crate::op::types::Type;
 
 pub(super) const SUM: Definition = Definition {
-    result_type: |input| match input {
+    result_type: |_, input| match input {
         _ if input.is_float() => input,
         _ if input.is_unsigned() => DType::U64,
         _ => DType::I64,

@@ -12,7 +12,7 @@ use crate::op::function::{Function, Power};
 
 pub(super) const VAR: Definition = Definition {
     options: &["ddof"],
-    result_type: |input| if input.is_float() { input } else { DType::F64 },
+    result_type: |_, input| if input.is_float() { input } else { DType::F64 },
     converts: true,
     mergeable: true,
     gives_empty: true,
@@ -35,7 +35,10 @@ impl RecordState for Moments {
     }
 
     #[inline(always)]
-    fn merge<N: Arithmetic>([count_a, mean_a, squares_a, unit_a]: [N; 4], [count_b, mean_b, squares_b, unit_b]: [N; 4]) -> [N; 4] {
+    fn merge<N: Arithmetic>(
+        [count_a, mean_a, squares_a, unit_a]: [N; 4],
+        [count_b, mean_b, squares_b, unit_b]: [N; 4],
+    ) -> [N; 4] {
         let (count, unit) = (count_a + count_b, unit_a.max(unit_b));
         let per_unit = unit.inverse_power_of_two();
         let (scale_a, scale_b) = (unit_a * per_unit, unit_b * per_unit);

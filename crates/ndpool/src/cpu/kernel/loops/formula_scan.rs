@@ -52,11 +52,19 @@ impl<S: RecordState, R: Real, V: Vector<Lane = R>> Running<S, V> {
     /// Merges the state that `load` gives for each vector.
     #[cfg_attr(not(unoptimized), inline(always))]
     fn push(&mut self, load: impl Fn(usize) -> Record<V>) {
-        self.add(0, #[inline(always)] |_, vector| load(vector));
+        self.add(
+            0,
+            #[inline(always)]
+            |_, vector| load(vector),
+        );
         let mut level = 0;
         while self.lens[level] == CHAIN && level + 1 < LEVELS {
             // SAFETY: a level that has a length has been written.
-            self.add(level + 1, #[inline(always)] |all, vector| unsafe { all.levels[level][vector].assume_init() });
+            self.add(
+                level + 1,
+                #[inline(always)]
+                |all, vector| unsafe { all.levels[level][vector].assume_init() },
+            );
             (self.lens[level], level) = (0, level + 1);
         }
     }
@@ -69,7 +77,8 @@ impl<S: RecordState, R: Real, V: Vector<Lane = R>> Running<S, V> {
     unsafe fn total(&self, vector: usize, earlier: Option<&Record<V>>) -> Record<V> {
         // SAFETY: a level that has a length has been written.
         unsafe {
-            let (mut total, mut is_set) = (earlier.copied().unwrap_or([Lanes(V::splat(R::ZERO)); MAX_FIELDS]), earlier.is_some());
+            let (mut total, mut is_set) =
+                (earlier.copied().unwrap_or([Lanes(V::splat(R::ZERO)); MAX_FIELDS]), earlier.is_some());
             for level in 0..self.height {
                 if self.lens[level] > 0 {
                     let state = self.levels[level][vector].assume_init();
@@ -100,7 +109,10 @@ impl<S: RecordState, R: Real> Kernel for FormulaScan<S, R> {
                 let (at, mut first) = (args.at.advanced(&args.planes, plane), 0);
                 while first < all.len() {
                     let (len, pivot) = (group_len(&all[first..]), all[first].end);
-                    assert!((len - 1) * strip.vectors * size_of::<Record<V>>() <= args.room.len(), "a group outgrew its room");
+                    assert!(
+                        (len - 1) * strip.vectors * size_of::<Record<V>>() <= args.room.len(),
+                        "a group outgrew its room"
+                    );
                     // The walk back from the pivot, and then the one forward from it.
                     for step in 0..2 * len - 1 {
                         let (forward, starts) = (step >= len, step == 0 || step == len);
@@ -121,20 +133,30 @@ impl<S: RecordState, R: Real> Kernel for FormulaScan<S, R> {
                             for cell in cells {
                                 let src = at.src.offset(cell as isize * args.cell_stride);
                                 if !reads_cells {
-                                    running.push(#[inline(always)] |vector| load_record(src.add(strip.offset(vector, true)), true));
+                                    running.push(
+                                        #[inline(always)]
+                                        |vector| load_record(src.add(strip.offset(vector, true)), true),
+                                    );
                                     continue;
                                 }
-                                running.push(#[inline(always)] |vector| {
-                                    let (cell, zero) = (V::load(src.add(strip.offset(vector, false))), V::splat(R::ZERO));
-                                    let mut state = S::of_cell(Lanes(cell));
-                                    for field in 0..if skips_nan { MAX_FIELDS } else { 0 } {
-                                        state[field].0 = zero.select(cell.is_nan(), state[field].0);
-                                    }
-                                    state
-                                });
+                                running.push(
+                                    #[inline(always)]
+                                    |vector| {
+                                        let (cell, zero) =
+                                            (V::load(src.add(strip.offset(vector, false))), V::splat(R::ZERO));
+                                        let mut state = S::of_cell(Lanes(cell));
+                                        for field in 0..if skips_nan { MAX_FIELDS } else { 0 } {
+                                            state[field].0 = zero.select(cell.is_nan(), state[field].0);
+                                        }
+                                        state
+                                    },
+                                );
                             }
                             let waits = !forward && place > 0;
-                            let (waiting, dst) = (room.wrapping_add(place.saturating_sub(1) * strip.vectors), at.dst.offset(window as isize * args.result_stride));
+                            let (waiting, dst) = (
+                                room.wrapping_add(place.saturating_sub(1) * strip.vectors),
+                                at.dst.offset(window as isize * args.result_stride),
+                            );
                             for vector in 0..strip.vectors {
                                 let total = running.total(vector, forward.then(|| &*waiting.add(vector)));
                                 match ends.finish {
@@ -173,7 +195,10 @@ impl<S: RecordState, R: Real> Kernel for FormulaStencil<S, R> {
                 // SAFETY: each vector lies inside the run, whose cells are valid at each tap and at the output.
                 unsafe {
                     for tap in &*args.taps {
-                        running.push(#[inline(always)] |vector| load_record(cell(vector).src.offset(tap.offset), true));
+                        running.push(
+                            #[inline(always)]
+                            |vector| load_record(cell(vector).src.offset(tap.offset), true),
+                        );
                     }
                     for vector in 0..strip.vectors {
                         store_record(running.total(vector, None), true, cell(vector).dst);

@@ -14,7 +14,7 @@
 //! | [`map`], [`formula`] | apply a function to each cell |
 //! | [`scatter`] | moves cells to or from positions that indices name |
 //! | [`fractional`] | finds the extremes of fractional windows |
-//! | [`ranks`] | finds the medians or modes of large windows |
+//! | [`ranks`] | finds the quantiles or modes of large windows |
 //! | [`halving`] | adds rows and pairs of cells, for a pyramid of means |
 
 pub(crate) mod blocks;

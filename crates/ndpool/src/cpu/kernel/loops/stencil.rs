@@ -8,6 +8,7 @@
 //! The taps may come from several axes, so a small window goes from input to output in registers. Edges are not this
 //! loop's concern: they are further calls, with fewer taps.
 
+use super::ranks::query::RankQuery;
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::prefetch::Prefetcher;
 use crate::cpu::simd::{Kernel, Lane, Preconditions, Vector};
@@ -51,6 +52,8 @@ pub(crate) struct Setting {
     pub bytes: bool,
     /// Set if the run should be done again in a type with more range.
     pub out_of_range: *const AtomicBool,
+    /// For a stencil of ranks.
+    pub query: RankQuery,
 }
 
 /// What a stencil makes of its taps.

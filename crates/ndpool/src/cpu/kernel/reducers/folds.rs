@@ -1,9 +1,10 @@
 //! Stencils that combine all their taps, with what happens to a cell before that and to the result after.
 
 use crate::cpu::kernel::cursor::{Cursor, Loop};
-use crate::cpu::kernel::loops::folding::{Folding, check_nan};
+use crate::cpu::kernel::loops::folding::{Combine, Folding, check_nan};
 use crate::cpu::kernel::loops::shuffled::{Column, GroupShape, LineReducer, permuted};
 use crate::cpu::kernel::loops::stencil::{Setting, Tap, TapReducer, load, store};
+use crate::cpu::kernel::loops::total::Total;
 use crate::cpu::kernel::numbers::real::Real;
 use crate::cpu::simd::{Lane, Shuffle, Vector};
 use std::marker::PhantomData;
@@ -203,5 +204,35 @@ impl<F: Folding> LineReducer for FoldTaps<F> {
             }
             !(fast && F::needs_redo(&totals, sums.as_flattened()))
         }
+    }
+}
+
+/// Sums any number of taps, with an error that does not grow with that.
+pub(crate) struct CompensatedTaps<M>(PhantomData<M>);
+
+impl<M: Combine> TapReducer for CompensatedTaps<M> {
+    type Lane = M::Lane;
+
+    #[inline(always)]
+    unsafe fn reduce<V: Vector<Lane = M::Lane>, const U: usize, const STRIDE: usize>(
+        at: Cursor,
+        _: &Loop,
+        taps: &[Tap],
+        _: &Setting,
+    ) -> bool {
+        // SAFETY: the caller vouches for `U` vectors at each tap and at the output.
+        unsafe {
+            let mut total = Total::<M, V, U>::new();
+            for tap in taps {
+                total.open();
+                for index in 0..U {
+                    total.add(index, load::<V, STRIDE>(at.src.offset(tap.offset), index));
+                }
+            }
+            for index in 0..U {
+                store::<V, STRIDE>(total.value(index), at.dst, index);
+            }
+        }
+        true
     }
 }

@@ -1,12 +1,13 @@
-//! Stencils that find the median or the mode of their taps, with a window in each lane and no branch on the data.
+//! Stencils that find a quantile or the mode of their taps, with a window in each lane and no branch on the data.
 //!
-//! Their constant is a [`RankQuery`]. Few taps go through a sorting network, and more are bisected.
+//! Their constant is the rank that the query wants of all taps. Few taps go through a sorting network, and more are bisected.
 
 use crate::cpu::kernel::cursor::{Cursor, Loop};
-use crate::cpu::kernel::loops::ranks::query::{RankQuery, least_nan};
+use crate::cpu::kernel::loops::ranks::query::least_nan;
 use crate::cpu::kernel::loops::stencil::{Setting, StencilArgs, Tap, TapReducer, load, store, walk};
 use crate::cpu::kernel::numbers::order::Bits;
 use crate::cpu::simd::{Kernel, Vector};
+use crate::op::Rounding;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
@@ -38,17 +39,22 @@ impl<K: Bits> Kernel for Median<K> {
 /// As for [`Kernel::run`], and the run's cells are `STRIDE` apart unless `V` has one lane.
 #[inline(always)]
 unsafe fn by_taps<K: Bits, V: Vector<Lane = K>, const STRIDE: usize>(args: &StencilArgs) {
+    let (query, len) = (args.setting.query, args.taps.len());
+    let (args, keys) = (
+        &StencilArgs { setting: Setting { constant: query.rank(len) as i64, ..args.setting }, ..*args },
+        query.network_keys(len),
+    );
     // SAFETY: every arm has this function's preconditions, and the same taps.
     unsafe {
-        match (RankQuery::from_bits(args.setting.constant).mode, &*args.taps) {
+        match (query.mode, &*args.taps) {
             (true, &[a, b, c, d]) => walk::<Vote<K>, V, 1, STRIDE>(args, &[a, b, c, d]),
             (true, taps) => walk::<Vote<K>, V, 1, STRIDE>(args, taps),
-            (_, taps) if taps.len() > MAX_SORTED || RankQuery::from_bits(args.setting.constant).bisects => {
-                walk::<Bisect<K>, V, 1, STRIDE>(args, taps)
+            (_, taps) if keys > MAX_SORTED => walk::<Bisect<K>, V, 1, STRIDE>(args, taps),
+            (_, taps) if V::LANES > 1 && keys == 9 && is_square(args) => {
+                square::<K, V, STRIDE>(args, [taps[0], taps[1], taps[2]])
             }
-            (_, taps) if V::LANES > 1 && is_square(args) => square::<K, V, STRIDE>(args, [taps[0], taps[1], taps[2]]),
-            (_, taps) if taps.len() <= 5 => walk::<Sort<K, 5>, V, 1, STRIDE>(args, taps),
-            (_, taps) if taps.len() <= 9 => walk::<Sort<K, 9>, V, 1, STRIDE>(args, taps),
+            (_, taps) if keys <= 5 => walk::<Sort<K, 5>, V, 1, STRIDE>(args, taps),
+            (_, taps) if keys <= 9 => walk::<Sort<K, 9>, V, 1, STRIDE>(args, taps),
             (_, taps) => walk::<Sort<K, MAX_SORTED>, V, 1, STRIDE>(args, taps),
         }
     }
@@ -111,9 +117,9 @@ fn exchange<V: Vector, const N: usize>(keys: &mut [V; N], low: usize, high: usiz
     (keys[low], keys[high]) = (keys[low].min(keys[high]), keys[low].max(keys[high]));
 }
 
-/// The median of up to `N` taps, an odd number, by a sorting network. The compiler drops what the middle does not need.
+/// The middle of `N` keys, an odd number, by a sorting network. The compiler drops what the middle does not need.
 ///
-/// Missing and masked taps become the lowest and the highest key alternately, which leaves the median in the middle.
+/// Missing and masked taps become the lowest or the highest key, so that the wanted one is in the middle.
 struct Sort<K, const N: usize>(PhantomData<K>);
 
 impl<K, const N: usize> Sort<K, N> {
@@ -130,13 +136,11 @@ impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
         taps: &[Tap],
         setting: &Setting,
     ) -> bool {
-        let query = RankQuery::from_bits(setting.constant);
+        let query = setting.query;
         // SAFETY: the caller vouches for a vector at each tap and at the output.
         unsafe {
             // Bytes are never floats, and have no key to spare.
             let [masked, nans] = [query.masked, query.nans].map(|flag| flag && size_of::<K>() > 1);
-            let end =
-                |filled: usize| V::splat(if filled % 2 == usize::from(query.upper) { K::LOWEST } else { K::HIGHEST });
             let lowest = V::splat(K::LOWEST);
             let (mut keys, mut highest) = ([lowest; N], lowest);
             unrolled!(TAP in [0 1 2] {
@@ -145,12 +149,14 @@ impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
                         keys[TAP % N] = load::<V, STRIDE>(at.src.offset(tap.offset), 0);
                         highest = highest.max(keys[TAP % N]);
                     } else if !masked {
-                        keys[TAP % N] = end(N - 1 - TAP % N);
+                        let below = TAP + (setting.constant as usize) < N / 2 + taps.len();
+                        keys[TAP % N] = V::splat(if below { K::LOWEST } else { K::HIGHEST });
                     }
                 }
             });
             if masked {
-                let mut filler = end(0);
+                // The two alternate, which leaves a median where it is.
+                let mut filler = V::splat(if query.quantile.rounding == Rounding::Up { K::HIGHEST } else { K::LOWEST });
                 for key in &mut keys {
                     let is_masked = key.same(lowest);
                     (*key, filler) = (choose(is_masked, filler, *key), filler.xor(is_masked));
@@ -180,7 +186,7 @@ unsafe fn is_square(args: &StencilArgs) -> bool {
     // SAFETY: the caller vouches for the pointer.
     let taps = unsafe { &*args.taps };
     let below = |(upper, lower): (&Tap, &Tap)| upper.offset.wrapping_add(args.rows.src) == lower.offset;
-    let masked = RankQuery::from_bits(args.setting.constant).masked;
+    let masked = args.setting.query.masked;
     taps.len() == 9 && args.rows.len >= SHARING && !masked && taps.iter().zip(&taps[3..]).all(below)
 }
 
@@ -198,7 +204,7 @@ fn sorted<V: Vector>([a, b, c]: [V; 3]) -> [V; 3] {
 #[inline(always)]
 unsafe fn square<K: Bits, V: Vector<Lane = K>, const STRIDE: usize>(args: &StencilArgs, row: [Tap; 3]) {
     let StencilArgs { at, planes, rows, run, .. } = *args;
-    let nans = size_of::<K>() > 1 && RankQuery::from_bits(args.setting.constant).nans;
+    let nans = size_of::<K>() > 1 && args.setting.query.nans;
     for plane in 0..planes.len {
         for first in (0..rows.len).step_by(SHARING) {
             let at = at.advanced(&planes, plane).advanced(&rows, first.min(rows.len - SHARING));
@@ -228,7 +234,7 @@ unsafe fn square<K: Bits, V: Vector<Lane = K>, const STRIDE: usize>(args: &Stenc
     }
 }
 
-/// The median bit by bit, from the highest, by counting the taps that reach a guess.
+/// A quantile bit by bit, from the highest, by counting the taps that reach a guess.
 struct Bisect<K>(PhantomData<K>);
 
 impl<K: Bits> TapReducer for Bisect<K> {
@@ -241,7 +247,7 @@ impl<K: Bits> TapReducer for Bisect<K> {
         taps: &[Tap],
         setting: &Setting,
     ) -> bool {
-        let query = RankQuery::from_bits(setting.constant);
+        let query = setting.query;
         let mut room = [const { MaybeUninit::<V>::uninit() }; MAX_COUNTED];
         // SAFETY: the caller vouches for a vector at each tap and at the output, and each tap's is written to `room`.
         unsafe {
@@ -251,12 +257,14 @@ impl<K: Bits> TapReducer for Bisect<K> {
             }
             let keys = std::slice::from_raw_parts(room.as_ptr().cast::<V>(), taps.len());
             let (lowest, splat) = (V::splat(K::LOWEST), |number: usize| K::truncate(number as i128));
-            // How many keys reach the median. Every second masked key makes that one fewer.
-            let mut needed = V::splat(splat(keys.len() - query.rank(keys.len())));
-            let (mut due, mut highest) = (V::splat(splat((keys.len() + usize::from(!query.upper)) % 2)), lowest);
+            // How many keys reach the wanted one.
+            let (mut needed, mut valid, mut highest) =
+                (V::splat(splat(keys.len() - setting.constant as usize)), V::splat(splat(keys.len())), lowest);
             for &key in keys.iter().take_while(|_| query.masked || query.nans) {
-                let is_masked = key.same(lowest).and(V::splat(splat(query.masked.into())));
-                (needed, due, highest) = (needed.sub(is_masked.and(due)), due.xor(is_masked), highest.max(key));
+                (valid, highest) = (valid.sub(key.same(lowest).and(V::splat(splat(1)))), highest.max(key));
+            }
+            for count in (1..keys.len()).take_while(|_| query.masked) {
+                needed = choose(valid.same(V::splat(splat(count))), V::splat(splat(count - query.rank(count))), needed);
             }
             let mut median = lowest;
             for bit in (0..8 * size_of::<K>()).rev() {
@@ -288,7 +296,7 @@ impl<K: Bits> TapReducer for Vote<K> {
         // SAFETY: the caller vouches for a vector at each tap and at the output.
         unsafe {
             let (lowest, zero, one) = (V::splat(K::LOWEST), V::splat(K::ZERO), V::splat(K::truncate(1)));
-            let query = RankQuery::from_bits(setting.constant);
+            let query = setting.query;
             let sign = V::splat(K::truncate(i128::from(query.other_signedness) << (8 * size_of::<K>() - 1)));
             let (mut mode, mut most) = (lowest, zero);
             for (place, tap) in taps.iter().enumerate() {

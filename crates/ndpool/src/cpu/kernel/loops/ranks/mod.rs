@@ -1,6 +1,7 @@
-//! Medians and modes of large windows.
+//! Quantiles and modes of large windows.
 
 pub(crate) mod columns;
 pub(crate) mod histogram;
 pub(crate) mod planes;
 pub(crate) mod query;
+pub(crate) mod sides;

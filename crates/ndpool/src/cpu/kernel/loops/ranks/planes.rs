@@ -1,4 +1,4 @@
-//! The medians or modes of large windows, in one plane of a tile.
+//! The quantiles or modes of large windows, in one plane of a tile.
 //!
 //! Windows that overlap little are gathered one by one, and a median is selected in linear time. Where they overlap
 //! much, the plane is sorted once and a [`SlidingHistogram`] slides over it, so a window costs only the cells that it gains and
@@ -6,23 +6,13 @@
 
 use super::histogram::{BLOCK, RankHistogram, SlidingHistogram, Tournament};
 use super::query::{RankQuery, least_nan};
+use super::sides::{Comb, Places, Row, Side, each_line, each_window};
 use crate::array::PerAxis;
 use crate::cpu::kernel::numbers::order::Bits;
 use crate::cpu::simd::Preconditions;
 use crate::cpu::threads::Checkpoint;
-use crate::geometry::{Axis, Span};
+use crate::geometry::Span;
 use std::ops::Range;
-
-/// A pooled dim of the plane.
-#[derive(Clone)]
-pub(crate) struct Side {
-    pub axis: Axis,
-    pub windows: Range<usize>,
-    pub cells: Range<usize>,
-    /// In keys, for the cells and for the results.
-    pub src: isize,
-    pub dst: isize,
-}
 
 /// Valid if the plane's cells and results are, and `room` has the bytes that the kernel needs, aligned to 16.
 pub(crate) struct RanksArgs {
@@ -30,6 +20,8 @@ pub(crate) struct RanksArgs {
     pub dst: *mut u8,
     /// There is at least one. A histogram slides along the last.
     pub sides: *const [Side],
+    /// Those of the footprint, or none for a box.
+    pub rows: *const [Row],
     pub query: RankQuery,
     pub room: *mut u8,
     pub checkpoint: *mut Checkpoint,
@@ -59,16 +51,6 @@ pub(crate) fn sliding_room(cells: usize, size: usize) -> usize {
     (cells.max(256) + BLOCK) * (2 * size.max(4) + 28)
 }
 
-/// Evenly spaced offsets: the first, how many, and their distance.
-type Comb = (isize, usize, isize);
-
-impl Side {
-    fn comb(&self, window: usize) -> Comb {
-        let Span { first, cells } = self.axis.span(window);
-        ((first - self.cells.start) as isize * self.src, cells, (self.axis.dilation() as isize).wrapping_mul(self.src))
-    }
-}
-
 /// Visits every sum of one offset from each comb.
 fn each_offset(combs: &[Comb], base: isize, checkpoint: &mut Checkpoint, visit: &mut impl FnMut(isize)) {
     match *combs {
@@ -90,16 +72,6 @@ fn each_offset(combs: &[Comb], base: isize, checkpoint: &mut Checkpoint, visit: 
         [(first, len, step), ref rest @ ..] => {
             (0..len as isize).for_each(|at| each_offset(rest, base + first + at * step, checkpoint, visit));
         }
-    }
-}
-
-/// Visits every window of these sides, with its combs and the offset of its result.
-fn each_window(sides: &[Side], combs: &mut PerAxis<Comb>, dst: isize, visit: &mut impl FnMut(&[Comb], isize)) {
-    let [side, rest @ ..] = sides else { return visit(combs, dst) };
-    for (index, window) in side.windows.clone().enumerate() {
-        combs.push(side.comb(window));
-        each_window(rest, combs, dst + index as isize * side.dst, visit);
-        combs.pop();
     }
 }
 
@@ -131,16 +103,18 @@ fn checked_order<T, K: Ord>(key: impl Fn(&T) -> K) -> impl FnMut(&T, &T) -> std:
 pub(crate) unsafe fn select_each<K: Bits>(args: &RanksArgs) {
     let (src, dst, room, query) = (args.src.cast::<K>(), args.dst.cast::<K>(), args.room.cast::<K>(), args.query);
     // SAFETY: the caller vouches for the pointers.
-    let (sides, checkpoint) = unsafe { (&*args.sides, &mut *args.checkpoint) };
-    // SAFETY: the combs name cells of the plane, for all of which there is room, and `len` of them are written.
-    each_window(sides, &mut PerAxis::new(), 0, &mut |combs, result| unsafe {
-        let (mut len, mut highest) = (0, K::LOWEST);
-        each_offset(combs, 0, checkpoint, &mut |cell| {
-            let key = *src.offset(cell);
-            room.add(len).write(key);
-            len += usize::from(!query.masked || key != K::LOWEST);
-            highest = highest.max(key);
-        });
+    let (sides, rows, checkpoint) = unsafe { (&*args.sides, &*args.rows, &mut *args.checkpoint) };
+    // Notes the key of a cell, and returns how many are noted and the highest of all.
+    let gather = |(len, highest): (usize, K), cell: isize| {
+        // SAFETY: the windows name cells of the plane, for all of which there is room.
+        let key = unsafe {
+            room.add(len).write(*src.offset(cell));
+            *src.offset(cell)
+        };
+        (len + usize::from(!query.masked || key != K::LOWEST), highest.max(key))
+    };
+    // SAFETY: `len` keys have been written, and that is the result of their window.
+    let answer = |(len, highest): (usize, K), result: isize| unsafe {
         let keys = std::slice::from_raw_parts_mut(room, len);
         *dst.offset(result) = if len == 0 || (query.nans && highest >= least_nan()) {
             highest
@@ -150,6 +124,22 @@ pub(crate) unsafe fn select_each<K: Bits>(args: &RanksArgs) {
         } else {
             select(keys, query.rank(len))
         };
+    };
+    if rows.is_empty() {
+        return each_window(sides, &mut |combs, result| {
+            let mut seen = (0, K::LOWEST);
+            each_offset(combs, 0, checkpoint, &mut |cell| seen = gather(seen, cell));
+            answer(seen, result);
+        });
+    }
+    let last = &sides[sides.len() - 1];
+    each_line(sides, rows, &mut |[all, ..], line| {
+        for (index, window) in last.windows.clone().enumerate() {
+            let mut seen = (0, K::LOWEST);
+            checkpoint.pass(all.len() * KEY_CYCLES);
+            all.each(last, window, |cell| seen = gather(seen, cell));
+            answer(seen, line + index as isize * last.dst);
+        }
     });
 }
 
@@ -170,7 +160,7 @@ unsafe fn take<'a, T: Copy>(room: &mut *mut u8, len: usize, value: T) -> &'a mut
 /// The conditions of [`RanksArgs`], with [`sliding_room`]. The plane has fewer than 2^32 cells.
 pub(crate) unsafe fn slide_histogram<K: Bits>(args: &RanksArgs) {
     // SAFETY: the caller vouches for the pointers.
-    let (sides, checkpoint) = unsafe { (&*args.sides, &mut *args.checkpoint) };
+    let (sides, rows, checkpoint) = unsafe { (&*args.sides, &*args.rows, &mut *args.checkpoint) };
     let (query, mut room, mut sides) = (args.query, args.room, sides.iter().cloned().collect::<PerAxis<_>>());
     let whole: PerAxis<Comb> = sides.iter().map(|side| (0, side.cells.len(), side.src)).collect();
     // From here on the plane is row-major.
@@ -191,7 +181,7 @@ pub(crate) unsafe fn slide_histogram<K: Bits>(args: &RanksArgs) {
     });
     let keys = level(keys, levels);
     let is_masked = (query.masked && keys[0].0 == K::LOWEST).then_some(0);
-    let plane = Plane { sides: &sides, levels, dst: args.dst.cast::<K>() };
+    let plane = Plane { sides: &sides, rows, levels, dst: args.dst.cast::<K>() };
     // SAFETY: the caller vouches for the results.
     unsafe {
         if query.mode {
@@ -210,7 +200,7 @@ pub(crate) unsafe fn slide_histogram<K: Bits>(args: &RanksArgs) {
         plane.walk(offsets, checkpoint, &mut state, change, |(histogram, nan_count), cells| {
             let masked = is_masked.map_or(0, |level| histogram.count(level));
             let rank = if *nan_count > 0 { cells } else { masked + query.rank(cells - masked) };
-            keys[histogram.level_at(rank.min(cells - 1))].0
+            if cells == 0 { K::LOWEST } else { keys[histogram.level_at(rank.min(cells - 1))].0 }
         });
     }
 }
@@ -234,6 +224,7 @@ fn level<'a, K: Bits>(keys: &'a mut [(K, u32)], levels: &mut [u32]) -> &'a [(K, 
 
 struct Plane<'a, K> {
     sides: &'a [Side],
+    rows: &'a [Row],
     levels: &'a [u32],
     dst: *mut K,
 }
@@ -252,8 +243,23 @@ impl<K> Plane<'_, K> {
         change: impl Fn(&mut T, usize, i64),
         answer: impl Fn(&mut T, usize) -> K,
     ) {
-        let (Side { axis, windows, cells, dst, .. }, across) = self.sides.split_last().expect("a dim is pooled");
-        each_window(across, &mut PerAxis::new(), 0, &mut |combs, line| {
+        let (last @ Side { axis, windows, cells, dst, .. }, across) = self.sides.split_last().expect("a dim is pooled");
+        if !self.rows.is_empty() {
+            return each_line(self.sides, self.rows, &mut |[all, entering, leaving], line| {
+                let mut cut = |histogram: &mut T, places: &Places, window, by| {
+                    checkpoint.pass(places.len() * KEY_CYCLES);
+                    places.each(last, window, |cell| change(histogram, self.levels[cell as usize] as usize, by))
+                };
+                let mut held = 0;
+                for (index, window) in windows.clone().enumerate() {
+                    held += cut(histogram, if index == 0 { all } else { entering }, window, 1);
+                    // SAFETY: that is this window's result.
+                    unsafe { self.dst.offset(line + index as isize * dst).write(answer(histogram, held)) };
+                    held -= cut(histogram, if window + 1 == windows.end { all } else { leaving }, window, -1);
+                }
+            });
+        }
+        each_window(across, &mut |combs, line| {
             let mut len = 0;
             each_offset(combs, 0, checkpoint, &mut |offset| (offsets[len], len) = (offset, len + 1));
             let (section, step) = (&offsets[..len], axis.dilation());

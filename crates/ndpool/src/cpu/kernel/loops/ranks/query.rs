@@ -1,16 +1,16 @@
 //! What a search for ranks is asked. It searches among *keys*: integers in the order of their cells.
 
 use crate::cpu::kernel::numbers::order::Bits;
+use crate::op::{Quantile, Rounding};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct RankQuery {
-    /// Whether it wants the most frequent key, and not the median.
+    /// Whether it wants the most frequent key, and not the quantile.
     pub mode: bool,
-    /// Whether it wants the upper of two middle keys.
-    pub upper: bool,
+    pub quantile: Quantile,
     /// Whether the lowest key stands for a masked cell.
     pub masked: bool,
-    /// Whether the [highest keys](least_nan) are NaNs. The median of a window that has any is its highest key.
+    /// Whether the [highest keys](least_nan) are NaNs. Any quantile of a window that has one is its highest key.
     pub nans: bool,
     /// Whether keys are unsigned where their lane is signed, or the reverse. Only a vote allows that.
     pub other_signedness: bool,
@@ -19,28 +19,23 @@ pub(crate) struct RankQuery {
 }
 
 impl RankQuery {
-    /// As a stencil's constant.
-    pub fn to_bits(self) -> i64 {
-        let flags = [self.mode, self.upper, self.masked, self.nans, self.other_signedness, self.bisects];
-        flags.iter().rev().fold(0, |bits, &flag| 2 * bits + i64::from(flag))
-    }
-
-    #[inline(always)]
-    pub fn from_bits(bits: i64) -> Self {
-        Self {
-            mode: bits & 1 != 0,
-            upper: bits & 2 != 0,
-            masked: bits & 4 != 0,
-            nans: bits & 8 != 0,
-            other_signedness: bits & 16 != 0,
-            bisects: bits & 32 != 0,
-        }
-    }
-
-    /// How many of this many keys come before their median.
+    /// How many of this many keys come before the one that it wants.
     #[inline(always)]
     pub fn rank(self, keys: usize) -> usize {
-        (keys + usize::from(self.upper)).saturating_sub(1) / 2
+        self.quantile.rank(keys)
+    }
+
+    /// The keys that a network needs if the wanted one of these many is to be its middle, once it is filled up with the
+    /// lowest and the highest. With masked keys, that works only for a median.
+    #[inline(always)]
+    pub fn network_keys(self, keys: usize) -> usize {
+        let is_median = self.quantile.q == 0.5 && self.quantile.rounding != Rounding::Nearest;
+        let rank = self.rank(keys);
+        if self.bisects || (self.masked && !is_median) {
+            usize::MAX
+        } else {
+            2 * rank.max(keys.saturating_sub(rank + 1)) + 1
+        }
     }
 }
 

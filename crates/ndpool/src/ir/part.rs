@@ -1,0 +1,75 @@
+//! A pass for just some of the windows of another.
+
+use super::expr::{Expr, Leaf, Padded, Table, View};
+use super::pass::{Operation, Pass, Store};
+use crate::geometry::{Extension, PartAxis};
+use crate::op::Tree;
+use std::ops::Range;
+
+impl Pass {
+    /// The extensions through which it reads its cells, if it has any and can be cut into [parts](Self::part).
+    pub(crate) fn extensions(&self) -> Option<&[Option<Extension>]> {
+        let cells: Vec<&Expr> = match &self.operation {
+            Operation::Fold(fields) => fields.iter().map(|(values, _)| values).collect(),
+            Operation::Rank { cells, kept, .. } => kept.iter().chain([cells]).collect(),
+            Operation::Weigh { cells, .. } => vec![cells],
+            _ => return None,
+        };
+        let leaves =
+            || cells.iter().copied().chain(self.stores.iter().map(|store| &store.value)).flat_map(Tree::leaves);
+        let counts_positions =
+            leaves().any(|leaf| matches!(leaf, Leaf::Table(Table::Positions(_) | Table::Origins(_), _)));
+        let padded = cells.iter().flat_map(|cells| cells.leaves()).find_map(|leaf| match leaf {
+            Leaf::Padded(padded) => Some(&padded.extensions[..]),
+            _ => None,
+        });
+        padded.filter(|_| !counts_positions)
+    }
+
+    /// The pass for some windows of a dim that is pooled. It must have [`extensions`](Self::extensions).
+    pub(crate) fn part(&self, dim: usize, windows: Range<usize>) -> Self {
+        let part = PartAxis { whole: self.axes[dim].clone(), extension: None, pooled: true, windows };
+        let (mut pass, cells) = (self.clone(), part.cells());
+        pass.axes[dim] = part.local();
+        let moved =
+            |view: &View, by: usize| View { offset: view.offset + by as isize * view.strides[dim], ..view.clone() };
+        let within = |expr: &mut Expr, range: &Range<usize>| {
+            *expr = expr.rewrite(&mut |tree| {
+                let leaf = match tree {
+                    Tree::Leaf(Leaf::Load(view)) => Leaf::Load(moved(view, range.start)),
+                    Tree::Leaf(Leaf::Padded(Padded { view, extensions, constant })) => {
+                        let (mut extensions, mut first) = (extensions.clone(), range.start);
+                        if let Some(whole) = extensions[dim] {
+                            let (sources, extension) = whole.needed(range);
+                            let wraps = sources.end > whole.len;
+                            (first, extensions[dim]) = match wraps {
+                                true => (0, Some(Extension { start: sources.start as i64, ..whole })),
+                                false => (sources.start, extension),
+                            };
+                        }
+                        Padded::leaf(moved(view, first), &extensions, *constant)
+                    }
+                    Tree::Leaf(Leaf::Table(Table::Cells { footprint, padding, .. }, ty)) => Leaf::Table(
+                        Table::Cells { axes: pass.axes.clone(), footprint: footprint.clone(), padding: *padding },
+                        *ty,
+                    ),
+                    _ => return None,
+                };
+                Some(leaf.into())
+            });
+        };
+        match &mut pass.operation {
+            Operation::Fold(fields) => fields.iter_mut().for_each(|(values, _)| within(values, &cells)),
+            Operation::Rank { cells: values, kept, .. } => {
+                kept.iter_mut().chain([values]).for_each(|values| within(values, &cells))
+            }
+            Operation::Weigh { cells: values, .. } => within(values, &cells),
+            other => unreachable!("{other} has no parts"),
+        }
+        for Store { value, view, .. } in &mut pass.stores {
+            within(value, &part.windows);
+            *view = moved(view, part.windows.start);
+        }
+        pass
+    }
+}

@@ -1,0 +1,157 @@
+//! Padding modes and footprints: every reduction and gradient against the oracle.
+
+use crate::cases::{Case, Number, pick};
+use crate::forward::window;
+use crate::masks::Masking;
+use crate::oracle::{Filter, Rule};
+use crate::{gradients, masks, ranks, variance};
+use fastrand::Rng;
+use ndarray::{Array1, Array2, array};
+use ndpool::raw::{DType, Request};
+use ndpool::{Layout, Operands, Padding, PaddingMode, Pool, Reduction, Unpool, Window, bf16, f16};
+
+pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
+    match rng.u8(..if T::EPSILON > 0.0 { 9 } else { 5 }) {
+        0 | 1 => masks::check_masking::<T>(case, &Masking::sometimes(case, rng), rng),
+        2 | 3 => ranks::check::<T>(case, rng),
+        4 => variance::check::<T>(case, rng),
+        _ => gradients::check::<T>(case, rng),
+    }
+}
+
+const CHECKS: [fn(&Case, &mut Rng); 12] = [
+    check::<f32>,
+    check::<f32>,
+    check::<f32>,
+    check::<f64>,
+    check::<f16>,
+    check::<bf16>,
+    check::<bool>,
+    check::<u8>,
+    check::<i8>,
+    check::<u16>,
+    check::<i32>,
+    check::<u64>,
+];
+
+pub fn filters(seed: u64, count: u64) -> impl Iterator<Item = (Case, Rng)> {
+    (0..count).map(move |index| {
+        let mut rng = Rng::with_seed(seed << 32 | index);
+        let cells = if index % 40 == 0 { 80_000 } else { pick(&mut rng, &[30, 200, 200, 3000, 10_000]) };
+        (Case::random_filter(&mut rng, cells), rng)
+    })
+}
+
+#[test]
+fn random_cases() {
+    filters(81, 2400).for_each(|(case, mut rng)| pick(&mut rng, &CHECKS)(&case, &mut rng));
+}
+
+/// A disk or a ball, over all of an array.
+fn round(shape: &[usize], radius: i64, mode: Option<PaddingMode>) -> Case {
+    let taps = ndarray::indices(vec![2 * radius as usize + 1; shape.len()]).into_iter();
+    let footprint =
+        taps.map(|tap| (0..shape.len()).map(|axis| (tap[axis] as i64 - radius).pow(2)).sum::<i64>() <= radius.pow(2));
+    let filter = Filter { modes: vec![mode; shape.len()], footprint: Some(footprint.collect()), constant: 0.0 };
+    Case { filter, ..Case::dense(shape, &vec![window(2 * radius + 1, 1, radius); shape.len()]) }
+}
+
+#[test]
+fn disks_and_balls() {
+    let rng = &mut Rng::with_seed(0);
+    for mode in [None, Some(PaddingMode::Symmetric)] {
+        for case in [
+            round(&[70, 140], 1, mode),
+            round(&[30, 90], 4, mode),
+            round(&[24, 30], 11, mode),
+            round(&[7, 9, 20], 2, mode),
+        ] {
+            CHECKS.iter().for_each(|check| check(&case, rng));
+        }
+    }
+}
+
+#[test]
+fn each_shape_takes_its_own_path() {
+    let explain = |case: &Case, reduction| {
+        let plan = case.pool(reduction).raw_plan(&Layout::row_major(&case.shape), DType::F32, None);
+        plan.unwrap().explain(Request::default())
+    };
+    let (disk, plain) = (round(&[2048, 2048], 15, None), Case::dense(&[2048, 2048], &[window(5, 1, 2); 2]));
+    assert!(explain(&disk, Reduction::Mean).contains("Chords"));
+    assert!(explain(&disk, Reduction::Median).contains("SlidingHistogram"));
+    let with = |filter| Case { filter, ..plain.clone() };
+    let full = with(Filter { footprint: Some(vec![true; 25]), ..Filter::default() });
+    assert_eq!(explain(&full, Reduction::Mean), explain(&plain, Reduction::Mean));
+    let mirrored = with(Filter { modes: vec![Some(PaddingMode::Reflect); 2], ..Filter::default() });
+    assert_eq!(explain(&mirrored, Reduction::Max), explain(&plain, Reduction::Max));
+    assert!(!explain(&mirrored, Reduction::Mean).lines().next().unwrap().contains("Pad"));
+}
+
+#[test]
+fn the_modes_are_numpys() {
+    let x = array![1, 2, 3, 4];
+    for (mode, want) in [
+        (PaddingMode::Constant, [7, 7, 7, 1, 2, 3, 4, 7, 7]),
+        (PaddingMode::Edge, [1, 1, 1, 1, 2, 3, 4, 4, 4]),
+        (PaddingMode::Reflect, [4, 3, 2, 1, 2, 3, 4, 3, 2]),
+        (PaddingMode::Symmetric, [3, 2, 1, 1, 2, 3, 4, 4, 3]),
+        (PaddingMode::Wrap, [2, 3, 4, 1, 2, 3, 4, 1, 2]),
+    ] {
+        let window = Window::sliding([1]).padding([(3, 2)]).padding_mode([mode]);
+        let window = window.padding_value(if mode == PaddingMode::Constant { 7 } else { 0 });
+        assert_eq!(Pool::max(window).forward(&x).unwrap().to_vec(), want, "{mode:?}");
+    }
+}
+
+#[test]
+fn a_draw_is_one_of_its_windows_cells_in_any_layout() {
+    for (case, _) in filters(82, 150) {
+        let mut cells = case.cells::<f64>(&mut Rng::with_seed(0));
+        cells[..case.size()].iter_mut().zip(2..).for_each(|(cell, value)| *cell = value.into());
+        let (x, pool) = (case.array(&cells), case.pool(Reduction::Stochastic).training(true).empty(0));
+        let (y, saved) = pool.forward_saving(Operands::new(&x).seed(3)).unwrap();
+        assert_eq!(y, pool.forward(Operands::new(&x.as_standard_layout()).seed(3)).unwrap(), "{case:?}");
+        let (mut drawn, mut dx) = (y.iter(), vec![0.0; cells.len()]);
+        case.oracle(|window, _| {
+            let value = *drawn.next().unwrap();
+            match window.iter().find(|cell| cells[cell.flat] == value) {
+                Some(cell) => dx[cell.flat] += 1.0,
+                None => assert!(window.is_empty(), "{value}: {case:?}"),
+            }
+        });
+        assert!(saved.backward(&y.mapv(|_| 1.0)).unwrap().input.iter().eq(&dx[..case.size()]), "{case:?}");
+    }
+}
+
+#[test]
+fn a_long_sum_over_a_footprint_keeps_its_small_terms() {
+    let case = Case::dense(&[400, 400], &[Rule::Sliding { k: 400, s: 1, d: 1, before: 0, after: 0, ceil: false }; 2]);
+    let checkered = Array2::from_shape_fn((400, 400), |(row, column)| (row + column) % 2 == 0);
+    let mean = Pool::mean(Window::footprint(&checkered)).forward(&case.array(&vec![0.1f32; case.size()])).unwrap();
+    assert!((mean[[0, 0]] - 0.1).abs() <= 0.1 * 4.0 * f32::EPSILON, "{mean}");
+}
+
+#[test]
+fn refusals() {
+    let (x, pairs) = (array![1u8, 2, 3], || Window::sliding([2]).padding(Padding::Same));
+    let constant = || pairs().padding_mode([PaddingMode::Constant]);
+    for (pool, words) in [
+        (Pool::max(constant().padding_value(-1)), "padding_value is -1, which the input's uint8 cannot hold"),
+        (Pool::max(pairs().padding_value(1)), "padding_value is 1, but no axis has the padding_mode \"constant\""),
+        (Pool::max(pairs().padding_mode([PaddingMode::Edge; 2])), "padding_mode has 2 entries"),
+        (Pool::max(Window::global().padding_mode([PaddingMode::Edge])), "padding_mode is for sliding windows"),
+        (Pool::max(Window::footprint(&array![false, false])), "footprint has no nonzero entry"),
+        (Pool::max(Window::footprint(&Array1::default(0))), "footprint has no nonzero entry"),
+        (
+            Pool::max(Window::footprint(&array![[true]])).axes([0]),
+            "footprint has shape [1, 1], but the number of pooled axes is 1",
+        ),
+        (Pool::weighted(Window::footprint(&array![true])), "weighted pooling takes no footprint"),
+    ] {
+        let message = pool.forward(&x).unwrap_err().to_string();
+        assert!(message.contains(words), "{message}");
+    }
+    let unpooled = Unpool::new(constant()).plan::<u8>(&Layout::row_major(&[3]));
+    assert_eq!(unpooled.err().unwrap().to_string(), "unpooling takes no footprint or padding_mode");
+}

@@ -1,0 +1,106 @@
+"""Makes SciPy's own functions run on ndpool.
+
+Each keeps its identity and gets other code. So it makes no difference who has imported it already, or under what name.
+"""
+
+import inspect
+import math
+import threading
+import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import scipy.ndimage
+
+from .._general import global_pool
+from ._arguments import FUNCTIONS, ForScipy
+
+# SciPy is the faster for fewer cells than this, since its calls cost less.
+SMALLEST = 2048
+# After its first iteration, it looks only at the cells that have just changed.
+_MOST_ITERATIONS = 32
+
+_lock = threading.Lock()
+# For each function that has been taken over, a copy of it as it was.
+_originals: dict[types.FunctionType, types.FunctionType] = {}
+
+
+def _serves(name: str, arguments: dict[str, Any]) -> bool:
+    """Whether ndpool would give SciPy's result, and sooner."""
+    x = arguments["input"]
+    if not isinstance(x, np.ndarray) or x.size < max(SMALLEST, 1) or not x.ndim:
+        return False
+    if name.startswith("binary"):
+        iterations = arguments.get("iterations", 1)
+        return isinstance(iterations, (int, np.integer)) and iterations <= _MOST_ITERATIONS
+    if x.dtype.char not in "fd":
+        return True
+    # What a NaN does in SciPy depends on where it lies, and its running sums turn an infinity into one.
+    if name.startswith("uniform"):
+        return math.isfinite(global_pool(np.asarray(x), "sum", tuple(range(x.ndim))))
+    return not math.isnan(global_pool(np.asarray(x), "max", tuple(range(x.ndim))))
+
+
+def _dispatcher(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    ours = FUNCTIONS[name]
+    parameters = inspect.signature(ours).parameters
+
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        arguments = dict(zip(parameters, args, strict=False)) | kwargs
+        # A later SciPy may have more arguments.
+        if "input" in arguments and arguments.keys() <= parameters.keys() and _serves(name, arguments):
+            try:
+                return ours(*args, **kwargs)
+            except ForScipy:
+                pass
+        return original(*args, **kwargs)
+
+    return dispatch
+
+
+def _trampoline(*args: Any, _dispatch: Any, **kwargs: Any) -> Any:
+    # This code runs with SciPy's globals, so what it calls must come as a default.
+    return _dispatch(*args, **kwargs)
+
+
+def enable() -> None:
+    """Make `scipy.ndimage`'s filters and morphology run on ndpool, in the whole process.
+
+    Results stay the same, but for the last bits of a float mean. Inputs that have a NaN stay with SciPy, and so do
+    calls for which SciPy is faster.
+    """
+    with _lock:
+        for name in [] if _originals else FUNCTIONS:
+            function = inspect.unwrap(getattr(scipy.ndimage, name))
+            original = types.FunctionType(function.__code__, function.__globals__, name, function.__defaults__)
+            original.__kwdefaults__, _originals[function] = function.__kwdefaults__, original
+            function.__signature__ = inspect.signature(function)
+            function.__kwdefaults__ = {**(original.__kwdefaults__ or {}), "_dispatch": _dispatcher(name, original)}
+            function.__code__ = _trampoline.__code__.replace(co_name=name)
+
+
+def disable() -> None:
+    """Give SciPy's functions their own code back."""
+    with _lock:
+        while _originals:
+            function, original = _originals.popitem()
+            function.__code__, function.__kwdefaults__ = original.__code__, original.__kwdefaults__
+            del function.__dict__["__signature__"]
+
+
+def is_enabled() -> bool:
+    """Whether SciPy's functions run on ndpool."""
+    return bool(_originals)
+
+
+@contextmanager
+def enabled() -> Iterator[None]:
+    """`enable()` within a `with` block. Afterwards, things are as they were before it."""
+    was_enabled = is_enabled()
+    enable()
+    try:
+        yield
+    finally:
+        (enable if was_enabled else disable)()

@@ -1,0 +1,190 @@
+"""`ndpool.ndimage` against SciPy, and `enable()` under SciPy's own tests and scikit-image."""
+
+import inspect
+import os
+import random
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.ndimage
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.ndimage import median_filter as imported_earlier
+from skimage import data, feature, filters, metrics, morphology, segmentation
+
+import ndpool.ndimage
+from ndpool._native import override_choices
+from ndpool.ndimage._arguments import FUNCTIONS, ForScipy
+
+PHOTO = data.camera()[100:260, 150:350]
+
+
+def ran_on_ndpool(call):
+    """A result, and the loops that ndpool's kernels ran for it."""
+    override_choices([], [])
+    return call(), override_choices([], [])
+
+
+def random_call(name, rng):
+    numbers, rank = np.random.default_rng(rng.getrandbits(32)), rng.choice([1, 2, 2, 3])
+    shape = [rng.choice([1, 2, 5, rng.randint(1, (300, 70, 14)[rank - 1])]) for _ in range(rank)]
+    dtype = rng.choice(["?", "u1", "i1", "u2", "i4", "u8", "i8", "f4", "f8", ">f4"])
+    x = numbers.integers(0 if "u" in dtype else -100, 100, shape) * numbers.random(shape).round(dtype[-2:-1] == "f")
+    x = (x * (1.1 if "f" in dtype else 1)).astype(dtype, order=rng.choice("CF"))
+    parameters, options = inspect.signature(FUNCTIONS[name]).parameters, {}
+    axes = sorted(rng.sample(range(rank), rng.randint(1, rank))) if rng.random() < 0.4 else None
+    sizes = [rng.choice([1, 2, 3, 3, 4, 5, 9]) for _ in axes or shape]
+    origins = [rng.randint(-(size // 2), (size - 1) // 2) * (rng.random() < 0.5) for size in sizes]
+    footprint = numbers.random(sizes) < 0.7
+    if "axis" in parameters:
+        options |= {"size": sizes[0], "axis": rng.randrange(-rank, rank), "origin": origins[0]}
+    elif "iterations" in parameters:
+        options |= {"iterations": rng.choice([1, 1, 2, 3]), "border_value": rng.randint(0, 1), "axes": axes}
+        options |= rng.choice([{}, {"structure": footprint, "origin": origins}])
+    else:
+        window = {"footprint": footprint} if "footprint" in parameters and rng.random() < 0.6 else {"size": sizes}
+        options |= window | {"origin": origins, "axes": axes}
+    if "mode" in parameters:
+        options |= {"mode": rng.choice(["reflect", "constant", "nearest", "mirror", "wrap"]), "cval": rng.randint(0, 1)}
+    if "rank" in parameters:
+        options["rank"] = rng.randint(-2, 2)
+    if "percentile" in parameters:
+        options["percentile"] = rng.choice([0, 10, 37.5, -20, 100])
+    return x, options, rng.choice([None, None, None, np.float64, np.zeros(shape, x.dtype), np.zeros(shape, "f8")])
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_random_calls_give_scipys_results(name):
+    served = 0
+    for seed in range(250):
+        x, options, output = random_call(name, random.Random(f"{name} {seed}"))
+        own = output.copy() if isinstance(output, np.ndarray) else output
+        try:
+            got = FUNCTIONS[name](x, **options, output=own)
+        except ForScipy:
+            continue
+        want, why = getattr(scipy.ndimage, name)(x, **options, output=output), f"seed {seed}"
+        assert (got.dtype, got.flags.c_contiguous, got is own) == (want.dtype, True, want is output), why
+        if name.startswith("uniform") and want.dtype.kind == "f":
+            assert_allclose(got, want, atol=1e-4 if want.itemsize == 4 else 1e-12, err_msg=why)
+        else:
+            assert_array_equal(got, want, err_msg=why)
+        served += 1
+    assert served > 150
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_signatures_are_scipys(name):
+    ours, theirs = (inspect.signature(getattr(module, name)).parameters for module in (ndpool.ndimage, scipy.ndimage))
+    assert [(p.name, p.kind, p.default) for p in ours.values()] == [
+        (p.name, p.kind, p.default) for p in theirs.values()
+    ]
+
+
+@pytest.mark.parametrize("mode", ["wrap", "mirror", "constant"])
+@pytest.mark.parametrize("axes", [(0, 1), (1, 0), (1,)])
+def test_means_of_integers_in_many_slabs(mode, axes):
+    x = np.random.default_rng(0).integers(-30000, 30000, (700, 600), "i2")
+    options = {"size": 7, "mode": mode, "axes": axes, "origin": 1}
+    assert_array_equal(ndpool.ndimage.uniform_filter(x, **options), scipy.ndimage.uniform_filter(x, **options))
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "options"),
+    [
+        ("grey_erosion", PHOTO, {"structure": [[0, 1, 0]]}),
+        ("uniform_filter", PHOTO * 1j, {}),
+        ("binary_dilation", PHOTO > 200, {"mask": PHOTO > 100, "iterations": 3}),
+        ("binary_erosion", PHOTO > 100, {"iterations": 0}),
+        ("minimum_filter", PHOTO, {"size": 3, "mode": "constant", "cval": 0.5}),
+        ("maximum_filter", PHOTO + np.int64(2**60), {"size": 3}),
+    ],
+)
+def test_what_is_no_pooling_goes_to_scipy(name, x, options):
+    assert_array_equal(getattr(ndpool.ndimage, name)(x, **options), getattr(scipy.ndimage, name)(x, **options))
+
+
+@pytest.mark.parametrize("options", [{}, {"size": 3, "mode": "edge"}, {"size": 3, "origin": 2}, {"size": (3, 3, 3)}])
+def test_errors_are_scipys(options):
+    with pytest.raises(Exception) as theirs:
+        scipy.ndimage.median_filter(PHOTO, **options)
+    with pytest.raises(theirs.type) as ours:
+        ndpool.ndimage.median_filter(PHOTO, **options)
+    assert str(ours.value) == str(theirs.value)
+
+
+def test_a_nan_fills_just_its_windows_but_stays_with_scipy_under_enable():
+    x = PHOTO.astype("f4")
+    x[50, 50] = np.nan
+    assert (
+        np.isnan(ndpool.ndimage.uniform_filter(x, 3)).sum() == np.isnan(ndpool.ndimage.median_filter(x, 3)).sum() == 9
+    )
+    want = scipy.ndimage.uniform_filter(x, 3), scipy.ndimage.median_filter(x, 3)
+    with ndpool.ndimage.enabled():
+        assert_array_equal((scipy.ndimage.uniform_filter(x, 3), scipy.ndimage.median_filter(x, 3)), want)
+
+
+@pytest.mark.parametrize("shape", [(2000, 2000), (4_000_000,), (100, 200, 200)])
+@pytest.mark.parametrize("name", ["uniform_filter", "median_filter", "maximum_filter"])
+def test_no_copy_of_the_input_is_made(name, shape):
+    x = np.zeros(shape, "u1")
+    tracemalloc.start()
+    getattr(ndpool.ndimage, name)(x, 3)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert x.nbytes <= peak < 1.25 * x.nbytes
+
+
+def test_enable_reaches_earlier_imports_and_can_be_undone():
+    signature = inspect.signature(imported_earlier)
+    with ndpool.ndimage.enabled():
+        with ndpool.ndimage.enabled():
+            assert ndpool.ndimage.is_enabled()
+        assert "SortingNetwork" in ran_on_ndpool(lambda: imported_earlier(PHOTO, 3))[1]
+        assert not ran_on_ndpool(lambda: imported_earlier(PHOTO[:4, :4], 3))[1]
+        assert inspect.signature(imported_earlier) == signature
+    assert not ndpool.ndimage.is_enabled() and not ran_on_ndpool(lambda: imported_earlier(PHOTO, 3))[1]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: morphology.white_tophat(PHOTO.astype("u2") * 257, morphology.disk(7)),
+        lambda: morphology.opening(PHOTO / 255, morphology.disk(7)),
+        lambda: filters.median(PHOTO.astype("u2") * 257, morphology.disk(7)),
+        lambda: segmentation.find_boundaries(PHOTO.astype(int) // 40),
+        lambda: feature.peak_local_max(PHOTO, min_distance=5),
+        lambda: metrics.structural_similarity(PHOTO, PHOTO // 16 * 16),
+    ],
+)
+def test_scikit_image_gives_the_same_results(call):
+    want = call()
+    with ndpool.ndimage.enabled():
+        got, loops = ran_on_ndpool(call)
+    assert any(word in loops for word in ("Chords", "Pad", "Stencil", "Blocks", "Shuffled", "VanHerk"))
+    assert_allclose(got, want, rtol=1e-12 if np.ndim(want) == 0 else 0)
+
+
+def test_scipys_own_tests_pass():
+    modules = [f"scipy.ndimage.tests.test_{name}" for name in ("filters", "morphology")]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "scipy_on_ndpool",
+        "-p",
+        "no:cacheprovider",
+        "-m",
+        "not slow",
+    ]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    folder = Path(scipy.__file__).parent
+    run = subprocess.run(
+        [*command, "--pyargs", *modules], cwd=folder.parent, env=environment, capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stdout[-5000:]
