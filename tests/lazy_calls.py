@@ -57,6 +57,7 @@ def random_call(kind, seed):
             "stochastic",
             "var",
             "std",
+            "quantile",
             *["weighted"] * (kind == "sliding"),
         ]
     )

@@ -8,7 +8,7 @@ import ndpool.ndimage
 from ndpool.ndimage import _arguments, _override
 
 # They compare the last bits of a float mean.
-LAST_BITS = set()
+LAST_BITS = {"test_multiple_modes_sequentially"}
 
 served = Counter()
 

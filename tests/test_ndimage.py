@@ -56,6 +56,16 @@ def random_call(name, rng):
     return x, options, rng.choice([None, None, None, np.float64, np.zeros(shape, x.dtype), np.zeros(shape, "f8")])
 
 
+def reference(name, x, options, output):
+    """SciPy's result, by its general methods. Its shortcuts for iterations and 1-D ranks fail on some of these calls."""
+    function = getattr(scipy.ndimage, name)
+    if name.startswith("binary"):
+        return function(x, **options, output=output, brute_force=True)
+    if x.ndim == 1 and name in ("median_filter", "rank_filter", "percentile_filter"):
+        return function(x[None], **options | {"axes": 1}, output=output[None] if np.ndim(output) else output)[0]
+    return function(x, **options, output=output)
+
+
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_random_calls_give_scipys_results(name):
     served = 0
@@ -66,8 +76,8 @@ def test_random_calls_give_scipys_results(name):
             got = FUNCTIONS[name](x, **options, output=own)
         except ForScipy:
             continue
-        want, why = getattr(scipy.ndimage, name)(x, **options, output=output), f"seed {seed}"
-        assert (got.dtype, got.flags.c_contiguous, got is own) == (want.dtype, True, want is output), why
+        want, why = reference(name, x, options, output), f"seed {seed}"
+        assert (got.dtype, got.flags.c_contiguous, got is own) == (want.dtype, True, isinstance(own, np.ndarray)), why
         if name.startswith("uniform") and want.dtype.kind == "f":
             assert_allclose(got, want, atol=1e-4 if want.itemsize == 4 else 1e-12, err_msg=why)
         else:

@@ -22,7 +22,7 @@ def test_a_small_spread_far_from_zero(wrap):
 @pytest.mark.parametrize("ddof", [0, 1])
 @pytest.mark.parametrize("wrap", [np.asarray, lambda x: da.from_array(x, (10, 7))])
 def test_each_level_of_a_pyramid_is_of_the_source(op, ddof, wrap):
-    for number, level in enumerate(ndpool.pyramid(wrap(KELVIN), op, levels=4, ddof=ddof), 1):
+    for number, level in enumerate(ndpool.pyramid(wrap(KELVIN), op, (2, 2), 4, ddof=ddof), 1):
         side = 2**number
         blocks = KELVIN.astype("f8").reshape(-1, side, 48 // side, side)
         assert_allclose(level, getattr(blocks, op)((1, 3), ddof=ddof), rtol=1e-5)

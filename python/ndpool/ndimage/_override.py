@@ -21,6 +21,7 @@ from ._arguments import FUNCTIONS, ForScipy
 SMALLEST = 2048
 # After its first iteration, it looks only at the cells that have just changed.
 _MOST_ITERATIONS = 32
+_LONGEST_RANK_WINDOW = 25
 
 _lock = threading.Lock()
 # For each function that has been taken over, a copy of it as it was.
@@ -35,6 +36,11 @@ def _serves(name: str, arguments: dict[str, Any]) -> bool:
     if name.startswith("binary"):
         iterations = arguments.get("iterations", 1)
         return isinstance(iterations, (int, np.integer)) and iterations <= _MOST_ITERATIONS
+    if x.ndim == 1 and name in ("median_filter", "rank_filter", "percentile_filter"):
+        # Here it has a method of its own, which is fast for long windows and treats a footprint as a box.
+        size, plain = arguments.get("size"), all(arguments.get(key) is None for key in ("footprint", "output"))
+        if not (plain and isinstance(size, int) and size <= _LONGEST_RANK_WINDOW):
+            return False
     if x.dtype.char not in "fd":
         return True
     # What a NaN does in SciPy depends on where it lies, and its running sums turn an infinity into one.

@@ -165,7 +165,8 @@ fn backward_passes_add_up_until_zero_grad() -> Result<()> {
 #[test]
 fn masks_medians_and_modes() -> Result<()> {
     let (rows, mask) = (Window::sliding([3]).stride([1]), Tensor::from_vec(vec![1i64, 0, 1, 1, 1], &[1, 5])?);
-    let wrapped = |window: Window| Pool::quantile(window.padding([(0, 1)]).padding_mode([ndpool::PaddingMode::Wrap])).q(0.3);
+    let wrapped =
+        |window: Window| Pool::quantile(window.padding([(0, 1)]).padding_mode([ndpool::PaddingMode::Wrap])).q(0.3);
     for pool in [Pool::mean, Pool::median, Pool::var, Pool::std, wrapped].map(|pool| pool(rows.clone()).axes([1])) {
         let x = random(&[2, 5], 0);
         check_gradients("masked", std::slice::from_ref(&x), |graph, nodes| {

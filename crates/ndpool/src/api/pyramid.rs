@@ -58,7 +58,9 @@ impl Pyramid {
         let first = match &window.size {
             Size::Kernel(first) if *window == Window::sliding(first.clone()).ceil_mode(window.ceil_mode) => first,
             _ => {
-                return Err(invalid!("a pyramid needs sliding windows with no stride, padding, dilation or footprint"));
+                return Err(invalid!(
+                    "a pyramid needs sliding windows with no stride, padding or dilation, and no footprint"
+                ));
             }
         };
         let (entries, rank) = (first.len(), shape.len());

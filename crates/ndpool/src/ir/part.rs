@@ -7,7 +7,7 @@ use crate::op::Tree;
 use std::ops::Range;
 
 impl Pass {
-    /// The extensions through which it reads its cells, if it has any and can be cut into [parts](Self::part).
+    /// If it can be cut into [parts](Self::part), the extensions through which it reads its cells. There may be none.
     pub(crate) fn extensions(&self) -> Option<&[Option<Extension>]> {
         let cells: Vec<&Expr> = match &self.operation {
             Operation::Fold(fields) => fields.iter().map(|(values, _)| values).collect(),
@@ -23,7 +23,7 @@ impl Pass {
             Leaf::Padded(padded) => Some(&padded.extensions[..]),
             _ => None,
         });
-        padded.filter(|_| !counts_positions)
+        (!counts_positions).then(|| padded.unwrap_or(&[]))
     }
 
     /// The pass for some windows of a dim that is pooled. It must have [`extensions`](Self::extensions).

@@ -42,7 +42,8 @@ impl Lowering<'_> {
         let (lower, upper) = match self.distinct(ranks)[..] {
             [lower, upper] => (lower, upper),
             ref only => {
-                return self.push_rank(self.input(), only[0], |lowering, cell| lowering.result(lowering.output(), cell));
+                return self
+                    .push_rank(self.input(), only[0], |lowering, cell| lowering.result(lowering.output(), cell));
             }
         };
         let view = self.program.arrays.temporary(&self.output_shape, self.context.input);

@@ -1,6 +1,6 @@
 //! Every loop and rule of the scheduler against the oracle. Each is forced, and seen to have run.
 
-use crate::cases::{Case, Number};
+use crate::cases::{Case, Number, pick};
 use crate::forward::{cases, shapes, window};
 use crate::oracle::Rule;
 use crate::{filters, forward, gradients, masks, random, ranks, variance};
@@ -20,9 +20,9 @@ fn fractional<T: Number>(case: &Case, rng: &mut Rng) {
 fn check_of(choice: Choice) -> fn(&Case, &mut Rng) {
     use Choice::*;
     match choice {
-        SortingNetwork | Bisection | Selection | SlidingHistogram => ranks::check::<f32>,
+        SortingNetwork | SharedNetwork | Bisection | Selection | SlidingHistogram => ranks::check::<f32>,
         ColumnHistograms => ranks::check::<u8>,
-        Vote | UnsignedMode => ranks::check::<u16>,
+        Vote | UnsignedKeys => ranks::check::<u16>,
         Collect | SeparableCollect | FusedNorm | Prefetch | CacheProbe | NonTemporal => gradients::check::<f32>,
         HalfMax | HalfMean | ConvertingScan => forward::check::<bf16>,
         Chords | Borders => filters::check::<f32>,
@@ -93,14 +93,20 @@ fn every_choice_runs_and_is_right() {
 #[test]
 fn filters_are_right_whatever_is_chosen() {
     use Choice::*;
-    for (forced, seed) in [[Borders, Chords], [SlidingHistogram, Transpose], [Selection, Borders], [Bisection, VanHerk]]
-        .into_iter()
-        .zip(200..)
+    for (forced, seed) in [
+        [Borders, Chords],
+        [SlidingHistogram, Transpose],
+        [Selection, Borders],
+        [Bisection, VanHerk],
+        [SharedNetwork, UnsignedKeys],
+    ]
+    .into_iter()
+    .zip(200..)
     {
         override_tuning(Some(Tuning { forced: forced.into(), ..Tuning::default() }));
         for (case, mut rng) in filters::filters(seed, 160).filter(|(case, _)| case.size() < 4000) {
             filters::check::<f32>(&case, &mut rng);
-            ranks::check::<u8>(&case, &mut rng);
+            pick(&mut rng, &[ranks::check::<u8>, ranks::check::<u16>, ranks::check::<f64>])(&case, &mut rng);
         }
     }
     override_tuning(None);

@@ -7,7 +7,7 @@ use crate::oracle::{Filter, Rule};
 use crate::{gradients, masks, ranks, variance};
 use fastrand::Rng;
 use ndarray::{Array1, Array2, array};
-use ndpool::raw::{DType, Request};
+use ndpool::raw::{Choice, DType, Request, Tuning, explain_kept_plans, override_tuning};
 use ndpool::{Layout, Operands, Padding, PaddingMode, Pool, Reduction, Unpool, Window, bf16, f16};
 
 pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
@@ -72,6 +72,24 @@ fn disks_and_balls() {
 }
 
 #[test]
+fn shared_networks_of_every_size() {
+    override_tuning(Some(Tuning { forced: vec![Choice::SharedNetwork], ..Tuning::default() }));
+    let (rng, mirrored) = (&mut Rng::with_seed(0), Some(PaddingMode::Reflect));
+    for radius in [1, 2, 3, 5, 7, 10, 15] {
+        let disk = round(&[37, 35], radius, mirrored);
+        let square = Case { filter: Filter { footprint: None, ..disk.filter.clone() }, ..disk.clone() };
+        let rolling = Case::dense(&[19, 90], &[Rule::Keep, window(4 * radius, 1, 0)]);
+        for case in [disk, square, rolling] {
+            (0..2).for_each(|_| {
+                [ranks::check::<f32>, ranks::check::<u16>].into_iter().for_each(|check| check(&case, rng))
+            });
+        }
+    }
+    assert!(explain_kept_plans().contains("SharedNetwork"));
+    override_tuning(None);
+}
+
+#[test]
 fn each_shape_takes_its_own_path() {
     let explain = |case: &Case, reduction| {
         let plan = case.pool(reduction).raw_plan(&Layout::row_major(&case.shape), DType::F32, None);
@@ -79,7 +97,8 @@ fn each_shape_takes_its_own_path() {
     };
     let (disk, plain) = (round(&[2048, 2048], 15, None), Case::dense(&[2048, 2048], &[window(5, 1, 2); 2]));
     assert!(explain(&disk, Reduction::Mean).contains("Chords"));
-    assert!(explain(&disk, Reduction::Median).contains("SlidingHistogram"));
+    assert!(explain(&disk, Reduction::Median).contains("SharedNetwork"));
+    assert!(explain(&round(&[2048, 2048], 25, None), Reduction::Median).contains("SlidingHistogram"));
     let with = |filter| Case { filter, ..plain.clone() };
     let full = with(Filter { footprint: Some(vec![true; 25]), ..Filter::default() });
     assert_eq!(explain(&full, Reduction::Mean), explain(&plain, Reduction::Mean));

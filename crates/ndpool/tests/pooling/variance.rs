@@ -24,7 +24,7 @@ fn check_as<T: Number, U: Number>(case: &Case, rng: &mut Rng) {
     if T::EPSILON > 0.0 {
         // An offset far larger than the spread, or cells whose squares underflow.
         let (scale, offset) = pick(rng, &[(1.0, 0.0), (1.0, 0.0), (0.1, 288.0), (T::LARGEST.powf(-0.7), 0.0)]);
-        cells.iter_mut().for_each(|cell| *cell = T::of(cell.real() * scale + offset));
+        cells[..case.size()].iter_mut().for_each(|cell| *cell = T::of(cell.real() * scale + offset));
     }
     masking.spoil(&mut cells, rng);
     let (reduction, ddof) = (pick(rng, &[Reduction::Var, Reduction::Std]), pick(rng, &[0, 0, 1, 2]));

@@ -8,6 +8,7 @@ mod doubling;
 mod fractional;
 mod halving;
 mod nest;
+mod network;
 mod padding;
 mod probe;
 mod ranks;

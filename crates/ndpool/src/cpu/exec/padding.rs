@@ -6,7 +6,7 @@ use super::tile::{Tile, Walk};
 use crate::array::DType;
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::numbers::dispatch::with_real;
-use crate::cpu::schedule::steps::{PaddedDim, PaddingStep};
+use crate::cpu::schedule::steps::{Location, PaddedDim, PaddingStep};
 use crate::geometry::Run;
 
 /// Calls `body` for every combination of one run from each of `dims`. `runs` gives each run of a dim as
@@ -30,13 +30,13 @@ fn each_box<I: Iterator<Item = (Loop, (Option<isize>, isize))>>(
 
 impl Tile<'_> {
     /// # Safety
-    /// `walk` is valid, with the tile's cells in its result. Its input is at the first cell of each extended dim.
-    pub(super) unsafe fn pad(&self, walk: &mut Walk, step: &PaddingStep, workspace: &mut Workspace) {
+    /// `walk` is valid, and its result is at that location. Its input is at the first cell of each extended dim.
+    pub(super) unsafe fn pad(&self, walk: &mut Walk, result: &Location, step: &PaddingStep, workspace: &mut Workspace) {
         let shift = if cfg!(target_endian = "big") { 128 - 8 * step.copier.size } else { 0 };
         let constant = step.constant << shift;
         let runs = |&(dim, extension, _, src): &PaddedDim, dst: isize| {
-            let first = self.cells[dim].start;
-            extension.runs(self.cells[dim].clone()).map(move |Run { position, len, source, step }| {
+            let first = self.range(result, dim).start;
+            extension.runs(self.range(result, dim).clone()).map(move |Run { position, len, source, step }| {
                 (
                     Loop::new(len, step * src, dst),
                     (source.map(|cell| cell as isize * src), (position - first) as isize * dst),

@@ -89,8 +89,9 @@ impl<'a> Tile<'a> {
                     Action::Scan(scan) => tile.scan(&walk, step, scan, workspace, index),
                     Action::Scatter(scatter) => tile.scatter(&walk, scatter, step.dst.size, workspace, index),
                     Action::Gather(scatter) => tile.gather(&walk, scatter, workspace, index),
+                    Action::Network(network) => tile.network(&mut walk, network, step.dst.size, workspace, index),
                     Action::Chords(chords) => tile.chords(&mut walk, step, chords, workspace, index),
-                    Action::Pad(padding) => tile.pad(&mut walk, padding, workspace),
+                    Action::Pad(padding) => tile.pad(&mut walk, &step.dst, padding, workspace),
                     Action::Unpad(padding) => tile.unpad(&mut walk, padding, workspace),
                     Action::Ranks(ranks) => tile.ranks(&walk, ranks, step.dst.size, workspace),
                     Action::Fractional(kernels, dims) => tile.fractional(&walk, kernels, dims, step, workspace, index),
@@ -142,7 +143,7 @@ impl<'a> Tile<'a> {
         }
     }
 
-    fn range(&self, location: &Location, dim: usize) -> &Range<usize> {
+    pub fn range(&self, location: &Location, dim: usize) -> &Range<usize> {
         if location.is_pooled(dim) { &self.windows[dim] } else { &self.cells[dim] }
     }
 

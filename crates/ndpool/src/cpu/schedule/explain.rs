@@ -46,6 +46,7 @@ impl Display for Step {
             }
             Action::Scan(scan) => write!(f, "{:?}[{}]", Algorithm::Scan(scan.algorithm).choice(), scan.dim),
             Action::Chords(step) => write!(f, "{:?}[{}]", Choice::Chords, step.chords.dim),
+            Action::Network(step) => write!(f, "{:?}[{}]", Choice::SharedNetwork, step.dim),
             Action::Pad(_) => f.write_str("Pad"),
             Action::Unpad(_) => f.write_str("Unpad"),
             Action::Scatter(_) => f.write_str("Scatter"),

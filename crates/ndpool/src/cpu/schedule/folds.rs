@@ -177,6 +177,8 @@ impl Scheduler<'_> {
         // Tiles suit the first field. The others only add to their size and time, and may forbid some cuts.
         let Reducer { scan, .. } = &fields[0].reducer;
         let in_place = converting[0].map_or(&fields[0].cells, |(_, cells)| cells).is_in_place();
+        // A scan of formulas spends as much on each step as on a few vectors.
+        let lanes = if scan.ends.is_some() { scan.strip / 2 } else { scan.strip / 4 };
         let demands = Demands {
             size: match (converting[0], finish, schedules[0].stages.len()) {
                 // No state is ever stored.
@@ -185,7 +187,7 @@ impl Scheduler<'_> {
             },
             whole_from: schedules.iter().filter_map(Schedule::whole_from).min(),
             cycles: schedules.iter().map(|schedule| schedule.cycles).sum(),
-            ..self.demands(axes, &schedules[0], in_place, fields[0].reducer.size, scan.strip / 4, sinks)
+            ..self.demands(axes, &schedules[0], in_place, fields[0].reducer.size, lanes, sinks)
         };
         let mut writer = self.writer(axes, &demands);
         let state = fields.iter().zip(&schedules).zip(converting).map(|((field, schedule), converting)| {

@@ -8,28 +8,48 @@ use super::tiling::{Demands, Tiler};
 use super::writer::{Access, Block, Writer};
 use crate::array::Scalar;
 use crate::cpu::tuning::Choice;
-use crate::geometry::{Axis, Extension, cell_shape, product};
-use crate::ir::{Padded, Pass, View};
+use crate::geometry::{Axis, Extension, cell_shape, product, window_shape};
+use crate::ir::{Operation, Padded, Pass, View};
+use crate::op::{Monoid, Rank};
 use std::ops::Range;
 
 impl Scheduler<'_> {
     /// Schedules the interior and each border on its own, if that is faster. Returns whether it did.
     pub(super) fn borders(&mut self, pass: &Pass) -> bool {
-        let Some(extensions) = pass.extensions() else { return false };
-        let interior = |(dim, extension): (usize, &Option<Extension>)| {
-            Some((dim, (*extension)?.unpadded(&pass.axes[dim]).interior()))
+        let (Some(extensions), limits) = (pass.extensions(), &self.tuning.limits) else { return false };
+        let taps = product(pass.axes.iter().map(Axis::max_cells));
+        // Beside the work of these, a copy costs nothing. But only whole windows can share a network.
+        let (is_heavy, shares) = match &pass.operation {
+            Operation::Rank { kept, rank, .. } if taps > limits.network_taps.0 => {
+                (true, kept.is_empty() && *rank != Rank::Mode && taps <= limits.network_taps.1)
+            }
+            Operation::Fold(fields) => (pass.footprint.is_some() || matches!(fields[0].1, Monoid::Formula(_)), false),
+            _ => (false, false),
         };
-        let interiors: Vec<(usize, Range<usize>)> = extensions.iter().enumerate().filter_map(interior).collect();
-        // The share of the cells that the borders read.
-        let bordering = |(dim, interior): &(usize, Range<usize>)| {
-            let axis = &pass.axes[*dim];
-            2.0 * axis.max_cells_with_halo((axis.count - interior.len()).div_ceil(2).max(1)) as f32 / axis.len as f32
+        let interior = |(dim, axis): (usize, &Axis)| {
+            let Some(extension) = extensions.get(dim).copied().flatten() else {
+                return Some((dim, axis.interior())).filter(|(_, interior)| shares && interior.len() < axis.count);
+            };
+            let Range { start, end } = extension.unpadded(axis).interior();
+            let row = limits.border_row / pass.stores[0].view.ty.size() / product(window_shape(&pass.axes[dim + 1..]));
+            let row = row.min(axis.count / 4);
+            let interior = if start > 0 { start.max(row) } else { 0 }..if end < axis.count {
+                end.min(axis.count - row)
+            } else {
+                end
+            };
+            (!is_heavy || self.tuning.forces(Choice::Borders)).then_some((dim, interior))
         };
-        let (share, cells) = self.tuning.limits.borders;
-        let pays = interiors.iter().map(bordering).sum::<f32>() <= share
-            && product(cell_shape(&pass.axes)) >= cells
-            && pass.footprint.is_none();
-        if interiors.iter().any(|(_, interior)| interior.is_empty()) || !self.tuning.takes(Choice::Borders, pays) {
+        let interiors: Vec<(usize, Range<usize>)> = pass.axes.iter().enumerate().filter_map(interior).collect();
+        // The share of the cells that the borders read, had they not been widened.
+        let bordering = |(dim, _): &(usize, _)| 2.0 * pass.axes[*dim].extent() as f32 / pass.axes[*dim].len as f32;
+        let (share, cells) = limits.borders;
+        let pays = interiors.iter().map(bordering).sum::<f32>() <= if shares { limits.network_borders } else { share }
+            && product(cell_shape(&pass.axes)) >= cells;
+        if interiors.is_empty()
+            || interiors.iter().any(|(_, interior)| interior.is_empty())
+            || !self.tuning.takes(Choice::Borders, pays)
+        {
             return false;
         }
         let (mut rest, mut borders) = (pass.clone(), Vec::new());
@@ -51,7 +71,7 @@ impl Scheduler<'_> {
         let tiling = Tiler { axes: &axes, demands: &demands, tuning: self.tuning }.contiguous();
         let mut writer = Writer::new(axes, tiling, demands.cycles, self.isa, self.tuning);
         let padded = Padded { view: source.clone(), extensions: extensions.into(), constant: Scalar::Integer(0) };
-        let (src, step) = writer.through_extensions(&padded, cell_shape(&pass.axes));
+        let (src, step) = writer.through_extensions(&padded, cell_shape(&pass.axes), Location::WINDOWS);
         let dst = writer.block(size, Location::WINDOWS, 0);
         writer.push(Action::Unpad(step), src, None, &dst, None);
         self.push(writer.finish(vec![dst], &sinks));
@@ -59,10 +79,11 @@ impl Scheduler<'_> {
 }
 
 impl Writer<'_> {
-    /// Copies a tile's padded cells into a buffer.
-    pub(super) fn pad(&mut self, padded: &Padded) -> Block {
-        let (src, step) = self.through_extensions(padded, padded.source_shape(&cell_shape(&self.pass.axes)));
-        let dst = self.block(padded.view.ty.size(), Location::CELLS, 0);
+    /// Copies a tile of a padded array into a buffer. In a backward pass, that has a value for each window.
+    pub(super) fn pad(&mut self, padded: &Padded, pooled: u32) -> Block {
+        let shape = if pooled == Location::CELLS { cell_shape(&self.pass.axes) } else { window_shape(&self.pass.axes) };
+        let (src, step) = self.through_extensions(padded, padded.source_shape(&shape), pooled);
+        let dst = self.block(padded.view.ty.size(), pooled, 0);
         self.pass.cycles += self.array_bytes(&dst.location) as f32 / self.tuning.memory.bytes_per_cycle;
         self.push(Action::Pad(step), src, None, &dst, None);
         dst
@@ -73,6 +94,7 @@ impl Writer<'_> {
         &mut self,
         Padded { view, extensions, constant }: &Padded,
         shape: Vec<usize>,
+        pooled: u32,
     ) -> (Block, PaddingStep) {
         let (size, mut still) = (view.ty.size(), view.clone());
         let dims = extensions.iter().enumerate().filter_map(|(dim, extension)| {
@@ -81,6 +103,6 @@ impl Writer<'_> {
         let step =
             PaddingStep { dims: dims.collect(), constant: constant.bits(dtype_of(view.ty)), copier: self.copier(size) };
         self.accesses.push(Access { view: view.clone(), shape, writes: false });
-        (Block::in_array(&still, Location::CELLS), step)
+        (Block::in_array(&still, pooled), step)
     }
 }

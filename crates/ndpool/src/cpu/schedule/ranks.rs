@@ -78,16 +78,16 @@ impl Scheduler<'_> {
             },
             Type::Cell(DType::Bool) => (Some(Map::new::<FlipToBoolean>(isa)), None),
             Type::Cell(DType::I8 | DType::U16 | DType::U32 | DType::U64) => {
-                // Label maps are mostly unsigned, and flipping them would take as long as the vote.
-                let query = RankQuery { other_signedness: true, ..query };
-                let unflipped = query.mode && self.tuning.allows(Choice::UnsignedMode);
-                if let Some(taps) =
-                    unflipped.then(|| with_bits!(ty.size(), K => self.rank_stencil::<K>(pass, query))).flatten()
+                // Flipping the cells in a map would take as long as a small window does.
+                let (query, sinks) = (RankQuery { other_signedness: true, ..query }, self.sinks(pass, &|_| None));
+                let rules = self.rules.len();
+                self.rules.push(Choice::UnsignedKeys);
+                if self.tuning.allows(Choice::UnsignedKeys)
+                    && with_bits!(ty.size(), K => self.rank_in_lanes::<K>(pass, &cells, query, &sinks))
                 {
-                    let sinks = self.sinks(pass, &|_| None);
-                    self.rules.push(Choice::UnsignedMode);
-                    return self.run_taps(&pass.axes, &cells, &[taps], SecondOperand::None, None, &sinks);
+                    return;
                 }
+                self.rules.truncate(rules);
                 let flip = with_bits!(ty.size(), K => Map::new::<Flip<K>>(isa)).integer(1 << (8 * ty.size() - 1));
                 (Some(flip.clone()), Some(flip))
             }
@@ -100,14 +100,37 @@ impl Scheduler<'_> {
             Tree::Leaf(leaf @ Leaf::State(..)) => Some(MapTree::from(leaf.clone()).apply(from_keys.clone())),
             _ => None,
         });
-        with_bits!(size, K => match self.rank_stencil::<K>(pass, query) {
-            Some(taps) => self.run_taps(&pass.axes, &keys, &[taps], SecondOperand::None, None, &sinks),
-            None => self.rank_planes::<K>(pass, &keys, query, &sinks),
+        with_bits!(size, K => if !self.rank_in_lanes::<K>(pass, &keys, query, &sinks) {
+            self.rank_planes::<K>(pass, &keys, query, &sinks);
         });
     }
 
-    /// A stencil for these keys, if the windows are small enough for that to be fastest.
-    fn rank_stencil<K: Bits>(&mut self, pass: &Pass, query: RankQuery) -> Option<Taps> {
+    /// Answers a query with a window in each lane, if the windows are small enough for that to be fastest. Returns whether it did.
+    fn rank_in_lanes<K: Bits>(&mut self, pass: &Pass, keys: &MapTree, query: RankQuery, sinks: &Sinks) -> bool {
+        let by_planes = if pass.axes.iter().all(Axis::is_identity) {
+            f32::INFINITY
+        } else {
+            self.rank_algorithm(pass, size_of::<K>(), query).1
+        };
+        let stencil = self.rank_stencil::<K>(pass, query).filter(|(cycles, ..)| *cycles < by_planes);
+        let others = stencil.as_ref().map_or(by_planes, |(cycles, ..)| *cycles);
+        match (
+            self.shared_network::<K>(pass, query)
+                .filter(|network| self.tuning.weigh(Choice::SharedNetwork, network.cycles) < others),
+            stencil,
+        ) {
+            (Some(network), _) => self.run_network(&pass.axes, keys, size_of::<K>(), network, sinks),
+            (None, Some((_, choice, taps))) => {
+                self.rules.push(choice);
+                self.run_taps(&pass.axes, keys, &[taps], SecondOperand::None, None, sinks);
+            }
+            (None, None) => return false,
+        }
+        true
+    }
+
+    /// A stencil for these keys, with its cycles and its choice, unless the windows have too many taps.
+    fn rank_stencil<K: Bits>(&self, pass: &Pass, query: RankQuery) -> Option<(f32, Choice, Taps)> {
         let (axes, costs) = (&pass.axes, &self.tuning.costs);
         let taps =
             product(axes.iter().map(Axis::max_cells)).min(pass.footprint.as_ref().map_or(usize::MAX, |own| own.area()));
@@ -123,9 +146,7 @@ impl Scheduler<'_> {
         let stencils = Stencils { effort: rounds as f32, query, ..Stencils::across::<Median<K>>(self.isa) };
         let stencil = Taps::by_index(stencils, axes, &vec![0; axes.len()]).within(pass.footprint.as_ref());
         let cycles = || self.tuning.weigh(choice, self.chain_schedule(axes, std::slice::from_ref(&stencil)).cycles);
-        let fastest =
-            taps == 1 || (taps <= MAX_COUNTED && cycles() < self.rank_algorithm(pass, size_of::<K>(), query).1);
-        fastest.then(|| self.rules.push(choice)).map(|()| stencil)
+        (taps <= MAX_COUNTED).then(cycles).map(|cycles| (if taps == 1 { f32::MIN } else { cycles }, choice, stencil))
     }
 
     /// The fastest way without a stencil for keys of `size` bytes, and its cycles.

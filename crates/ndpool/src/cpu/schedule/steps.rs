@@ -7,6 +7,7 @@ use super::tiling::Tiling;
 use crate::cpu::kernel::compiled::{Reducer, Scan, Stencils};
 use crate::cpu::kernel::loops::fractional::FractionalKernels;
 use crate::cpu::kernel::loops::map::Map;
+use crate::cpu::kernel::loops::ranks::network::{NetworkArgs, Slot};
 use crate::cpu::kernel::loops::ranks::planes::RanksArgs;
 use crate::cpu::kernel::loops::ranks::query::RankQuery;
 use crate::cpu::kernel::loops::ranks::sides::Row;
@@ -118,6 +119,7 @@ pub(crate) enum Action {
     Gather(Scatter),
     Fractional(FractionalKernels, Vec<FractionalDim>),
     Ranks(RanksStep),
+    Network(Box<NetworkStep>),
     Chords(Box<ChordsStep>),
     /// Copies each padded cell from its source.
     Pad(PaddingStep),
@@ -133,6 +135,21 @@ pub(crate) struct PaddingStep {
     /// The bits of constant padding.
     pub constant: i128,
     pub copier: Copier,
+}
+
+/// A sorting network for as many neighbouring windows along `dim` as it has results.
+pub(crate) struct NetworkStep {
+    pub dim: usize,
+    pub kernels: Widths<NetworkArgs>,
+    pub query: RankQuery,
+    /// For each input, its tap along each dim, counted in the first window.
+    pub inputs: Vec<Vec<usize>>,
+    /// These two are as in [`NetworkArgs`].
+    pub exchanges: Vec<[Slot; 4]>,
+    pub results: Vec<[Slot; 2]>,
+    /// How many slots those name, and their buffer.
+    pub slots: usize,
+    pub room: usize,
 }
 
 pub(crate) struct ChordsStep {

@@ -57,6 +57,8 @@ pub(super) struct Demands<'a> {
     pub scatters: bool,
     /// The first of the dims that tiles must not cut, if there are any.
     pub whole_from: Option<usize>,
+    /// A dim along which a loop takes this many windows at a time, if there is one.
+    pub grain: Option<(usize, usize)>,
     /// About how long all the steps take on one thread.
     pub cycles: f32,
 }
@@ -72,6 +74,7 @@ impl Demands<'_> {
             fractional: false,
             scatters: false,
             whole_from: None,
+            grain: None,
             cycles,
         }
     }
@@ -113,6 +116,9 @@ impl<'a> Scheduler<'a> {
     pub(super) fn writer(&self, axes: &[Axis], demands: &Demands<'_>) -> Writer<'a> {
         let tiler = Tiler { axes, demands, tuning: self.tuning };
         let mut extents = tiler.best_extents();
+        if let Some((dim, grain)) = demands.grain {
+            extents[dim] = extents[dim].next_multiple_of(grain).min(axes[dim].count);
+        }
         let staggers = self.tuning.allows(Choice::Stagger) && tiler.stagger(&mut extents);
         let mut writer = Writer::new(axes.to_vec(), Tiling::new(axes, extents), demands.cycles, self.isa, self.tuning);
         writer.pass.rules.extend(staggers.then_some(Choice::Stagger));
@@ -183,6 +189,9 @@ impl Tiler<'_> {
         let small = if self.demands.cycles < single_tile.1 { single_tile.0 } else { *comfortable };
         if self.array_bytes() as f32 > small {
             extents[..self.demands.whole_from.unwrap_or(self.axes.len())].fill(1);
+            if let Some((dim, grain)) = self.demands.grain {
+                extents[dim] = grain.min(self.axes[dim].count);
+            }
             search(&mut extents);
         }
         extents
@@ -259,7 +268,11 @@ impl Tiler<'_> {
             }
         }
         let vectors = row / demands.lanes as f32;
-        let idle_lanes = if demands.transposed_at > 0 {
+        // Such a loop is too slow to run on short rows.
+        let run_lanes = extents[extents.len() - 1] as f32 / demands.lanes as f32;
+        let idle_lanes = if demands.grain.is_some() && demands.transposed_at == 0 {
+            run_lanes.ceil() / run_lanes
+        } else if demands.transposed_at > 0 {
             vectors.recip().max(1.0) + tuning.transposed_row_cost / vectors
         } else {
             1.0

@@ -245,7 +245,7 @@ impl<'a> Writer<'a> {
                 let direct = self.stream(view, &block.location) && view.array != Operand::Output.into();
                 if direct { block } else { self.copy(block, 0) }
             }
-            Tree::Leaf(Leaf::Padded(padded)) => self.pad(padded),
+            Tree::Leaf(Leaf::Padded(padded)) => self.pad(padded, pooled),
             Tree::Leaf(Leaf::Table(table, _)) => self.table(table, pooled, size, usize::MAX),
             Tree::Leaf(Leaf::State(field, _)) => {
                 let mut block = self.transpose(self.state[*field].clone(), 0);

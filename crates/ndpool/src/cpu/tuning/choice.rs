@@ -44,6 +44,8 @@ choices! {
     Transpose,
     /// A quantile of up to 25 taps.
     SortingNetwork,
+    /// A quantile of up to a thousand taps, by a sorting network that neighbouring windows share.
+    SharedNetwork,
     /// A quantile of up to 255 taps, a bit at a time.
     Bisection,
     /// A mode of few taps, each of which counts its equals.
@@ -80,8 +82,8 @@ choices! {
     CountedMean,
     /// Small fractional windows come straight from their cells, not out of all those of stride 1.
     DirectFractional,
-    /// A mode of unsigned cells votes on them as they are.
-    UnsignedMode,
+    /// A quantile or mode of unsigned cells flips their signs in registers.
+    UnsignedKeys,
     /// A pyramid of means by factors of 1 and 2, with small integers summed as integers.
     Halving,
     /// Keeps the rows of a transposed tile from being a power of two apart, where they would share a few cache sets.

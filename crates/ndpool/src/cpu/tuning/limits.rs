@@ -19,10 +19,17 @@ numbers! {
         /// Runs of channels of this many bytes stream well in any order.
         page: usize = 4096,
 
+        /// A shared network is built for more taps than the first and up to the second, and for at least this many windows.
+        network_taps: (usize, usize) = (9, 1100),
+        network_windows: usize = 1 << 14,
         /// Chords are tried unless padding makes an axis more than this many times as long.
         chord_padding: usize = 4,
         /// Borders get their own passes if they read at most this share of the cells, of which there are this many.
         borders: (f32, usize) = (0.1, 1 << 17),
+        /// That share for a quantile whose padding takes no part, so that only its interior can share a network.
+        network_borders: f32 = 0.7,
+        /// The bytes of results across a border of the last dim: a whole vector, which also keeps the interior aligned.
+        border_row: usize = 64,
 
         /// The vectors that a window needs to be wrapped.
         wrapped_vectors: f32 = 4.0,

@@ -136,8 +136,8 @@ impl<R: Real, V: Vector<Lane = R>> Strip<V> {
             let is_record = formula.results.len() > 1;
             for vector in 0..self.vectors {
                 let mut record = [zero; MAX_FIELDS];
-                for (field, &value) in record.iter_mut().zip(&formula.results) {
-                    *field = *column(value).add(vector * MAX_FIELDS);
+                for field in 0..formula.results.len().min(MAX_FIELDS) {
+                    record[field] = *column(formula.results[field]).add(vector * MAX_FIELDS);
                 }
                 store_record(record, is_record, run.add(self.offset(vector, is_record)));
             }
@@ -161,9 +161,11 @@ impl<R: Real> Kernel for FormulaMap<R> {
             for row in 0..args.rows.len {
                 let at = args.at.advanced(&args.rows, row);
                 for strip in Strip::<V>::covering(args.run.len) {
-                    for ((records, fields), run) in operands.iter_mut().zip(formula.operands).zip([at.src, at.src2]) {
+                    for operand in 0..2 {
+                        let (fields, run) = (formula.operands[operand], [at.src, at.src2][operand]);
                         for vector in 0..if fields > 0 { strip.vectors } else { 0 } {
-                            records[vector].write(load_record(run.add(strip.offset(vector, fields > 1)), fields > 1));
+                            operands[operand][vector]
+                                .write(load_record(run.add(strip.offset(vector, fields > 1)), fields > 1));
                         }
                     }
                     strip.evaluate(formula, [&operands[0], &operands[1]], at.dst);

@@ -3,7 +3,7 @@
 //! Their constant is the rank that the query wants of all taps. Few taps go through a sorting network, and more are bisected.
 
 use crate::cpu::kernel::cursor::{Cursor, Loop};
-use crate::cpu::kernel::loops::ranks::query::least_nan;
+use crate::cpu::kernel::loops::ranks::query::{at_least, choose, unless_nan};
 use crate::cpu::kernel::loops::stencil::{Setting, StencilArgs, Tap, TapReducer, load, store, walk};
 use crate::cpu::kernel::numbers::order::Bits;
 use crate::cpu::simd::{Kernel, Vector};
@@ -58,25 +58,6 @@ unsafe fn by_taps<K: Bits, V: Vector<Lane = K>, const STRIDE: usize>(args: &Sten
             (_, taps) => walk::<Sort<K, MAX_SORTED>, V, 1, STRIDE>(args, taps),
         }
     }
-}
-
-/// `a` where the mask is all ones, and else `b`.
-#[inline(always)]
-fn choose<V: Vector>(mask: V, a: V, b: V) -> V {
-    b.xor(a.xor(b).and(mask))
-}
-
-/// All ones where `a >= b`.
-#[inline(always)]
-fn at_least<V: Vector>(a: V, b: V) -> V {
-    a.max(b).same(a)
-}
-
-/// The median, unless the highest key is a NaN.
-#[inline(always)]
-fn unless_nan<V: Vector<Lane: Bits>>(median: V, highest: V) -> V {
-    // SAFETY: there is a vector already.
-    choose(at_least(highest, unsafe { V::splat(least_nan()) }), highest, median)
 }
 
 /// The exchanges that sort `slots` keys by Batcher's method, and how many there are.
@@ -141,12 +122,12 @@ impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
         unsafe {
             // Bytes are never floats, and have no key to spare.
             let [masked, nans] = [query.masked, query.nans].map(|flag| flag && size_of::<K>() > 1);
-            let lowest = V::splat(K::LOWEST);
+            let (lowest, sign) = (V::splat(K::LOWEST), V::splat(query.sign()));
             let (mut keys, mut highest) = ([lowest; N], lowest);
             unrolled!(TAP in [0 1 2] {
                 if const { TAP < N } {
                     if let Some(tap) = taps.get(TAP) {
-                        keys[TAP % N] = load::<V, STRIDE>(at.src.offset(tap.offset), 0);
+                        keys[TAP % N] = load::<V, STRIDE>(at.src.offset(tap.offset), 0).xor(sign);
                         highest = highest.max(keys[TAP % N]);
                     } else if !masked {
                         let below = TAP + (setting.constant as usize) < N / 2 + taps.len();
@@ -168,7 +149,7 @@ impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
                     exchange(&mut keys, low, high);
                 }
             });
-            store::<V, STRIDE>(if nans { unless_nan(keys[N / 2], highest) } else { keys[N / 2] }, at.dst, 0);
+            store::<V, STRIDE>(if nans { unless_nan(keys[N / 2], highest) } else { keys[N / 2].xor(sign) }, at.dst, 0);
         }
         true
     }
@@ -204,7 +185,7 @@ fn sorted<V: Vector>([a, b, c]: [V; 3]) -> [V; 3] {
 #[inline(always)]
 unsafe fn square<K: Bits, V: Vector<Lane = K>, const STRIDE: usize>(args: &StencilArgs, row: [Tap; 3]) {
     let StencilArgs { at, planes, rows, run, .. } = *args;
-    let nans = size_of::<K>() > 1 && args.setting.query.nans;
+    let (nans, sign) = (size_of::<K>() > 1 && args.setting.query.nans, args.setting.query.sign());
     for plane in 0..planes.len {
         for first in (0..rows.len).step_by(SHARING) {
             let at = at.advanced(&planes, plane).advanced(&rows, first.min(rows.len - SHARING));
@@ -212,19 +193,21 @@ unsafe fn square<K: Bits, V: Vector<Lane = K>, const STRIDE: usize>(args: &Stenc
                 let at = at.advanced(&run, x.min(run.len - V::LANES));
                 // SAFETY: the rows and the vector were moved back until they fit, and their taps reach two rows more.
                 unsafe {
-                    let mut lines = [[V::splat(K::ZERO); 3]; SHARING + 2];
-                    for (index, line) in lines.iter_mut().enumerate() {
-                        for (key, tap) in line.iter_mut().zip(&row) {
-                            *key = load::<V, STRIDE>(at.advanced(&rows, index).src.wrapping_offset(tap.offset), 0);
+                    let sign = V::splat(sign);
+                    let mut lines = [[sign; 3]; SHARING + 2];
+                    for index in 0..SHARING + 2 {
+                        for tap in 0..3 {
+                            let src = at.advanced(&rows, index).src.wrapping_offset(row[tap].offset);
+                            lines[index][tap] = load::<V, STRIDE>(src, 0).xor(sign);
                         }
-                        *line = sorted(*line);
+                        lines[index] = sorted(lines[index]);
                     }
                     for index in 0..SHARING {
                         // A pair of windows has two lines in common, so what is made of those is made once.
                         let [a, b, c] = [lines[index | 1], lines[(index | 1) + 1], lines[index + 2 * (index & 1)]];
                         let middle = sorted([a[1], b[1], c[1]])[1];
                         let median = sorted([a[0].max(b[0]).max(c[0]), middle, a[2].min(b[2]).min(c[2])])[1];
-                        let result = if nans { unless_nan(median, a[2].max(b[2]).max(c[2])) } else { median };
+                        let result = if nans { unless_nan(median, a[2].max(b[2]).max(c[2])) } else { median.xor(sign) };
                         store::<V, STRIDE>(result, at.advanced(&rows, index).dst, 0);
                     }
                     (*args.prefetcher).tick(4 * SHARING);
@@ -252,8 +235,9 @@ impl<K: Bits> TapReducer for Bisect<K> {
         // SAFETY: the caller vouches for a vector at each tap and at the output, and each tap's is written to `room`.
         unsafe {
             // Each round reads them again, which is faster from here: aligned, and with no two in one set of the cache.
+            let sign = V::splat(query.sign());
             for (key, tap) in room[..taps.len()].iter_mut().zip(taps) {
-                key.write(load::<V, STRIDE>(at.src.offset(tap.offset), 0));
+                key.write(load::<V, STRIDE>(at.src.offset(tap.offset), 0).xor(sign));
             }
             let keys = std::slice::from_raw_parts(room.as_ptr().cast::<V>(), taps.len());
             let (lowest, splat) = (V::splat(K::LOWEST), |number: usize| K::truncate(number as i128));
@@ -274,7 +258,7 @@ impl<K: Bits> TapReducer for Bisect<K> {
                 }
                 median = choose(at_least(count, needed), guess, median);
             }
-            store::<V, STRIDE>(if query.nans { unless_nan(median, highest) } else { median }, at.dst, 0);
+            store::<V, STRIDE>(if query.nans { unless_nan(median, highest) } else { median.xor(sign) }, at.dst, 0);
         }
         true
     }
@@ -297,7 +281,7 @@ impl<K: Bits> TapReducer for Vote<K> {
         unsafe {
             let (lowest, zero, one) = (V::splat(K::LOWEST), V::splat(K::ZERO), V::splat(K::truncate(1)));
             let query = setting.query;
-            let sign = V::splat(K::truncate(i128::from(query.other_signedness) << (8 * size_of::<K>() - 1)));
+            let sign = V::splat(query.sign());
             let (mut mode, mut most) = (lowest, zero);
             for (place, tap) in taps.iter().enumerate() {
                 let (key, mut votes) = (load::<V, STRIDE>(at.src.offset(tap.offset), 0), one);

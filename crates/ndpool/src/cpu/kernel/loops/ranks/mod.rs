@@ -2,6 +2,7 @@
 
 pub(crate) mod columns;
 pub(crate) mod histogram;
+pub(crate) mod network;
 pub(crate) mod planes;
 pub(crate) mod query;
 pub(crate) mod sides;

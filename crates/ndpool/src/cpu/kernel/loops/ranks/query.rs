@@ -1,6 +1,7 @@
 //! What a search for ranks is asked. It searches among *keys*: integers in the order of their cells.
 
 use crate::cpu::kernel::numbers::order::Bits;
+use crate::cpu::simd::Vector;
 use crate::op::{Quantile, Rounding};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -12,7 +13,7 @@ pub(crate) struct RankQuery {
     pub masked: bool,
     /// Whether the [highest keys](least_nan) are NaNs. Any quantile of a window that has one is its highest key.
     pub nans: bool,
-    /// Whether keys are unsigned where their lane is signed, or the reverse. Only a vote allows that.
+    /// Whether keys are unsigned where their lane is signed, or the reverse. Only stencils and networks allow that.
     pub other_signedness: bool,
     /// Whether a stencil bisects even where it has a sorting network.
     pub bisects: bool,
@@ -23,6 +24,12 @@ impl RankQuery {
     #[inline(always)]
     pub fn rank(self, keys: usize) -> usize {
         self.quantile.rank(keys)
+    }
+
+    /// The bits to flip in a key as it is loaded, and again as it is stored.
+    #[inline(always)]
+    pub fn sign<K: Bits>(self) -> K {
+        K::truncate(i128::from(self.other_signedness) << (8 * size_of::<K>() - 1))
     }
 
     /// The keys that a network needs if the wanted one of these many is to be its middle, once it is filled up with the
@@ -44,4 +51,23 @@ impl RankQuery {
 pub(crate) fn least_nan<K: Bits>() -> K {
     let (bits, position) = (8 * size_of::<K>(), if size_of::<K>() > 2 { 4 * size_of::<K>() } else { 0 });
     K::truncate(i128::MAX >> (128 - bits) >> position << position)
+}
+
+/// `a` where the mask is all ones, and else `b`.
+#[inline(always)]
+pub(crate) fn choose<V: Vector>(mask: V, a: V, b: V) -> V {
+    b.xor(a.xor(b).and(mask))
+}
+
+/// All ones where `a >= b`.
+#[inline(always)]
+pub(crate) fn at_least<V: Vector>(a: V, b: V) -> V {
+    a.max(b).same(a)
+}
+
+/// A result, unless the highest key is a NaN.
+#[inline(always)]
+pub(crate) fn unless_nan<V: Vector<Lane: Bits>>(result: V, highest: V) -> V {
+    // SAFETY: there is a vector already.
+    choose(at_least(highest, unsafe { V::splat(least_nan()) }), highest, result)
 }
