@@ -25,7 +25,8 @@ def test_each_level_of_a_pyramid_is_of_the_source(op, ddof, wrap):
     for number, level in enumerate(ndpool.pyramid(wrap(KELVIN), op, (2, 2), 4, ddof=ddof), 1):
         side = 2**number
         blocks = KELVIN.astype("f8").reshape(-1, side, 48 // side, side)
-        assert_allclose(level, getattr(blocks, op)((1, 3), ddof=ddof), rtol=1e-5)
+        # The contract allows 32 eps of the largest cell.
+        assert_allclose(level**0.5 if op == "var" else level, blocks.std((1, 3), ddof=ddof), atol=288 * 2**-23)
 
 
 @pytest.mark.parametrize("op", ["var", "std"])
