@@ -9,7 +9,7 @@ import scipy.stats
 import skimage.data
 import tinybrain
 import torch
-from common import WARM_HEAP, best_of, geomean, restart_with
+from common import WARM_HEAP, race, restart_with
 
 import ndpool
 
@@ -89,11 +89,4 @@ if __name__ == "__main__":
     restart_with(WARM_HEAP)
     for set_threads in ndpool.set_num_threads, torch.set_num_threads, cv2.setNumThreads:
         set_threads(1)
-    print(f"{'':44}{'peer µs':>9}{'ndpool µs':>11}{'ratio':>7}")
-    ratios = []
-    for jobs in volumes, images, series, embeddings:
-        for name, peer, ours, theirs in jobs():
-            their_time, own_time = best_of([theirs, ours])
-            ratios.append(their_time / own_time)
-            print(f"{name:32}{peer:12}{their_time:9.0f}{own_time:11.0f}{ratios[-1]:7.2f}", flush=True)
-    print(f"geomean {geomean(ratios):.2f}, worst {min(ratios):.2f}")
+    race(volumes, images, series, embeddings)

@@ -1,15 +1,19 @@
 """What the benchmarks share: their cases, their inputs and their clock."""
 
+import math
 import os
 import re
 import statistics
 import sys
 import time
+import timeit
 import tomllib
 from pathlib import Path
 
 # Makes glibc reuse freed memory, so that a benchmark times kernels and not page faults.
 WARM_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 33)}
+# A call that takes more microseconds than this is timed once.
+SLOW = 500_000
 
 
 def restart_with(variables):
@@ -59,7 +63,9 @@ def as_numpy(x):
 
 
 def measure(run, seconds=0.25):
-    run()
+    first = timeit.timeit(run, number=1) * 1e6
+    if first > SLOW:
+        return first
     times, stop = [], time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < stop:
         start = time.perf_counter()
@@ -68,9 +74,26 @@ def measure(run, seconds=0.25):
     return statistics.median(times) * 1e6
 
 
+def race(*groups):
+    """Prints a line for each job. Each group yields a job's name, its peer's name, ndpool's call and the peer's."""
+    print(f"{'':46}{'peer µs':>9}{'ndpool µs':>11}{'ratio':>7}")
+    ratios = []
+    for name, peer, ours, theirs in (job for group in groups for job in group()):
+        their_time, own_time = best_of([theirs, ours])
+        ratios.append(their_time / own_time)
+        print(f"{name:33}{peer:13}{their_time:9.0f}{own_time:11.0f}{ratios[-1]:7.2f}", flush=True)
+    print(f"geomean {geomean(ratios):.2f}, worst {min(ratios):.2f}")
+
+
 def best_of(runs, rounds=6):
     """The lowest median of each function. They take turns, so that a slow spell of the machine hits them all."""
-    return [min(times) for times in zip(*([measure(run, 0.08) for run in runs] for _ in range(rounds)), strict=True)]
+    best = [math.inf] * len(runs)
+    for _ in range(rounds):
+        best = [
+            time if SLOW < time < math.inf else min(time, measure(run, 0.08))
+            for time, run in zip(best, runs, strict=True)
+        ]
+    return best
 
 
 def geomean(values):

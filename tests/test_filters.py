@@ -26,7 +26,7 @@ def test_the_result_is_that_of_numpys_padded_array(mode, op):
 @pytest.mark.parametrize("method", ["linear", "lower", "higher", "midpoint", "nearest"])
 @pytest.mark.parametrize("x", [X, (X * 50).astype("i2"), X.astype("f4")])
 def test_quantiles_are_numpys(method, x):
-    for q in 0, 0.1, 0.3, 0.5, 0.95, 1:
+    for q in 0.0, 0.1, 0.3, 0.5, 0.95, 1.0:
         want = np.quantile(sliding_window_view(x, (3, 2), (2, 3)), q, (4, 5), method=method)
         got = ndpool.pool(x, "quantile", (3, 2), 1, axes=(2, 3), q=q, method=method)
         assert got.dtype == want.dtype

@@ -57,12 +57,14 @@ def random_call(name, rng):
 
 
 def reference(name, x, options, output):
-    """SciPy's result, by its general methods. Its shortcuts for iterations and 1-D ranks fail on some of these calls."""
+    """SciPy's result, by its general methods. Its shortcuts for iterations and 1-D ranks fail on some calls."""
     function = getattr(scipy.ndimage, name)
     if name.startswith("binary"):
         return function(x, **options, output=output, brute_force=True)
     if x.ndim == 1 and name in ("median_filter", "rank_filter", "percentile_filter"):
-        return function(x[None], **options | {"axes": 1}, output=output[None] if np.ndim(output) else output)[0]
+        return function(
+            x[None], **options | {"axes": 1}, output=output[None] if isinstance(output, np.ndarray) else output
+        )[0]
     return function(x, **options, output=output)
 
 

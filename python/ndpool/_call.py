@@ -9,7 +9,6 @@ import numpy as np
 from ._native import Operator, operator
 from ._types import Array, Bins, DType, Method, Middle, Op, Padding, PaddingMode, Size
 
-
 # The names of some of `Spec`'s fields, and then their values. Making a dict would add a third to a tiny call.
 Fields = tuple[Any, ...]
 

@@ -58,8 +58,8 @@ def pyramid(
     pooled, kernels = pyramid_kernels(source.shape, op, factor, levels, axes)
     spec = Spec(
         "general", op, tuple(pooled), kernel_size=1, ceil_mode=True, count_include_pad=count_include_pad,
-        divisor_override=divisor_override, p=p, eps=eps, training=training, median=median, ddof=ddof, q=q, method=method,
-        skip_nan=skip_nan, min_count=min_count, empty=empty,
+        divisor_override=divisor_override, p=p, eps=eps, training=training, median=median, ddof=ddof, q=q,
+        method=method, skip_nan=skip_nan, min_count=min_count, empty=empty,
     )  # fmt: skip
     operands = Operands(dtype, seed=seed, mask=mask)
     if is_dask(source):

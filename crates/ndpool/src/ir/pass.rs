@@ -20,8 +20,14 @@ pub struct Pass {
     pub stores: Vec<Store>,
     /// With fractional windows the axes have stride 1, and each plane stores only its own choice of their windows.
     pub fractional: Option<Vec<FractionalDim>>,
-    /// Whether the run must be done again with more precision if a float overflows in this pass.
-    pub detects_overflow: bool,
+    pub detects: Option<Detects>,
+}
+
+/// What, if it happens to a float in a pass, means that the run must be done again with more precision.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Detects {
+    Overflow,
+    OverflowAndUnderflow,
 }
 
 /// What makes the state of a window. Unless they say otherwise, the expressions have a value for each cell.
@@ -162,14 +168,7 @@ impl Operation {
 impl Pass {
     /// A pass whose stores are made from the fields of its state.
     pub(crate) fn new(axes: Vec<Axis>, operation: Operation, stores: impl FnOnce(&[Expr]) -> Vec<Store>) -> Self {
-        Self {
-            axes,
-            stores: stores(&operation.state()),
-            operation,
-            footprint: None,
-            fractional: None,
-            detects_overflow: false,
-        }
+        Self { axes, stores: stores(&operation.state()), operation, footprint: None, fractional: None, detects: None }
     }
 
     /// The shape over which its stores write.

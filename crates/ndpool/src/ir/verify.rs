@@ -208,7 +208,7 @@ fn planted_faults_are_found() {
             stores,
             footprint: None,
             fractional: None,
-            detects_overflow: false,
+            detects: None,
         });
         program.verify().err().unwrap_or_default()
     };

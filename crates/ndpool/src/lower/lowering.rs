@@ -3,7 +3,7 @@
 use super::problem::{Problem, Request};
 use crate::array::{DType, Scalar};
 use crate::geometry::{Axis, Dim, Extension, Footprint, Geometry, Numbering, Placement, merged_dims, row_major};
-use crate::ir::{Expr, IndexFormat, Leaf, Operation, Pass, Program, Table, View};
+use crate::ir::{Detects, Expr, IndexFormat, Leaf, Operation, Pass, Program, Table, View};
 use crate::op::{
     Context, Field, Fold, Function, Goal, Method, Operand, Options, Overflow, Reduction, Symbol, Term, Type,
 };
@@ -155,8 +155,12 @@ impl<'a> Lowering<'a> {
 
     /// Adds a pass that makes the states of a fold.
     pub fn push_fold(&mut self, fold: &Fold, pass: Pass) {
-        let detects_overflow = fold.overflow == Overflow::InSum && !self.context.precision.unbounded;
-        self.push(Pass { detects_overflow, ..pass });
+        let detects = match fold.overflow {
+            Overflow::InSum if !self.context.precision.unbounded => Some(Detects::Overflow),
+            Overflow::InSquares => Some(Detects::OverflowAndUnderflow),
+            _ => None,
+        };
+        self.push(Pass { detects, ..pass });
     }
 
     /// Adds a pass over the operator's windows.

@@ -52,7 +52,7 @@ impl Problem {
             last_index: with_indices.then_some(plane as f64 - 1.0),
             precision: Precision::default(),
         };
-        Some(Mergeable { options, context, masked })
+        Some(Mergeable { options, context, masked }.with_precision(Precision::default()))
     }
 }
 
@@ -63,7 +63,9 @@ impl Mergeable {
     }
 
     pub fn with_precision(&self, precision: Precision) -> Self {
-        Self { context: Context { precision, ..self.context }, ..self.clone() }
+        let mut own = Self { context: Context { precision, ..self.context }, ..self.clone() };
+        own.context.precision.unbounded |= own.fold().overflow == Overflow::InSquares;
+        own
     }
 
     /// The same with states that cannot overflow, and add next to no rounding error of their own, for merging many.

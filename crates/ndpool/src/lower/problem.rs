@@ -194,7 +194,7 @@ impl Problem {
             Overflow::Never => None,
             Overflow::InPowers if context.real() == DType::F32 => Some(Precision { double: true, unbounded: false }),
             Overflow::InPowers => Some(Precision { double: true, unbounded: true }),
-            Overflow::InSum => Some(Precision { unbounded: true, ..precision }),
+            Overflow::InSum | Overflow::InSquares => Some(Precision { unbounded: true, ..precision }),
         }
     }
 

@@ -23,7 +23,10 @@ pub use quantile::{Quantile, Rounding};
 pub(crate) use random::{fresh_seed, random_bits};
 pub(crate) use reductions::{Context, Field, Fold, Gradient, Method, Options, Overflow, Ranks, Symbol, Term};
 pub use reductions::{Middle, Monoid, Precision, QuantileMethod, Rank, Reduction};
-pub(crate) use reductions::{variance::Moments, with_state};
+pub(crate) use reductions::{
+    variance::{Moments, ScaledMoments},
+    with_state,
+};
 pub use tree::Tree;
 pub use types::{Indexed, Type};
 pub(crate) use window::Size;

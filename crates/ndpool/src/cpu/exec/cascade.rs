@@ -5,7 +5,7 @@ use super::run::Arrays;
 use super::scratch::{Memory, Scratch};
 use crate::array::{DType, Result};
 use crate::cpu::schedule::cascade::{Cascade, Level, LevelWork, Levels, shrunk};
-use crate::cpu::simd::overflows;
+use crate::cpu::simd::leaves_range;
 use crate::cpu::threads::{Checkpoint, Team, for_each_tile, useful_threads};
 use crate::geometry::product;
 use crate::op::{ByOperand, Operand, Type};
@@ -153,7 +153,7 @@ impl Levels {
                     LevelWork::Halving(kernel) => {
                         let read = if level == 1 { self.reads[0] } else { self.states[0] };
                         let sizes = [read.size(), self.output.size(), self.states[0].size()];
-                        !overflows(|| halve(kernel, merge, sizes, reads[0], results, writes[0]))
+                        !leaves_range(false, || halve(kernel, merge, sizes, reads[0], results, writes[0]))
                     }
                 }
             };

@@ -5,9 +5,9 @@ use super::tile::Tile;
 use crate::array::Result;
 use crate::cpu::schedule::Executable;
 use crate::cpu::schedule::steps::{TiledPass, Totals};
-use crate::cpu::simd::overflows;
+use crate::cpu::simd::leaves_range;
 use crate::cpu::threads::{for_each_tile, useful_threads};
-use crate::ir::Array;
+use crate::ir::{Array, Detects};
 use crate::op::ByOperand;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -83,9 +83,8 @@ impl Executable {
             for_each_tile(jobs(pass), workers(pass), &|worker, job| {
                 // SAFETY: the arrays are this function's precondition, and `for_each_tile` hands out each job once.
                 let run_job = || unsafe { shared.run_job(pass, job, &mut scratch.workspace(worker, pass)) };
-                if !pass.detects_overflow {
-                    run_job();
-                } else if overflows(run_job) {
+                let Some(detects) = pass.detects else { return run_job() };
+                if leaves_range(detects == Detects::OverflowAndUnderflow, run_job) {
                     shared.out_of_range.store(true, Relaxed);
                 }
             });

@@ -61,7 +61,7 @@ impl Machine {
         for pass in &program.passes {
             let first = scheduler.passes.len();
             scheduler.pass(pass);
-            scheduler.passes[first..].iter_mut().for_each(|tiled| tiled.detects_overflow = pass.detects_overflow);
+            scheduler.passes[first..].iter_mut().for_each(|tiled| tiled.detects = pass.detects);
         }
         Executable { passes: scheduler.passes, arrays: scheduler.arrays, tuning: Arc::clone(&self.tuning) }
     }

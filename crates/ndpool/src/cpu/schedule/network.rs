@@ -31,10 +31,11 @@ pub(super) struct Windows<'a> {
     pub rank: usize,
     /// Whether each window's highest cell is wanted too.
     pub with_highest: bool,
+    pub most_slots: usize,
 }
 
 impl Windows<'_> {
-    /// The network for this many windows, unless it needs more slots than can be named.
+    /// The network for this many windows, unless it needs too many slots.
     pub fn network(&self, count: usize) -> Option<Network> {
         let cells = self.cells.last()? + (count as Value - 1) * self.shift + 1;
         let mut builder =
@@ -170,8 +171,10 @@ impl Builder<'_> {
             free.extend(results.into_iter().filter(|&value| last_reader[value].is_none()).map(|value| slot_of[value]));
             exchanges.push([a, b, results[0], results[1]]);
         }
-        Slot::try_from(slots * SLOT_BYTES / 8).ok()?;
-        let name = |value: usize| (slot_of[value] * SLOT_BYTES / 8) as Slot;
+        if slots > self.windows.most_slots {
+            return None;
+        }
+        let name = |value: usize| (slot_of[value] * SLOT_BYTES) as Slot;
         let results = self.results.iter().map(|values| values.map(|value| name(value as usize))).collect();
         Some(Network {
             inputs,

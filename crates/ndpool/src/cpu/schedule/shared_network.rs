@@ -51,8 +51,14 @@ impl Scheduler<'_> {
         let footprint = pass.footprint.as_deref().cloned().unwrap_or_else(|| Footprint::new(kernel, vec![true; taps]));
         let (cells, row) = (footprint.places().map(|place| place as u32).collect::<Vec<_>>(), taps / sliding.kernel);
         let shift = (row * sliding.stride) as u32;
-        let group =
-            Windows { cells: &cells, row: row as u32, shift, rank: query.rank(cells.len()), with_highest: query.nans };
+        let group = Windows {
+            cells: &cells,
+            row: row as u32,
+            shift,
+            rank: query.rank(cells.len()),
+            with_highest: query.nans,
+            most_slots: limits.network_slots,
+        };
         // More windows than have a cell in common share only the sorting of rows.
         let count = (sliding.kernel / sliding.stride).next_power_of_two().min(axes[dim].count.next_power_of_two());
         let Network { inputs, exchanges, results, slots } =

@@ -18,7 +18,7 @@ use crate::cpu::kernel::loops::transpose::Copier;
 use crate::cpu::simd::{Compiled, NonTemporal, Widths};
 use crate::cpu::tuning::Choice;
 use crate::geometry::{Axis, Extension, Segments};
-use crate::ir::{Array, FractionalDim, Table};
+use crate::ir::{Array, Detects, FractionalDim, Table};
 use std::ops::Range;
 
 /// Goes over some arrays once, a tile at a time.
@@ -35,8 +35,8 @@ pub(crate) struct TiledPass {
     /// The arrays whose next tile is prefetched.
     pub streams: Vec<Stream>,
     pub totals: Option<Totals>,
-    /// As [`Pass::detects_overflow`].
-    pub detects_overflow: bool,
+    /// As [`Pass::detects`].
+    pub detects: Option<Detects>,
     /// The choices that were made for it, beside those that its steps show.
     pub rules: Vec<Choice>,
 }

@@ -74,7 +74,7 @@ impl<'a> Writer<'a> {
             cycles,
             streams: Vec::new(),
             totals: None,
-            detects_overflow: false,
+            detects: None,
             rules: Vec::new(),
         };
         Self { pass, tuning, isa, free_buffers: Vec::new(), accesses: Vec::new(), state: Vec::new() }

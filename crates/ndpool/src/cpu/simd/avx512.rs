@@ -109,6 +109,11 @@ impl<T: Lane> Vector for Zmm<T> {
                 _ => self.min_ignoring_nan(other).select(compare!(_CMP_ORD_Q, other, other), other),
             }
         }
+        [fn sorted(self, other: Self) -> [Self; 2]] {
+            // Intel has one port for comparing such vectors, and two for logic. The higher is `self ^ other ^ lower`.
+            let lower = self.min(other);
+            [lower, zmm(_mm512_ternarylogic_epi32::<0x96>(self.0, other.0, lower.0))]
+        }
         [fn max_ignoring_nan(self, other: Self) -> Self] { zmm(float!(_mm512_max_ps, _mm512_max_pd; other.0, self.0)) }
         [fn min_ignoring_nan(self, other: Self) -> Self] { zmm(float!(_mm512_min_ps, _mm512_min_pd; other.0, self.0)) }
         [fn flip_negative(self) -> Self] {

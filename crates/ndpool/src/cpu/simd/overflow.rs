@@ -1,24 +1,25 @@
-//! The processor's overflow flag, which tells at no cost whether any float operation has left its type's range.
+//! The processor's overflow and underflow flags, which tell at no cost whether any float operation has left its type's range.
 //!
 //! Testing results would cost every loop some instructions, and could not tell an overflow from a NaN or an infinity in
 //! the input, which sets no flag.
 
-/// Calls `work`, and returns whether one of its float operations may have overflowed. Without a flag, any may have.
+/// Calls `work`, and returns whether one of its float operations may have overflowed, or, if that is asked, underflowed.
+/// Without flags, any may have.
 ///
 /// The compiler does not order float operations by their flags. But it must take the assembly below to read and write
 /// any memory, so an operation on loaded cells whose result is stored stays between the two.
-pub(crate) fn overflows(work: impl FnOnce()) -> bool {
-    let before = flags::get();
-    if before & flags::OVERFLOW != 0 {
-        flags::set(before & !flags::OVERFLOW);
+pub(crate) fn leaves_range(underflow: bool, work: impl FnOnce()) -> bool {
+    let (before, watched) = (flags::get(), flags::OVERFLOW | if underflow { flags::UNDERFLOW } else { 0 });
+    if before & watched != 0 {
+        flags::set(before & !watched);
     }
     work();
     let after = flags::get();
-    // The flag is sticky, and the program around us may rely on that.
-    if before & !after & flags::OVERFLOW != 0 {
-        flags::set(after | flags::OVERFLOW);
+    // The flags are sticky, and the program around us may rely on that.
+    if before & !after & watched != 0 {
+        flags::set(after | (before & watched));
     }
-    after & flags::OVERFLOW != 0
+    after & watched != 0
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -26,6 +27,7 @@ mod flags {
     use std::arch::asm;
 
     pub const OVERFLOW: u32 = 1 << 3;
+    pub const UNDERFLOW: u32 = 1 << 4;
 
     pub fn get() -> u32 {
         let mut mxcsr = 0;
@@ -45,6 +47,7 @@ mod flags {
     use std::arch::asm;
 
     pub const OVERFLOW: u64 = 1 << 2;
+    pub const UNDERFLOW: u64 = 1 << 3;
 
     pub fn get() -> u64 {
         let fpsr;
@@ -62,6 +65,7 @@ mod flags {
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod flags {
     pub const OVERFLOW: u32 = 1;
+    pub const UNDERFLOW: u32 = 2;
 
     pub fn get() -> u32 {
         OVERFLOW
@@ -72,7 +76,7 @@ mod flags {
 
 #[test]
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-fn only_an_overflow_is_reported() {
+fn only_what_is_asked_for_is_reported() {
     use std::hint::black_box;
     for (why, a, b, want) in [
         ("two huge cells", f32::MIN, f32::MIN, true),
@@ -80,7 +84,9 @@ fn only_an_overflow_is_reported() {
         ("an infinity was there already", f32::INFINITY, f32::MAX, false),
         ("so was a NaN", f32::NAN, f32::MAX, false),
     ] {
-        assert_eq!(overflows(|| _ = black_box(black_box(a) + black_box(b))), want, "{why}");
+        assert_eq!(leaves_range(false, || _ = black_box(black_box(a) + black_box(b))), want, "{why}");
         assert_ne!(flags::get() & flags::OVERFLOW, 0, "the flag stays set for the caller");
     }
+    let tiny_square = || _ = black_box(black_box(1e-30f32) * black_box(1e-30));
+    assert_eq!([false, true].map(|underflow| leaves_range(underflow, tiny_square)), [false, true]);
 }

@@ -128,6 +128,11 @@ pub(crate) trait Vector: Copy {
     fn max(self, other: Self) -> Self;
     /// Like `max`.
     fn min(self, other: Self) -> Self;
+    /// For integers: the lower and the higher of each pair of lanes.
+    #[inline(always)]
+    fn sorted(self, other: Self) -> [Self; 2] {
+        [self.min(other), self.max(other)]
+    }
 
     /// For floats: [`max`](Self::max) in one instruction, which may lose a NaN.
     fn max_ignoring_nan(self, other: Self) -> Self;

@@ -86,7 +86,7 @@ numbers! {
         gather: f32 = 4.0,
 
         /// For an exchange or an input of a shared network.
-        exchange: f32 = 2.5,
+        exchange: f32 = 3.0,
         /// For each tap, and for each window.
         selection: (f32, f32) = (10.0, 60.0),
         /// For sorting a cell, for a window, and for a cell that enters or leaves one.
@@ -95,7 +95,7 @@ numbers! {
         column_histograms: (f32, f32) = (6.0, 4.0),
         /// How often each of these goes over its taps, in effect. It is once more for so many taps, from this many times.
         vote_rounds: (usize, usize) = (4, 1),
-        network_rounds: (usize, usize) = (8, 2),
+        network_rounds: (usize, usize) = (12, 1),
         /// Likewise for each byte of a key.
         bisection_rounds: usize = 10,
     }

@@ -22,6 +22,8 @@ numbers! {
         /// A shared network is built for more taps than the first and up to the second, and for at least this many windows.
         network_taps: (usize, usize) = (9, 1100),
         network_windows: usize = 1 << 14,
+        /// Its slots must stay in the second-level cache.
+        network_slots: usize = 4096,
         /// Chords are tried unless padding makes an axis more than this many times as long.
         chord_padding: usize = 4,
         /// Borders get their own passes if they read at most this share of the cells, of which there are this many.

@@ -187,6 +187,8 @@ pub(crate) enum Overflow {
     /// The processor's overflow flag tells. Fields that an [unbounded](Precision::unbounded) state has after its first
     /// are multiples of that.
     InSum,
+    /// Its overflow and underflow flags tell. The unbounded state is of another kind, and only that is handed out.
+    InSquares,
     /// The functions that read a sum of powers tell.
     InPowers,
 }

@@ -112,7 +112,7 @@ definitions! {
 /// Runs `$body` with `$state` naming the [`RecordState`](super::RecordState) that a formula belongs to.
 macro_rules! with_state {
     ($formula:expr, $state:ident => $body:expr) => {
-        $crate::op::with_state!($formula, $state => $body; $crate::op::Moments)
+        $crate::op::with_state!($formula, $state => $body; $crate::op::Moments, $crate::op::ScaledMoments)
     };
     ($formula:expr, $state:ident => $body:expr; $($type:ty),*) => {
         match $formula.state {

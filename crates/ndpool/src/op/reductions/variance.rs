@@ -1,14 +1,15 @@
 //! `var` and `std`.
 //!
 //! The state is a count, a mean, and the sum of squared distances from that mean, which merge by the rule of Chan,
-//! Golub and LeVeque (1979). Unlike a sum of squares, it loses no digits to a large offset. Both are measured in a
-//! *unit*, the power of two below the largest cell, so that no square overflows or underflows.
+//! Golub and LeVeque (1979). Unlike a sum of squares, it loses no digits to a large offset. If a square overflows or
+//! underflows, the run starts again, and measures both in a *unit*: the power of two below the largest cell.
 
 use super::definition::{Context, Definition, Field, Fold, Gradient, Method, Monoid, Overflow, Symbol, Term};
 use super::options::Options;
 use crate::array::DType;
 use crate::op::formula::{Arithmetic, Formula, RecordState};
 use crate::op::function::{Function, Power};
+use crate::op::operand::Goal;
 
 pub(super) const VAR: Definition = Definition {
     options: &["ddof"],
@@ -22,32 +23,51 @@ pub(super) const VAR: Definition = Definition {
 pub(super) const STD: Definition =
     Definition { name: "std", method: |options, context| variance(true, options, context), ..VAR };
 
-/// The count, the mean, the sum of squared distances, and the unit of those two.
+/// The count, the mean and the sum of squared distances.
 pub(crate) struct Moments;
 
 impl RecordState for Moments {
     #[inline(always)]
     fn of_cell<N: Arithmetic>(cell: N) -> [N; 4] {
-        let unit = cell.power_of_two();
         // `cell - cell` is 0, or NaN for a cell that is not finite.
         #[allow(clippy::eq_op)]
-        [cell.constant(1.0), cell * unit.inverse_power_of_two(), cell - cell, unit]
+        [cell.constant(1.0), cell, cell - cell, cell.constant(0.0)]
     }
 
     #[inline(always)]
     fn merge<N: Arithmetic>(
-        [count_a, mean_a, squares_a, unit_a]: [N; 4],
-        [count_b, mean_b, squares_b, unit_b]: [N; 4],
+        [count_a, mean_a, squares_a, _]: [N; 4],
+        [count_b, mean_b, squares_b, _]: [N; 4],
     ) -> [N; 4] {
-        let (count, unit) = (count_a + count_b, unit_a.max(unit_b));
-        let per_unit = unit.inverse_power_of_two();
-        let (scale_a, scale_b) = (unit_a * per_unit, unit_b * per_unit);
-        let mean_a = mean_a * scale_a;
-        let distance = mean_b * scale_b - mean_a;
+        let (count, distance) = (count_a + count_b, mean_b - mean_a);
         let shift = distance * (count_b / count.max(count.constant(1.0)));
-        let squares = squares_a * (scale_a * scale_a) + (squares_b * scale_b * scale_b + distance * shift * count_a);
-        [count, mean_a + shift, squares, unit]
+        [count, mean_a + shift, squares_a + (squares_b + distance * shift * count_a), count.constant(0.0)]
     }
+}
+
+/// Those in a unit, which is the fourth field.
+pub(crate) struct ScaledMoments;
+
+impl RecordState for ScaledMoments {
+    #[inline(always)]
+    fn of_cell<N: Arithmetic>(cell: N) -> [N; 4] {
+        let unit = cell.power_of_two();
+        let [count, mean, squares, _] = Moments::of_cell(cell * unit.inverse_power_of_two());
+        [count, mean, squares, unit]
+    }
+
+    #[inline(always)]
+    fn merge<N: Arithmetic>(a: [N; 4], b: [N; 4]) -> [N; 4] {
+        let unit = a[3].max(b[3]);
+        let [count, mean, squares, _] = Moments::merge(in_unit(a, unit), in_unit(b, unit));
+        [count, mean, squares, unit]
+    }
+}
+
+#[inline(always)]
+fn in_unit<N: Arithmetic>([count, mean, squares, own]: [N; 4], unit: N) -> [N; 4] {
+    let scale = own * unit.inverse_power_of_two();
+    [count, mean * scale, squares * scale * scale, unit]
 }
 
 /// The variance, or with `root` the standard deviation.
@@ -55,11 +75,17 @@ fn variance(root: bool, options: &Options, context: &Context) -> Method {
     // An `f32` holds any integer of two bytes.
     let real = if context.input.is_float() || context.input.size() <= 2 { context.real() } else { DType::F64 };
     let (cell, ddof) = (Term::from(Symbol::Cell).convert(real), options.ddof.unwrap_or(0) as f64);
+    let scaled = context.precision.unbounded || context.goal != Goal::Result;
     let result = Formula::new(real, |[count, _, squares, unit], []| {
         let freedom = count - count.constant(ddof);
         let variance = squares / freedom;
-        [freedom
-            .if_positive(if root { variance.sqrt() * unit } else { variance * unit * unit }, count.constant(f64::NAN))]
+        let result = match (root, scaled) {
+            (false, false) => variance,
+            (true, false) => variance.sqrt(),
+            (false, true) => variance * unit * unit,
+            (true, true) => variance.sqrt() * unit,
+        };
+        [freedom.if_positive(result, count.constant(f64::NAN))]
     });
 
     // A cell `x` gets `slope * (x - mean)` from each window. So it sums their slopes, and their slopes times their means.
@@ -79,7 +105,8 @@ fn variance(root: bool, options: &Options, context: &Context) -> Method {
     let times_cell = Function::RaiseSlope(Power { exponent: 2.0, floor: None });
     let gradient = Term::from(Symbol::Sum(0)).join(times_cell, cell.clone()).join(Function::Subtract, Symbol::Sum(1));
 
-    let [of_cell, merge] = Formula::of_state::<Moments>(real);
+    let [of_cell, merge] =
+        if scaled { Formula::of_state::<ScaledMoments>(real) } else { Formula::of_state::<Moments>(real) };
     Method::Fold(Fold {
         state: vec![Field {
             of_cell: cell.apply(Function::Formula(of_cell)),
@@ -88,6 +115,6 @@ fn variance(root: bool, options: &Options, context: &Context) -> Method {
         }],
         result: Term::from(Symbol::Field(0)).apply(Function::Formula(result)).convert(context.output),
         gradient: Gradient::ToAll { terms: vec![term(false), term(true)], of_cell: gradient },
-        overflow: Overflow::Never,
+        overflow: if scaled { Overflow::Never } else { Overflow::InSquares },
     })
 }

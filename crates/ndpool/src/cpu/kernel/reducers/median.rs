@@ -3,7 +3,7 @@
 //! Their constant is the rank that the query wants of all taps. Few taps go through a sorting network, and more are bisected.
 
 use crate::cpu::kernel::cursor::{Cursor, Loop};
-use crate::cpu::kernel::loops::ranks::query::{at_least, choose, unless_nan};
+use crate::cpu::kernel::loops::ranks::query::{at_least, choose, least_nan, unless_nan};
 use crate::cpu::kernel::loops::stencil::{Setting, StencilArgs, Tap, TapReducer, load, store, walk};
 use crate::cpu::kernel::numbers::order::Bits;
 use crate::cpu::simd::{Kernel, Vector};
@@ -95,7 +95,7 @@ macro_rules! unrolled {
 
 #[cfg_attr(not(unoptimized), inline(always))]
 fn exchange<V: Vector, const N: usize>(keys: &mut [V; N], low: usize, high: usize) {
-    (keys[low], keys[high]) = (keys[low].min(keys[high]), keys[low].max(keys[high]));
+    [keys[low], keys[high]] = keys[low].sorted(keys[high]);
 }
 
 /// The middle of `N` keys, an odd number, by a sorting network. The compiler drops what the middle does not need.
@@ -123,24 +123,26 @@ impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
             // Bytes are never floats, and have no key to spare.
             let [masked, nans] = [query.masked, query.nans].map(|flag| flag && size_of::<K>() > 1);
             let (lowest, sign) = (V::splat(K::LOWEST), V::splat(query.sign()));
-            let (mut keys, mut highest) = ([lowest; N], lowest);
+            // A filler must not look like a NaN.
+            let top = if nans { least_nan::<K>().minus(K::truncate(1)) } else { K::HIGHEST };
+            let mut keys = [lowest; N];
             unrolled!(TAP in [0 1 2] {
                 if const { TAP < N } {
                     if let Some(tap) = taps.get(TAP) {
                         keys[TAP % N] = load::<V, STRIDE>(at.src.offset(tap.offset), 0).xor(sign);
-                        highest = highest.max(keys[TAP % N]);
                     } else if !masked {
                         let below = TAP + (setting.constant as usize) < N / 2 + taps.len();
-                        keys[TAP % N] = V::splat(if below { K::LOWEST } else { K::HIGHEST });
+                        keys[TAP % N] = V::splat(if below { K::LOWEST } else { top });
                     }
                 }
             });
             if masked {
                 // The two alternate, which leaves a median where it is.
-                let mut filler = V::splat(if query.quantile.rounding == Rounding::Up { K::HIGHEST } else { K::LOWEST });
+                let mut filler = V::splat(if query.quantile.rounding == Rounding::Up { top } else { K::LOWEST });
+                let flip = lowest.xor(V::splat(top));
                 for key in &mut keys {
                     let is_masked = key.same(lowest);
-                    (*key, filler) = (choose(is_masked, filler, *key), filler.xor(is_masked));
+                    (*key, filler) = (choose(is_masked, filler, *key), filler.xor(is_masked.and(flip)));
                 }
             }
             unrolled!(PAIR in [0 1 2 3 4 5 6 7 8 9 10 11 12 13] {
@@ -149,7 +151,11 @@ impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
                     exchange(&mut keys, low, high);
                 }
             });
-            store::<V, STRIDE>(if nans { unless_nan(keys[N / 2], highest) } else { keys[N / 2].xor(sign) }, at.dst, 0);
+            store::<V, STRIDE>(
+                if nans { unless_nan(keys[N / 2], keys[N - 1]) } else { keys[N / 2].xor(sign) },
+                at.dst,
+                0,
+            );
         }
         true
     }
@@ -173,8 +179,16 @@ unsafe fn is_square(args: &StencilArgs) -> bool {
 
 #[inline(always)]
 fn sorted<V: Vector>([a, b, c]: [V; 3]) -> [V; 3] {
-    let (low, high) = (a.min(b), a.max(b));
-    [low.min(c), low.max(c).min(high), high.max(c)]
+    let [low, high] = a.sorted(b);
+    let [low, middle] = low.sorted(c);
+    let [middle, high] = middle.sorted(high);
+    [low, middle, high]
+}
+
+#[inline(always)]
+fn middle<V: Vector>([a, b, c]: [V; 3]) -> V {
+    let [low, high] = a.sorted(b);
+    low.max(c).min(high)
 }
 
 /// The 3x3 median filter. With its rows sorted, a window's median is that of the highest low, the middle middle and
@@ -205,8 +219,8 @@ unsafe fn square<K: Bits, V: Vector<Lane = K>, const STRIDE: usize>(args: &Stenc
                     for index in 0..SHARING {
                         // A pair of windows has two lines in common, so what is made of those is made once.
                         let [a, b, c] = [lines[index | 1], lines[(index | 1) + 1], lines[index + 2 * (index & 1)]];
-                        let middle = sorted([a[1], b[1], c[1]])[1];
-                        let median = sorted([a[0].max(b[0]).max(c[0]), middle, a[2].min(b[2]).min(c[2])])[1];
+                        let median =
+                            middle([a[0].max(b[0]).max(c[0]), middle([a[1], b[1], c[1]]), a[2].min(b[2]).min(c[2])]);
                         let result = if nans { unless_nan(median, a[2].max(b[2]).max(c[2])) } else { median.xor(sign) };
                         store::<V, STRIDE>(result, at.advanced(&rows, index).dst, 0);
                     }

@@ -19,8 +19,8 @@ pub(crate) const NETWORK_VECTORS: usize = 2;
 /// The bytes of a slot, which has room for that many of the widest.
 pub(crate) const SLOT_BYTES: usize = 64 * NETWORK_VECTORS;
 
-/// Where a slot starts, in words of 8 bytes, which processors can scale for free.
-pub(crate) type Slot = u16;
+/// Where a slot starts, in bytes.
+pub(crate) type Slot = u32;
 
 /// Valid if `len` fills a vector, and that many keys are contiguous at each input and at each result. The room is
 /// aligned for any vector, and has every slot that is named. A slot is read only after it is written.
@@ -54,7 +54,7 @@ impl<K: Bits> Kernel for RunNetwork<K> {
     #[inline(always)]
     unsafe fn run<V: Vector<Lane = K>>(args: &NetworkArgs) {
         let NetworkArgs { at, len, query, room, .. } = *args;
-        let slot = |slot: Slot| room.wrapping_add(8 * usize::from(slot)).cast::<[V; NETWORK_VECTORS]>();
+        let slot = |slot: Slot| room.wrapping_add(slot as usize).cast::<[V; NETWORK_VECTORS]>();
         // SAFETY: the last vectors are moved back until they fit in the run, and the rest is as the arguments state.
         unsafe {
             let (inputs, exchanges, sign) = (&*args.inputs, &*args.exchanges, V::splat(query.sign()));
@@ -70,7 +70,7 @@ impl<K: Bits> Kernel for RunNetwork<K> {
                     let (a, b) = (slot(a).read(), slot(b).read());
                     let (mut lower, mut higher) = (a, b);
                     for vector in 0..NETWORK_VECTORS {
-                        (lower[vector], higher[vector]) = (a[vector].min(b[vector]), a[vector].max(b[vector]));
+                        [lower[vector], higher[vector]] = a[vector].sorted(b[vector]);
                     }
                     slot(low).write(lower);
                     slot(high).write(higher);
