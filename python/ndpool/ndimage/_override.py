@@ -18,7 +18,10 @@ from .._general import global_pool
 from ._arguments import FUNCTIONS, ForScipy
 
 # SciPy is the faster for fewer cells than this, since its calls cost less.
-SMALLEST = 2048
+SMALLEST = 8192
+# Factors on that: its means take the least time for a cell, and its ranks on several axes the most.
+_SMALLEST_MEAN, _SMALLEST_RANK = 5, 1 / 8
+_RANKS = "median_filter", "rank_filter", "percentile_filter"
 # After its first iteration, it looks only at the cells that have just changed.
 _MOST_ITERATIONS = 32
 _LONGEST_RANK_WINDOW = 25
@@ -31,12 +34,15 @@ _originals: dict[types.FunctionType, types.FunctionType] = {}
 def _serves(name: str, arguments: dict[str, Any]) -> bool:
     """Whether ndpool would give SciPy's result, and sooner."""
     x = arguments["input"]
-    if not isinstance(x, np.ndarray) or x.size < max(SMALLEST, 1) or not x.ndim:
+    if not isinstance(x, np.ndarray) or not x.ndim or not x.size:
+        return False
+    factor = _SMALLEST_MEAN if name.startswith("uniform") else _SMALLEST_RANK if name in _RANKS and x.ndim > 1 else 1
+    if x.size < SMALLEST * factor:
         return False
     if name.startswith("binary"):
         iterations = arguments.get("iterations", 1)
-        return isinstance(iterations, (int, np.integer)) and iterations <= _MOST_ITERATIONS
-    if x.ndim == 1 and name in ("median_filter", "rank_filter", "percentile_filter"):
+        return isinstance(iterations, (int, np.integer)) and int(iterations) <= _MOST_ITERATIONS
+    if x.ndim == 1 and name in _RANKS:
         # Here it has a method of its own, which is fast for long windows and treats a footprint as a box.
         size, plain = arguments.get("size"), all(arguments.get(key) is None for key in ("footprint", "output"))
         if not (plain and isinstance(size, int) and size <= _LONGEST_RANK_WINDOW):

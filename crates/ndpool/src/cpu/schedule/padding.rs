@@ -56,7 +56,10 @@ impl Scheduler<'_> {
         for (dim, interior) in interiors {
             let ends = [0..interior.start, interior.end..rest.axes[dim].count];
             borders.extend(ends.into_iter().filter(|end| !end.is_empty()).map(|end| rest.part(dim, end)));
-            rest = rest.part(dim, interior);
+            // Rows that go through buffers are fastest whole, and so aligned. The borders then overwrite their ends.
+            let whole_rows = taps > limits.network_taps.0 && pass.stores.iter().all(|store| !store.adds);
+            let extension = extensions.get(dim).copied().flatten().filter(|_| whole_rows);
+            rest = rest.part(dim, extension.map_or(interior, |own| own.unpadded(&pass.axes[dim]).interior()));
         }
         self.rules.push(Choice::Borders);
         // The borders come last, when their results' lines are known to be mapped and may still be in the cache.

@@ -50,8 +50,11 @@ unsafe fn by_taps<K: Bits, V: Vector<Lane = K>, const STRIDE: usize>(args: &Sten
             (true, &[a, b, c, d]) => walk::<Vote<K>, V, 1, STRIDE>(args, &[a, b, c, d]),
             (true, taps) => walk::<Vote<K>, V, 1, STRIDE>(args, taps),
             (_, taps) if keys > MAX_SORTED => walk::<Bisect<K>, V, 1, STRIDE>(args, taps),
-            (_, taps) if V::LANES > 1 && keys == 9 && is_square(args) => {
-                square::<K, V, STRIDE>(args, [taps[0], taps[1], taps[2]])
+            (_, taps) if V::LANES > 1 && keys == 9 && is_square(args, 3) => {
+                square_of_three::<K, V, STRIDE>(args, [taps[0], taps[1], taps[2]])
+            }
+            (_, taps) if V::LANES > 1 && STRIDE == 1 && keys == 25 && is_square(args, 5) => {
+                square_of_five::<K, V>(args, [taps[0], taps[1], taps[2], taps[3], taps[4]])
             }
             (_, taps) if keys <= 5 => walk::<Sort<K, 5>, V, 1, STRIDE>(args, taps),
             (_, taps) if keys <= 9 => walk::<Sort<K, 9>, V, 1, STRIDE>(args, taps),
@@ -105,6 +108,16 @@ struct Sort<K, const N: usize>(PhantomData<K>);
 
 impl<K, const N: usize> Sort<K, N> {
     const NETWORK: ([[usize; 2]; 140], usize) = network(N);
+
+    #[cfg_attr(not(unoptimized), inline(always))]
+    fn sort<V: Vector>(keys: &mut [V; N]) {
+        unrolled!(PAIR in [0 1 2 3 4 5 6 7 8 9 10 11 12 13] {
+            if const { PAIR < Self::NETWORK.1 } {
+                let [low, high] = const { Self::NETWORK.0[PAIR] };
+                exchange(keys, low, high);
+            }
+        });
+    }
 }
 
 impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
@@ -145,12 +158,7 @@ impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
                     (*key, filler) = (choose(is_masked, filler, *key), filler.xor(is_masked.and(flip)));
                 }
             }
-            unrolled!(PAIR in [0 1 2 3 4 5 6 7 8 9 10 11 12 13] {
-                if const { PAIR < Self::NETWORK.1 } {
-                    let [low, high] = const { Self::NETWORK.0[PAIR] };
-                    exchange(&mut keys, low, high);
-                }
-            });
+            Self::sort(&mut keys);
             store::<V, STRIDE>(
                 if nans { unless_nan(keys[N / 2], keys[N - 1]) } else { keys[N / 2].xor(sign) },
                 at.dst,
@@ -161,20 +169,20 @@ impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
     }
 }
 
-/// How many rows of windows [`square`] takes at once.
+/// How many rows of windows [`square_of_three`] takes at once.
 const SHARING: usize = 4;
 
-/// Whether the taps are three rows of three, none masked, and each row of windows is one row further on.
+/// Whether the taps are a square of this side, none masked, and each row of windows is one row further on.
 ///
 /// # Safety
 /// The list of taps is valid.
 #[inline(always)]
-unsafe fn is_square(args: &StencilArgs) -> bool {
+unsafe fn is_square(args: &StencilArgs, side: usize) -> bool {
     // SAFETY: the caller vouches for the pointer.
     let taps = unsafe { &*args.taps };
     let below = |(upper, lower): (&Tap, &Tap)| upper.offset.wrapping_add(args.rows.src) == lower.offset;
     let masked = args.setting.query.masked;
-    taps.len() == 9 && args.rows.len >= SHARING && !masked && taps.iter().zip(&taps[3..]).all(below)
+    taps.len() == side * side && args.rows.len >= SHARING && !masked && taps.iter().zip(&taps[side..]).all(below)
 }
 
 #[inline(always)]
@@ -197,7 +205,7 @@ fn middle<V: Vector>([a, b, c]: [V; 3]) -> V {
 /// # Safety
 /// As for [`by_taps`], and [`is_square`] holds. `row` is the first three taps.
 #[inline(always)]
-unsafe fn square<K: Bits, V: Vector<Lane = K>, const STRIDE: usize>(args: &StencilArgs, row: [Tap; 3]) {
+unsafe fn square_of_three<K: Bits, V: Vector<Lane = K>, const STRIDE: usize>(args: &StencilArgs, row: [Tap; 3]) {
     let StencilArgs { at, planes, rows, run, .. } = *args;
     let (nans, sign) = (size_of::<K>() > 1 && args.setting.query.nans, args.setting.query.sign());
     for plane in 0..planes.len {
@@ -225,6 +233,47 @@ unsafe fn square<K: Bits, V: Vector<Lane = K>, const STRIDE: usize>(args: &Stenc
                         store::<V, STRIDE>(result, at.advanced(&rows, index).dst, 0);
                     }
                     (*args.prefetcher).tick(4 * SHARING);
+                }
+            }
+        }
+    }
+}
+
+/// The 5x5 median filter. Two windows above each other have 20 cells in common, of which only the middle six can be
+/// the median of either.
+///
+/// # Safety
+/// As for [`by_taps`] with a stride of 1, and [`is_square`] holds. `row` is the first five taps.
+#[cfg_attr(not(unoptimized), inline(always))]
+unsafe fn square_of_five<K: Bits, V: Vector<Lane = K>>(args: &StencilArgs, row: [Tap; 5]) {
+    let StencilArgs { at, planes, rows, run, .. } = *args;
+    let (nans, sign) = (size_of::<K>() > 1 && args.setting.query.nans, args.setting.query.sign());
+    for plane in 0..planes.len {
+        for first in (0..rows.len).step_by(2) {
+            let at = at.advanced(&planes, plane).advanced(&rows, first.min(rows.len - 2));
+            for x in (0..run.len).step_by(V::LANES) {
+                let at = at.advanced(&run, x.min(run.len - V::LANES));
+                // SAFETY: the rows and the vector were moved back until they fit, and their taps reach four rows more.
+                unsafe {
+                    let sign = V::splat(sign);
+                    let src = |line: usize, tap: usize| at.advanced(&rows, line).src.wrapping_offset(row[tap].offset);
+                    let mut common = [sign; 20];
+                    unrolled!(TAP in [0 1] { common[TAP] = V::load(src(1 + TAP / 5, TAP % 5)).xor(sign); });
+                    Sort::<K, 20>::sort(&mut common);
+                    for window in 0..2 {
+                        let mut own = [sign; 5];
+                        for tap in 0..5 {
+                            own[tap] = V::load(src(5 * window, tap)).xor(sign);
+                        }
+                        Sort::<K, 5>::sort(&mut own);
+                        let mut median = common[12];
+                        for tap in 0..5 {
+                            median = median.min(common[11 - tap].max(own[tap]));
+                        }
+                        let result = if nans { unless_nan(median, common[19].max(own[4])) } else { median.xor(sign) };
+                        result.store(at.advanced(&rows, window).dst);
+                    }
+                    (*args.prefetcher).tick(16);
                 }
             }
         }
