@@ -19,7 +19,7 @@ import ndpool.ndimage
 from ndpool._native import override_choices
 from ndpool.ndimage._arguments import FUNCTIONS, ForScipy
 
-PHOTO = data.camera()[100:260, 150:350]
+PHOTO = data.camera()[100:320, 150:350]
 
 
 def ran_on_ndpool(call):

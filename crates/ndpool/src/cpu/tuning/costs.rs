@@ -86,7 +86,7 @@ numbers! {
         gather: f32 = 4.0,
 
         /// For an exchange or an input of a shared network.
-        exchange: f32 = 3.0,
+        exchange: f32 = 2.5,
         /// For each tap, and for each window.
         selection: (f32, f32) = (10.0, 60.0),
         /// For sorting a cell, for a window, and for a cell that enters or leaves one.
