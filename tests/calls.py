@@ -54,3 +54,12 @@ def random_call(kind, seed, dtype=torch.float64):
 def parts(result):
     """A result and its indices, which may be `None`."""
     return result if isinstance(result, tuple) else (result, None)
+
+
+def strides(tensor):
+    """Those that matter."""
+    return tensor is not None and [stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True) if n > 1]
+
+
+class Watched(torch.Tensor):
+    """A subclass, which takes the way of a tensor on another device."""

@@ -1,11 +1,14 @@
 """`enable()`: PyTorch's own operators give what they gave, and run on ndpool."""
 
+import subprocess
+import sys
+
 import pytest
 import timm
 import torch
 import torch.nn.functional as F
 import torchvision
-from calls import KINDS, parts, random_call
+from calls import KINDS, parts, random_call, strides
 from torch.testing import assert_close
 
 import ndpool.torch as P
@@ -35,10 +38,6 @@ def outcome(function, x, **args):
         return y, indices, torch.autograd.grad(y, x, dy)[0] if x.requires_grad else None
     except (RuntimeError, IndexError) as error:
         return str(error).splitlines()[0]
-
-
-def strides(tensor):
-    return tensor is not None and [stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True) if n > 1]
 
 
 def check_same(function, x, **args):
@@ -131,6 +130,70 @@ def test_switching_is_safe_to_repeat_and_to_nest(runs):
     with pytest.raises(KeyError), P.enabled():
         raise KeyError
     assert not is_on()
+
+
+def test_blocks_may_overlap():
+    first, second = P.enabled(), P.enabled()
+    first.__enter__(), second.__enter__()
+    first.__exit__(None, None, None)
+    assert P.is_enabled()
+    second.__exit__(None, None, None)
+    assert not P.is_enabled()
+
+
+def test_threads_may_switch_while_others_pool():
+    program = """
+import concurrent.futures, torch, torch.nn.functional as F, ndpool.torch as P
+x = torch.randn(2, 8, 64, 64)
+want = F.max_pool2d(x, 2)
+def switching():
+    for _ in range(500):
+        with P.enabled():
+            assert P.is_enabled() and torch.equal(F.max_pool2d(x, 2), want)
+def pooling():
+    assert all(torch.equal(F.max_pool2d(x, 2), want) for _ in range(1000))
+with concurrent.futures.ThreadPoolExecutor(3) as threads:
+    for job in [threads.submit(work) for work in (pooling, switching, switching)]:
+        job.result()
+assert not P.is_enabled()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64])
+def test_integer_maxima(dtype, runs):
+    for seed in range(20):
+        name, x, args = random_call("max_pool", seed)
+        check_same(getattr(F, name), (x.nan_to_num() * 20).long().to(dtype), **args)
+    assert len(runs) >= 10
+
+
+@pytest.mark.parametrize("dims", [1, 2, 3])
+def test_export_is_unchanged(dims):
+    def operators():
+        program = torch.export.export(getattr(torch.nn, f"MaxPool{dims}d")(2), (torch.randn(1, 2, *[8] * dims),))
+        return [str(node.target) for each in (program, program.run_decompositions()) for node in each.graph.nodes]
+
+    want = operators()
+    with P.enabled():
+        assert operators() == want
+    assert any("with_indices" in name for name in want)
+
+
+def test_dynamo_leaves_the_kernels_alone(runs):
+    pool = torch.compiler.disable(lambda x: F.avg_pool2d(x, 2), recursive=False)
+    torch._dynamo.reset()
+    torch._dynamo.utils.counters.clear()
+    with P.enabled():
+        torch.compile(lambda x: pool(x + 1), backend="eager")(X)
+    assert runs and torch._dynamo.utils.counters["frames"]["total"] <= 3
+
+
+def test_the_profiler_names_the_kernels():
+    x = torch.randn(2, 8, 32, 32, requires_grad=True)
+    with P.enabled(), torch.profiler.profile() as profile:
+        F.max_pool2d(x, 2).sum().backward()
+    assert {"ndpool::pool", "ndpool::pool_backward"} <= {event.name for event in profile.events()}
 
 
 @pytest.mark.parametrize("pool", [lambda x: F.max_pool2d(x, 3, 2, 1), lambda x: F.avg_pool2d(x, 3, 2, 1)])

@@ -3,21 +3,17 @@
 import copy
 import io
 import pickle
-import warnings
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from calls import KINDS, parts, random_call
+from calls import KINDS, Watched, parts, random_call, strides
 from torch import nn
 from torch.testing import assert_close
 
-import ndpool
+import ndpool.nn
 import ndpool.torch as P
-from ndpool._call import Operands, Proxy, Spec, by_name
-from ndpool.torch import _calls
-from ndpool.torch._composed import composed
 
 
 def randn(*shape, **options):
@@ -36,6 +32,24 @@ def test_against_functional(kind, seed):
     got, want = getattr(P, name)(x, **args), getattr(F, name)(x, **args)
     assert_close(got, want, equal_nan=True)
     assert_close(gradient(parts(got)[0], x), gradient(parts(want)[0], x))
+    assert strides(parts(got)[0]) == strides(parts(want)[0])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("order", [(0, 2, 1), (1, 0, 2), (2, 1, 0)])
+def test_the_strides_are_pytorchs(kind, order):
+    for seed in range(12):
+        name, x, args = random_call(kind, seed)
+        if x.dim() > 2:
+            axes = [*order, *range(3, x.dim())]
+            x = x.permute(axes).contiguous().permute(axes)
+        assert [strides(y) for y in parts(getattr(P, name)(x, **args))] == [
+            strides(y) for y in parts(getattr(F, name)(x, **args))
+        ]
+
+
+def test_a_transposed_sequence_can_be_viewed():
+    assert P.max_pool1d(randn(4, 10, 6).transpose(1, 2), 2).view(4, -1).shape == (4, 30)
 
 
 @pytest.mark.parametrize(
@@ -88,36 +102,20 @@ def test_gradcheck(call):
     assert torch.autograd.gradcheck(call, operands())
 
 
-@each_call
-@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
-def test_opcheck(call, memory_format, monkeypatch):
-    operator, seen = torch.ops.ndpool.pool.default, []
-    monkeypatch.setattr(_calls, "_direct", lambda *_: None)
-    monkeypatch.setattr(_calls, "call_pool", lambda *args: seen.append(args) or operator(*args))
-    call(*operands(memory_format))
-    leaf = lambda t: t.detach().requires_grad_(t.requires_grad) if isinstance(t, torch.Tensor) else t  # noqa: E731
-    assert set(torch.library.opcheck(operator, tuple(map(leaf, seen[-1]))).values()) == {"SUCCESS"}
-
-
 @pytest.mark.parametrize(
     "layer", [P.MaxPool2d(3, 2, 1), P.AvgPool2d(2), P.LPPool2d(2, 2), P.AdaptiveAvgPool2d(1)], ids=str
 )
-@pytest.mark.parametrize("keep", [lambda t: t, torch.Tensor.contiguous], ids=["in place", "moved by a hook"])
-def test_the_short_way_agrees_with_the_operator(layer, keep, monkeypatch):
-    def run():
+def test_a_hook_may_move_what_is_saved(layer):
+    def run(keep):
         x = operands(torch.channels_last)[0]
         with torch.autograd.graph.saved_tensors_hooks(keep, lambda t: t):
             y = layer(x)
         return y, gradient(y, x)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(_calls, "call_pool", None)
-        short = run()
-    monkeypatch.setattr(_calls, "_direct", lambda *_: None)
-    assert_close(short, run(), rtol=0, atol=0, check_stride=True)
+    assert_close(run(torch.Tensor.contiguous), run(lambda t: t), rtol=0, atol=0, check_stride=True)
 
 
-def test_the_short_way_is_found_again_for_lists(monkeypatch):
+def test_a_call_is_remembered_also_for_lists(monkeypatch):
     known, x, kernel = {}, torch.randn(1, 2, 12, 12), [2, 2]
     monkeypatch.setattr("ndpool.torch._calls._known", known)
     for _ in range(3):
@@ -128,17 +126,9 @@ def test_the_short_way_is_found_again_for_lists(monkeypatch):
 
 
 @each_call
-def test_higher_and_forward_gradients_are_right_or_raise(call):
-    x, w, p = operands()
-    for check in (
-        lambda: torch.autograd.gradgradcheck(call, (x, w, p), fast_mode=True),
-        lambda: torch.autograd.gradcheck(call, (x, w, p), check_forward_ad=True, fast_mode=True),
-        lambda: torch.func.jvp(lambda x: call(x, w.detach(), p.detach()), (x.detach(),), (x.detach(),)) is None,
-    ):
-        try:
-            assert check()
-        except NotImplementedError as error:
-            assert "ndpool.torch has no" in str(error)
+def test_higher_and_forward_gradients(call):
+    assert torch.autograd.gradgradcheck(call, operands(), fast_mode=True, check_fwd_over_rev=True)
+    assert torch.autograd.gradcheck(call, operands(), check_forward_ad=True, check_batched_grad=True, fast_mode=True)
 
 
 class Everything(nn.Module):
@@ -239,16 +229,6 @@ def test_forked_workers():
     assert torch.equal(torch.cat(list(torch.utils.data.DataLoader(data, 2, **options))), want)
 
 
-class Composed(Proxy):
-    """Sends a CPU tensor the way of tensors on other devices."""
-
-    def __init__(self, x):
-        self.x = x
-
-    def pooled(self, fields, return_indices, out, operands):
-        return composed(Spec(**by_name(fields)), self.x, return_indices, Operands(*operands))
-
-
 @pytest.mark.parametrize(
     ("name", "args", "kwargs"),
     [
@@ -274,7 +254,7 @@ class Composed(Proxy):
 def test_other_devices_get_the_same_result_and_stay_there(name, args, kwargs):
     x = randn(2, 5, 8, 11)
     want = getattr(P, name)(x, *args, **kwargs)
-    assert_close(getattr(ndpool, name)(Composed(x), *args, **kwargs), want)
+    assert_close(getattr(P, name)(x.as_subclass(Watched), *args, **kwargs), want)
 
     # A meta tensor has no data, so it cannot have gone through the CPU.
     x, args, kwargs = torch.utils._pytree.tree_map_only(torch.Tensor, lambda t: t.to("meta"), (x, args, kwargs))
@@ -289,7 +269,8 @@ def test_other_devices_get_the_same_result_and_stay_there(name, args, kwargs):
         lambda x: P.lp_pool1d(x, 2, 2, 3),
         lambda x: P.lp_pool1d(x, 3, 2, 3),
         lambda x: P.pool(x, "gem", 2, 3, axes=-1),
-        lambda x: ndpool.pool(Composed(x), "gem", 2, 3, axes=-1),
+        lambda x: P.pool(x.as_subclass(Watched), "gem", 2, 3, axes=-1).as_subclass(torch.Tensor),
+        lambda x: P.lp_pool1d(x.as_subclass(Watched), 2, 2, 3).as_subclass(torch.Tensor),
     ],
 )
 def test_a_cell_in_no_window_has_no_gradient(call, wild):
@@ -299,11 +280,12 @@ def test_a_cell_in_no_window_has_no_gradient(call, wild):
     assert got[0, 2] == got[0, 5] == 0
 
 
-def test_the_rest_goes_through_the_cpu_with_one_warning():
-    with torch._subclasses.FakeTensorMode(), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        results = [P.stochastic_pool2d(torch.empty(2, 3, 8, 8, device="meta"), 2) for _ in range(2)]
-    assert results[0].is_meta and sum("so it uses the CPU" in str(warning.message) for warning in caught) == 1
+@pytest.mark.parametrize(("dims", "shape"), [(1, (2, 3, 4, 5, 1)), (3, (2, 3, 1, 1, 1))])
+def test_gem_pools_its_dims(dims, shape):
+    x = randn(2, 3, 4, 5, 6).abs() + 0.1
+    want = x.pow(3).mean(list(range(-dims, 0))).pow(1 / 3).reshape(shape)
+    assert_close(P.GeM(dims=dims)(x), want)
+    assert_close(torch.from_numpy(ndpool.nn.GeM(dims=dims)(x.numpy())), want)
 
 
 @pytest.mark.parametrize(
@@ -320,6 +302,7 @@ def test_the_rest_goes_through_the_cpu_with_one_warning():
         (lambda x: P.pool(x, "sum", 2, axes=1, return_indices=True), TypeError, "return_indices"),
     ],
 )
-def test_errors_name_their_cause(call, error, words):
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_errors_name_their_cause(call, error, words, device):
     with pytest.raises(error, match=words):
-        call(torch.ones(2, 3, 4, 4))
+        call(torch.ones(2, 3, 4, 4, device=device))

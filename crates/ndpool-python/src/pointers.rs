@@ -4,7 +4,7 @@ use crate::arguments::{self, Object, choice};
 use crate::call::{goal, operand, run};
 use crate::operator::Operator;
 use crate::raise;
-use ndpool::raw::{ByOperand, DType, Goal, RawArgs, RawArray, RawPlan, Samples, Team};
+use ndpool::raw::{ByOperand, DType, Goal, RawArgs, RawArray, RawPlan, Samples};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyInt};
 use std::ptr::with_exposed_provenance_mut as pointer;
@@ -59,6 +59,11 @@ impl Plan {
         })
     }
 
+    /// What a cell along each axis adds to a pick of one byte.
+    fn tap_strides(&self) -> Vec<isize> {
+        self.plan.tap_strides()
+    }
+
     /// The dtype and the strides that a run wants for an operand of this shape. It refuses a wrong shape.
     fn expects(&self, name: &Object<'_>, shape: Vec<usize>) -> PyResult<(&'static str, Vec<isize>)> {
         let (dtype, layout) = self.plan.expects(operand(name)?, &shape).map_err(raise)?;
@@ -93,7 +98,7 @@ impl Plan {
             });
             let operands = given.map(|(start, shape)| RawArray { start: pointer(*start), shape });
             let args = RawArgs { goal, arrays: operands, seed, samples, accumulate: false, disposable: true };
-            Team { threads, run: crate::torch_threads::run }.install(|| run(arrays.py(), &self.plan, &args))
+            crate::torch_threads::install(threads, || run(arrays.py(), &self.plan, &args))
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Runs tiles on PyTorch's threads. They spin after each operator, so threads of our own would only fight them.
 
-use ndpool::raw::Job;
+use ndpool::raw::{Job, Team};
 use pyo3::prelude::*;
 use std::ffi::c_void;
 use std::sync::OnceLock;
@@ -18,7 +18,12 @@ pub fn use_torch_threads(address: std::num::NonZeroUsize) {
     PARALLEL_FOR.get_or_init(|| unsafe { std::mem::transmute::<*const c_void, ParallelFor>(function) });
 }
 
-pub fn run(workers: usize, job: Job<'_>) {
+/// Calls `work` on so many of PyTorch's threads, or on ndpool's if those were not found.
+pub fn install<R>(threads: usize, work: impl FnOnce() -> R) -> R {
+    if PARALLEL_FOR.get().is_some() { Team { threads, run }.install(work) } else { work() }
+}
+
+fn run(workers: usize, job: Job<'_>) {
     unsafe extern "C" fn work(first: i64, end: i64, job: *mut c_void) {
         // SAFETY: the context is the job below, which outlives the call that it is passed to.
         (first..end).for_each(|worker| unsafe { (*job.cast::<Job<'_>>())(worker as usize) });

@@ -5,16 +5,16 @@ Each keeps its identity and gets other code. So it makes no difference who has i
 
 import inspect
 import math
-import threading
 import types
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import scipy.ndimage
 
 from .._general import global_pool
+from .._switch import Switch
 from ._arguments import FUNCTIONS, ForScipy
 
 # SciPy is the faster for fewer cells than this, since its calls cost less.
@@ -26,7 +26,6 @@ _RANKS = "median_filter", "rank_filter", "percentile_filter"
 _MOST_ITERATIONS = 32
 _LONGEST_RANK_WINDOW = 25
 
-_lock = threading.Lock()
 # For each function that has been taken over, a copy of it as it was.
 _originals: dict[types.FunctionType, types.FunctionType] = {}
 
@@ -77,42 +76,42 @@ def _trampoline(*args: Any, _dispatch: Any, **kwargs: Any) -> Any:
     return _dispatch(*args, **kwargs)
 
 
+def _change(on: bool) -> None:
+    for name in FUNCTIONS if on else []:
+        function = inspect.unwrap(getattr(scipy.ndimage, name))
+        original = types.FunctionType(function.__code__, function.__globals__, name, function.__defaults__)
+        original.__kwdefaults__, _originals[function] = function.__kwdefaults__, original
+        function.__signature__ = inspect.signature(function)
+        function.__kwdefaults__ = {**(original.__kwdefaults__ or {}), "_dispatch": _dispatcher(name, original)}
+        function.__code__ = _trampoline.__code__.replace(co_name=name)
+    while _originals and not on:
+        function, original = _originals.popitem()
+        function.__code__, function.__kwdefaults__ = original.__code__, original.__kwdefaults__
+        del function.__dict__["__signature__"]
+
+
+_switch = Switch(_change)
+
+
 def enable() -> None:
     """Make `scipy.ndimage`'s filters and morphology run on ndpool, in the whole process.
 
     Results stay the same, but for the last bits of a float mean. Inputs that have a NaN stay with SciPy, and so do
     calls for which SciPy is faster.
     """
-    with _lock:
-        for name in [] if _originals else FUNCTIONS:
-            function = inspect.unwrap(getattr(scipy.ndimage, name))
-            original = types.FunctionType(function.__code__, function.__globals__, name, function.__defaults__)
-            original.__kwdefaults__, _originals[function] = function.__kwdefaults__, original
-            function.__signature__ = inspect.signature(function)
-            function.__kwdefaults__ = {**(original.__kwdefaults__ or {}), "_dispatch": _dispatcher(name, original)}
-            function.__code__ = _trampoline.__code__.replace(co_name=name)
+    _switch.set(True)
 
 
 def disable() -> None:
     """Give SciPy's functions their own code back."""
-    with _lock:
-        while _originals:
-            function, original = _originals.popitem()
-            function.__code__, function.__kwdefaults__ = original.__code__, original.__kwdefaults__
-            del function.__dict__["__signature__"]
+    _switch.set(False)
 
 
 def is_enabled() -> bool:
     """Whether SciPy's functions run on ndpool."""
-    return bool(_originals)
+    return _switch.is_on
 
 
-@contextmanager
-def enabled() -> Iterator[None]:
-    """`enable()` within a `with` block. Afterwards, things are as they were before it."""
-    was_enabled = is_enabled()
-    enable()
-    try:
-        yield
-    finally:
-        (enable if was_enabled else disable)()
+def enabled() -> AbstractContextManager[None]:
+    """`enable()` within a `with` block. When the last open block ends, things are as they were before the first."""
+    return _switch.block()

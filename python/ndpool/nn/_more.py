@@ -90,24 +90,36 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
 class GeM(Pooling):
     """The generalised mean `mean(max(x, eps)^p)^(1/p)` of each plane, or of `output_size` bins of it.
 
-    The result is `(N, C, 1, 1)` by default. `p` is a float64 parameter of shape `(1,)`, and so is learned.
+    A plane has `dims` axes, and the result is `(N, C, 1, 1)` by default. `p` is a float64 parameter of shape `(1,)`,
+    and so is learned.
     """
 
+    # For layers that were pickled without it.
+    dims = 2
+
     def __init__(
-        self, p: float = 3.0, eps: float = 1e-6, *, output_size: OutputSize = 1, channels_last: bool = False
+        self,
+        p: float = 3.0,
+        eps: float = 1e-6,
+        *,
+        output_size: OutputSize = 1,
+        channels_last: bool = False,
+        dims: int = 2,
     ) -> None:
+        if dims < 1:
+            raise ValueError(f"dims is {dims}, but must be at least 1")
         self.p: Array = np.full(1, float(p))
-        self.eps, self.output_size, self.channels_last = eps, output_size, channels_last
+        self.eps, self.output_size, self.channels_last, self.dims = eps, output_size, channels_last, dims
 
     def named_parameters(self) -> list[tuple[str, Array]]:
         return [("p", self.p)]
 
     def _pool(self, x: Any) -> Any:
-        axes = (-3, -2) if self.channels_last else (-2, -1)
+        axes = tuple(range(-self.dims - 1, -1) if self.channels_last else range(-self.dims, 0))
         return pool(x, "gem", output_size=self.output_size, axes=axes, p=self.p.item(), eps=self.eps)
 
     def __repr__(self) -> str:
-        keywords = f"output_size={self.output_size!r}, channels_last={self.channels_last!r}"
+        keywords = f"output_size={self.output_size!r}, channels_last={self.channels_last!r}, dims={self.dims!r}"
         return f"{type(self).__name__}(p={self.p.item()!r}, eps={self.eps!r}, {keywords})"
 
 

@@ -1,5 +1,6 @@
 """ndpool for PyTorch: `enable()` for existing models, and every operator as a function and a module."""
 
+from . import _stored  # noqa: F401
 from ._functions import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -50,7 +51,7 @@ from ._modules import (
     MaxUnpool3d,
 )
 from ._more_modules import GeM, LearnablePool2d, SpatialPyramidPool2d, StochasticPool2d
-from ._override import disable, enable, enabled
+from ._override import disable, enable, enabled, is_enabled
 from ._pyramid import pyramid
 
 __all__ = [
@@ -93,6 +94,7 @@ __all__ = [
     "fractional_max_pool2d",
     "fractional_max_pool3d",
     "global_pool",
+    "is_enabled",
     "learnable_pool2d",
     "lp_pool1d",
     "lp_pool2d",

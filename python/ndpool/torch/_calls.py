@@ -1,23 +1,28 @@
-"""Decides who computes a call on a tensor. A stand-in is passed to the NumPy function, which reads the arguments."""
+"""Chooses the way of a call: ndpool's kernels for plain tensors on the CPU, and else PyTorch's own operators.
+
+A stand-in for the tensor is passed to the NumPy function, which reads the arguments.
+"""
 
 import functools
 import math
-import operator
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from .. import _native
 from .._call import NO_OPERANDS, Fields, Operands, Proxy, Spec, by_name
-from ._composed import composed, only_in_windows
-from ._direct import Direct
-from ._operators import INDICES, NOTHING, call_pool, write_recipe
-from ._run import is_unwatched, type_name
-from ._windows import each, pooled_axes
+from ._kernels import Call
+from ._private import is_plain
+from ._translation import check, namesake, only_in_windows, translated
+from ._windows import each, is_global, is_namesake, pooled_axes
+
+# The most calls that are remembered.
+_CAPACITY = 256
+_known: dict[Any, Call] = {}
 
 
 def on_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -25,28 +30,38 @@ def on_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
+        x = args[0] if args else kwargs.get(first)
+        if not isinstance(x, Tensor) and (args or first in kwargs):
+            return not_a_tensor(wrapper, x, *args, **kwargs)
         if args:
-            return function(_Input(args[0]), *args[1:], **kwargs)
-        if first in kwargs:
-            kwargs[first] = _Input(kwargs[first])
-        return function(**kwargs)
+            return function(_Input(x), *args[1:], **kwargs)
+        return function(**{name: _Input(x) if name == first else value for name, value in kwargs.items()})
 
     return wrapper
 
 
+def not_a_tensor(public: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Lets a stand-in, such as `torch.fx`'s, record the call."""
+    if not has_torch_function_unary(x):
+        raise TypeError(f"the input must be a tensor, not {type(x).__name__}")
+    return handle_torch_function(public, (x,), *args, **kwargs)
+
+
 class _Input(Proxy):
-    def __init__(self, tensor: Tensor) -> None:
-        if not isinstance(tensor, Tensor):
-            raise TypeError(f"the input must be a tensor, not {type(tensor).__name__}")
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Any) -> None:
         self.tensor = tensor
 
     def pooled(self, fields: Fields, return_indices: bool, out: Any, operands: Operands) -> Any:
-        if out is None and not return_indices and (direct := _direct(fields, self.tensor, operands)):
-            return direct(self.tensor)
+        x, key = self.tensor, None
+        if is_plain(x) and out is None and operands is NO_OPERANDS and not torch.is_autocast_enabled("cpu"):
+            key = _key(fields, x, return_indices)
+            if call := _known.get(key):
+                return call(x)
         if out is not None and not isinstance(out, Tensor):
             raise TypeError(f"out must be a tensor, not {type(out).__name__}")
-        spec = _plain_spec(fields)
-        result = _pooled(spec, _autocast(spec, self.tensor), return_indices, operands)
+        result = _of_fields(fields, x, return_indices, tuple(operands), key)
         if out is None:
             return result
         y = result[0] if return_indices else result
@@ -57,53 +72,43 @@ class _Input(Proxy):
         return (out.copy_(y), result[1]) if return_indices else out.copy_(y)
 
 
-_known: dict[Any, Direct | None] = {}
-
-
-def _direct(fields: Fields, x: Tensor, operands: Operands) -> Direct | None:
-    """The short way for this call, if it has one."""
-    plain = fields[1] == "named" and not ("p" in fields[0] and isinstance(by_name(fields)["p"], Tensor))
-    if not (plain and is_unwatched(x) and operands is NO_OPERANDS) or torch.is_autocast_enabled("cpu"):
+def _key(fields: Fields, x: Tensor, return_indices: Any) -> Any:
+    """What a call can be remembered by, if anything. Arguments that cannot change give the same operator each time."""
+    if fields[2] == "stochastic" or ("p" in fields[0] and isinstance(fields[fields[0].index("p") + 1], Tensor)):
         return None
     try:
-        # Arguments that cannot change give the same operator each time.
-        key = _native.operator(fields), x.shape, x.stride(), x.dtype
+        operator = _native.operator(fields)
     except (TypeError, ValueError):
         return None
-    if key not in _known:
-        if len(_known) >= 256:
-            _known.clear()
-        spec = _plain_spec(fields)
-        ours = _is_true_norm(spec, x) if spec.op == "lp" else _is_ordinary_mean(spec, x, len(each(spec.axes, 1)))
-        _known[key] = Direct(_recipe(list(spec), None, None), x) if ours and x.is_floating_point() else None
-    return _known.get(key)
+    return operator, x.shape, x.stride(), x.dtype, return_indices, x.requires_grad and torch.is_grad_enabled()
 
 
-def _plain_spec(fields: Fields) -> Spec:
-    given = by_name(fields)
-    learned = isinstance(given.get("p"), Tensor)
-    spec = Spec(**{name: value if learned and name == "p" else _plain(value) for name, value in given.items()})
+# Dynamo does not read this function. The compiler behind it runs it on fake tensors, and records their operators.
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _of_fields(fields: Fields, x: Tensor, return_indices: bool, operands: tuple[Any, ...], key: Any) -> Any:
+    kept = {name: value for name, value in by_name(fields).items() if name in ("p", "footprint")}
+    kept = {name: value for name, value in kept.items() if isinstance(value, Tensor)}
+    spec = Spec(**{name: kept[name] if name in kept else _plain(value) for name, value in by_name(fields).items()})
     if spec.footprint is not None and spec.kernel_size is None and spec.output_size is None:
-        return spec._replace(kernel_size=_shape(spec.footprint))
-    return spec
+        spec = spec._replace(kernel_size=_shape(spec.footprint))
+    return pooled(spec, _autocast(spec, x), return_indices, Operands(*operands), key)
 
 
 def _shape(nested: Any) -> list[int]:
-    return [len(nested), *(_shape(nested[0]) if nested else [])] if isinstance(nested, list) else []
+    if isinstance(nested, list):
+        return [len(nested), *(_shape(nested[0]) if nested else [])]
+    return list(getattr(nested, "shape", ()))
 
 
 def _plain(value: Any) -> Any:
-    """An argument in the types that JSON has. The core refuses those that are wrong."""
-    if value is None or isinstance(value, (str, bool, float)) or type(value) is int:
+    """An argument in Python's own types, apart from sizes that are symbols. The core refuses those that are wrong."""
+    if value is None or isinstance(value, (str, int, float, torch.SymInt)):
         return value
-    if isinstance(value, (int, torch.SymInt)):
-        return operator.index(value)
-    return _plain(value.tolist()) if hasattr(value, "tolist") else [_plain(entry) for entry in value]
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _recipe(*parts: Any) -> str:
-    return write_recipe(*parts)
+    if isinstance(value, torch.SymFloat):
+        return float(value)
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    return [_plain(entry) for entry in value] if hasattr(value, "__len__") else value
 
 
 def _autocast(spec: Spec, x: Tensor) -> Tensor:
@@ -114,41 +119,38 @@ def _autocast(spec: Spec, x: Tensor) -> Tensor:
     return x.float() if volume or spec.form in ("fractional", "fractional_ratio", "unpool") else x
 
 
-def _pooled(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) -> Any:
-    dims = len(each(spec.axes, 1))
-    if spec.form == "named" and spec.op == "lp" and not (x.is_cpu and _is_true_norm(spec, x)):
-        return _pytorch_lp(spec, x, dims)
-    if spec.form == "named" and spec.op == "mean" and x.is_cpu and not _is_ordinary_mean(spec, x, dims):
-        if spec.kernel_size is None and each(spec.axes, 1)[-1] == -1 and spec.bins == "cover":
-            return getattr(F, f"adaptive_avg_pool{dims}d")(x, spec.output_size)
-        if spec.kernel_size is not None and x.dtype == torch.int64 and x.dim() - dims in (1, 2):
-            truncated = composed(spec, x, False, operands) if spec.padding in (0, "valid") or _is_flat(spec) else None
-            if truncated is not None:
-                return truncated
-
+def pooled(spec: Spec, x: Tensor, return_indices: bool, operands: Operands, key: Any = None) -> Any:
+    """Remembers the call by `key`, if that is given and the call is just ndpool's kernels."""
     operands = _with_tensors(spec, x, operands)
-    if x.is_cpu:
-        return _on_cpu(spec, x, return_indices, operands)
-    result = composed(spec, x, return_indices, operands)
-    if result is not None:
+    plain = is_plain(x, *(value for value in (*operands, spec.p, spec.footprint) if isinstance(value, Tensor)))
+    if spec.form == "named" and spec.op == "lp" and not (plain and _is_true_norm(spec, x)):
+        return _pytorch_lp(spec, x)
+    if spec.form == "named" and spec.op == "mean" and (result := _pytorch_mean(spec, x)) is not None:
         return result
-    _warn_once(spec.op, x.device.type)
-    result = _on_cpu(spec, x.cpu(), return_indices, operands)
-    return (result[0].to(x.device), result[1].to(x.device)) if return_indices else result.to(x.device)
+    if not plain:
+        return translated(spec, x, return_indices, operands)
+    call = Call(spec, x, operands.dtype, return_indices)
+    if key is not None:
+        if len(_known) >= _CAPACITY:
+            _known.clear()
+        _known[key] = call
+    return call(x, operands)
 
 
-def _is_flat(spec: Spec) -> bool:
-    """Whether the padding is as PyTorch would accept it."""
-    count = len(each(spec.axes, 1))
-    pairs = zip(each(spec.padding, count), each(spec.kernel_size, count), strict=False)
-    return all(isinstance(padding, int) and 0 <= padding <= kernel // 2 for padding, kernel in pairs)
-
-
-def _is_ordinary_mean(spec: Spec, x: Tensor, dims: int) -> bool:
-    """Whether ndpool's mean is PyTorch's, which truncates integers, and to size 1 takes any rank, type or length."""
-    if spec.kernel_size is None and all(size == 1 for size in each(spec.output_size, 1)):
-        return x.is_floating_point() and x.dim() - dims in (1, 2) and x.numel() > 0
-    return x.is_floating_point() or spec.kernel_size is None
+def _pytorch_mean(spec: Spec, x: Tensor) -> Any:
+    """PyTorch's mean where it is not ndpool's: it truncates int64, and to size 1 takes any rank, type or length."""
+    dims = len(each(spec.axes, 1))
+    if is_global(spec) and is_namesake(spec):
+        ordinary = x.is_floating_point() and x.dim() - dims in (1, 2)
+        if not ordinary or (is_plain(x) and x.numel() == 0):
+            return getattr(F, f"adaptive_avg_pool{dims}d")(x, spec.output_size)
+    elif spec.kernel_size is not None and x.dtype == torch.int64:
+        check(spec, x, False, NO_OPERANDS)
+        if is_namesake(spec):
+            return namesake(spec, x, False, NO_OPERANDS)
+        y = namesake(spec._replace(axes=list(range(-dims, 0))), x.movedim(-1, -dims - 1), False, NO_OPERANDS)
+        return None if y is None else y.movedim(-dims - 1, -1)
+    return None
 
 
 def _is_true_norm(spec: Spec, x: Tensor) -> bool:
@@ -160,55 +162,40 @@ def _is_true_norm(spec: Spec, x: Tensor) -> bool:
     return spec.p > 0 and spec.p % 2 == 0 and not spec.ceil_mode
 
 
-def _pytorch_lp(spec: Spec, x: Tensor, dims: int) -> Any:
-    if not isinstance(spec.p, Tensor) and abs(spec.p) == math.inf:
-        sign = 1 if spec.p > 0 else -1
-        return sign * _pooled(spec._replace(op="max", p=None), sign * x.abs(), False, Operands())
-    averaging = spec._replace(op="mean", p=None, count_include_pad=True)
-    if x.requires_grad:
-        # This refuses bad arguments, which `only_in_windows` cannot take, and pools nothing.
-        _pooled(averaging, torch.empty(0, *x.shape[1:], device="cpu"), False, Operands())
-    mean = _pooled(averaging, only_in_windows(spec, x).pow(spec.p), False, Operands())
+def _pytorch_lp(spec: Spec, x: Tensor) -> Any:
+    p, averaging = spec.p, spec._replace(op="mean", p=None, count_include_pad=True)
+    check(spec if _is_true_norm(spec, x) else averaging, x, False, NO_OPERANDS)
+    if not isinstance(p, Tensor) and abs(p) == math.inf:
+        sign = 1 if p > 0 else -1
+        largest = spec._replace(op="max", p=None, padding_value=sign * abs(spec.padding_value))
+        return sign * pooled(largest, sign * x.abs(), False, NO_OPERANDS)
+    if spec.padding_value:
+        averaging = averaging._replace(padding_value=torch.tensor(float(spec.padding_value)).double().pow(p).item())
+    mean = pooled(averaging, only_in_windows(spec, x).pow(p), False, NO_OPERANDS)
     # `relu` is what makes the gradient at 0 be 0.
-    return (mean.sign() * mean.abs().relu() * math.prod(each(spec.kernel_size, dims))).pow(1 / spec.p)
+    return (mean.sign() * mean.abs().relu() * math.prod(each(spec.kernel_size, len(each(spec.axes, 1))))).pow(1 / p)
 
 
 def _with_tensors(spec: Spec, x: Tensor, operands: Operands) -> Operands:
-    """The operands as tensors, with PyTorch's own draws for fractional windows."""
+    """The operands as tensors on the input's device, with PyTorch's own draws."""
     weights, samples, indices, mask = (
-        value if value is None or isinstance(value, Tensor) else torch.as_tensor(value, device=x.device)
+        None
+        if value is None
+        else value.to(x.device)
+        if isinstance(value, Tensor)
+        else torch.as_tensor(value, device=x.device)
         for value in (operands.weights, operands.samples, operands.indices, operands.mask)
     )
     if indices is not None and (indices.is_floating_point() or indices.dtype == torch.bool):
         raise TypeError(f"indices has dtype {indices.dtype}, but must hold integers")
     if mask is not None and (mask.is_floating_point() or mask.is_complex()):
         raise TypeError(f"mask has dtype {mask.dtype}, but must be bool or an integer type")
-    if spec.form in ("fractional", "fractional_ratio") and samples is None and operands.seed is None:
-        pooled = pooled_axes(spec, x.dim())
-        planes = [x.shape[axis] for axis in range(x.dim()) if axis not in pooled]
+    seed: Any = operands.seed
+    if seed is None and spec.op == "stochastic" and spec.training:
+        seed = torch.randint(2**62, (), device=x.device)
+    if seed is None and samples is None and spec.form in ("fractional", "fractional_ratio"):
+        axes = pooled_axes(spec, x.dim())
+        planes = [x.shape[axis] for axis in range(x.dim()) if axis not in axes]
         dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
-        samples = torch.rand(*planes, len(pooled), dtype=dtype, device=x.device)
-    return Operands(operands.dtype, weights, operands.seed, samples, indices, mask)
-
-
-def _on_cpu(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) -> Any:
-    p, random = spec.p if isinstance(spec.p, Tensor) else None, operands.samples
-    if spec.op == "stochastic" and spec.training and operands.seed is None:
-        random = torch.randint(2**62, (), device="cpu")
-    dtype: Any = operands.dtype
-    constants = list(spec if p is None else spec._replace(p=None))
-    recipe = _recipe(constants, None if dtype is None else type_name(dtype), _plain(operands.seed))
-    tensors = operands.weights, p, random, operands.indices, operands.mask
-    others = [None if tensor is None else tensor.cpu() for tensor in tensors]
-    y, indices = call_pool(x, *others, recipe, INDICES if return_indices else NOTHING)
-    return (y, indices) if return_indices else y
-
-
-_warned: list[bool] = []
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _warn_once(op: str, device: str) -> None:
-    if not _warned:
-        _warned.append(True)
-        warnings.warn(f"ndpool.torch has no way to do this {op} pooling on {device}, so it uses the CPU", stacklevel=7)
+        samples = torch.rand(*planes, len(axes), dtype=dtype, device=x.device)
+    return Operands(operands.dtype, weights, seed, samples, indices, mask)

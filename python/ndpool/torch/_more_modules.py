@@ -21,18 +21,24 @@ class _Module(nn.Module):
 class GeM(_Module):
     """The generalised mean `mean(max(x, eps)^p)^(1/p)` of each plane, or of `output_size` bins of it.
 
-    The result is `(N, C, 1, 1)` by default. `p` is a parameter of shape `(1,)`, and so is learned.
+    A plane is the last `dims` axes, and the result is `(N, C, 1, 1)` by default. `p` is a parameter of shape `(1,)`,
+    and so is learned.
     """
 
-    _shown = "eps", "output_size"
+    _shown = "eps", "output_size", "dims"
+    # For modules that were pickled without it.
+    dims = 2
 
-    def __init__(self, p: float = 3.0, eps: float = 1e-6, *, output_size: OutputSize = 1) -> None:
+    def __init__(self, p: float = 3.0, eps: float = 1e-6, *, output_size: OutputSize = 1, dims: int = 2) -> None:
         super().__init__()
         self.p = nn.Parameter(torch.full((1,), float(p)))
-        self.eps, self.output_size = eps, output_size
+        if dims < 1:
+            raise ValueError(f"dims is {dims}, but must be at least 1")
+        self.eps, self.output_size, self.dims = eps, output_size, dims
 
     def forward(self, input: Tensor) -> Any:
-        return F.pool(input, "gem", output_size=self.output_size, axes=(-2, -1), p=self.p, eps=self.eps)
+        axes = tuple(range(-self.dims, 0))
+        return F.pool(input, "gem", output_size=self.output_size, axes=axes, p=self.p, eps=self.eps)
 
 
 class LearnablePool2d(_Module):

@@ -4,20 +4,19 @@ A kernel here takes a call only if PyTorch would accept it and give the same res
 original kernel, which then also raises its own errors.
 """
 
-import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+from contextlib import AbstractContextManager
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
-from torch.autograd import forward_ad
 
 from .._call import Spec
 from .._native import Plan
+from .._switch import Switch
+from ._private import is_plain, suggest_memory_format
 from ._run import empty, has_strides, make_plan, ordered_samples, run
 from ._windows import each
 
@@ -25,6 +24,7 @@ from ._windows import each
 _FEW_CELLS = 4096
 _FULL = torch.float32, torch.float64
 _FLOATS = (*_FULL, torch.float16, torch.bfloat16)
+_ORDERED = (*_FLOATS, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 def _spec(form: str, op: Any, lengths: Any, **fields: Any) -> Spec:
@@ -163,7 +163,7 @@ def _kernels() -> Iterator[tuple[str, Callable[..., Any], _Family]]:
     for dims in 2, 3:
         flat = dims == 2
         for name, forward, family in [
-            (f"max_pool{dims}d_with_indices", _with_indices, _Family(dims, _max)),
+            (f"max_pool{dims}d_with_indices", _with_indices, _Family(dims, _max, _ORDERED)),
             (f"avg_pool{dims}d", _values, _Family(dims, _avg, _FLOATS if flat else _FULL, flat)),
             (f"adaptive_max_pool{dims}d", _with_indices, _Family(dims, _adaptive_max, _FLOATS, flat)),
             (f"_adaptive_avg_pool{dims}d", _values, _Family(dims, _adaptive_avg, _FLOATS, flat)),
@@ -174,64 +174,82 @@ def _kernels() -> Iterator[tuple[str, Callable[..., Any], _Family]]:
         yield f"max_unpool{dims}d", _unpooled, _Family(dims, _unpool, _FLOATS, flat)
 
 
-def _override(library: torch.library.Library, name: str, kernel: Callable[..., Any], family: _Family) -> None:
-    original = torch.library.get_kernel(f"aten::{name}", "CPU")
-
-    def on_cpu(keys: torch.DispatchKeySet, *args: Any) -> Any:
-        try:
-            result = kernel(family, *args) if all(a.is_cpu for a in args if isinstance(a, Tensor)) else None
-        except ValueError:
-            # Data that ndpool refuses: an index out of range, or a sample of 1.
-            result = None
-        return original.call_boxed(keys, *args) if result is None else result
-
-    library.impl(name, on_cpu, "CPU", with_keyset=True)
+def _attempt(kernel: Callable[..., Any], *args: Any) -> Any:
+    """The kernel's result, or `None` if the call is PyTorch's."""
+    try:
+        return kernel(*args) if all(a.is_cpu for a in args if isinstance(a, Tensor)) else None
+    except ValueError:
+        # Data that ndpool refuses: an index out of range, or a sample of 1.
+        return None
 
 
-def _override_composite(library: torch.library.Library, dims: int) -> None:
-    """`max_pool2d` is `max_pool2d_with_indices` and the dropping of those, which only a gradient would have needed."""
-    name = f"max_pool{dims}d"
-    operator, original = getattr(torch.ops.aten, name).default, torch.library.get_kernel(f"aten::{name}", "AutogradCPU")
+def _register(name: str, key: str, ours: Callable[..., Any], theirs: Callable[..., Any]) -> None:
+    # After a graph break, Dynamo would compile any Python code that an operator calls.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def kernel(keys: torch.DispatchKeySet, *args: Any) -> Any:
+        result = _attempt(ours, *args) if _switch.is_on else None
+        return theirs(keys, *args) if result is None else result
 
-    def with_autograd(keys: torch.DispatchKeySet, x: Tensor, *args: Any) -> Any:
-        watched = (x.requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0
-        if watched or keys.has(torch.DispatchKey.Python) or not keys.has(torch.DispatchKey.CPU):
-            return original.call_boxed(keys, x, *args)
-        return operator.redispatch(keys & torch._C._after_autograd_keyset, x, *args)
-
-    _override(library, name, _values, _Family(dims, _max))
-    library.impl(name, with_autograd, "AutogradCPU", with_keyset=True)
+    _libraries[0].impl(name, kernel, key, with_keyset=True)
 
 
-_lock = threading.Lock()
-_installed: list[torch.library.Library] = []
+def _replace(name: str, key: str, ours: Callable[..., Any]) -> None:
+    _register(name, key, ours, torch.library.get_kernel(f"aten::{name}", key).call_boxed)
+
+
+def _max_without_indices(dims: int) -> None:
+    """`max_pool2d` is `max_pool2d_with_indices` and the dropping of those, which only a gradient would have needed.
+
+    It must get no kernel for the CPU, or export would stop decomposing it. In inference mode, which skips autograd,
+    the choice of a back end is the one step before that.
+    """
+    name, family = f"max_pool{dims}d", _Family(dims, _max, _FLOATS if dims == 1 else _ORDERED)
+    operator = getattr(torch.ops.aten, name).default
+
+    def ours(x: Tensor, *args: Any) -> Any:
+        return _values(family, x, *args) if is_plain(x) and not (x.requires_grad and torch.is_grad_enabled()) else None
+
+    def theirs(keys: torch.DispatchKeySet, *args: Any) -> Any:
+        return operator.redispatch(keys.remove(torch.DispatchKey.BackendSelect), *args)
+
+    _replace(name, "AutogradCPU", ours)
+    _register(name, "BackendSelect", ours, theirs)
+
+
+_libraries: list[torch.library.Library] = []
+
+
+def _install(_: bool) -> None:
+    """Registers the kernels once and for good, since another thread may be inside one at any time."""
+    if _libraries:
+        return
+    _libraries.append(torch.library.Library("aten", "IMPL"))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for name, kernel, family in _kernels():
+            _replace(name, "CPU", partial(kernel, family))
+        for dims in 1, 2, 3:
+            _max_without_indices(dims)
+
+
+_switch = Switch(_install)
 
 
 def enable() -> None:
     """Run PyTorch's own pooling on ndpool, for CPU tensors, in the whole process. It is safe to repeat."""
-    with _lock, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        if not _installed:
-            _installed.append(library := torch.library.Library("aten", "IMPL"))
-            for kernel in _kernels():
-                _override(library, *kernel)
-            for dims in 1, 2, 3:
-                _override_composite(library, dims)
+    _switch.set(True)
 
 
 def disable() -> None:
-    """Give PyTorch its own pooling kernels back. It is safe to repeat, but not while another thread is pooling."""
-    with _lock:
-        if _installed:
-            _installed.pop()._destroy()
+    """Hand all calls to PyTorch's own pooling kernels again. It is safe to repeat, and while other threads pool."""
+    _switch.set(False)
 
 
-@contextmanager
-def enabled() -> Iterator[None]:
-    """`enable()` for the length of a `with` block, after which things are as they were."""
-    was_enabled = bool(_installed)
-    enable()
-    try:
-        yield
-    finally:
-        (enable if was_enabled else disable)()
+def is_enabled() -> bool:
+    """Whether PyTorch's own pooling runs on ndpool."""
+    return _switch.is_on
+
+
+def enabled() -> AbstractContextManager[None]:
+    """`enable()` within a `with` block. When the last open block ends, things are as they were before the first."""
+    return _switch.block()

@@ -9,8 +9,10 @@ from torch import Tensor
 from .. import _pyramid
 from .._native import pyramid_kernels
 from .._threads import threads
+from ._calls import not_a_tensor
 from ._functions import pool
-from ._run import is_unwatched, type_name
+from ._private import is_plain
+from ._run import type_name
 
 _NOT_OPTIONS = (
     "kernel_size",
@@ -34,7 +36,8 @@ def pyramid(x: Tensor, op: Any, factor: Any, levels: Any = None, *, axes: Any = 
     Each level pools `x` anew if a gradient is wanted, on a GPU, under a compiler, and for bfloat16.
     """
     if not isinstance(x, Tensor):
-        raise TypeError(f"the input must be a tensor, not {type(x).__name__}")
+        recorded: list[Tensor] = not_a_tensor(pyramid, x, x, op, factor, levels, axes=axes, **options)
+        return recorded
     for name in _NOT_OPTIONS:
         if name in options:
             raise TypeError(f"pyramid() got an unexpected keyword argument {name!r}")
@@ -55,7 +58,7 @@ def _integers(sizes: Any) -> list[int]:
 
 
 def _numpy_can_stand_in(x: Tensor, mask: Any, dtype: Any) -> bool:
-    if not (mask is None or isinstance(mask, Tensor)) or not is_unwatched(x, mask):
+    if not (mask is None or isinstance(mask, Tensor)) or not is_plain(x, mask):
         return False
     learns = torch.is_grad_enabled() and x.requires_grad
     floats = [each for each in (x.dtype, dtype) if getattr(each, "is_floating_point", False)]

@@ -1,47 +1,24 @@
 """Runs the core on the memory of CPU tensors, and on PyTorch's threads."""
 
 import ctypes
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from .._native import Operator, Plan, use_torch_threads
+from ._private import example, is_profiling
 
-
-def _parallel_for() -> int:
-    names = "libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll"
-    (library,) = (path for name in names if (path := Path(torch.__file__).with_name("lib") / name).exists())
-    return ctypes.cast(ctypes.CDLL(str(library)).torch_parallel_for, ctypes.c_void_p).value or 0
-
-
-use_torch_threads(_parallel_for())
-
-
-def is_unwatched(*tensors: Tensor | None) -> bool:
-    """Whether these are just their memory, and nothing traces, transforms or times the operators on them."""
-    return not (
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._get_tracing_state()
-        or torch._C._autograd._profiler_enabled()
-        or forward_ad._current_level >= 0
-        or any(tensor is not None and torch._C._dispatch_keys(tensor) not in _PLAIN for tensor in tensors)
-        or torch.overrides.has_torch_function(tensors)
-    )
-
-
-def _keys(inference: bool) -> torch.DispatchKeySet:
-    with torch.inference_mode(inference):
-        return torch._C._dispatch_keys(torch.empty(0, device="cpu"))
-
-
-_PLAIN = _keys(False), _keys(True)
+# Windows finds a library that is loaded already by its name. Elsewhere, it is a dependency of PyTorch's Python module.
+_LIBRARY = {"win32": "torch_cpu.dll", "darwin": "libtorch_python.dylib"}.get(sys.platform, "libtorch_python.so")
+# Without it, calls run on ndpool's own threads.
+with suppress(OSError, AttributeError):
+    _path = _LIBRARY if sys.platform == "win32" else str(Path(torch.__file__).with_name("lib") / _LIBRARY)
+    use_torch_threads(ctypes.cast(ctypes.CDLL(_path).torch_parallel_for, ctypes.c_void_p).value or 0)
 
 
 def type_name(dtype: torch.dtype) -> str:
@@ -49,12 +26,12 @@ def type_name(dtype: torch.dtype) -> str:
 
 
 def make_plan(
-    operator: Operator, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, result: str | None = None
+    operator: Operator, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, result: Any = None
 ) -> Plan:
     name = type_name(dtype)
     if dtype.is_complex or (dtype.is_floating_point and dtype.itemsize < 2):
         raise TypeError(f"the input has dtype {name}, but must be bool, an integer type, or a float of 16 to 64 bits")
-    return Plan(operator, shape, strides, name, result)
+    return Plan(operator, shape, strides, name, None if result is None else type_name(result))
 
 
 def empty(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -103,14 +80,18 @@ def run(
             held.append(conformed(name, tensor, tensor.shape, strides, getattr(torch, dtype)))
             arrays[name] = held[-1].data_ptr(), tensor.shape
     placed = None if samples is None else (samples.data_ptr(), samples.numel(), samples.dtype == torch.float64)
-    plan.run(torch.get_num_threads(), wrt, arrays, seed, placed)
+    if is_profiling():
+        with torch.profiler.record_function("ndpool::pool" if wrt is None else "ndpool::pool_backward"):
+            plan.run(torch.get_num_threads(), wrt, arrays, seed, placed)
+    else:
+        plan.run(torch.get_num_threads(), wrt, arrays, seed, placed)
     return output
 
 
 def ordered_samples(samples: Tensor, shape: Sequence[int]) -> Tensor:
     """PyTorch's `_random_samples` as the core takes them. `shape` is that of the planes, and then the pooled axes."""
-    if list(samples.shape) not in (list(shape), [1, *shape]):
+    if list(map(example, samples.shape)) not in (known := list(map(example, shape)), [1, *known]):
         raise ValueError(f"_random_samples has shape {list(samples.shape)}, but must have {list(shape)}")
     # In 2-D, and only there, PyTorch has the width's sample first.
     samples = samples.flip(-1) if shape[-1] == 2 else samples
-    return samples.to("cpu", torch.float64 if samples.dtype == torch.float64 else torch.float32).contiguous()
+    return samples.to(torch.float64 if samples.dtype == torch.float64 else torch.float32).reshape(shape).contiguous()

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import torch
+
 from .._call import Spec
 
 
@@ -20,6 +22,18 @@ def counts_cells(spec: Spec, mask: Any) -> bool:
     return mask is not None or bool(spec.skip_nan) or spec.min_count != 1
 
 
+def is_global(spec: Spec) -> bool:
+    """Whether each plane is one window."""
+    adaptive = spec.kernel_size is None and spec.form != "pyramid"
+    return adaptive and all(type(size) is int and size == 1 for size in each(spec.output_size, 1))
+
+
+def is_namesake(spec: Spec) -> bool:
+    """Whether it is a function that PyTorch has too, with the channels where PyTorch has them."""
+    shared = spec.form not in ("general", "squeezed", "pyramid") and spec.op in ("max", "mean", "lp")
+    return shared and each(spec.axes, 1)[-1] == -1
+
+
 class Sliding(NamedTuple):
     kernel: int
     stride: int
@@ -28,21 +42,30 @@ class Sliding(NamedTuple):
     after: int
     windows: int
 
+    @property
+    def span(self) -> int:
+        """The cells from the start of the first window to the end of the last, padding included."""
+        return (self.windows - 1) * self.stride + self.dilation * (self.kernel - 1) + 1
+
 
 def sliding(spec: Spec, lengths: list[int]) -> list[Sliding]:
     """The windows of each pooled axis, for a spec that is valid."""
     axes = []
-    sizes = spec.kernel_size, spec.stride or spec.kernel_size, spec.dilation or 1, spec.padding
+    sizes = spec.kernel_size, stride_of(spec), spec.dilation, spec.padding
     for n, k, s, d, padding in zip(lengths, *(each(size, len(lengths)) for size in sizes), strict=True):
-        span = d * (k - 1) + 1
-        if padding in ("same", "same_lower"):
-            count, total = (n + s - 1) // s, max(0, (n - 1) // s * s + span - n)
+        extent = d * (k - 1) + 1
+        if isinstance(padding, str) and padding != "valid":
+            count, total = (n + s - 1) // s, torch.sym_max(0, (n - 1) // s * s + extent - n)
             before = (total + (padding == "same_lower")) // 2
             after = total - before
         else:
-            before, after = each(0 if padding == "valid" else padding, 2)
-            count = (n + before + after - span + (s - 1 if spec.ceil_mode else 0)) // s + 1
-            if spec.ceil_mode and (count - 1) * s - before >= n:
-                count -= 1
+            before, after = each(0 if isinstance(padding, str) else padding, 2)
+            count = (n + before + after - extent + (s - 1 if spec.ceil_mode else 0)) // s + 1
+            if spec.ceil_mode:
+                count = torch.sym_min(count, (n + before - 1) // s + 1)
         axes.append(Sliding(k, s, d, before, after, count))
     return axes
+
+
+def stride_of(spec: Spec) -> Any:
+    return spec.kernel_size if spec.stride is None or each(spec.stride, 1) == [] else spec.stride

@@ -5,7 +5,7 @@ use crate::array::{DType, Scalar};
 use crate::geometry::{Axis, Dim, Extension, Footprint, Geometry, Numbering, Placement, merged_dims, row_major};
 use crate::ir::{Detects, Expr, IndexFormat, Leaf, Operation, Pass, Program, Table, View};
 use crate::op::{
-    Context, Field, Fold, Function, Goal, Method, Operand, Options, Overflow, Reduction, Symbol, Term, Type,
+    Context, Field, Fold, Function, Goal, Method, Operand, Options, Overflow, Symbol, Term, Type,
 };
 use std::sync::Arc;
 
@@ -214,15 +214,8 @@ fn numbering(problem: &Problem, options: &Options, request: Request) -> Numberin
     let (rank, shape) = (problem.rank(), problem.input.shape());
     let finds_argmax =
         problem.samples || (request.goal != Goal::Result && matches!(options.any_method(), Method::Rank(_)));
-    let apart = !matches!(problem.geometry.placement, Placement::Direct)
-        || options.reduction == Reduction::Weighted
-        || problem.geometry.footprint.is_some()
-        || problem.geometry.is_extended();
     let index = match request.indices {
-        // An axis of one whole cell may get no dim, and then its taps must leave no gaps among the others'.
-        Some(IndexFormat::Tap) => {
-            row_major(rank, |axis| problem.windows_of(axis).filter(|axis| apart || !axis.is_point()).map(Axis::extent))
-        }
+        Some(IndexFormat::Tap) => problem.tap_strides(),
         None if !finds_argmax => Vec::new(),
         _ => row_major(rank, |axis| problem.windows_of(axis).map(|axis| axis.len)),
     };
@@ -234,5 +227,5 @@ fn numbering(problem: &Problem, options: &Options, request: Request) -> Numberin
         }
         _ => Vec::new(),
     };
-    Numbering { mask: problem.mask_strides(request.mask), index, serial, apart }
+    Numbering { mask: problem.mask_strides(request.mask), index, serial, apart: problem.keeps_axes_apart() }
 }

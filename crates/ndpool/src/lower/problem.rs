@@ -2,7 +2,7 @@
 
 use super::lowering::Lowering;
 use crate::array::{DType, Layout, Result, invalid, require};
-use crate::geometry::{Axis, Dim, Geometry, PartAxis, Placement, product, resolve, resolve_unpooled};
+use crate::geometry::{Axis, Dim, Geometry, PartAxis, Placement, product, resolve, resolve_unpooled, row_major};
 use crate::ir::{Declarations, IndexFormat, Indices, Program, View};
 use crate::op::{
     Context, Goal, Method, Operand, Operator, OperatorKind, Options, Overflow, Part, Precision, Reduction,
@@ -142,6 +142,22 @@ impl Problem {
         let cells = product(self.geometry.pooled.iter().map(|(_, axis)| axis.extent()));
         let fits = matches!(self.geometry.placement, Placement::Direct) && cells <= u8::MAX.into();
         if fits { IndexFormat::Tap } else { IndexFormat::Index }
+    }
+
+    /// Whether each pooled axis needs a dim of its own.
+    pub(super) fn keeps_axes_apart(&self) -> bool {
+        let Geometry { placement, footprint, .. } = &self.geometry;
+        !matches!(placement, Placement::Direct)
+            || self.kind.is(Reduction::Weighted)
+            || footprint.is_some()
+            || self.geometry.is_extended()
+    }
+
+    /// What a cell along each axis adds to an [`IndexFormat::Tap`].
+    pub fn tap_strides(&self) -> Vec<isize> {
+        // An axis of one whole cell may get no dim, and then its taps must leave no gaps among the others'.
+        let counts = |axis: &&Axis| self.keeps_axes_apart() || !axis.is_point();
+        row_major(self.rank(), |axis| self.windows_of(axis).filter(counts).map(Axis::extent))
     }
 
     /// The last axis that is not pooled.

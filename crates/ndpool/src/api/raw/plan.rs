@@ -78,6 +78,11 @@ impl RawPlan {
         self.picks.map_or(0, |format| format.dtype().size())
     }
 
+    /// What a cell along each axis adds to a pick of one byte, which counts from its window's start.
+    pub fn tap_strides(&self) -> Vec<isize> {
+        self.problem.tap_strides()
+    }
+
     /// Whether some gradient depends on the input's cells.
     pub fn needs_input(&self) -> bool {
         self.problem.needs_input

@@ -1,0 +1,102 @@
+"""The translation into PyTorch's own operators gives what the kernels give, on seeded random calls."""
+
+import random
+
+import pytest
+import torch
+from calls import Watched, parts
+from torch.testing import assert_close
+
+import ndpool.torch as P
+
+FLOAT_OPS = ["max", "min", "sum", "mean", "lp", "gem", "weighted", "stochastic", "median", "quantile", "var", "std"]
+INTEGER_OPS = ["max", "min", "sum", "mean", "median", "quantile", "mode", "std"]
+MODES = [None, "constant", "edge", "reflect", "symmetric", "wrap"]
+
+
+def random_call(op, dtype, seed):
+    rng = random.Random(f"{op} {dtype} {seed}")
+    torch.manual_seed(seed)
+    shape = [rng.choice([1, 2, 5, 6, 7]) for _ in range(rng.randint(1, 4))]
+    axes = rng.sample(range(len(shape)), rng.randint(1, len(shape)))
+    x = torch.randn(shape, dtype=torch.float64)
+    x = (x * 3).round().to(dtype) if dtype.is_floating_point and op in ("max", "min") else x
+    x = x if dtype.is_floating_point else (x * 3).long().to(dtype)
+
+    def each(*choices):
+        return [rng.choice(choices) for _ in axes]
+
+    def sometimes(chance=0.3, **options):
+        return options if rng.random() < chance else {}
+
+    options = {"axes": axes}
+    if op != "weighted" and rng.random() < 0.3:
+        options |= {"output_size": each(1, 1, 2, 3, 8, None), "bins": rng.choice(["cover", "partition", "block"])}
+    else:
+        kernel = each(1, 2, 3)
+        padding = rng.choice([0, "same", "same_lower", each((0, 1), (1, 1), (2, 0))])
+        options |= {"kernel_size": kernel, "stride": each(1, 2, 3), "padding": padding} | sometimes(ceil_mode=True)
+        options |= sometimes(dilation=each(1, 2)) | sometimes(padding_mode=each(*MODES))
+        options |= {"padding_value": 1} if "constant" in options.get("padding_mode", ()) else {}
+        if op == "weighted":
+            channels = [n for axis, n in enumerate(shape) if axis not in axes][-1:] * rng.randint(0, 1)
+            options["weights"] = torch.randn(channels + kernel, dtype=dtype, requires_grad=True)
+        else:
+            options |= sometimes(0.2, footprint=(torch.rand(kernel) < 0.7).tolist())
+    options |= sometimes(mask=torch.rand([rng.choice([1, n]) for n in shape]) < 0.7) | sometimes(0.2, min_count=2)
+    options |= sometimes(0.2, empty=1)
+    if dtype.is_floating_point and rng.random() < 0.2:
+        x[torch.rand(shape) < 0.2] = torch.nan
+        options["skip_nan"] = True
+    options |= {
+        "max": sometimes(0.5, return_indices=True),
+        "min": sometimes(0.5, return_indices=True),
+        "mean": sometimes(count_include_pad=True)
+        | sometimes(0.2, divisor_override=-2)
+        | sometimes(dtype=torch.float64),
+        "lp": {"p": rng.choice([0.5, 1, 2, 3.5, torch.inf])},
+        "gem": {"p": torch.tensor([2.5], dtype=torch.float64, requires_grad=True), "eps": 0.1},
+        "stochastic": sometimes(0.5, training=True, seed=2**63 + seed),
+        "median": {"median": rng.choice(["lower", "upper", "midpoint"])},
+        "quantile": {"q": rng.choice([0, 0.3, 0.5, 1])}
+        | {"method": rng.choice(["linear", "lower", "higher", "midpoint", "nearest"])},
+        "var": sometimes(ddof=1),
+    }.get(op, {})
+    return x.requires_grad_(dtype.is_floating_point), options
+
+
+def outcome(x, op, options, watched, create_graph=False):
+    y, indices = parts(P.pool(x.as_subclass(Watched) if watched else x, op, **options))
+    y, indices = (None if each is None else each.as_subclass(torch.Tensor) for each in (y, indices))
+    learned = [each for each in (x, *options.values()) if getattr(each, "requires_grad", False)]
+    dy = torch.randn(y.shape, generator=torch.Generator().manual_seed(0)).to(y.dtype)
+    return y, indices, torch.autograd.grad(y, learned, dy, create_graph=create_graph) if learned else None
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype"),
+    [(op, torch.float64) for op in FLOAT_OPS]
+    + [(op, dtype) for op in INTEGER_OPS for dtype in (torch.uint8, torch.int64, torch.bool)],
+)
+def test_random_calls(op, dtype):
+    accepted = 0
+    for seed in range(100):
+        x, options = random_call(op, dtype, seed)
+        try:
+            want = outcome(x, op, options, False)
+        except ValueError:
+            with pytest.raises(ValueError):
+                P.pool(x.as_subclass(Watched), op, **options)
+            continue
+        accepted += 1
+        message = lambda text, seed=seed, x=x, options=options: f"{seed} {list(x.shape)} {options}: {text}"  # noqa: E731
+        assert_close(outcome(x, op, options, True), want, equal_nan=True, msg=message, rtol=1e-5, atol=1e-5)
+        assert_close(outcome(x, op, options, False, create_graph=True), want, equal_nan=True, msg=message)
+    assert accepted > 40
+
+
+@pytest.mark.parametrize("op", ["max", "min", "median", "stochastic", "std", "lp"])
+def test_a_nan_fills_its_windows(op):
+    x = torch.tensor([1, torch.nan, torch.nan, 2, 3, 4, torch.inf, 5, -torch.inf, -torch.inf])
+    options = {"return_indices": True} if op in ("max", "min") else {}
+    assert_close(P.pool(x.as_subclass(Watched), op, 2, 1, **options), P.pool(x, op, 2, 1, **options), equal_nan=True)
