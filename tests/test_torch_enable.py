@@ -164,6 +164,8 @@ assert not P.is_enabled()
 def test_integer_maxima(dtype, runs):
     for seed in range(20):
         name, x, args = random_call("max_pool", seed)
+        # With channels last, PyTorch refuses a plane whose indices do not fit the cells' own type.
+        x = x.contiguous() if dtype.itemsize == 1 else x
         check_same(getattr(F, name), (x.nan_to_num() * 20).long().to(dtype), **args)
     assert len(runs) >= 10
 

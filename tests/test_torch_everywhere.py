@@ -31,7 +31,7 @@ class RoundTrip(nn.Module):
 
     def forward(self, x):
         y, indices = self.pool(x)
-        return self.unpool(y, indices)
+        return self.unpool(y, indices, x.shape)
 
 
 def samples(dims):
@@ -132,7 +132,7 @@ def higher_and_forward_gradients(module, dims):
 
 
 def symbolic_trace(module, dims):
-    x, model = cells(dims), nn.Sequential(nn.Identity(), module)
+    x, model = cells(dims), nn.Sequential(nn.Identity(), module).eval()
     assert_close(torch.fx.symbolic_trace(model)(x), module(x))
     assert_close(create_feature_extractor(model, {"1": "pooled"})(x)["pooled"], module(x))
 

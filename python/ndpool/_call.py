@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, SupportsIndex
 import numpy as np
 
 from ._native import Operator, operator
-from ._types import Array, Bins, DType, Method, Middle, Op, Padding, PaddingMode, Size
+from ._types import Array, Bins, Method, Middle, Op, Padding, PaddingMode, Size
 
 # The names of some of `Spec`'s fields, and then their values. Making a dict would add a third to a tiny call.
 Fields = tuple[Any, ...]
@@ -60,7 +60,7 @@ WINDOW_FIELDS = Spec._fields[Spec._fields.index("axes") : Spec._fields.index("co
 class Operands(NamedTuple):
     """What only some calls have beside their input."""
 
-    dtype: DType = None
+    dtype: Any = None
     weights: Any = None
     seed: SupportsIndex | None = None
     samples: Any = None

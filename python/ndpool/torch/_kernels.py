@@ -54,9 +54,9 @@ class Call:
             pooled = pooled_axes(self.spec, x.dim())
             planes = [n for axis, n in enumerate(x.shape) if axis not in pooled]
             samples = ordered_samples(samples, [*planes, len(pooled)])
-        seed = int(seed) if isinstance(seed, Tensor) else seed
+        drawn: Any = int(seed) if isinstance(seed, Tensor) else seed
         return run(
-            self.plan, None, y, x, picks, saved=saved, weights=weights, seed=seed, samples=samples, mask=mask
+            self.plan, None, y, x, picks, saved=saved, weights=weights, seed=drawn, samples=samples, mask=mask
         ), picks
 
     def returned(self, y: Tensor, picks: Any) -> Any:
@@ -107,7 +107,7 @@ class Call:
                 self.dtype if self.dtype != dtype else None, weights, None, None, picks if unpools else None, mask
             )
             y = translated(self.spec if p is None else self.spec._replace(p=p), x, False, operands)
-        wanted = [tensor for tensor, need in zip(learned, needed, strict=False) if need]
+        wanted: list[Any] = [tensor for tensor, need in zip(learned, needed, strict=False) if need]
         gradients = iter(torch.autograd.grad(y, wanted, dy, create_graph=differentiable))
         return [next(gradients) if need else None for need in needed]
 
@@ -116,7 +116,8 @@ class _Pool(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Call, operands: Operands, x: Tensor, weights: Any = None, p: Any = None) -> Any:
         y, picks = call.forward(x, operands, True)
-        ctx.save_for_backward(x if call.needs_input else None, picks, weights, p, operands.mask)
+        others = () if operands is NO_OPERANDS else (weights, p, operands.mask)
+        ctx.save_for_backward(x if call.needs_input else None, picks, *others)
         ctx.call = call
         if call.return_indices:
             ctx.set_materialize_grads(False)
@@ -125,13 +126,14 @@ class _Pool(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dy: Tensor | None, *_: Any) -> Any:
         call, needed = ctx.call, ctx.needs_input_grad[2:]
-        x, picks, weights, p, mask = saved = ctx.saved_tensors
+        saved = ctx.saved_tensors
+        x, picks, weights, p, mask = saved if len(saved) > 2 else (*saved, None, None, None)
         if dy is None:
             return (None,) * 5
         if call.spreads and mask is None:
             return None, None, call.spread(dy), None, None
         if torch.is_grad_enabled() or not is_plain(dy, *saved):
-            return None, None, *call.translated_backward(needed, dy, *saved)
+            return None, None, *call.translated_backward(needed, dy, x, picks, weights, p, mask)
         return (
             None,
             None,

@@ -20,7 +20,7 @@ def _keys(inference: bool) -> torch.DispatchKeySet:
         return torch._C._dispatch_keys(torch.empty(0, device="cpu"))
 
 
-_PLAIN = _keys(False), _keys(True)
+_PLAIN, _PLAIN_TYPES = (_keys(False), _keys(True)), (Tensor, torch.nn.Parameter)
 
 
 def is_plain(*tensors: Tensor | None) -> bool:
@@ -28,9 +28,7 @@ def is_plain(*tensors: Tensor | None) -> bool:
     if is_watching():
         return False
     for tensor in tensors:
-        if tensor is not None and (
-            type(tensor) not in (Tensor, torch.nn.Parameter) or torch._C._dispatch_keys(tensor) not in _PLAIN
-        ):
+        if tensor is not None and (type(tensor) not in _PLAIN_TYPES or torch._C._dispatch_keys(tensor) not in _PLAIN):
             return False
     return True
 
@@ -49,6 +47,11 @@ def is_watching() -> bool:
 
 def _only_sets_the_default_device() -> bool:
     return all(isinstance(mode, DeviceContext) for mode in torch.overrides._get_current_function_mode_stack())
+
+
+def is_tracing() -> bool:
+    """Whether `torch.jit.trace` runs."""
+    return torch._C._get_tracing_state() is not None
 
 
 def is_profiling() -> bool:

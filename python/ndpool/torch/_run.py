@@ -70,11 +70,14 @@ def run(
     `picks` are indices, unless they are `saved` in the plan's own format.
     """
     arrays: dict[str, Any] = {"output": output.data_ptr()}
-    for name, tensor in ("input", x), ("picks" if saved else "indices", picks), ("upstream", upstream):
-        if tensor is not None:
-            arrays[name] = tensor.data_ptr()
+    if x is not None:
+        arrays["input"] = x.data_ptr()
+    if picks is not None:
+        arrays["picks" if saved else "indices"] = picks.data_ptr()
+    if upstream is not None:
+        arrays["upstream"] = upstream.data_ptr()
     held = []
-    for name, tensor in ("weights", weights), ("mask", mask):
+    for name, tensor in () if weights is None and mask is None else (("weights", weights), ("mask", mask)):
         if tensor is not None:
             dtype, strides = plan.expects(name, tensor.shape)
             held.append(conformed(name, tensor, tensor.shape, strides, getattr(torch, dtype)))

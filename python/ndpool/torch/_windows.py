@@ -1,6 +1,6 @@
 """The little of the geometry that must be redone in Python: where sizes are symbols, or the tensor is elsewhere."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 
@@ -11,6 +11,11 @@ def each(value: Any, count: int) -> list[Any]:
     """An argument's entry for each of `count` axes."""
     entries = list(value) if isinstance(value, (list, tuple)) else [value]
     return entries * count if len(entries) == 1 else entries
+
+
+def larger(a: Any, b: Any) -> int:
+    """`max` of sizes that may be symbols, which stand in for integers."""
+    return cast(int, torch.sym_max(a, b))
 
 
 def pooled_axes(spec: Spec, rank: int) -> list[int]:
@@ -55,7 +60,7 @@ def sliding(spec: Spec, lengths: list[int]) -> list[Sliding]:
     for n, k, s, d, padding in zip(lengths, *(each(size, len(lengths)) for size in sizes), strict=True):
         extent = d * (k - 1) + 1
         if isinstance(padding, str) and padding != "valid":
-            count, total = (n + s - 1) // s, torch.sym_max(0, (n - 1) // s * s + extent - n)
+            count, total = (n + s - 1) // s, larger(0, (n - 1) // s * s + extent - n)
             before = (total + (padding == "same_lower")) // 2
             after = total - before
         else:

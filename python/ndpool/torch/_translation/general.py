@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..._call import Operands, Spec
-from .._private import example, statically_known_true
+from .._private import example, is_tracing, statically_known_true
 from .._run import make_plan, ordered_samples
 from .._windows import each, is_global, is_namesake, pooled_axes, sliding, stride_of
 from .boxes import pooled_boxes
@@ -54,8 +54,9 @@ def _ones(shape: list[int]) -> Any:
 
 def translated(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) -> Any:
     # The core knows nothing of these, and a tracer's sizes are tensors.
-    foreign = x.is_quantized or x.is_nested or x.layout != torch.strided or torch.jit.is_tracing()
+    foreign = x.is_quantized or x.is_nested or x.layout != torch.strided or is_tracing()
     dtype = None if foreign else check(spec, x, return_indices, operands)
+    spec = spec if foreign else _as_global(spec, x)
     if (result := namesake(spec, x, return_indices, operands)) is not None:
         return result
     dtype = dtype or check(spec, x, return_indices, operands)
@@ -76,6 +77,17 @@ def translated(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) 
         results = _pooled(inner, cells, axes, return_indices, axes.operands(operands), dtype)
     results = [axes.restored(y).contiguous() if is_namesake(spec) else axes.restored(y) for y in results]
     return tuple(results) if return_indices else results[0]
+
+
+def _as_global(spec: Spec, x: Tensor) -> Spec:
+    """A kernel of symbols that is a whole plane, as one bin. PyTorch's pooling would tie a program to their values."""
+    lengths = [x.shape[axis] for axis in pooled_axes(spec, x.dim())]
+    sizes = zip(each(spec.kernel_size, len(lengths)), lengths, strict=True)
+    whole = all(isinstance(k, torch.SymInt) and statically_known_true(k == n) for k, n in sizes)
+    plain = spec.form in ("named", "general") and (spec.padding, spec.divisor_override) == (0, None)
+    if not (whole and plain and spec.footprint is None and spec.op != "weighted"):
+        return spec
+    return spec._replace(kernel_size=None, output_size=1, stride=None, ceil_mode=False, padding_mode=None)
 
 
 class _Axes:
@@ -173,7 +185,7 @@ def _gathered(spec: Spec, x: Tensor, axes: _Axes, valid: Tensor | None, operands
     samples = _samples(x, count, operands) if spec.form.startswith("fractional") else None
     taps = taps_of(spec, list(x.shape[-count:]), x.device, samples)
 
-    def gather(tensor: Tensor) -> Tensor:
+    def gather(tensor: Tensor) -> Any:
         flat = tensor.flatten(-count)
         if is_global(spec):
             return flat.unsqueeze(-2)
@@ -182,7 +194,8 @@ def _gathered(spec: Spec, x: Tensor, axes: _Axes, valid: Tensor | None, operands
         return flat.unflatten(-1, taps.cells.shape[-2:])
 
     may_be_empty = valid is not None or spec.min_count != 1 or spec.footprint is not None
-    cells, valid, padding = gather(x), None if valid is None else gather(valid), 0
+    cells, valid = gather(x), None if valid is None else gather(valid)
+    padding = 0 if taps.kinds is None else (taps.kinds == PADDING).sum(-1)
     if taps.kinds is not None:
         if "constant" in each(spec.padding_mode, 1):
             value = spec.padding_value if x.is_floating_point() else int(spec.padding_value)
@@ -190,7 +203,6 @@ def _gathered(spec: Spec, x: Tensor, axes: _Axes, valid: Tensor | None, operands
             kept = not (spec.skip_nan and math.isnan(value))
             valid = None if valid is None else torch.where(taps.kinds == CONSTANT, kept, valid)
         valid = taps.kinds <= CONSTANT if valid is None else valid & (taps.kinds <= CONSTANT)
-        padding = (taps.kinds == PADDING).sum(-1)
     counts = None
     if may_be_empty:
         valid = torch.ones_like(taps.cells, dtype=torch.bool) if valid is None else valid
@@ -216,7 +228,7 @@ def _indices(taps: Taps) -> Tensor:
     return taps.cells if taps.kinds is None else torch.where(taps.kinds == CONSTANT, -1, taps.cells)
 
 
-def _unpooled(spec: Spec, x: Tensor, indices: Tensor, count: int, channels_first: bool) -> Tensor:
+def _unpooled(spec: Spec, x: Tensor, indices: Tensor, count: int, channels_first: bool) -> Any:
     if spec.output_size is not None:
         size = each(spec.output_size, count)
         size = size[-count:] if channels_first or len(size) == count else size[-count - 1 : -1]

@@ -47,10 +47,15 @@ def _sliding(spec: Spec, x: Tensor, dims: int, return_indices: bool) -> Any:
     pairs = zip(padding, kernel, strict=True)
     if not all(isinstance(p, (int, torch.SymInt)) and statically_known_true(2 * p <= k) for p, k in pairs):
         return None
-    ceil_mode, divisor = bool(spec.ceil_mode), spec.divisor_override
+    ceil_mode, divisor = bool(spec.ceil_mode), None if spec.divisor_override is None else int(spec.divisor_override)
     # The exporter drops a divisor, and ONNX has its own rules for a last window and for indices.
     if torch.onnx.is_in_onnx_export() and (ceil_mode or divisor is not None or return_indices):
         return None
+    if spec.op == "max" and dims == 1 and not return_indices and isinstance(x.shape[-1], torch.SymInt):
+        # `max_pool1d` would tie a program to the length.
+        return F.max_pool2d(
+            x.unsqueeze(-2), [1, *kernel], [1, *stride], [0, *padding], [1, *dilation], ceil_mode
+        ).squeeze(-2)
     if spec.op == "max":
         return getattr(F, f"max_pool{dims}d")(x, kernel, stride, padding, dilation, ceil_mode, return_indices)
     if dilation != [1] * dims:

@@ -20,10 +20,10 @@ class Windows(NamedTuple):
     # `None` if all are.
     valid: Tensor | None
     # For each window: the taps of padding that a mean may count, and its place in the whole result.
-    padding: Any
+    padding: Tensor | int
     positions: Callable[[], Tensor]
 
-    def count(self) -> Any:
+    def valid_cells(self) -> Tensor:
         """The valid cells of each, but at least 1."""
         if self.valid is None:
             return self.cells.new_full((), self.cells.shape[-1], dtype=torch.int64)
@@ -60,9 +60,9 @@ def _sum(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
 
 
 def _mean(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
-    cells, divisor = windows.cells, windows.count() + (windows.padding if spec.count_include_pad else 0)
+    cells, divisor = windows.cells, windows.valid_cells() + (windows.padding if spec.count_include_pad else 0)
     if spec.divisor_override is not None:
-        divisor = torch.full_like(divisor, spec.divisor_override)
+        divisor = torch.full_like(divisor, int(spec.divisor_override))
     if cells.is_floating_point():
         return (cells / divisor.unsqueeze(-1)).sum(-1)
     return _rounded_mean(cells, divisor.abs()) * divisor.sign()
@@ -101,7 +101,7 @@ def _lp(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
 
 def _gem(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
     cells = windows.only_valid(windows.cells.clamp(min=1e-6 if spec.eps is None else spec.eps))
-    return _norm(cells, 3 if spec.p is None else spec.p, windows.count())
+    return _norm(cells, 3 if spec.p is None else spec.p, windows.valid_cells())
 
 
 def _weighted(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
@@ -128,7 +128,7 @@ def _stochastic(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
 
 
 def _variance(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
-    count, cells = windows.count(), windows.cells
+    count, cells = windows.valid_cells(), windows.cells
     # Measured from one of them, equal cells give exactly 0.
     offsets = windows.only_valid(cells - windows.only_valid(cells.detach(), -math.inf).amax(-1, keepdim=True))
     distances = windows.only_valid(offsets - (offsets.sum(-1) / count).unsqueeze(-1))
@@ -147,7 +147,7 @@ def _sorted(windows: Windows) -> Windows:
 
 def _quantile(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
     q, method = (0.5, spec.median or "lower") if spec.op == "median" else (spec.q, spec.method or "linear")
-    ordered, last = _sorted(windows), windows.count() - 1
+    ordered, last = _sorted(windows), windows.valid_cells() - 1
     # A median's position is exact in any float, and some devices have no float64.
     position = last.to(torch.float32 if q == 0.5 and last.device.type == "mps" else torch.float64) * q
     if method in ("linear", "midpoint"):
@@ -168,7 +168,7 @@ def _quantile(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
 def _mode(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
     ordered, taps = _sorted(windows), windows.taps()
     starts = torch.where(ordered.cells != ordered.cells.roll(1, -1), taps, 0).cummax(-1).values
-    return ordered.at(torch.where(taps < windows.count().unsqueeze(-1), taps - starts, -1).argmax(-1))
+    return ordered.at(torch.where(taps < windows.valid_cells().unsqueeze(-1), taps - starts, -1).argmax(-1))
 
 
 # All but `max` and `min`, which are the cell at their `chosen_tap`.

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..._call import Spec
 from .._private import statically_known_true
-from .._windows import Sliding, each, sliding
+from .._windows import Sliding, each, larger, sliding
 
 # What a tap is. Over several axes, the highest wins.
 REAL, CONSTANT, PADDING, OUTSIDE = range(4)
@@ -35,7 +35,7 @@ def taps_of(spec: Spec, lengths: list[int], device: torch.device, samples: Tenso
             lengths, each(spec.kernel_size, count), each(spec.output_size, count), samples.unbind(-1), strict=True
         )
         ratio = spec.form == "fractional_ratio"
-        axes = [_fractional(n, k, torch.sym_max(1, torch.sym_int(n * m)) if ratio else m, u) for n, k, m, u in sizes]
+        axes = [_fractional(n, k, larger(1, torch.sym_int(n * m)) if ratio else m, u) for n, k, m, u in sizes]
     elif spec.kernel_size is None:
         bins = zip(lengths, each(spec.output_size, count), strict=True)
         axes = [_adaptive(n, n if m is None else m, spec.bins, device) for n, m in bins]
@@ -72,14 +72,14 @@ def _sliding(n: int, axis: Sliding, mode: str | None, device: torch.device) -> T
     if mode == "wrap":
         cells = places % n
     elif mode in ("reflect", "symmetric"):
-        period = 2 * n if mode == "symmetric" else torch.sym_max(2 * n - 2, 1)
+        period = 2 * n if mode == "symmetric" else larger(2 * n - 2, 1)
         phase = places % period
         cells = torch.where(phase < n, phase, period - phase - int(mode == "symmetric"))
     return Taps(cells, torch.where(places < n + axis.after, beyond, OUTSIDE), n, [axis.windows])
 
 
 def _adaptive(n: int, m: int, bins: str, device: torch.device) -> Taps:
-    number, divisor = torch.arange(m, device=device)[:, None], torch.sym_max(m, 1)
+    number, divisor = torch.arange(m, device=device)[:, None], larger(m, 1)
     if statically_known_true(n % divisor == 0):
         return Taps(number * (n // divisor) + torch.arange(n // divisor, device=device), None, n, [m])
     starts = number * (n // divisor) if bins == "block" else number * n // divisor
@@ -96,7 +96,7 @@ def _adaptive(n: int, m: int, bins: str, device: torch.device) -> Taps:
 def _fractional(n: int, k: int, m: Any, sample: Tensor) -> Taps:
     """Each step rounds in the sample's type."""
     number, sample = torch.arange(m, device=sample.device), sample[..., None]
-    alpha = torch.full_like(sample, n - k) / torch.full_like(sample, torch.sym_max(m - 1, 1))
+    alpha = torch.full_like(sample, n - k) / torch.full_like(sample, larger(m - 1, 1))
     starts = (((number + sample) * alpha).floor() - (sample * alpha).floor()).long().clamp(max=n - k)
     starts = torch.where(number == m - 1, n - k, starts)
     return Taps(starts[..., None] + torch.arange(k, device=sample.device), None, n, [m])
