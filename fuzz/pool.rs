@@ -12,6 +12,7 @@ mod rng;
 #[path = "../crates/ndpool/tests/pooling"]
 #[allow(dead_code, unused_imports)]
 mod tests {
+    pub mod area;
     pub mod cases;
     pub mod filters;
     pub mod forward;
@@ -21,6 +22,7 @@ mod tests {
     pub mod plans;
     pub mod random;
     pub mod ranks;
+    pub mod regions;
     pub mod variance;
 }
 
@@ -34,7 +36,7 @@ fn any_type<T: Number>(cells: usize, rng: &mut Rng) {
         return filters::check::<T>(&Case::random_filter(rng, cells), rng);
     }
     let case = &Case::random(rng, cells);
-    match rng.u8(..if T::EPSILON > 0.0 { 11 } else { 8 }) {
+    match rng.u8(..if T::EPSILON > 0.0 { 13 } else { 9 }) {
         0 | 1 => forward::check::<T>(case, rng),
         2 => masks::check::<T>(case, rng),
         3 => ranks::check::<T>(case, rng),
@@ -42,6 +44,8 @@ fn any_type<T: Number>(cells: usize, rng: &mut Rng) {
         5 => plans::check_pyramid::<T>(case, rng),
         6 => plans::check_unpool::<T>(case, rng),
         7 => variance::check::<T>(case, rng),
+        8 => area::check::<T>(case, rng),
+        9 => regions::check::<T>(rng),
         _ => gradients::check::<T>(case, rng),
     }
 }

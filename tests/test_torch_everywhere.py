@@ -7,6 +7,7 @@ import sys
 import onnxruntime
 import pytest
 import torch
+from calls import other_sizes
 from torch import nn
 from torch.testing import assert_close
 from torchvision.models.feature_extraction import create_feature_extractor
@@ -34,6 +35,16 @@ class RoundTrip(nn.Module):
         return self.unpool(y, indices, x.shape)
 
 
+class WithBoxes(nn.Module):
+    def __init__(self, pool):
+        super().__init__()
+        self.pool = pool
+        self.register_buffer("boxes", torch.tensor([[0, 0.5, 1.2, 4.4, 3.9], [1, -1, 2, 9, 5]]))
+
+    def forward(self, x):
+        return self.pool(x, self.boxes)
+
+
 def samples(dims):
     return torch.linspace(0.1, 0.9, 6 * dims).reshape(2, 3, dims)
 
@@ -52,6 +63,8 @@ MODULES = [
     ("LearnablePool2d", 2, lambda: P.LearnablePool2d(3, 2, "same", channels=3)),
     ("StochasticPool2d", 2, lambda: P.StochasticPool2d(2)),
     ("SpatialPyramidPool2d", 2, lambda: P.SpatialPyramidPool2d((1, 2, 4))),
+    ("RoIAlign", 2, lambda: WithBoxes(P.RoIAlign(3, 0.9, -1, aligned=True))),
+    ("RoIPool", 2, lambda: WithBoxes(P.RoIPool(2, 1.0))),
     ("a divisor", 2, lambda: P.AvgPool2d(2, divisor_override=3)),
     ("a kernel from the shape", 2, lambda: Function(lambda x: P.avg_pool2d(x, x.shape[2:]))),
     ("a masked mean", 2, lambda: Function(lambda x: P.global_pool(x, "mean", (2, 3), mask=x > 0))),
@@ -94,7 +107,7 @@ def compile_once(module, dims):
     compiled = torch.compile(module, fullgraph=True, dynamic=True, backend="aot_eager")
     assert_close(gradient(compiled, cells(dims, 13)), gradient(module, cells(dims, 13)))
     with torch._dynamo.config.patch(error_on_recompile=True):
-        for side in 16, 22:
+        for side in other_sizes(13, 16, 22):
             assert_close(gradient(compiled, cells(dims, side)), gradient(module, cells(dims, side)))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from calls import KINDS, Watched, parts, random_call, strides
+from calls import KINDS, Watched, other_sizes, parts, random_call, strides
 from torch import nn
 from torch.testing import assert_close
 
@@ -58,8 +58,6 @@ def test_a_transposed_sequence_can_be_viewed():
         ("lp_pool2d", randn(2, 3, 9, 9), (3, 2)),
         ("lp_pool2d", randn(2, 3, 9, 9), (2, 2, None, True)),
         ("lp_pool1d", randn(2, 3, 9).abs(), (-1.5, 2)),
-        ("lp_pool1d", randn(2, 3, 9), (-torch.inf, 2)),
-        ("lp_pool1d", randn(2, 3, 9), (torch.inf, 2)),
         ("lp_pool2d", torch.arange(32).reshape(2, 4, 4), (2, 2)),
         ("avg_pool2d", torch.arange(-9, 9).reshape(2, 3, 3), (2, 1, 1)),
         ("adaptive_avg_pool2d", randn(2, 3, 4, 4, dtype=torch.complex64), (1,)),
@@ -68,6 +66,12 @@ def test_a_transposed_sequence_can_be_viewed():
 )
 def test_where_pytorch_differs_from_the_contract_it_is_followed(name, x, args):
     assert_close(getattr(P, name)(x, *args), getattr(F, name)(x, *args), equal_nan=True)
+
+
+def test_an_infinite_norm_is_an_extreme():
+    x = randn(2, 3, 9)
+    assert_close(P.lp_pool1d(x, torch.inf, 2), F.max_pool1d(x.abs(), 2))
+    assert_close(P.lp_pool1d(x, -torch.inf, 2), -F.max_pool1d(-x.abs(), 2))
 
 
 CALLS = {
@@ -162,7 +166,7 @@ def test_one_compilation_serves_every_size():
     model = nn.Sequential(P.MaxPool2d(3, 2, 1), P.AvgPool2d(2), P.AdaptiveMaxPool2d(2))
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
     with torch._dynamo.config.patch(error_on_recompile=True):
-        for size in 20, 31, 90:
+        for size in 20, *other_sizes(20, 31, 90):
             x = randn(size // 4, 3, size, size + 5, requires_grad=True)
             assert_close(gradient(compiled(x), x), gradient(model(x), x))
 
@@ -200,7 +204,9 @@ def test_every_module_of_pytorch(name, autocast):
     inputs = [randn(2, 3, *[9] * dims).to(torch.bfloat16 if autocast else torch.float32)]
     if "Unpool" in name:
         inputs = getattr(nn, f"MaxPool{dims}d")(*args, return_indices=True)(*inputs)
-    ours, theirs = getattr(P, name)(*args), getattr(nn, name)(*args)
+    # Older releases draw their samples in the input's type.
+    draws = {"_random_samples": randn(2, 3, dims).sigmoid()} if autocast and "Fractional" in name else {}
+    ours, theirs = getattr(P, name)(*args, **draws), getattr(nn, name)(*args, **draws)
     with torch.autocast("cpu", enabled=autocast):
         got, want = (seeded(lambda inputs, module=module: module(*inputs), inputs) for module in (ours, theirs))
     assert repr(ours) == repr(theirs)

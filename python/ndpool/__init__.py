@@ -29,6 +29,7 @@ from ._named import (
 from ._native import VERSION as _VERSION
 from ._native import get_num_threads, set_num_threads, simd_level
 from ._pyramid import pyramid
+from ._regions import roi_align, roi_pool
 from ._vjp import vjp
 
 __version__ = _VERSION
@@ -59,6 +60,8 @@ __all__ = [
     "max_unpool3d",
     "pool",
     "pyramid",
+    "roi_align",
+    "roi_pool",
     "set_num_threads",
     "simd_level",
     "spatial_pyramid_pool2d",

@@ -99,7 +99,8 @@ def pool(
         dilation: The distance between a window's cells.
         ceil_mode: Whether to keep a last window that the end of an axis cuts short.
         output_size: The number of adaptive bins. `None` in a sequence keeps that axis.
-        bins: How bins divide an axis: "cover" (as in PyTorch), "partition" or "block".
+        bins: How bins divide an axis: "cover" (as in PyTorch), "partition", "block", or "area", which cuts cells as
+            OpenCV's `INTER_AREA` does.
         footprint: The window as an array of bools or integers, with an axis for each pooled axis. Only its nonzero
             entries belong to a window.
         padding_mode: What the padding holds, as in `numpy.pad`: "constant", "edge", "reflect", "symmetric" or "wrap".

@@ -10,6 +10,7 @@ __all__ = [
     "VERSION",
     "Operator",
     "Plan",
+    "Regions",
     "Saved",
     "States",
     "Whole",
@@ -60,6 +61,24 @@ class Plan:
         seed: int | None = None,
         samples: tuple[int, int, bool] | None = None,
         /,
+    ) -> None: ...
+
+_Batch = tuple[int, Sequence[int]]
+
+@final
+class Regions:
+    def __new__(
+        cls, output_size: Any, spatial_scale: float, sampling: tuple[SupportsIndex, bool] | None
+    ) -> Regions: ...
+    def shape(self, input_type: str, input: Sequence[int], boxes: Sequence[int]) -> list[int]: ...
+    def run(
+        self,
+        threads: int | None,
+        input_type: str,
+        shape: Sequence[int],
+        boxes: Array,
+        backward: bool,
+        arrays: tuple[_Batch, _Batch, _Batch | None],
     ) -> None: ...
 
 @final

@@ -16,7 +16,7 @@ Ratio: TypeAlias = float | Sequence[float]
 Padding: TypeAlias = Size | Sequence[Sequence[SupportsIndex]] | Literal["valid", "same", "same_lower"]
 _Mode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"] | None
 PaddingMode: TypeAlias = _Mode | Sequence[_Mode]
-Bins: TypeAlias = Literal["cover", "partition", "block"]
+Bins: TypeAlias = Literal["cover", "partition", "block", "area"]
 Op: TypeAlias = Literal[
     "max", "min", "sum", "mean", "lp", "gem", "weighted", "stochastic", "median", "mode", "quantile", "var", "std"
 ]

@@ -1,13 +1,20 @@
 """Gradients of calls on NumPy arrays."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, Protocol
 
 from numpy.typing import ArrayLike
 
 from ._call import Fields, Operands, Proxy, as_array
-from ._native import Saved, operator
+from ._native import operator
 from ._types import Array
+
+
+class Saved(Protocol):
+    """What a call keeps for its gradients."""
+
+    def has(self, wrt: str) -> bool: ...
+    def backward(self, dy: Array, wrt: str) -> Array: ...
 
 
 class Traced(Proxy):
@@ -58,8 +65,8 @@ def vjp(function: Callable[..., Any], x: ArrayLike, /, *args: Any, **kwargs: Any
     `function` is one of ndpool's, or passes `x` through several. `pullback(dy)` is the gradient of `x`, and
     `pullback(dy, wrt="weights")` or `wrt="p"` that of the weights or of GeM's exponent.
 
-    The gradients of "lp", "gem", "weighted", "median", "var", "std" and "stochastic" in evaluation read `x` again, and
-    so do those of "sum" and "mean" with `skip_nan`, so leave it unchanged.
+    The gradients of "lp", "gem", "weighted", "median", "quantile", "var", "std" and "stochastic" in evaluation read `x`
+    again, and so do those of "sum" and "mean" with `skip_nan`, so leave it unchanged.
     """
     result = function(Traced(as_array(x, "the input")), *args, **kwargs)
     traced, *rest = result if isinstance(result, tuple) else (result,)

@@ -17,12 +17,13 @@ mod autograd;
 mod call;
 mod memory;
 mod operands;
+mod regions;
 
 pub use operands::Operands;
 
 use call::Call;
 use candle_core::{Result, Tensor};
-use ndpool::{Pool, Unpool};
+use ndpool::{Pool, Regions, Unpool};
 
 /// Pools a tensor. The pool's axes are `[2, 3]` for NCHW, and `[1, 2]` for NHWC.
 ///
@@ -52,6 +53,11 @@ pub fn unpool(input: &Tensor, unpool: &Unpool, indices: &Tensor) -> Result<Tenso
     let mut call = Call::unpool(input, unpool, indices)?;
     let output = call.forward(false)?;
     autograd::attach(output, call)
+}
+
+/// RoI align or RoI pool of `(N, C, *spatial)` floats, with a row of `boxes` for each region. The result is row-major.
+pub fn pool_regions(input: &Tensor, regions: &Regions, boxes: &Tensor) -> Result<Tensor> {
+    regions::pool(input, regions, boxes)
 }
 
 #[cfg(doctest)]

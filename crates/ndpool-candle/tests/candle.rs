@@ -237,3 +237,18 @@ fn a_mask_in_another_layout_and_a_mode() -> Result<()> {
     assert_eq!(values(&pool(&mask, &Pool::mode(Window::global()).axes([0]))?), [0.0, 1.0]);
     Ok(())
 }
+
+#[test]
+fn regions_have_their_gradients() -> candle_core::Result<()> {
+    let x = Var::new(&[[[0.0f32, 10.0, 20.0, 30.0]]], &Device::Cpu)?;
+    let boxes = Tensor::new(&[[0u32, 1, 3]], &Device::Cpu)?;
+    for (regions, result, gradient) in [
+        (ndpool::Regions::align([2]), vec![15.0, 25.0], [0.0, 0.5, 1.0, 0.5]),
+        (ndpool::Regions::pool([1]), vec![30.0], [0.0, 0.0, 0.0, 1.0]),
+    ] {
+        let y = ndpool_candle::pool_regions(&x, &regions, &boxes)?;
+        assert_eq!(y.flatten_all()?.to_vec1::<f32>()?, result);
+        assert_eq!(y.sum_all()?.backward()?.get(&x).unwrap().flatten_all()?.to_vec1::<f32>()?, gradient);
+    }
+    Ok(())
+}

@@ -173,7 +173,11 @@ pub fn footprint(value: &Object<'_>, kernel: Option<Vec<usize>>) -> PyResult<Win
 }
 
 pub fn bins(value: &Object<'_>) -> PyResult<Bins> {
-    choice("bins", value, &[("cover", Bins::Cover), ("partition", Bins::Partition), ("block", Bins::Block)])
+    choice(
+        "bins",
+        value,
+        &[("cover", Bins::Cover), ("partition", Bins::Partition), ("block", Bins::Block), ("area", Bins::Area)],
+    )
 }
 
 pub fn padding(value: &Object<'_>) -> PyResult<Padding> {

@@ -8,6 +8,7 @@ mod operator;
 mod parts;
 mod pointers;
 mod pyramid;
+mod regions;
 mod signals;
 mod states;
 mod torch_threads;
@@ -36,6 +37,7 @@ mod _native {
     use super::{
         parts::{Whole, override_threads, part_operator},
         pyramid::{one_pass_pyramid, pyramid_kernels},
+        regions::Regions,
         states::States,
     };
 

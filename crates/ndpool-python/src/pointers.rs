@@ -10,7 +10,7 @@ use pyo3::types::{PyDict, PyInt};
 use std::ptr::with_exposed_provenance_mut as pointer;
 use std::sync::Arc;
 
-fn dtype(name: &str, value: &Object<'_>) -> PyResult<DType> {
+pub fn dtype(name: &str, value: &Object<'_>) -> PyResult<DType> {
     choice(name, value, &DType::ALL.map(|dtype| (dtype.name(), dtype)))
 }
 

@@ -9,8 +9,8 @@ use embedded_graphics::pixelcolor::BinaryColor;
 use embedded_graphics::prelude::*;
 use embedded_graphics::text::Text;
 use image::{DynamicImage, ImageDecoder, ImageReader, Rgb, RgbImage, imageops};
-use ndarray::{Array3, array, s};
-use ndpool::{Operands, Padding, Pool, Unpool, Window};
+use ndarray::{Array3, Axis, array, s};
+use ndpool::{Bins, Operands, Padding, Pool, Reduction, Regions, Unpool, Window};
 use std::convert::Infallible;
 use std::error::Error;
 use std::path::Path;
@@ -34,6 +34,12 @@ fn operators(x: &Picture) -> Vec<(&'static str, Operator<'_>)> {
         |pool: Pool| Box::new(move || pool.clone().axes([0, 1]).forward(Operands::new(x).seed(1))) as Operator<'_>;
     let edges = array![[0.0, -4.0, 0.0], [-4.0, 16.0, -4.0], [0.0, -4.0, 0.0]];
     let (height, width, _) = x.dim();
+    let middle = |regions: Regions| {
+        let boxes = array![[0, width / 4, height / 4, 3 * width / 4, 3 * height / 4]].mapv(|at| at as f64);
+        let batch = x.view().permuted_axes([2, 0, 1]).insert_axis(Axis(0));
+        Box::new(move || Ok(regions.forward(&batch, &boxes)?.remove_axis(Axis(0)).permuted_axes([1, 2, 0])))
+            as Operator<'_>
+    };
     vec![
         ("max 8x8", plain(Pool::max(blocks()))),
         ("min 8x8", plain(Pool::min(blocks()))),
@@ -43,6 +49,10 @@ fn operators(x: &Picture) -> Vec<(&'static str, Operator<'_>)> {
         ("mean 31x31, stride 1", plain(Pool::mean(around(31)))),
         ("median 9x9, stride 1", plain(Pool::median(around(9)))),
         ("adaptive mean to 12x16", plain(Pool::mean(Window::adaptive([12, 16])))),
+        ("area mean to 45x60", plain(Pool::mean(Window::adaptive([45, 60]).bins(Bins::Area)))),
+        ("RoI align of the middle, 24x32", middle(Regions::align([24, 32]))),
+        ("RoI pool of the middle, 24x32", middle(Regions::pool([24, 32]))),
+        ("std 7x7, stride 1", plain(Pool::new(Reduction::Std, around(7)))),
         ("lp 8x8, p = 2", plain(Pool::lp(blocks()))),
         ("gem 8x8, p = 3", plain(Pool::gem(blocks()))),
         (

@@ -42,7 +42,7 @@ pub use cpu::exec::scratch::Scratch;
 pub use cpu::simd::{SimdLevel, simd_level};
 pub use cpu::threads::{num_threads, set_num_threads};
 pub use half::{bf16, f16};
-pub use op::{Bins, Middle, Padding, PaddingMode, QuantileMethod, Reduction, Window};
+pub use op::{Bins, Middle, Padding, PaddingMode, QuantileMethod, Reduction, Regions, Window};
 
 /// What the project's own front ends and back ends need of the inside. It may change in any release.
 #[doc(hidden)]
@@ -53,6 +53,7 @@ pub mod raw {
     pub use crate::api::raw::pyramid::RawPyramid;
     pub use crate::api::raw::states::{Finish, RawStates};
     pub use crate::array::{DType, Scalar};
+    pub use crate::cpu::exec::regions::{RawBatch, RegionArrays};
     pub use crate::cpu::threads::{Job, Team, interruptible, override_threads};
     pub use crate::cpu::tuning::{Choice, Tuning};
     pub use crate::lower::Request;

@@ -53,6 +53,7 @@ from ._modules import (
 from ._more_modules import GeM, LearnablePool2d, SpatialPyramidPool2d, StochasticPool2d
 from ._override import disable, enable, enabled, is_enabled
 from ._pyramid import pyramid
+from ._regions import RoIAlign, RoIPool, roi_align, roi_pool
 
 __all__ = [
     "AdaptiveAvgPool1d",
@@ -77,6 +78,8 @@ __all__ = [
     "MaxUnpool1d",
     "MaxUnpool2d",
     "MaxUnpool3d",
+    "RoIAlign",
+    "RoIPool",
     "SpatialPyramidPool2d",
     "StochasticPool2d",
     "adaptive_avg_pool1d",
@@ -107,6 +110,8 @@ __all__ = [
     "max_unpool3d",
     "pool",
     "pyramid",
+    "roi_align",
+    "roi_pool",
     "spatial_pyramid_pool2d",
     "stochastic_pool2d",
 ]

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from .._call import NO_OPERANDS, Operands, Spec
-from ._private import is_plain, suggest_memory_format
-from ._run import conformed, empty, has_strides, make_plan, ordered_samples, run
+from ._private import is_plain
+from ._run import conformed, empty, format_of, has_strides, make_plan, ordered_samples, run
 from ._translation import picked_gradient, translated
 from ._windows import counts_cells, is_global, is_namesake, pooled_axes
 
@@ -151,7 +151,7 @@ def _pytorch_strides(spec: Spec, x: Tensor, shape: list[int], return_indices: bo
         keeps = spec.form == "named" and (spec.op != "max" or not slides or return_indices or learns)
     else:
         keeps = not spec.form.startswith("fractional") if dims == 2 else slides and spec.op == "max"
-    last = keeps and x.dim() == dims + 2
-    if last and suggest_memory_format(x.unsqueeze(2) if dims == 1 else x) != torch.contiguous_format:
+    batch = x.detach().unsqueeze(2) if dims == 1 else x
+    if keeps and x.dim() == dims + 2 and format_of(batch.shape, batch.stride()) != torch.contiguous_format:
         return torch.empty(shape[0], *shape[2:], shape[1], device="meta").movedim(-1, 1).stride()
     return torch.empty(shape, device="meta").stride()

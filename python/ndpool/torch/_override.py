@@ -16,8 +16,9 @@ from torch import Tensor
 from .._call import Spec
 from .._native import Plan
 from .._switch import Switch
-from ._private import is_plain, suggest_memory_format
-from ._run import empty, has_strides, make_plan, ordered_samples, run
+from ._private import is_plain
+from ._regions import TORCHVISION_KERNELS
+from ._run import empty, format_of, has_strides, make_plan, ordered_samples, run
 from ._windows import each
 
 # With fewer cells than this, PyTorch is done before a Python kernel has begun.
@@ -92,7 +93,7 @@ def _route(family: _Family, shape: Any, strides: Any, dtype: torch.dtype, args: 
     def meta(shape: Any) -> Tensor:
         return torch.empty(shape, device="meta", memory_format=memory_format)
 
-    memory_format = suggest_memory_format(torch.empty_strided(shape, strides, device="meta"))
+    memory_format = format_of(shape, strides)
     if not family.keeps_channels_last or family.dims == 1:
         memory_format = torch.contiguous_format
     elif memory_format != torch.contiguous_format and len(shape) != family.dims + 2:
@@ -183,60 +184,67 @@ def _attempt(kernel: Callable[..., Any], *args: Any) -> Any:
         return None
 
 
-def _register(name: str, key: str, ours: Callable[..., Any], theirs: Callable[..., Any]) -> None:
+def _register(namespace: str, name: str, key: str, ours: Callable[..., Any], theirs: Callable[..., Any]) -> None:
     # After a graph break, Dynamo would compile any Python code that an operator calls.
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def kernel(keys: torch.DispatchKeySet, *args: Any) -> Any:
         result = _attempt(ours, *args) if _switch.is_on else None
         return theirs(keys, *args) if result is None else result
 
-    _libraries[0].impl(name, kernel, key, with_keyset=True)
+    _libraries[namespace].impl(name, kernel, key, with_keyset=True)
 
 
 def _replace(name: str, key: str, ours: Callable[..., Any]) -> None:
-    _register(name, key, ours, torch.library.get_kernel(f"aten::{name}", key).call_boxed)
+    _register("aten", name, key, ours, torch.library.get_kernel(f"aten::{name}", key).call_boxed)
+
+
+def _precede(namespace: str, name: str, ours: Callable[..., Any]) -> None:
+    """Puts a kernel just before those of all devices, which stay as they are, or need not exist yet."""
+
+    def theirs(keys: torch.DispatchKeySet, *args: Any) -> Any:
+        operator = getattr(getattr(torch.ops, namespace), name).default
+        return operator.redispatch(keys.remove(torch.DispatchKey.BackendSelect), *args)
+
+    _register(namespace, name, "BackendSelect", ours, theirs)
 
 
 def _max_without_indices(dims: int) -> None:
     """`max_pool2d` is `max_pool2d_with_indices` and the dropping of those, which only a gradient would have needed.
 
-    It must get no kernel for the CPU, or export would stop decomposing it. In inference mode, which skips autograd,
-    the choice of a back end is the one step before that.
+    It must get no kernel for the CPU, or export would stop decomposing it. And inference mode skips autograd's.
     """
     name, family = f"max_pool{dims}d", _Family(dims, _max, _FLOATS if dims == 1 else _ORDERED)
-    operator = getattr(torch.ops.aten, name).default
 
     def ours(x: Tensor, *args: Any) -> Any:
         return _values(family, x, *args) if is_plain(x) and not (x.requires_grad and torch.is_grad_enabled()) else None
 
-    def theirs(keys: torch.DispatchKeySet, *args: Any) -> Any:
-        return operator.redispatch(keys.remove(torch.DispatchKey.BackendSelect), *args)
-
     _replace(name, "AutogradCPU", ours)
-    _register(name, "BackendSelect", ours, theirs)
+    _precede("aten", name, ours)
 
 
-_libraries: list[torch.library.Library] = []
+_libraries: dict[str, torch.library.Library] = {}
 
 
 def _install(_: bool) -> None:
     """Registers the kernels once and for good, since another thread may be inside one at any time."""
     if _libraries:
         return
-    _libraries.append(torch.library.Library("aten", "IMPL"))
+    _libraries.update({namespace: torch.library.Library(namespace, "IMPL") for namespace in ("aten", "torchvision")})
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name, kernel, family in _kernels():
             _replace(name, "CPU", partial(kernel, family))
         for dims in 1, 2, 3:
             _max_without_indices(dims)
+        for name, kernel in TORCHVISION_KERNELS.items():
+            _precede("torchvision", name, kernel)
 
 
 _switch = Switch(_install)
 
 
 def enable() -> None:
-    """Run PyTorch's own pooling on ndpool, for CPU tensors, in the whole process. It is safe to repeat."""
+    """Run PyTorch's and torchvision's pooling on ndpool, for CPU tensors, in the whole process. It may be repeated."""
     _switch.set(True)
 
 

@@ -4,12 +4,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 from torch.autograd import forward_ad, profiler
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._device import DeviceContext
 
-__all__ = ["statically_known_true", "suggest_memory_format"]
+__all__ = ["statically_known_true"]
 
 # What stands in for a size that depends on data.
 _UNKNOWN_SIZE = 4096
@@ -38,11 +37,15 @@ def is_watching() -> bool:
     return bool(
         torch.compiler.is_compiling()
         or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
         or torch._C._get_tracing_state()
-        or forward_ad._current_level >= 0
+        or is_transforming()
         or (torch._C._is_torch_function_mode_enabled() and not _only_sets_the_default_device())
     )
+
+
+def is_transforming() -> bool:
+    """Whether `torch.func` or forward mode is at work."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def _only_sets_the_default_device() -> bool:

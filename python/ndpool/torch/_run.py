@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,19 @@ def empty(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> T
 
 def has_strides(tensor: Tensor, strides: Sequence[int]) -> bool:
     return all(own == wanted or n < 2 for n, own, wanted in zip(tensor.shape, tensor.stride(), strides, strict=True))
+
+
+def format_of(shape: Sequence[int], strides: Sequence[int]) -> torch.memory_format:
+    """The one that PyTorch's kernels take such a tensor to have."""
+    if len(shape) not in (4, 5) or 0 in shape or strides[1] == 0:
+        return torch.contiguous_format
+    least = 0
+    for axis in 1, *range(len(shape) - 1, 1, -1), 0:
+        # With one cell in each image, it could be either.
+        if strides[axis] < least or (axis == 0 and least == strides[1]):
+            return torch.contiguous_format
+        least = strides[axis] * shape[axis]
+    return torch.channels_last if len(shape) == 4 else torch.channels_last_3d
 
 
 def conformed(name: str, tensor: Tensor, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -83,12 +96,15 @@ def run(
             held.append(conformed(name, tensor, tensor.shape, strides, getattr(torch, dtype)))
             arrays[name] = held[-1].data_ptr(), tensor.shape
     placed = None if samples is None else (samples.data_ptr(), samples.numel(), samples.dtype == torch.float64)
-    if is_profiling():
-        with torch.profiler.record_function("ndpool::pool" if wrt is None else "ndpool::pool_backward"):
-            plan.run(torch.get_num_threads(), wrt, arrays, seed, placed)
-    else:
-        plan.run(torch.get_num_threads(), wrt, arrays, seed, placed)
+    profiled(plan.run, wrt is not None)(torch.get_num_threads(), wrt, arrays, seed, placed)
     return output
+
+
+def profiled(kernel: Callable[..., None], backward: bool) -> Any:
+    """The kernel, with a name in PyTorch's profiler if that is on."""
+    if not is_profiling():
+        return kernel
+    return torch.profiler.record_function("ndpool::pool_backward" if backward else "ndpool::pool")(kernel)
 
 
 def ordered_samples(samples: Tensor, shape: Sequence[int]) -> Tensor:

@@ -61,7 +61,7 @@ def sliding(spec: Spec, lengths: list[int]) -> list[Sliding]:
         extent = d * (k - 1) + 1
         if isinstance(padding, str) and padding != "valid":
             count, total = (n + s - 1) // s, larger(0, (n - 1) // s * s + extent - n)
-            before = (total + (padding == "same_lower")) // 2
+            before = (total + int(padding == "same_lower")) // 2
             after = total - before
         else:
             before, after = each(0 if isinstance(padding, str) else padding, 2)

@@ -55,7 +55,7 @@ impl Problem {
     /// Refuses an operator that no GPU can run.
     pub fn check(&self) -> Result<()> {
         if !self.raw.has_plain_windows() {
-            return Err(unsupported!("a footprint or a padding mode"));
+            return Err(unsupported!("a footprint, a padding mode or area bins"));
         }
         let indices = self.raw.unpools().then_some(ir::IndexFormat::Index);
         let passes = self.program(Request { indices, ..Request::default() }).passes;

@@ -6,4 +6,5 @@ pub(crate) mod plan;
 pub(crate) mod pool;
 pub(crate) mod pyramid;
 pub(crate) mod raw;
+mod regions;
 pub(crate) mod unpool;

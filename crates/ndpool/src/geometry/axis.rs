@@ -76,6 +76,10 @@ impl Axis {
     /// Like [`backward`](Self::backward), for a sum, to which the order of the taps does not matter. With stride 1 that
     /// is a sliding window again.
     pub fn adjoint(&self) -> Self {
+        if self.rule == Rule::Adaptive(Bins::Area) {
+            // A cell has as much of a bin as the bin has of the cell.
+            return Self { len: self.count, count: self.len, rule: self.rule.clone() };
+        }
         let Some(sliding) = self.sliding().filter(|sliding| sliding.stride == 1) else { return self.backward() };
         let before = sliding.position(0, sliding.kernel - 1);
         Self { len: self.count, count: self.len, rule: Rule::Sliding(Sliding { before, after: 0, ..*sliding }) }
@@ -101,7 +105,7 @@ impl Axis {
 
     /// Whether there is just one window, which has every cell and no padding.
     pub fn is_whole(&self) -> bool {
-        self.count == 1 && self.span(0).cells == self.len && self.divisor(0, true) == self.len
+        self.count == 1 && !self.cuts_cells() && self.span(0).cells == self.len && self.divisor(0, true) == self.len
     }
 
     /// Whether it has just one cell, which is its one window.
@@ -161,7 +165,7 @@ impl Axis {
         let (n, m) = (self.len, self.count);
         let ((start, _), (end, ragged)) = (scale(bin, n, m), scale(bin + 1, n, m));
         match bins {
-            Bins::Cover => start..end + usize::from(ragged),
+            Bins::Cover | Bins::Area => start..end + usize::from(ragged),
             Bins::Partition => start..end.max(start + 1),
             Bins::Block => bin * (n / m)..if bin + 1 == m { n } else { (bin + 1) * (n / m) },
         }

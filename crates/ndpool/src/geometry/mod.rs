@@ -3,6 +3,7 @@
 
 #![allow(missing_docs)]
 
+mod area;
 mod axis;
 mod backward;
 mod dims;
@@ -11,11 +12,13 @@ mod footprint;
 mod fractional;
 mod multiscale;
 mod part;
+mod regions;
 mod resolve;
 mod segments;
 mod sliding;
 mod spatial_pyramid;
 
+pub(crate) use area::Areas;
 pub use axis::{Axis, Rule, Span};
 pub(crate) use dims::{Dim, Numbering, merged_dims, row_major};
 pub use dims::{cell_shape, dense_strides, product, window_shape};
@@ -25,6 +28,7 @@ pub use footprint::Footprint;
 pub use fractional::Fractional;
 pub(crate) use multiscale::level_kernels;
 pub(crate) use part::PartAxis;
+pub(crate) use regions::{REGION_AXES, RegionBins, Weighted};
 pub(crate) use resolve::{Geometry, Placement, pooled_axes, resolve, resolve_unpooled};
 pub(crate) use segments::Segments;
 pub use sliding::Sliding;

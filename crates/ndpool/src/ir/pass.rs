@@ -33,7 +33,7 @@ pub enum Detects {
 /// What makes the state of a window. Unless they say otherwise, the expressions have a value for each cell.
 #[derive(Clone, Debug)]
 pub enum Operation {
-    /// Each field of the state merges the values of the window's cells.
+    /// Each field of the state merges the values of the window's cells. A sum over area bins weighs them.
     Fold(Vec<(Expr, Monoid)>),
     /// A positive cell with its index, drawn with a chance in proportion to its value. `uniform` has a number in
     /// `(0, 1]` for each window. Where no cell is positive, the cell is 0 and the index -1.

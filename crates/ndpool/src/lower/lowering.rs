@@ -2,11 +2,9 @@
 
 use super::problem::{Problem, Request};
 use crate::array::{DType, Scalar};
-use crate::geometry::{Axis, Dim, Extension, Footprint, Geometry, Numbering, Placement, merged_dims, row_major};
+use crate::geometry::{Areas, Axis, Dim, Extension, Footprint, Geometry, Numbering, Placement, merged_dims, row_major};
 use crate::ir::{Detects, Expr, IndexFormat, Leaf, Operation, Pass, Program, Table, View};
-use crate::op::{
-    Context, Field, Fold, Function, Goal, Method, Operand, Options, Overflow, Symbol, Term, Type,
-};
+use crate::op::{Context, Field, Fold, Function, Goal, Method, Operand, Options, Overflow, Symbol, Term, Type};
 use std::sync::Arc;
 
 pub(super) struct Lowering<'a> {
@@ -18,6 +16,8 @@ pub(super) struct Lowering<'a> {
     pub output_shape: Vec<usize>,
     /// The valid cells of each window, if some window may have too few.
     pub counts: Option<Expr>,
+    /// In area bins, the sum of their weights.
+    pub valid_weights: Option<Expr>,
     /// These two have an entry for each dim.
     pub extensions: Vec<Option<Extension>>,
     pub footprint: Option<Arc<Footprint>>,
@@ -32,13 +32,18 @@ impl<'a> Lowering<'a> {
         let dims = merged_dims(&problem.input, &problem.geometry.pooled, &numbering(problem, options, request));
         // The levels of a spatial pyramid share one state, and their largest window may be the whole plane.
         let whole = matches!(problem.geometry.placement, Placement::SpatialPyramid(_));
-        let cells =
-            dims.iter().map(|dim| if whole && dim.pooled.is_some() { dim.axis.len } else { dim.axis.max_cells() });
+        let most = |dim: &Dim| match &dim.axis {
+            axis if whole && dim.pooled.is_some() => axis.len,
+            axis if axis.cuts_cells() => axis.areas().bin.max(axis.max_cells()),
+            axis => axis.max_cells(),
+        };
+        let cut = dims.iter().filter(|dim| dim.axis.cuts_cells());
         let context = Context {
             input: problem.input_type,
             output: problem.output_type,
             goal: request.goal,
-            cells: cells.map(|cells| cells as f64).product(),
+            cells: dims.iter().map(|dim| most(dim) as f64).product(),
+            cell_weight: cut.map(|dim| dim.axis.areas().cell as f64).product(),
             last_index: request.indices.map(|_| last_index(&dims)),
             precision: request.precision,
         };
@@ -68,6 +73,7 @@ impl<'a> Lowering<'a> {
             output_shape: dims.iter().map(|dim| dim.axis.count).collect(),
             dims,
             counts: None,
+            valid_weights: None,
             extensions: Vec::new(),
             footprint: None,
             padding_value: Scalar::Integer(0),
@@ -185,8 +191,22 @@ impl<'a> Lowering<'a> {
             .map(|taps| self.footprint.as_ref().map_or(taps, |own| own.area() as i128))
     }
 
+    /// That of area bins, in their weights.
+    fn area_divisor(&self, ty: Type, windows: &[Axis]) -> Expr {
+        let total =
+            |of: fn(Areas) -> usize| windows.iter().map(|axis| of(axis.areas()) as i128).fold(1, i128::saturating_mul);
+        match (self.options.divisor_override, &self.valid_weights) {
+            (Some(divisor), _) => Leaf::Integer(total(|areas| areas.cell).saturating_mul(divisor.into()), ty).into(),
+            (None, Some(weights)) => weights.clone().convert(ty),
+            (None, None) => Leaf::Integer(total(|areas| areas.bin), ty).into(),
+        }
+    }
+
     /// What the mean of each of these windows divides by.
     fn divisor(&self, ty: Type, windows: &[Axis]) -> Expr {
+        if windows.iter().any(Axis::cuts_cells) {
+            return self.area_divisor(ty, windows);
+        }
         let padding = self.options.counts_padding();
         let cells = |padding, ty| self.cells(windows, padding, ty);
         let same = self.options.divisor_override.map(i128::from).or_else(|| self.same_cells(windows, padding));

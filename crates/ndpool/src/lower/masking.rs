@@ -72,11 +72,19 @@ impl Lowering<'_> {
                 *axis = Axis::identity(1);
             }
         }
-        let mut view = self.program.arrays.temporary(&window_shape(&axes), self.count_type());
-        let operation = Operation::sum(self.valid_cells(self.count_type()));
+        self.counts = Some(self.sum_of_valid_cells(axes.iter().map(Axis::uncut).collect(), self.count_type()));
+        if axes.iter().any(Axis::cuts_cells) {
+            self.valid_weights = Some(self.sum_of_valid_cells(axes, count_type(self.context.cells.max(256.0))));
+        }
+    }
+
+    /// Adds a pass that sums 1 for each valid cell. Its result is broadcast along axes of one window.
+    fn sum_of_valid_cells(&mut self, axes: Vec<Axis>, dtype: DType) -> Expr {
+        let mut view = self.program.arrays.temporary(&window_shape(&axes), dtype);
+        let operation = Operation::sum(self.valid_cells(dtype));
         self.push(Pass::new(axes.clone(), operation, |sum| vec![Store::new(view.clone(), sum[0].clone())]));
         view.strides.iter_mut().zip(&axes).filter(|(_, axis)| axis.count == 1).for_each(|(stride, _)| *stride = 0);
-        self.counts = Some(view.into());
+        view.into()
     }
 
     /// Likewise where no cell is masked, so that only the edges can leave these windows with too few.

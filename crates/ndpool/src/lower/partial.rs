@@ -49,6 +49,7 @@ impl Problem {
             output: self.output_type,
             goal: Goal::Result,
             cells: cells as f64,
+            cell_weight: 1.0,
             last_index: with_indices.then_some(plane as f64 - 1.0),
             precision: Precision::default(),
         };

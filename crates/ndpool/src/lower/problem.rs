@@ -1,11 +1,11 @@
 //! An operator on one layout and type, and the kinds of run that it has.
 
 use super::lowering::Lowering;
-use crate::array::{DType, Layout, Result, invalid, require};
+use crate::array::{DType, Layout, Result, invalid, mismatch, require};
 use crate::geometry::{Axis, Dim, Geometry, PartAxis, Placement, product, resolve, resolve_unpooled, row_major};
 use crate::ir::{Declarations, IndexFormat, Indices, Program, View};
 use crate::op::{
-    Context, Goal, Method, Operand, Operator, OperatorKind, Options, Overflow, Part, Precision, Reduction,
+    Bins, Context, Goal, Method, Operand, Operator, OperatorKind, Options, Overflow, Part, Precision, Reduction,
 };
 
 /// An operator on one layout and type. Making one checks all its arguments.
@@ -57,6 +57,11 @@ impl Problem {
             OperatorKind::Pool(options) => {
                 options.check(window)?;
                 output_type = options.result_type(input_type, asked)?;
+                if window.bins == Bins::Area && options.reduction == Reduction::Sum && !output_type.is_float() {
+                    return Err(mismatch!(
+                        "a sum over area bins has fractions of cells, and so needs a float dtype, not {output_type}"
+                    ));
+                }
                 input.check("input")?;
                 geometry = resolve(window, axes.as_deref(), input.shape())?;
                 let value = window.padding_value;
@@ -203,7 +208,7 @@ impl Problem {
     /// The precision to try after a run has found this one too small.
     pub fn next_precision(&self, request: Request) -> Option<Precision> {
         let (input, output, Request { goal, precision, .. }) = (self.input_type, self.output_type, request);
-        let context = Context { input, output, goal, cells: 1.0, last_index: None, precision };
+        let context = Context { input, output, goal, cells: 1.0, cell_weight: 1.0, last_index: None, precision };
         let Method::Fold(fold) = self.kind.options()?.method(&context) else { return None };
         match fold.overflow {
             _ if precision.unbounded => None,

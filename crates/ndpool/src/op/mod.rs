@@ -9,6 +9,7 @@ mod operator;
 mod quantile;
 mod random;
 mod reductions;
+mod regions;
 mod tree;
 mod types;
 mod window;
@@ -27,6 +28,7 @@ pub(crate) use reductions::{
     variance::{Moments, ScaledMoments},
     with_state,
 };
+pub use regions::Regions;
 pub use tree::Tree;
 pub use types::{Indexed, Type};
 pub(crate) use window::Size;

@@ -229,4 +229,7 @@ pub enum Bins {
     Partition,
     /// Each bin has `floor(n/m)` cells, and the last takes the rest. Needs `m <= n`.
     Block,
+    /// Bin `i` is the real interval `i*n/m .. (i+1)*n/m`, and a cell counts by the share of it that lies inside, as in
+    /// OpenCV's `INTER_AREA`. It is for a mean, or a sum with a float result.
+    Area,
 }

@@ -1,6 +1,7 @@
 //! The library against a naive oracle, and against tables of cases.
 
 mod accuracy;
+mod area;
 mod cases;
 mod choices;
 mod filters;
@@ -16,5 +17,6 @@ mod pyramids;
 mod random;
 mod ranks;
 mod refusals;
+mod regions;
 mod variance;
 mod windows;

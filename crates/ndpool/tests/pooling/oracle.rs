@@ -1,6 +1,6 @@
 //! Pooling as the contract words it, with no thought of speed and no code from the library.
 
-use ndarray::{ArrayD, Dimension};
+use ndarray::{Array2, ArrayD, Dimension};
 use ndpool::{Bins, PaddingMode, QuantileMethod};
 
 #[derive(Clone, Copy, Debug)]
@@ -224,4 +224,79 @@ fn accurate_sum(values: impl Iterator<Item = f64>) -> f64 {
         (sum + (value - excess), (sum + (value - excess) - sum) - (value - excess))
     };
     values.fold((0.0, 0.0), add).0
+}
+
+/// Every combination of one weighted position for each axis, as its place in row-major order and its whole weight.
+fn combinations<W: Copy + std::ops::Mul<Output = W>>(
+    shape: &[usize],
+    axes: &[Vec<(usize, W)>],
+    one: W,
+) -> Vec<(usize, W)> {
+    axes.iter().zip(shape).fold(vec![(0, one)], |so_far, (axis, n)| {
+        so_far
+            .iter()
+            .flat_map(|&(flat, weight)| axis.iter().map(move |&(at, own)| (flat * n + at, weight * own)))
+            .collect()
+    })
+}
+
+/// The cells of each area bin with their weights, and the weight of a whole cell.
+pub fn area_bins(shape: &[usize], rules: &[Rule]) -> (ArrayD<Vec<(usize, i128)>>, i128) {
+    let counts: Vec<usize> = rules
+        .iter()
+        .zip(shape)
+        .map(|(rule, &n)| if let Rule::Adaptive(m, _) = rule { *m as usize } else { n })
+        .collect();
+    // On an axis of `n * m` steps, a cell has `m` and a bin `n`.
+    let along = |axis: usize, bin: usize| {
+        let (n, m) = (shape[axis], counts[axis]);
+        let common = |cell: usize| ((cell + 1) * m).min((bin + 1) * n) as i128 - (cell * m).max(bin * n) as i128;
+        (bin * n / m..n).map(|cell| (cell, common(cell))).take_while(|&(_, weight)| weight > 0).collect()
+    };
+    let bins = ArrayD::from_shape_fn(counts.clone(), |at| {
+        combinations(shape, &(0..shape.len()).map(|axis| along(axis, at[axis])).collect::<Vec<_>>(), 1)
+    });
+    (bins, counts.iter().product::<usize>() as i128)
+}
+
+/// The cells that make up each bin of some regions, with their weights. The corners of `boxes` count cells.
+/// It is RoI align if it has `sampling`: the ratio, and whether boxes are aligned.
+pub fn regions(
+    shape: &[usize],
+    cells: &[f64],
+    boxes: &Array2<f64>,
+    size: &[usize],
+    sampling: Option<(usize, bool)>,
+) -> ArrayD<Vec<(usize, f64)>> {
+    let along = |row: usize, axis: usize, bin: f64| -> Vec<(usize, f64)> {
+        let (column, n, m) = (size.len() - axis, shape[2 + axis] as f64, size[axis] as f64);
+        let (start, end) = (boxes[[row, column]], boxes[[row, column + size.len()]]);
+        let Some((ratio, aligned)) = sampling else {
+            let (start, step) = (start.round(), (end.round() - start.round() + 1.0).max(1.0) / m);
+            let range = (bin * step).floor() + start..((bin + 1.0) * step).ceil() + start;
+            return (0..n as usize).filter(|&cell| range.contains(&(cell as f64))).map(|cell| (cell, 1.0)).collect();
+        };
+        let (start, step) =
+            if aligned { (start - 0.5, (end - start) / m) } else { (start, (end - start).max(1.0) / m) };
+        let samples = if ratio > 0 { ratio as f64 } else { step.ceil() };
+        let positions = (0..samples as usize).map(|sample| start + bin * step + (sample as f64 + 0.5) * step / samples);
+        let inside: Vec<f64> =
+            positions.filter(|at| (-1.0..=n).contains(at)).map(|at| at.clamp(0.0, n - 1.0)).collect();
+        let weight =
+            |cell: usize| inside.iter().map(|at| (1.0 - (at - cell as f64).abs()).max(0.0) / samples).sum::<f64>();
+        (0..n as usize).map(|cell| (cell, weight(cell))).filter(|&(_, weight)| weight > 0.0).collect()
+    };
+    ArrayD::from_shape_fn([&[boxes.nrows(), shape[1]], size].concat(), |at| {
+        let lead = [vec![(boxes[[at[0], 0]] as usize, 1.0)], vec![(at[1], 1.0)]];
+        let axes: Vec<_> =
+            lead.into_iter().chain((0..size.len()).map(|axis| along(at[0], axis, at[2 + axis] as f64))).collect();
+        let all = combinations(shape, &axes, 1.0);
+        if sampling.is_some() {
+            return all;
+        }
+        let wins = |best: (usize, f64), next: (usize, f64)| {
+            if cells[next.0] > cells[best.0] || cells[next.0].is_nan() { next } else { best }
+        };
+        all.into_iter().reduce(wins).into_iter().collect()
+    })
 }

@@ -6,5 +6,6 @@ so nothing here branches on either.
 
 from .general import check, only_in_windows, picked_gradient, translated
 from .namesakes import namesake
+from .regions import translated_regions
 
-__all__ = ["check", "namesake", "only_in_windows", "picked_gradient", "translated"]
+__all__ = ["check", "namesake", "only_in_windows", "picked_gradient", "translated", "translated_regions"]

@@ -9,7 +9,7 @@ _WORD = 2**32 - 1
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 
 
-def fractions(seed: Any, positions: Tensor, dtype: torch.dtype) -> Tensor:
+def fractions(seed: Any, positions: Tensor, dtype: torch.dtype) -> Any:
     """A number in `[0, 1)` for each position: Threefry-2x32 with 20 rounds, on words of 32 bits in int64."""
     low, high = seed & _WORD, (seed >> 32) & _WORD
     keys = low, high, low ^ high ^ 0x1BD11BDA

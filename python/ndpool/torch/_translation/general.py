@@ -183,6 +183,7 @@ def _gathered(spec: Spec, x: Tensor, axes: _Axes, valid: Tensor | None, operands
     """The result, the indices of an extreme, and each window's valid cells if it may have too few."""
     count = len(axes.pooled)
     samples = _samples(x, count, operands) if spec.form.startswith("fractional") else None
+    spec = spec._replace(bins="cover") if is_global(spec) else spec
     taps = taps_of(spec, list(x.shape[-count:]), x.device, samples)
 
     def gather(tensor: Tensor) -> Any:
@@ -216,7 +217,10 @@ def _gathered(spec: Spec, x: Tensor, axes: _Axes, valid: Tensor | None, operands
         whole = torch.empty(shape, device="meta").movedim(axes.end, axes.pooled).shape
         return axes.last(torch.arange(math.prod(shape), device=x.device).reshape(whole)).flatten(-count)
 
-    windows = Windows(cells if valid is None else torch.where(valid, cells, 0), valid, padding, positions)
+    unit = 1 if taps.weights is None else math.prod(taps.shape)
+    windows = Windows(
+        cells if valid is None else torch.where(valid, cells, 0), valid, padding, positions, taps.weights, unit
+    )
     if spec.op not in ("max", "min"):
         return REDUCTIONS[spec.op](spec, windows, operands).unflatten(-1, taps.shape), None, counts
     chosen = chosen_tap(windows, spec.op)

@@ -22,6 +22,9 @@ class Windows(NamedTuple):
     # For each window: the taps of padding that a mean may count, and its place in the whole result.
     padding: Tensor | int
     positions: Callable[[], Tensor]
+    # For area bins: each tap's weight, and that of a whole cell.
+    weights: Tensor | None
+    unit: int
 
     def valid_cells(self) -> Tensor:
         """The valid cells of each, but at least 1."""
@@ -56,22 +59,26 @@ def chosen_tap(windows: Windows, op: str) -> Tensor:
 
 
 def _sum(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
-    return windows.cells.sum(-1)
+    return (windows.cells if windows.weights is None else windows.cells * windows.weights / windows.unit).sum(-1)
 
 
 def _mean(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
-    cells, divisor = windows.cells, windows.valid_cells() + (windows.padding if spec.count_include_pad else 0)
+    cells, weights = windows.cells, 1 if windows.weights is None else windows.weights
+    if windows.weights is None:
+        divisor = windows.valid_cells() + (windows.padding if spec.count_include_pad else 0)
+    else:
+        divisor = windows.only_valid(windows.weights).sum(-1).clamp(min=1)
     if spec.divisor_override is not None:
-        divisor = torch.full_like(divisor, int(spec.divisor_override))
+        divisor = torch.full_like(divisor, int(spec.divisor_override) * windows.unit)
     if cells.is_floating_point():
-        return (cells / divisor.unsqueeze(-1)).sum(-1)
-    return _rounded_mean(cells, divisor.abs()) * divisor.sign()
+        return (cells / divisor.unsqueeze(-1) * weights).sum(-1)
+    return _rounded_mean(cells, divisor.abs(), weights) * divisor.sign()
 
 
-def _rounded_mean(cells: Tensor, divisor: Tensor) -> Tensor:
+def _rounded_mean(cells: Tensor, divisor: Tensor, weights: Tensor | int = 1) -> Tensor:
     """Halves go to even. Dividing first keeps the sums in range."""
-    rest = (cells % divisor.unsqueeze(-1)).sum(-1)
-    whole = (cells // divisor.unsqueeze(-1)).sum(-1) + rest // divisor
+    rest = (cells % divisor.unsqueeze(-1) * weights).sum(-1)
+    whole = (cells // divisor.unsqueeze(-1) * weights).sum(-1) + rest // divisor
     return whole + (2 * (rest % divisor) + whole % 2 > divisor)
 
 
@@ -146,7 +153,7 @@ def _sorted(windows: Windows) -> Windows:
 
 
 def _quantile(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
-    q, method = (0.5, spec.median or "lower") if spec.op == "median" else (spec.q, spec.method or "linear")
+    q, method = (0.5, spec.median or "lower") if spec.op == "median" else (spec.q or 0, spec.method or "linear")
     ordered, last = _sorted(windows), windows.valid_cells() - 1
     # A median's position is exact in any float, and some devices have no float64.
     position = last.to(torch.float32 if q == 0.5 and last.device.type == "mps" else torch.float64) * q

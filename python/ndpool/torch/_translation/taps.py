@@ -25,6 +25,8 @@ class Taps(NamedTuple):
     length: int
     # The windows along each axis.
     shape: list[int]
+    # For area bins: a table of how much of its cell each tap has, where a whole one is the number of windows.
+    weights: Tensor | None = None
 
 
 def taps_of(spec: Spec, lengths: list[int], device: torch.device, samples: Tensor | None = None) -> Taps:
@@ -59,7 +61,10 @@ def _product(outer: Taps, inner: Taps) -> Taps:
 
     kinds = None if outer.kinds is None and inner.kinds is None else joined(torch.maximum, _kinds(outer), _kinds(inner))
     cells = joined(torch.add, outer.cells * inner.length, inner.cells)
-    return Taps(cells, kinds, outer.length * inner.length, outer.shape + inner.shape)
+    weights = (
+        None if outer.weights is None or inner.weights is None else joined(torch.mul, outer.weights, inner.weights)
+    )
+    return Taps(cells, kinds, outer.length * inner.length, outer.shape + inner.shape, weights)
 
 
 def _sliding(n: int, axis: Sliding, mode: str | None, device: torch.device) -> Taps:
@@ -80,7 +85,7 @@ def _sliding(n: int, axis: Sliding, mode: str | None, device: torch.device) -> T
 
 def _adaptive(n: int, m: int, bins: str, device: torch.device) -> Taps:
     number, divisor = torch.arange(m, device=device)[:, None], larger(m, 1)
-    if statically_known_true(n % divisor == 0):
+    if bins != "area" and statically_known_true(n % divisor == 0):
         return Taps(number * (n // divisor) + torch.arange(n // divisor, device=device), None, n, [m])
     starts = number * (n // divisor) if bins == "block" else number * n // divisor
     if bins == "block":
@@ -90,7 +95,11 @@ def _adaptive(n: int, m: int, bins: str, device: torch.device) -> Taps:
     else:
         ends, longest = ((number + 1) * n + m - 1) // divisor, n // divisor + 2
     places = starts + torch.arange(longest, device=device)
-    return Taps(places.clamp(max=n - 1), torch.where(places < ends, REAL, OUTSIDE), n, [m])
+    taps = Taps(places.clamp(max=n - 1), torch.where(places < ends, REAL, OUTSIDE), n, [m])
+    if bins != "area":
+        return taps
+    common = torch.minimum((places + 1) * m, (number + 1) * n) - torch.maximum(places * m, number * n)
+    return taps._replace(weights=common.clamp(min=0))
 
 
 def _fractional(n: int, k: int, m: Any, sample: Tensor) -> Taps:

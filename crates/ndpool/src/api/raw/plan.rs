@@ -68,9 +68,12 @@ impl RawPlan {
         self.problem.kind.name()
     }
 
-    /// Whether its windows are boxes, in which padding takes no part.
+    /// Whether its windows are boxes of whole cells, in which padding takes no part.
     pub fn has_plain_windows(&self) -> bool {
-        self.problem.geometry.footprint.is_none() && !self.problem.geometry.is_extended()
+        let geometry = &self.problem.geometry;
+        geometry.footprint.is_none()
+            && !geometry.is_extended()
+            && !geometry.pooled.iter().any(|(_, axis)| axis.cuts_cells())
     }
 
     /// The bytes of [`Operand::Picks`] for each output: 0 if the gradient needs no argmax, and else 1 or 8.

@@ -2,6 +2,7 @@
 //!
 //! [`run`] shares a pass's tiles among threads, and [`tile`] hands each step to the file of its kind.
 
+mod area;
 pub(crate) mod cascade;
 mod chords;
 mod doubling;
@@ -12,6 +13,7 @@ mod network;
 mod padding;
 mod probe;
 mod ranks;
+pub(crate) mod regions;
 pub(crate) mod run;
 mod scans;
 mod scatter;

@@ -48,6 +48,7 @@ impl Display for Step {
             Action::Chords(step) => write!(f, "{:?}[{}]", Choice::Chords, step.chords.dim),
             Action::Network(step) => write!(f, "{:?}[{}]", Choice::SharedNetwork, step.dim),
             Action::Pad(_) => f.write_str("Pad"),
+            Action::Areas(dim, _) => write!(f, "Areas[{dim}]"),
             Action::Unpad(_) => f.write_str("Unpad"),
             Action::Scatter(_) => f.write_str("Scatter"),
             Action::Gather(_) => f.write_str("Gather"),

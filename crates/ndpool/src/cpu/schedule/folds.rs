@@ -44,8 +44,10 @@ impl Merged {
 
 impl Scheduler<'_> {
     pub(super) fn fold(&mut self, pass: &Pass, fields: &[(Expr, Monoid)]) {
+        let cuts_cells = pass.axes.iter().any(Axis::cuts_cells);
         if let [(values, monoid)] = fields
             && pass.footprint.is_none()
+            && !cuts_cells
             && (self.direct_argmax(pass, values) || self.fuse(pass, values, monoid))
         {
             return;
@@ -60,6 +62,7 @@ impl Scheduler<'_> {
         });
         match &pass.footprint {
             Some(footprint) => self.footprint_fold(&pass.axes, footprint, &fields, &sinks),
+            None if cuts_cells => self.area_fold(&pass.axes, &fields, &sinks),
             None => self.split_fold(&pass.axes, &fields, &sinks),
         }
     }

@@ -3,6 +3,7 @@
 //! For each pass, [`loops`] chooses the loops by their estimated cost, [`tiling`] the tiles, and the [`writer`] writes the
 //! [`steps`]. Every fast path is a named [`Choice`], and every number is in [`Tuning`].
 
+mod area;
 mod argmax;
 pub(crate) mod cascade;
 pub(crate) mod chords;

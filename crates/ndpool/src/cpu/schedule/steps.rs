@@ -5,6 +5,7 @@ use super::doubling::BufferedDoubling;
 use super::loops::{Algorithm, ScanAlgorithm};
 use super::tiling::Tiling;
 use crate::cpu::kernel::compiled::{Reducer, Scan, Stencils};
+use crate::cpu::kernel::loops::area::AreaArgs;
 use crate::cpu::kernel::loops::fractional::FractionalKernels;
 use crate::cpu::kernel::loops::map::Map;
 use crate::cpu::kernel::loops::ranks::network::{NetworkArgs, Slot};
@@ -121,6 +122,8 @@ pub(crate) enum Action {
     Ranks(RanksStep),
     Network(Box<NetworkStep>),
     Chords(Box<ChordsStep>),
+    /// Sums the area bins of this dim.
+    Areas(usize, Widths<AreaArgs>),
     /// Copies each padded cell from its source.
     Pad(PaddingStep),
     /// Adds each padded cell to its source, as an `f64`.

@@ -81,6 +81,11 @@ numbers! {
         /// For each padded cell whose gradient is added to its source's.
         unpad: f32 = 2.0,
 
+        /// For all the loops over area bins.
+        area: f32 = 6.0,
+        /// For a cell of an image that regions are pooled from, and for a bin.
+        regions: (f32, f32) = (4.0, 50.0),
+
         /// For each index.
         scatter: f32 = 6.0,
         gather: f32 = 4.0,

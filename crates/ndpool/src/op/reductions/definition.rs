@@ -63,8 +63,10 @@ pub(crate) struct Context {
     pub input: DType,
     pub output: DType,
     pub goal: Goal,
-    /// A bound on the cells in one window.
+    /// A bound on the cells in one window, or on the sum of their weights.
     pub cells: f64,
+    /// The weight of a whole cell in a sum. Only area bins have another than 1.
+    pub cell_weight: f64,
     /// The highest index of a cell, if the run records the argmax.
     pub last_index: Option<f64>,
     pub precision: Precision,

@@ -4,7 +4,7 @@ use super::definition::{Context, Definition, Method, Precision, Takes};
 use super::{Middle, QuantileMethod, Reduction};
 use crate::array::{DType, Result, Scalar, mismatch, require};
 use crate::op::operand::Goal;
-use crate::op::window::{Size, Window};
+use crate::op::window::{Bins, Size, Window};
 
 /// A reduction and its options. One that is `None` was not given.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,7 +57,7 @@ impl Options {
     /// The method of a gradient, for its traits, which depend on no type or size.
     pub fn any_method(&self) -> Method {
         let (input, goal, precision) = (DType::F64, Goal::InputGradient, Precision::default());
-        self.method(&Context { input, output: input, goal, cells: 1.0, last_index: None, precision })
+        self.method(&Context { input, output: input, goal, cells: 1.0, cell_weight: 1.0, last_index: None, precision })
     }
 
     /// Whether some gradient depends on the input's cells.
@@ -111,6 +111,13 @@ impl Options {
         }
         if reduction == Reduction::Weighted && window.footprint.is_some() {
             return Err(mismatch!("weighted pooling takes no footprint: give the taps outside it a weight of 0"));
+        }
+        if window.bins == Bins::Area {
+            require!(
+                matches!(reduction, Reduction::Sum | Reduction::Mean),
+                "area bins take sum or mean, not {reduction}"
+            );
+            require!(!matches!(window.size, Size::Levels(_)), "a spatial pyramid takes no area bins");
         }
         match window.size {
             Size::Kernel(_) => {}

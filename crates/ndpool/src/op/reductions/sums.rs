@@ -54,10 +54,13 @@ fn float_accumulator(context: &Context) -> Option<DType> {
 
 fn sum(_: &Options, context: &Context) -> Method {
     let accumulator = float_accumulator(context).unwrap_or(context.output);
+    let in_cells = |symbol| {
+        Term::from(symbol).apply((context.cell_weight != 1.0).then(|| Function::Scale(context.cell_weight.recip())))
+    };
     Method::Fold(Fold {
         state: vec![sum_of(Term::from(Symbol::Cell).convert(accumulator))],
-        result: Term::from(Symbol::Field(0)).convert(context.output),
-        gradient: Gradient::ToAll { terms: vec![Symbol::Upstream.into()], of_cell: Symbol::Sum(0).into() },
+        result: in_cells(Symbol::Field(0)).convert(context.output),
+        gradient: Gradient::ToAll { terms: vec![in_cells(Symbol::Upstream)], of_cell: Symbol::Sum(0).into() },
         overflow: Overflow::Never,
     })
 }

@@ -15,8 +15,11 @@
 //! | [`scatter`] | moves cells to or from positions that indices name |
 //! | [`fractional`] | finds the extremes of fractional windows |
 //! | [`ranks`] | finds the quantiles or modes of large windows |
+//! | [`area`] | sums bins that cut cells, along one axis |
+//! | [`regions`] | pools the bins of a box, which has its own taps |
 //! | [`halving`] | adds rows and pairs of cells, for a pyramid of means |
 
+pub(crate) mod area;
 pub(crate) mod blocks;
 pub(crate) mod doubling;
 pub(crate) mod folding;
@@ -27,6 +30,7 @@ pub(crate) mod halving;
 pub(crate) mod horizontal;
 pub(crate) mod map;
 pub(crate) mod ranks;
+pub(crate) mod regions;
 pub(crate) mod rolling;
 pub(crate) mod scatter;
 pub(crate) mod shuffled;
