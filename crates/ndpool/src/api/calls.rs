@@ -62,8 +62,9 @@ impl<'a, X: Input + ?Sized> Operands<'a, X> {
         Self { weights: Some(weights.cells(&layout).map(|cells| (layout, cells))), ..self }
     }
 
-    /// Leaves out the cells where `mask`, of `bool` or integers, is 0, whatever they hold. It has the input's rank, and
-    /// is broadcast along its axes of length 1.
+    /// Leaves out the cells where `mask`, of `bool` or integers, is 0, whatever they hold. It is broadcast as in NumPy:
+    /// along its axes of length 1, and along the input's first axes if it has fewer. If it would fit those first axes
+    /// as well as the last, that is an error.
     ///
     /// ```
     /// use ndarray::array;

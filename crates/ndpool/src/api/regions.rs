@@ -101,6 +101,8 @@ impl Regions {
             return Ok(());
         }
         let machine = Machine { isa: Isa::new(level.map_or_else(simd_level, Ok)?)?, tuning: Tuning::current() };
+        let (written, cells) = if arrays.backward { (arrays.images, shape) } else { (arrays.regions, &output[..]) };
+        machine.advise_huge_pages(written.start, cells.iter().product::<usize>() * arrays.dtype.size());
         // SAFETY: the bins are those of the shapes that the caller vouches for.
         Scratch::with_local(|scratch| unsafe {
             machine.pool_regions(&bins, [shape[0], shape[1]], self.interpolates, arrays, scratch)

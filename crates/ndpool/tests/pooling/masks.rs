@@ -169,13 +169,26 @@ fn a_plan_takes_a_mask_in_the_inputs_order() {
 }
 
 #[test]
+fn a_mask_with_fewer_axes_has_the_last_ones() {
+    let x = ndarray::Array::from_shape_fn((2, 3, 4), |(t, y, x)| (t * 12 + y * 4 + x) as f32);
+    let mask = ndarray::Array::from_shape_fn((3, 4), |(y, x)| (y + x) % 3 != 0);
+    let mean = Pool::mean(Window::sliding([2, 2])).axes([1, 2]);
+    for x in [x.clone(), x.t().as_standard_layout().t().to_owned()] {
+        let whole = mask.broadcast(x.dim()).unwrap().to_owned();
+        let [short, full] = [mask.view().into_dyn(), whole.view().into_dyn()]
+            .map(|mask| mean.forward(Operands::new(&x).mask(&mask)).unwrap());
+        assert_eq!(short, full);
+    }
+}
+
+#[test]
 fn refusals() {
     let (x, pairs) = (array![[1u8, 2], [3, 4]], || Pool::max(Window::sliding([2, 2])));
     let pyramid = || Pool::max(Window::spatial_pyramid([1])).axes([0, 1]);
     for (result, words) in [
         (
             pairs().forward(Operands::new(&x).mask(&array![1, 0])),
-            "mask has shape [2], but must have the input's, [2, 2]",
+            "fits both the first and the last axes of the input's, [2, 2]: reshape it to [2, 1] or [1, 2]",
         ),
         (pairs().forward(Operands::new(&x).mask(&array![[1, 0, 1]])), "mask has shape [1, 3]"),
         (pairs().forward(Operands::new(&x).mask(&array![[1.0]])), "mask is float64, but must be bool or an integer"),

@@ -90,7 +90,10 @@ impl RawPlan {
             Operand::Weights => {
                 return self.weights_are_per_channel(Some(shape)).map(|_| (*input_type, Layout::row_major(shape)));
             }
-            Operand::Mask => return self.mask_axes(shape).map(|full| (DType::Bool, self.problem.mask_layout(full))),
+            Operand::Mask => {
+                let layout = self.problem.mask_layout(self.mask_axes(shape)?);
+                return Ok((DType::Bool, without_missing_axes(layout, shape)));
+            }
             Operand::Input => (*input_type, input.clone(), "the plan"),
             Operand::Indices if self.unpools() => (DType::I64, input.densified(), "the input"),
             Operand::Indices => (DType::I64, output.clone(), "the result"),
@@ -250,13 +253,39 @@ impl RawPlan {
     }
 }
 
-/// A bit for each axis along which a mask is not broadcast over an input.
+/// A bit for each axis along which a mask is not broadcast over an input. One with fewer axes has the last ones.
 pub(super) fn mask_axes(mask: &[usize], input: &[usize]) -> Result<u32> {
-    require!(
-        mask.len() == input.len() && mask.iter().zip(input).all(|(&len, &own)| len == own || len == 1),
-        "mask has shape {mask:?}, but must have the input's, {input:?}, or 1 in place of any length"
-    );
-    Ok(mask.iter().enumerate().map(|(axis, &len)| u32::from(len != 1) << axis).sum())
+    let placed_from = |first: usize| {
+        let fits = mask.iter().zip(input.get(first..first + mask.len())?).all(|(&len, &own)| len == own || len == 1);
+        fits.then(|| mask.iter().enumerate().map(|(axis, &len)| u32::from(len != 1) << (first + axis)).sum::<u32>())
+    };
+    let missing = input.len().saturating_sub(mask.len());
+    let (as_first, as_last) = (|| [mask, &vec![1; missing]].concat(), || [&vec![1; missing], mask].concat());
+    match (placed_from(0), placed_from(missing)) {
+        (Some(first), Some(last)) if first != last => Err(invalid!(
+            "mask has shape {mask:?}, which fits both the first and the last axes of the input's, {input:?}: \
+             reshape it to {:?} or {:?}",
+            as_first(),
+            as_last()
+        )),
+        (_, Some(last)) => Ok(last),
+        (Some(_), None) => Err(invalid!(
+            "mask has shape {mask:?}, but broadcasts along the last axes of the input's, {input:?}: \
+             for the first ones, reshape it to {:?}",
+            as_first()
+        )),
+        (None, None) => {
+            Err(invalid!("mask has shape {mask:?}, but must have the input's, {input:?}, or 1 in place of any length"))
+        }
+    }
+}
+
+/// The layout of a mask of this shape, from the one that it has with all the input's axes.
+pub(super) fn without_missing_axes(layout: Layout, shape: &[usize]) -> Layout {
+    match layout.shape().len() - shape.len() {
+        0 => layout,
+        missing => Layout::dense(shape, layout.memory_order().into_iter().filter_map(|axis| axis.checked_sub(missing))),
+    }
 }
 
 fn checked<R: Real>(samples: &[R], count: usize) -> Result<&[R]> {

@@ -132,6 +132,10 @@ impl RawPlan {
             }
             return Ok(());
         }
+        if let Some(output) = operands[Operand::Output].filter(|_| args.disposable) {
+            let (dtype, cells) = self.goal_size(request);
+            self.machine.advise_huge_pages(output, cells * dtype.size());
+        }
         let arrays = Arrays { operands, seed, starts: &starts, ..Arrays::default() };
         // SAFETY: the verifier has seen that the program stays inside the layouts which the caller vouches for.
         while !unsafe { self.executables.get(self, request).run(&arrays, scratch)? } {

@@ -3,7 +3,7 @@
 //! Each task [makes](RawStates::of_cells) the states of its own box, and later tasks [merge](RawStates::merge) those
 //! and finish them. Windows lie side by side, kernels have an entry for every axis, and all that is written is row-major.
 
-use super::operands::{RawArray, mask_axes};
+use super::operands::{RawArray, mask_axes, without_missing_axes};
 use super::part::renumber_in_whole;
 use super::plan::RawPlan;
 use crate::array::{Layout, Result, require};
@@ -52,7 +52,8 @@ impl RawStates<'_> {
 
     /// The layout that a mask of this shape must have for a box of cells.
     pub fn mask_layout(&self, cells: &Layout, shape: &[usize]) -> Result<Layout> {
-        Ok(self.of_box(cells, &vec![1; cells.shape().len()])?.mask_layout(mask_axes(shape, cells.shape())?))
+        let layout = self.of_box(cells, &vec![1; cells.shape().len()])?.mask_layout(mask_axes(shape, cells.shape())?);
+        Ok(without_missing_axes(layout, shape))
     }
 
     /// The plan's reduction of windows of this kernel in one box.

@@ -11,6 +11,7 @@ mod halving;
 mod nest;
 mod network;
 mod padding;
+mod pages;
 mod probe;
 mod ranks;
 pub(crate) mod regions;

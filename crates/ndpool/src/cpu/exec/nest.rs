@@ -11,7 +11,7 @@ use crate::cpu::tuning::{NON_TEMPORAL_STRETCH, SHORTEST_MEMCPY};
 use std::mem::MaybeUninit;
 
 /// Loops, outermost first, with those merged that make one longer loop.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Nest {
     loops: PerAxis<Loop>,
     empty: bool,

@@ -12,7 +12,7 @@ use crate::cpu::kernel::loops::regions::{PoolRegion, RegionArgs, RegionWork};
 use crate::cpu::kernel::loops::transpose::Copier;
 use crate::cpu::kernel::maps::convert::{Narrow, NarrowHalf, Widen, WidenHalf};
 use crate::cpu::kernel::numbers::dispatch::with_real;
-use crate::cpu::kernel::prefetch::Prefetcher;
+use crate::cpu::kernel::prefetch::{Prefetcher, Stretches};
 use crate::cpu::schedule::Machine;
 use crate::cpu::simd::{Compiled, Widths};
 use crate::cpu::threads::{Checkpoint, for_each_tile, useful_threads};
@@ -128,6 +128,7 @@ impl Machine {
             work: match (interpolates, backward) {
                 (true, false) => RegionWork::Align,
                 (true, true) => RegionWork::AlignGradient,
+                (false, false) if arrays.indices.is_some() => RegionWork::PoolWithIndices,
                 (false, false) => RegionWork::Pool,
                 (false, true) => RegionWork::PoolGradient,
             },
@@ -174,8 +175,11 @@ impl<'a> Job<'a> {
         let (cells, values, tile_indices, mut checkpoint) =
             (self.buffers[0], self.buffers[1], self.buffers[2], Checkpoint::default());
         let (all_bins, vector) = (bins.counts.map(|count| 0..count), self.kernel.lanes * real);
+        let [cell_copier, index_copier] = &self.shared.copiers;
+        let of_values = self.transfer(cell_copier, regions, &all_bins, !backward);
+        let of_indices = indices.map(|indices| self.transfer(index_copier, indices, &all_bins, !backward));
         for Group { regions: numbers, bounds } in groups {
-            let strides = dense(bounds, vector);
+            let (strides, of_cells) = (dense(bounds, vector), self.transfer(cell_copier, images, bounds, backward));
             let origin = cells.wrapping_offset(
                 -(0..REGION_AXES).map(|axis| bounds[axis].start as isize * strides[axis]).sum::<isize>(),
             );
@@ -184,69 +188,58 @@ impl<'a> Job<'a> {
                 if backward {
                     cells.write_bytes(0, volume(bounds) * vector)
                 } else {
-                    self.exchange(images, image, bounds, cells, false)
+                    self.exchange(&of_cells, image, cells)
                 }
-                for &region in numbers {
+                for (place, &region) in numbers.iter().enumerate() {
                     checkpoint.pass(volume(&all_bins) * self.shared.cycles_per_bin + volume(bounds) / 16);
-                    let args =
-                        RegionArgs { work, bins, region, image: origin, strides, values, indices: tile_indices.cast() };
+                    // A job has only a few lines of each box's bins, too few for the hardware to fetch ahead.
+                    let next = numbers.get(place + 1).into_iter();
+                    let transfers = || [&of_values].into_iter().chain(&of_indices);
+                    self.prefetcher.aim(next.flat_map(|&next| transfers().map(move |each| each.stretches(next))));
+                    let (indices, prefetcher) = (tile_indices.cast(), &raw mut self.prefetcher);
+                    let args = RegionArgs { work, bins, region, image: origin, strides, values, indices, prefetcher };
                     if !backward {
                         self.kernel.call(&args);
                     }
-                    self.exchange(regions, region, &all_bins, values, !backward);
-                    indices.inspect(|&indices| self.copy(1, indices, region, &all_bins, tile_indices, !backward));
+                    self.exchange(&of_values, region, values);
+                    of_indices.iter().for_each(|transfer| transfer.run(region, tile_indices, &mut self.prefetcher));
                     if backward {
-                        self.kernel.call(&args);
+                        self.kernel.call(&RegionArgs { prefetcher: &raw mut self.prefetcher, ..args });
                     }
                 }
                 if backward {
-                    self.exchange(images, image, bounds, cells, true);
+                    self.exchange(&of_cells, image, cells);
                 }
             }
         }
     }
 
-    /// Loads some cells of one entry of a batch into a buffer of reals, or `stores` them from there.
+    /// Runs a transfer to or from a buffer of reals, whatever float the array has.
     ///
     /// # Safety
-    /// As for [`copy`](Self::copy).
-    unsafe fn exchange(&mut self, batch: RawBatch<'_>, entry: usize, cells: &Cells, buffer: *mut u8, stores: bool) {
-        let (halves, len) = (self.buffers[3], volume(cells) * self.kernel.lanes);
+    /// As for [`Transfer::run`].
+    unsafe fn exchange(&mut self, transfer: &Transfer<'_>, entry: usize, buffer: *mut u8) {
+        let (halves, &Transfer { len, stores, .. }) = (self.buffers[3], transfer);
         // SAFETY: the buffer of half floats has room for as many cells as any other.
         unsafe {
             let Some([widen, narrow]) = &self.shared.converters else {
-                return self.copy(0, batch, entry, cells, buffer, stores);
+                return transfer.run(entry, buffer, &mut self.prefetcher);
             };
             if stores && len > 0 {
                 narrow.run(Cursor::new(buffer, halves), [Loop::ONCE, Loop::new(len, 4, 2)], 0, 0, &mut self.prefetcher);
             }
-            self.copy(0, batch, entry, cells, halves, stores);
+            transfer.run(entry, halves, &mut self.prefetcher);
             if !stores && len > 0 {
                 widen.run(Cursor::new(halves, buffer), [Loop::ONCE, Loop::new(len, 2, 4)], 0, 0, &mut self.prefetcher);
             }
         }
     }
 
-    /// Like [`exchange`](Self::exchange) without converting, by one of the copiers.
-    ///
-    /// # Safety
-    /// The batch has those cells, and the buffer room for them.
-    unsafe fn copy(
-        &mut self,
-        copier: usize,
-        batch: RawBatch<'_>,
-        entry: usize,
-        cells: &Cells,
-        buffer: *mut u8,
-        stores: bool,
-    ) {
-        let (copier, lanes) = (&self.shared.copiers[copier], self.kernel.lanes);
-        let (size, in_buffer) = (copier.size as isize, dense(cells, lanes * copier.size));
-        let spatial = batch.strides[2..].iter().rev().zip(cells.iter().zip(in_buffer).rev());
+    fn transfer(&self, copier: &'a Copier, batch: RawBatch<'_>, cells: &Cells, stores: bool) -> Transfer<'a> {
+        let (lanes, size) = (self.kernel.lanes, copier.size as isize);
+        let spatial = batch.strides[2..].iter().rev().zip(cells.iter().zip(dense(cells, lanes * copier.size)).rev());
         let first = spatial.clone().map(|(stride, (cells, _))| stride.wrapping_mul(cells.start as isize));
-        let first = first
-            .fold(entry as isize * batch.strides[0] + self.channel as isize * batch.strides[1], isize::wrapping_add);
-        let array = batch.start.wrapping_offset(first.wrapping_mul(size));
+        let first = first.fold(self.channel as isize * batch.strides[1], isize::wrapping_add);
         let level = |len, stride: isize, own| match stride.wrapping_mul(size) {
             stride if stores => Loop::new(len, own, stride),
             stride => Loop::new(len, stride, own),
@@ -256,9 +249,53 @@ impl<'a> Job<'a> {
         loops.sort_by_key(|level| std::cmp::Reverse(level.dst.unsigned_abs()));
         let mut nest = Nest::default();
         loops.into_iter().for_each(|level| nest.push(level));
-        let at = if stores { Cursor::new(buffer, array) } else { Cursor::new(array, buffer) };
-        // SAFETY: the loops are those cells on both sides.
-        unsafe { nest.copy(at, copier, &mut self.prefetcher) }
+        let (pitch, run, runs) = match batch.strides[1] {
+            1 => (batch.strides[batch.strides.len() - 1], lanes, volume(cells)),
+            channel => (channel, volume(cells), lanes),
+        };
+        Transfer {
+            copier,
+            nest,
+            first: batch.start.wrapping_offset(first.wrapping_mul(size)),
+            pitch: batch.strides[0].wrapping_mul(size),
+            len: volume(cells) * lanes,
+            stores,
+            if_dense: Stretches { start: 0, run: run * copier.size, pitch: pitch.wrapping_mul(size), runs },
+        }
+    }
+}
+
+/// A copy between a buffer and a job's channels of some cells, in any entry of a batch.
+struct Transfer<'a> {
+    copier: &'a Copier,
+    nest: Nest,
+    /// Its first cell in the first entry, and the bytes from one entry to the next.
+    first: *mut u8,
+    pitch: isize,
+    /// Its cells, in all channels.
+    len: usize,
+    /// Whether it writes the batch.
+    stores: bool,
+    /// What to prefetch. For a batch with gaps that is wrong, which does no harm.
+    if_dense: Stretches,
+}
+
+impl Transfer<'_> {
+    fn start(&self, entry: usize) -> *mut u8 {
+        self.first.wrapping_offset(self.pitch.wrapping_mul(entry as isize))
+    }
+
+    fn stretches(&self, entry: usize) -> Stretches {
+        Stretches { start: self.start(entry).addr(), ..self.if_dense }
+    }
+
+    /// # Safety
+    /// The batch has the cells, and the buffer room for them.
+    unsafe fn run(&self, entry: usize, buffer: *mut u8, prefetcher: &mut Prefetcher) {
+        let array = self.start(entry);
+        let at = if self.stores { Cursor::new(buffer, array) } else { Cursor::new(array, buffer) };
+        // SAFETY: the nest is those cells on both sides.
+        unsafe { self.nest.clone().copy(at, self.copier, prefetcher) }
     }
 }
 

@@ -91,7 +91,10 @@ impl<'a> Tile<'a> {
                     Action::Gather(scatter) => tile.gather(&walk, scatter, workspace, index),
                     Action::Network(network) => tile.network(&mut walk, network, step.dst.size, workspace, index),
                     Action::Chords(chords) => tile.chords(&mut walk, step, chords, workspace, index),
-                    Action::Areas(dim, kernels) => tile.areas(&walk, *dim, kernels, step.dst.size, workspace),
+                    Action::Areas(dim, kernels) => {
+                        let src_size = step.src.as_ref().map_or(0, |src| src.size);
+                        tile.areas(&walk, *dim, kernels, [src_size, step.dst.size], workspace)
+                    }
                     Action::Pad(padding) => tile.pad(&mut walk, &step.dst, padding, workspace),
                     Action::Unpad(padding) => tile.unpad(&mut walk, padding, workspace),
                     Action::Ranks(ranks) => tile.ranks(&walk, ranks, step.dst.size, workspace),

@@ -2,7 +2,7 @@
 
 use super::Scheduler;
 use super::folds::Merged;
-use super::maps::Sinks;
+use super::maps::{MapTree, Sinks};
 use super::steps::{Action, Location};
 use super::tiling::Demands;
 use crate::array::DType;
@@ -12,7 +12,8 @@ use crate::geometry::{Axis, product, window_shape};
 use crate::op::Type;
 
 impl Scheduler<'_> {
-    pub(super) fn area_fold(&mut self, axes: &[Axis], fields: &[Merged], sinks: &Sinks) {
+    /// `bytes` are the cells of the only field before they are converted, if they are `u8`s.
+    pub(super) fn area_fold(&mut self, axes: &[Axis], fields: &[Merged], bytes: Option<MapTree>, sinks: &Sinks) {
         let kernels = match fields[0].ty {
             Type::Cell(DType::F32) => Widths::new::<SumAreas<f32>>(self.isa),
             Type::Cell(DType::F64) => Widths::new::<SumAreas<f64>>(self.isa),
@@ -29,11 +30,37 @@ impl Scheduler<'_> {
             pooled().find(|&dim| inside(dim) < lanes.min(product(window_shape(&axes[..dim])))).unwrap_or(0);
         let cycles =
             self.tuning.costs.area * product(axes.iter().map(|axis| axis.len.max(axis.count))) as f32 / lanes as f32;
-        let mut writer =
-            self.writer(axes, &Demands { lanes, transposed_at, ..Demands::plain(size * fields.len(), cycles) });
+        // The first loop reads bytes as they are, if an `f32` holds its sums exactly.
+        let first = pooled().next().expect("area bins are pooled");
+        let bytes = bytes.filter(|_| {
+            fields[0].ty.is_real()
+                && (transposed_at == 0 || first < transposed_at)
+                && axes[first].areas().bin < 1 << (f32::MANTISSA_DIGITS - u8::BITS)
+        });
+        let held = match bytes {
+            Some(_) => size.min(1 + size.saturating_mul(axes[first].count) / axes[first].len),
+            None => size * fields.len(),
+        };
+        let mut writer = self.writer(axes, &Demands { lanes, transposed_at, ..Demands::plain(held, cycles) });
         let state = fields.iter().map(|field| {
-            let mut block = writer.load(&field.cells, Location::CELLS, size);
-            for dim in pooled() {
+            let mut block = writer.load(bytes.as_ref().unwrap_or(&field.cells), Location::CELLS, size);
+            if bytes.is_some() {
+                let sums = writer.block(size_of::<f32>(), block.location.pooled | 1 << first, 0);
+                writer.push(
+                    Action::Areas(first, Widths::new::<SumAreas<f32, true>>(self.isa)),
+                    block,
+                    None,
+                    &sums,
+                    None,
+                );
+                block = sums;
+                if let Some(widen) = self.convert(DType::F32.into(), field.ty) {
+                    let wide = writer.block(size, block.location.pooled, 0);
+                    writer.push(Action::Map(widen), block, None, &wide, None);
+                    block = wide;
+                }
+            }
+            for dim in pooled().skip(usize::from(bytes.is_some())) {
                 block = writer.transpose(block, if dim < transposed_at { 0 } else { transposed_at });
                 let dst = writer.block(size, block.location.pooled | 1 << dim, block.location.transposed_at);
                 writer.push(Action::Areas(dim, kernels.clone()), block, None, &dst, None);

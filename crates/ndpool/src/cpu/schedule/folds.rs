@@ -52,6 +52,12 @@ impl Scheduler<'_> {
         {
             return;
         }
+        let bytes = match fields {
+            [(Tree::Apply(Function::Convert(_), cells, None), _)] if cuts_cells && cells.ty() == DType::U8.into() => {
+                Some(self.compile(cells))
+            }
+            _ => None,
+        };
         let (fields, restoring): (Vec<Merged>, Vec<Option<Map>>) =
             fields.iter().map(|(values, monoid)| self.merged(values, monoid)).unzip();
         let sinks = self.sinks(pass, &|expr| match expr {
@@ -62,7 +68,7 @@ impl Scheduler<'_> {
         });
         match &pass.footprint {
             Some(footprint) => self.footprint_fold(&pass.axes, footprint, &fields, &sinks),
-            None if cuts_cells => self.area_fold(&pass.axes, &fields, &sinks),
+            None if cuts_cells => self.area_fold(&pass.axes, &fields, bytes, &sinks),
             None => self.split_fold(&pass.axes, &fields, &sinks),
         }
     }

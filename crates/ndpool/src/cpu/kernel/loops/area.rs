@@ -49,10 +49,10 @@ macro_rules! weighable {
 
 weighable!(f32, f64, i64, i128);
 
-/// Integers must have one lane, since vectors cannot multiply them.
-pub(crate) struct SumAreas<L>(PhantomData<L>);
+/// Integers must have one lane, since vectors cannot multiply them. With `BYTES`, cells are `u8`s and lanes `f32`s.
+pub(crate) struct SumAreas<L, const BYTES: bool = false>(PhantomData<L>);
 
-impl<L: Weighable> Kernel for SumAreas<L> {
+impl<L: Weighable, const BYTES: bool> Kernel for SumAreas<L, BYTES> {
     type Lane = L;
     type Args = AreaArgs;
 
@@ -70,16 +70,16 @@ impl<L: Weighable> Kernel for SumAreas<L> {
                 let [head, inner, tail] = [if last == 0 { bin } else { cell - phase }, cell, tail].map(L::weight);
                 let (head, inner, tail) = (V::splat(head), V::splat(inner), V::splat(tail));
                 for x in (0..len).step_by(V::LANES) {
-                    let offset = x.min(len - V::LANES) * size_of::<L>();
-                    let first = src.add(offset);
-                    let mut sum = V::load(first).mul(head);
+                    let x = x.min(len - V::LANES);
+                    let first = src.add(if BYTES { x } else { x * size_of::<L>() });
+                    let mut sum = load::<V, BYTES>(first).mul(head);
                     if last > 1 {
-                        sum = sum.add_product(total::<V>(first.offset(bins.src), bins.src, last - 1), inner);
+                        sum = sum.add_product(total::<V, BYTES>(first.offset(bins.src), bins.src, last - 1), inner);
                     }
                     if last > 0 {
-                        sum = sum.add_product(V::load(first.offset(last as isize * bins.src)), tail);
+                        sum = sum.add_product(load::<V, BYTES>(first.offset(last as isize * bins.src)), tail);
                     }
-                    sum.store(dst.add(offset));
+                    sum.store(dst.add(x * size_of::<L>()));
                 }
                 (*args.prefetcher).tick((last + 2) * len / V::LANES);
             }
@@ -93,17 +93,17 @@ impl<L: Weighable> Kernel for SumAreas<L> {
 /// # Safety
 /// The processor has `V`, and they are all valid.
 #[inline(always)]
-unsafe fn total<V: Vector>(src: *const u8, stride: isize, cells: usize) -> V {
+unsafe fn total<V: Vector, const BYTES: bool>(src: *const u8, stride: isize, cells: usize) -> V {
     // SAFETY: only those cells are loaded, and a level is read only while its bit says that it has been written.
     unsafe {
         if cells <= CHAIN {
-            return chain(src, stride, cells);
+            return chain::<V, BYTES>(src, stride, cells);
         }
         // Level `n` holds the sum of 2^n chains while bit `n` of their count is set.
         let (mut levels, chains) = ([const { std::mem::MaybeUninit::<V>::uninit() }; 48], cells.div_ceil(CHAIN));
         for number in 0..chains {
             let first = number * CHAIN;
-            let mut sum: V = chain(src.offset(first as isize * stride), stride, CHAIN.min(cells - first));
+            let mut sum = chain::<V, BYTES>(src.offset(first as isize * stride), stride, CHAIN.min(cells - first));
             let level = number.trailing_ones() as usize;
             for earlier in &levels[..level] {
                 sum = sum.add(earlier.assume_init());
@@ -123,13 +123,28 @@ unsafe fn total<V: Vector>(src: *const u8, stride: isize, cells: usize) -> V {
 /// # Safety
 /// As for [`total`].
 #[inline(always)]
-unsafe fn chain<V: Vector>(src: *const u8, stride: isize, cells: usize) -> V {
+unsafe fn chain<V: Vector, const BYTES: bool>(src: *const u8, stride: isize, cells: usize) -> V {
     // SAFETY: only those cells are loaded.
     unsafe {
-        let mut sum = V::load(src);
+        let mut sum = load::<V, BYTES>(src);
         for cell in 1..cells {
-            sum = sum.add(V::load(src.offset(cell as isize * stride)));
+            sum = sum.add(load::<V, BYTES>(src.offset(cell as isize * stride)));
         }
         sum
+    }
+}
+
+/// # Safety
+/// The processor has `V`, and there is a cell for each lane.
+#[inline(always)]
+unsafe fn load<V: Vector, const BYTES: bool>(src: *const u8) -> V {
+    // SAFETY: that is this function's precondition.
+    unsafe {
+        if !BYTES {
+            return V::load(src);
+        }
+        // The lowest bit of this float is worth 1, so adding a byte to its bits adds it to its value.
+        let base = V::splat(Lane::with_bits(8_388_608f32.to_bits().into()));
+        V::load_bytes(src).add_bits(base).sub(base)
     }
 }

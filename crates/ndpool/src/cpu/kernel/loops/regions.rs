@@ -8,6 +8,7 @@
 //! Every bin has its own taps, but all channels share them. So it is channels that fill the vectors.
 
 use crate::cpu::kernel::numbers::real::Real;
+use crate::cpu::kernel::prefetch::Prefetcher;
 use crate::cpu::simd::{Kernel, Lane, Preconditions, Vector};
 use crate::geometry::{REGION_AXES, RegionBins, Weighted};
 use std::marker::PhantomData;
@@ -18,11 +19,12 @@ pub(crate) enum RegionWork {
     /// Adds each bin's gradient to the image's.
     AlignGradient,
     Pool,
+    PoolWithIndices,
     PoolGradient,
 }
 
 /// Valid if the image has a vector at each tap of the region, and for `PoolGradient` at every cell, densely. `values`
-/// has a vector for each bin, row-major. For a maximum, so has `indices`, in `i32`s.
+/// has a vector for each bin, row-major. For the last two kinds of work, so has `indices`, in `i32`s.
 pub(crate) struct RegionArgs {
     pub work: RegionWork,
     pub bins: *const RegionBins,
@@ -32,6 +34,7 @@ pub(crate) struct RegionArgs {
     pub strides: [isize; REGION_AXES],
     pub values: *mut u8,
     pub indices: *mut i32,
+    pub prefetcher: *mut Prefetcher,
 }
 
 impl Preconditions for RegionArgs {
@@ -51,26 +54,177 @@ impl<R: Real> Kernel for PoolRegion<R> {
         // SAFETY: the bins outlive the call, and the rest is as the arguments state.
         unsafe {
             match args.work {
-                RegionWork::Align => each_bin::<V, Align>(args),
-                RegionWork::AlignGradient => each_bin::<V, AlignGradient>(args),
-                RegionWork::Pool => each_bin::<V, Maximum>(args),
+                RegionWork::Align => each_tap::<V, Align>(args),
+                RegionWork::AlignGradient => each_tap::<V, AlignGradient>(args),
+                RegionWork::Pool => each_tap::<V, Maximum>(args),
+                RegionWork::PoolWithIndices => argmax::<V>(args),
                 RegionWork::PoolGradient => scatter::<R>(args, V::LANES),
             }
         }
     }
 }
 
-/// What is done with the taps of one bin.
-trait BinWork {
+/// What is done with the taps of a bin, where their order does not matter.
+trait TapWork {
+    /// What a bin holds before its first tap, if it is written. One without taps holds 0.
+    fn start<R: Real>() -> Option<R>;
+
+    /// The bin's next value, after some taps of one row.
+    ///
     /// # Safety
-    /// As for [`Kernel::run`], and the taps are those of this bin.
-    unsafe fn run<V: Vector<Lane: Real>>(args: &RegionArgs, bin: usize, taps: [&[Weighted]; REGION_AXES]);
+    /// The processor has `V`, and the image a vector at each of the `cells`.
+    unsafe fn row<V: Vector, const N: usize>(value: V, cells: [*mut u8; N], weights: [V; N], row_weight: V) -> V;
 }
 
+/// Takes a few taps of one column of bins at a time, which stay in registers while it goes down the rows. Bins have
+/// few taps, and no two alike, so a loop over each bin's own would mostly wait for branches.
+///
 /// # Safety
 /// As for [`Kernel::run`].
 #[inline(always)]
-unsafe fn each_bin<V: Vector<Lane: Real>, W: BinWork>(args: &RegionArgs) {
+unsafe fn each_tap<V: Vector<Lane: Real>, W: TapWork>(args: &RegionArgs) {
+    // SAFETY: the bins outlive the call, the values have a vector for each, and the image one at each tap.
+    unsafe {
+        let (bins, mut plane) = (&*args.bins, args.values);
+        let (rows, columns) = (bins.along(args.region, 1), bins.along(args.region, 2));
+        let [_, height, width] = bins.counts;
+        for zs in bins.along(args.region, 0) {
+            if let Some(start) = W::start::<V::Lane>() {
+                for (row, ys) in rows.clone().enumerate() {
+                    for (column, xs) in columns.clone().enumerate() {
+                        let has_taps = !(zs.is_empty() | ys.is_empty() | xs.is_empty());
+                        V::splat(if has_taps { start } else { Lane::ZERO })
+                            .store(plane.add((row * width + column) * V::BYTES));
+                    }
+                }
+            }
+            for z in zs {
+                for (column, xs) in columns.clone().enumerate() {
+                    for xs in xs.chunks(4) {
+                        let top = plane.add(column * V::BYTES);
+                        match *xs {
+                            [a] => down_rows::<V, W, 1>(args, z, rows.clone(), [a], top),
+                            [a, b] => down_rows::<V, W, 2>(args, z, rows.clone(), [a, b], top),
+                            [a, b, c] => down_rows::<V, W, 3>(args, z, rows.clone(), [a, b, c], top),
+                            _ => down_rows::<V, W, 4>(args, z, rows.clone(), [xs[0], xs[1], xs[2], xs[3]], top),
+                        }
+                        (*args.prefetcher).tick(4 * height);
+                    }
+                }
+            }
+            plane = plane.add(height * width * V::BYTES);
+        }
+    }
+}
+
+/// # Safety
+/// As for [`Kernel::run`]. The taps are those of a column of bins, whose first value is at `top`.
+#[inline(always)]
+unsafe fn down_rows<'a, V: Vector<Lane: Real>, W: TapWork, const N: usize>(
+    args: &RegionArgs,
+    z: &Weighted,
+    rows: impl Iterator<Item = &'a [Weighted]>,
+    xs: [Weighted; N],
+    top: *mut u8,
+) {
+    // SAFETY: the column has a value for each of `rows`, and the image a vector at each tap.
+    unsafe {
+        let (mut firsts, mut weights) = ([args.image; N], [V::splat(Lane::ZERO); N]);
+        for tap in 0..N {
+            firsts[tap] = args.cell(z.cell, 0, xs[tap].cell);
+            weights[tap] = V::splat(Real::of(z.weight * xs[tap].weight));
+        }
+        let (mut bin, bin_pitch, pitch) = (top, (*args.bins).counts[2] * V::BYTES, args.strides[1]);
+        for ys in rows {
+            let mut value = V::load(bin);
+            for y in ys {
+                let mut cells = firsts;
+                for cell in &mut cells {
+                    *cell = cell.wrapping_offset(y.cell as isize * pitch);
+                }
+                value = W::row(value, cells, weights, V::splat(Real::of(y.weight)));
+            }
+            if W::start::<V::Lane>().is_some() {
+                value.store(bin);
+            }
+            bin = bin.wrapping_add(bin_pitch);
+        }
+    }
+}
+
+impl RegionArgs {
+    #[inline(always)]
+    fn cell(&self, z: usize, y: usize, x: usize) -> *mut u8 {
+        let [depth, height, width] = self.strides;
+        self.image.wrapping_offset(z as isize * depth + y as isize * height + x as isize * width)
+    }
+}
+
+struct Align;
+
+impl TapWork for Align {
+    #[inline(always)]
+    fn start<R: Real>() -> Option<R> {
+        Some(R::ZERO)
+    }
+
+    #[inline(always)]
+    unsafe fn row<V: Vector, const N: usize>(sum: V, cells: [*mut u8; N], weights: [V; N], row_weight: V) -> V {
+        // SAFETY: the image has a vector at each of the cells.
+        unsafe {
+            let mut row = V::load(cells[0]).mul(weights[0]);
+            for tap in 1..N {
+                row = row.add_product(V::load(cells[tap]), weights[tap]);
+            }
+            sum.add_product(row, row_weight)
+        }
+    }
+}
+
+struct AlignGradient;
+
+impl TapWork for AlignGradient {
+    #[inline(always)]
+    fn start<R: Real>() -> Option<R> {
+        None
+    }
+
+    #[inline(always)]
+    unsafe fn row<V: Vector, const N: usize>(upstream: V, cells: [*mut u8; N], weights: [V; N], row_weight: V) -> V {
+        let share = upstream.mul(row_weight);
+        for tap in 0..N {
+            // SAFETY: the image has a vector at each of the cells.
+            unsafe { V::load(cells[tap]).add_product(share, weights[tap]).store(cells[tap]) };
+        }
+        upstream
+    }
+}
+
+struct Maximum;
+
+impl TapWork for Maximum {
+    #[inline(always)]
+    fn start<R: Real>() -> Option<R> {
+        Some(R::LOWEST)
+    }
+
+    #[inline(always)]
+    unsafe fn row<V: Vector, const N: usize>(mut best: V, cells: [*mut u8; N], _: [V; N], _: V) -> V {
+        for cell in cells {
+            // SAFETY: the image has a vector at each of the cells.
+            best = best.max(unsafe { V::load(cell) });
+        }
+        best
+    }
+}
+
+/// The maximum of each bin, and its index. The first of equal cells wins, and the last of NaNs. A bin without cells
+/// gives 0, at the index -1.
+///
+/// # Safety
+/// As for [`Kernel::run`].
+#[inline(always)]
+unsafe fn argmax<V: Vector<Lane: Real>>(args: &RegionArgs) {
     // SAFETY: the bins outlive the call.
     let (bins, mut bin) = (unsafe { &*args.bins }, 0);
     let (rows, columns) = (bins.along(args.region, 1), bins.along(args.region, 2));
@@ -78,96 +232,46 @@ unsafe fn each_bin<V: Vector<Lane: Real>, W: BinWork>(args: &RegionArgs) {
         for ys in rows.clone() {
             for xs in columns.clone() {
                 // SAFETY: bins are counted row-major.
-                unsafe { W::run::<V>(args, bin, [zs, ys, xs]) };
+                unsafe { argmax_of_bin::<V>(args, bin, [zs, ys, xs]) };
                 bin += 1;
             }
         }
     }
 }
 
-impl RegionArgs {
-    #[inline(always)]
-    fn cell(&self, z: &Weighted, y: &Weighted, x: &Weighted) -> *mut u8 {
-        let [depth, height, width] = self.strides;
-        self.image.wrapping_offset(z.cell as isize * depth + y.cell as isize * height + x.cell as isize * width)
-    }
-}
-
-struct Align;
-
-impl BinWork for Align {
-    #[inline(always)]
-    unsafe fn run<V: Vector<Lane: Real>>(args: &RegionArgs, bin: usize, [zs, ys, xs]: [&[Weighted]; REGION_AXES]) {
-        // SAFETY: the image has a vector at each tap, and the values one for this bin.
-        unsafe {
-            let mut sum = V::splat(Lane::ZERO);
-            for z in zs {
-                for y in ys {
-                    let mut row = V::splat(Lane::ZERO);
-                    for x in xs {
-                        row = row.add_product(V::load(args.cell(z, y, x)), V::splat(Real::of(x.weight)));
-                    }
-                    sum = sum.add_product(row, V::splat(Real::of(z.weight * y.weight)));
-                }
-            }
-            sum.store(args.values.add(bin * V::BYTES));
-        }
-    }
-}
-
-struct AlignGradient;
-
-impl BinWork for AlignGradient {
-    #[inline(always)]
-    unsafe fn run<V: Vector<Lane: Real>>(args: &RegionArgs, bin: usize, [zs, ys, xs]: [&[Weighted]; REGION_AXES]) {
-        // SAFETY: the image has a vector at each tap, and the values one for this bin.
-        unsafe {
-            let upstream = V::load(args.values.add(bin * V::BYTES));
-            for z in zs {
-                for y in ys {
-                    let row = upstream.mul(V::splat(Real::of(z.weight * y.weight)));
-                    for x in xs {
-                        let cell = args.cell(z, y, x);
-                        V::load(cell).add_product(row, V::splat(Real::of(x.weight))).store(cell);
-                    }
+/// # Safety
+/// As for [`Kernel::run`], and the taps are those of this bin.
+#[inline(always)]
+unsafe fn argmax_of_bin<V: Vector<Lane: Real>>(
+    args: &RegionArgs,
+    bin: usize,
+    [zs, ys, xs]: [&[Weighted]; REGION_AXES],
+) {
+    // SAFETY: the image has a vector at each tap, and the values and the indices one for this bin.
+    unsafe {
+        let [_, height, width] = (*args.bins).lens;
+        let index_of = |z: &Weighted, y: &Weighted, x: &Weighted| ((z.cell * height + y.cell) * width + x.cell) as i64;
+        let (mut best, mut index) = match (zs, ys, xs) {
+            ([z, ..], [y, ..], [x, ..]) => (V::splat(Lane::LOWEST), V::splat(Lane::with_bits(index_of(z, y, x)))),
+            _ => (V::splat(Lane::ZERO), V::splat(Lane::with_bits(-1))),
+        };
+        for z in zs {
+            for y in ys {
+                for x in xs {
+                    let cell = V::load(args.cell(z.cell, y.cell, x.cell));
+                    let wins = V::either(cell.exceeds(best), cell.is_nan());
+                    best = cell.select(wins, best);
+                    index = V::splat(Lane::with_bits(index_of(z, y, x))).select(wins, index);
                 }
             }
         }
-    }
-}
-
-/// The first of equal cells wins, and the last of NaNs. A bin without cells gives 0, at the index -1.
-struct Maximum;
-
-impl BinWork for Maximum {
-    #[inline(always)]
-    unsafe fn run<V: Vector<Lane: Real>>(args: &RegionArgs, bin: usize, [zs, ys, xs]: [&[Weighted]; REGION_AXES]) {
-        // SAFETY: the image has a vector at each tap, and the values and the indices one for this bin.
-        unsafe {
-            let [_, height, width] = (*args.bins).lens;
-            let index_of =
-                |z: &Weighted, y: &Weighted, x: &Weighted| ((z.cell * height + y.cell) * width + x.cell) as i64;
-            let (mut best, mut index) = match (zs, ys, xs) {
-                ([z, ..], [y, ..], [x, ..]) => (V::splat(Lane::LOWEST), V::splat(Lane::with_bits(index_of(z, y, x)))),
-                _ => (V::splat(Lane::ZERO), V::splat(Lane::with_bits(-1))),
-            };
-            for z in zs {
-                for y in ys {
-                    for x in xs {
-                        let cell = V::load(args.cell(z, y, x));
-                        let wins = V::either(cell.exceeds(best), cell.is_nan());
-                        best = cell.select(wins, best);
-                        index = V::splat(Lane::with_bits(index_of(z, y, x))).select(wins, index);
-                    }
-                }
-            }
-            best.store(args.values.add(bin * V::BYTES));
-            let mut lanes = [<V::Lane as Lane>::ZERO; 16];
-            index.store(lanes.as_mut_ptr().cast());
-            for (lane, index) in lanes[..V::LANES].iter().enumerate() {
-                args.indices.add(bin * V::LANES + lane).write(index.bits() as i32);
-            }
+        best.store(args.values.add(bin * V::BYTES));
+        let mut lanes = [<V::Lane as Lane>::ZERO; 16];
+        index.store(lanes.as_mut_ptr().cast());
+        for (lane, index) in lanes[..V::LANES].iter().enumerate() {
+            args.indices.add(bin * V::LANES + lane).write(index.bits() as i32);
         }
+        (*args.prefetcher).tick(4);
     }
 }
 
