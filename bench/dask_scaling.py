@@ -49,11 +49,11 @@ def graphs(args):
 
 
 def runs(args):
-    from zarr_pyramids import local_cluster, store
+    from zarr_pyramids import PYRAMIDS, local_cluster, store
 
     lines = []
     with local_cluster(2, args.memory) as client, tempfile.TemporaryDirectory(dir=args.folder) as scratch:
-        for name, op in ("image", "mean"), ("labels", "mode"):
+        for name, op in PYRAMIDS:
             whole = da.from_zarr(args.folder / name / "0")
             paths = [Path(scratch, str(level)) for level in range(5)]
             # The first run only warms the workers up.

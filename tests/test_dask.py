@@ -1,7 +1,11 @@
 """Dask arrays in one process: results, graphs and refusals."""
 
 import math
+import os
 import pickle
+import subprocess
+import sys
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -10,6 +14,7 @@ import numpy as np
 import pytest
 import zarr
 from lazy_calls import KINDS, assert_same, check_random_call
+from scipy import sparse
 
 import ndpool
 
@@ -147,7 +152,39 @@ def test_tasks_grow_linearly(build):
     assert max(len(task.dependencies) for task in large.values()) <= 16
 
 
-SMALL = da.ones((2, 8, 8), chunks=4)
+def test_a_long_window_over_short_chunks_gathers_each_cell_about_twice():
+    x = np.random.default_rng(0).random((730, 3, 4))
+    call = {"op": "mean", "kernel_size": 365, "stride": 1, "padding": [(364, 0)], "axes": 0}
+    y = ndpool.pool(da.from_array(x, (1, -1, -1)), **call)
+    assert sum(len(task.dependencies) for task in tasks(y).values()) <= 3 * len(x)
+    np.testing.assert_allclose(y.compute(), ndpool.pool(x, **call))
+
+
+@pytest.mark.parametrize("op", ["mode", "mean"])
+def test_every_level_has_chunks_that_are_worth_storing(op):
+    for level in ndpool.pyramid(da.zeros((512, 2048, 2048), dtype="u4", chunks=(64, 256, 256)), op, (2, 2, 2), 7):
+        assert min(64**3, level.size) <= math.prod(level.chunksize) <= 64 * 256 * 256
+
+
+def test_under_query_planning():
+    script = """if True:
+        import dask.array as da, numpy as np, ndpool
+        from lazy_calls import KINDS, check_random_call
+        assert not isinstance(da.ones(4), da.core.Array)
+        for kind in KINDS:
+            for seed in range(8):
+                check_random_call(kind, seed)
+        x = np.ma.masked_greater(np.arange(8.0), 4)
+        y = ndpool.pool(da.from_array(x, 3) + 1, "mean", 2)
+        assert isinstance(y, da.Array) and (2 * y).compute().tolist() == [3, 7, 10, None]
+    """
+    if not hasattr(da, "array_expr_enabled"):
+        pytest.skip("this Dask does not plan queries on arrays")
+    planning = os.environ | {"DASK_ARRAY__QUERY_PLANNING": "True"}
+    subprocess.run([sys.executable, "-c", script], env=planning, cwd=Path(__file__).parent, check=True)
+
+
+SMALL, SPARSE = da.ones((2, 8, 8), chunks=4), sparse.coo_array((1, 1, 1))
 
 
 @pytest.mark.parametrize(
@@ -160,15 +197,19 @@ SMALL = da.ones((2, 8, 8), chunks=4)
         (lambda: ndpool.spatial_pyramid_pool2d(SMALL, [1, 2]), TypeError, "spatial pyramid pooling cannot"),
         (lambda: ndpool.max_unpool2d(SMALL, SMALL.astype(int), 2), TypeError, "unpooling cannot"),
         (lambda: ndpool.vjp(ndpool.max_pool2d, SMALL, 2), TypeError, "is a dask array"),
-        (lambda: ndpool.max_pool2d(da.ma.masked_less(SMALL, 0), 2), TypeError, "are MaskedArray"),
+        (lambda: ndpool.max_pool2d(SMALL.map_blocks(sparse.coo_array, meta=SPARSE), 2), TypeError, "are coo_array"),
         (lambda: ndpool.global_pool(TERABYTES, "median", (0, 1, 2)), ValueError, "the limit is 1.00 GiB"),
-        (lambda: ndpool.pyramid(TERABYTES, "mode", (2, 2, 2)), ValueError, r"spans \[2048, 2048, 2048\] cells"),
+        (
+            lambda: ndpool.pyramid(TERABYTES, "mode", (2, 2, 2)),
+            ValueError,
+            r"levels=10 or fewer.* spans \[2048, 2048, 2048\]",
+        ),
         (lambda: ndpool.max_pool2d(SMALL, 9), ValueError, "axis 1 has only 8"),
         (lambda: ndpool.pool(SMALL, "mode", 2, axes=1), TypeError, "for integers"),
         (lambda: ndpool.pool(SMALL, "sum", 2, axes=1, return_indices=True), TypeError, "return_indices"),
         (lambda: ndpool.pool(SMALL, "sum", 2, axes=1, seed=1), TypeError, "seed"),
         (lambda: ndpool.pool(SMALL, "weighted", 2, axes=1, weights=[1, 2, 3]), ValueError, "weights has shape"),
-        (lambda: ndpool.pool(SMALL, "sum", 2, axes=1, mask=SMALL[0] > 0), ValueError, "mask has shape"),
+        (lambda: ndpool.pool(SMALL, "sum", 2, axes=1, mask=SMALL[..., 0] > 0), ValueError, "mask has shape"),
         (lambda: ndpool.pool(SMALL, "sum", 2, axes=1, mask=SMALL), TypeError, "mask has dtype"),
     ],
 )

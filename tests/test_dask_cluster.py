@@ -9,9 +9,10 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-import zarr
 from distributed import Client, LocalCluster
 from lazy_calls import KINDS, assert_same, check_random_call
+from ome_zarr.io import parse_url
+from ome_zarr.reader import Reader
 
 import ndpool
 
@@ -60,12 +61,16 @@ def test_results_survive_a_killed_worker(client, tmp_path):
     assert len(before - set(client.run(os.getpid).values())) == 1
 
 
-def test_the_example_writes_both_pyramids(tmp_path):
+def test_the_example_writes_both_pyramids_as_ome_zarr(tmp_path):
     script = Path(__file__).parent.parent / "examples" / "zarr_pyramids.py"
     command = [sys.executable, script, tmp_path, "--shape", "70", "130", "100", "--chunk", "32", "--levels", "3"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    done = subprocess.run([*command, "--voxel", "2", "0.5", "0.5"], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0 and "100% Completed" in done.stdout, done.stderr
-    for name, op in ("image", "mean"), ("labels", "mode"):
-        source, *levels = (zarr.open_array(tmp_path / name / str(level))[:] for level in range(4))
+    image, labels = (node for node in Reader(parse_url(tmp_path / "image"))() if node.data)
+    for node, op in (image, "mean"), (labels, "mode"):
+        source, *levels = map(np.asarray, node.data)
         assert source.std() > 0
         assert_same(levels, ndpool.pyramid(source, op, (2, 2, 2), 3))
+        scales, shifts = zip(*node.metadata["coordinateTransformations"], strict=True)
+        assert [each["scale"] for each in scales] == [[2, 0.5, 0.5], [4, 1, 1], [8, 2, 2], [16, 4, 4]]
+        assert [each["translation"][0] for each in shifts] == [0, 1, 3, 7]

@@ -23,7 +23,7 @@ def test_samples_run(page, tmp_path, monkeypatch):
         exec(compile("\n" * text.count("\n", 0, sample.start(1)) + sample[1], str(page), "exec"), names)
 
 
-@pytest.mark.parametrize("name", ["ndpool", "ndpool.ndimage", "ndpool.nn", "ndpool.torch"])
+@pytest.mark.parametrize("name", ["ndpool", "ndpool.ndimage", "ndpool.nn", "ndpool.torch", "ndpool.xarray"])
 def test_public_items_are_documented(name):
     module = importlib.import_module(name)
     items = {key: getattr(module, key) for key in module.__all__ if callable(getattr(module, key))}

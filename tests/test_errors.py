@@ -62,7 +62,6 @@ def test_bad_arguments(function, args, error, words):
     [
         (lambda: ndpool.max_pool2d(X.astype(complex), 2), TypeError, "the input has dtype complex128"),
         (lambda: ndpool.max_pool2d(None, 2), TypeError, "the input has dtype object"),
-        (lambda: ndpool.max_pool2d(np.ma.array(X), 2), TypeError, "masked array"),
         (lambda: ndpool.max_pool2d(X[:, :, :0], 2), ValueError, "axis 2 is empty"),
         (lambda: ndpool.max_pool2d(X, 1, out=np.broadcast_to(X, X.shape)), ValueError, "out is read-only"),
         (lambda: ndpool.max_pool2d(X, 1, out=[]), TypeError, "out must be a NumPy array, not list"),

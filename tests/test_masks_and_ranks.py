@@ -95,7 +95,7 @@ def test_tensors_and_layers_agree_with_the_function(op):
 @pytest.mark.parametrize(
     ("options", "error", "words"),
     [
-        ({"mask": MASK[..., 0]}, ValueError, r"mask has shape \[3, 12\], but must have the input's, \[3, 12, 10\]"),
+        ({"mask": MASK[..., 0]}, ValueError, r"mask has shape \[3, 12\], but .* reshape it to \[3, 12, 1\]"),
         ({"mask": MASK * 1.0}, TypeError, "mask has dtype .*float64, but must be bool or an integer"),
         ({"min_count": -1}, ValueError, "min_count is -1"),
         ({"skip_nan": "yes"}, TypeError, "skip_nan must be True or False"),

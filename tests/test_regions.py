@@ -35,6 +35,9 @@ def random_call(name, seed, dims=2):
     options = {"output_size": [rng.randint(1, 7) for _ in range(dims)], "spatial_scale": scale}
     if name == "roi_align":
         options |= {"sampling_ratio": rng.choice([-1, 0, 1, 2, 3]), "aligned": rng.random() < 0.5}
+        if options["aligned"] and options["sampling_ratio"] <= 0:
+            # torchvision fails on a reversed box here.
+            boxes[:, 1:] = boxes[:, 1:].unflatten(1, (2, dims)).sort(1).values.flatten(1)
     return x.requires_grad_(), boxes, options
 
 

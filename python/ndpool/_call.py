@@ -1,13 +1,14 @@
 """The one way from a Python function to the core."""
 
-import sys
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
+from ._arrays import as_array, as_input, is_dask, is_masked, zero_filled
 from ._native import Operator, operator
-from ._types import Array, Bins, Method, Middle, Op, Padding, PaddingMode, Size
+from ._types import Bins, Method, Middle, Op, Padding, PaddingMode, Size
 
 # The names of some of `Spec`'s fields, and then their values. Making a dict would add a third to a tiny call.
 Fields = tuple[Any, ...]
@@ -72,11 +73,13 @@ class Operands(NamedTuple):
         for name in "weights", "samples", "indices", "mask":
             value = getattr(self, name)
             if value is not None and type(value) is not np.ndarray:
-                operands = operands._replace(**{name: as_array(value, name)})
+                operands = operands._replace(**{name: (zero_filled if name == "mask" else as_array)(value, name)})
         return operands
 
 
 NO_OPERANDS = Operands()
+# Pools an input, given `return_indices`, `out` and the operands.
+Run = Callable[[Any, bool, Any, Operands], Any]
 
 
 class Proxy(ABC):
@@ -89,29 +92,25 @@ class Proxy(ABC):
 
 
 def call(x: Any, fields: Fields, return_indices: bool, out: Any, operands: Operands | None = None) -> Any:
-    if type(x) is not np.ndarray:
-        if isinstance(x, Proxy):
-            return x.pooled(fields, return_indices, out, operands or NO_OPERANDS)
-        if is_dask(x):
-            from ._dask import lazy_pool
+    if type(x) is np.ndarray and (out is None or type(out) is np.ndarray):
+        return operator(fields).forward(x, return_indices, out, operands and operands.as_arrays())
+    if isinstance(x, Proxy):
+        return x.pooled(fields, return_indices, out, operands or NO_OPERANDS)
 
-            return lazy_pool(x, Spec(**by_name(fields)), return_indices, out, operands or NO_OPERANDS)
-        x = as_array(x, "the input")
-    return operator(fields).forward(x, return_indices, out, operands and operands.as_arrays())
+    def run(x: Any, return_indices: bool, out: Any, operands: Operands) -> Any:
+        if not is_dask(x):
+            return operator(fields).forward(x, return_indices, out, operands.as_arrays())
+        from ._dask import lazy_pool
+
+        return lazy_pool(x, Spec(**by_name(fields)), return_indices, out, operands)
+
+    return under_masks(run, x if is_dask(x) else as_input(x), fields, return_indices, out, operands or NO_OPERANDS)
 
 
-def is_dask(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
+def under_masks(run: Run, x: Any, fields: Fields, return_indices: bool, out: Any, operands: Operands) -> Any:
+    """Calls `run`, which takes plain arrays, also where `x` or `out` is a masked one."""
+    if not (is_masked(x) or is_masked(out) or hasattr(out, "unmasked")):
+        return run(x, return_indices, out, operands)
+    from ._masked import pool_masked
 
-
-def as_array(value: Any, name: str) -> Array:
-    """`value` as a NumPy array, without a copy where it has memory of its own."""
-    library = type(value).__module__.partition(".")[0]
-    if library in ("dask", "zarr", "h5py"):
-        lazily = "" if library == "dask" else "wrap it with dask.array.from_array, or "
-        raise TypeError(f"{name} is a {library} array, which may not fit in memory: {lazily}load it with numpy.asarray")
-    if isinstance(value, np.ma.MaskedArray):
-        raise TypeError(f"{name} is a masked array: pass its .data, with mask=~numpy.ma.getmaskarray(it)")
-    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-        return np.from_dlpack(value)
-    return np.asarray(value)
+    return pool_masked(run, x, Spec(**by_name(fields)), return_indices, out, operands)

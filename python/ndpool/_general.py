@@ -89,7 +89,8 @@ def pool(
     Sizes follow the order of `axes`, and one number serves them all. An option of another reduction is a `TypeError`.
 
     Args:
-        x: The array, with any strides. It is read in place.
+        x: The array, with any strides. It is read in place. A masked array is pooled under its mask, and gives one
+            that is masked where a window is empty.
         op: "max", "min", "sum", "mean", "var", "std", "median" or "quantile"; for floats "lp", "gem", "weighted" or
             "stochastic"; and for integers and bool "mode", which is the smallest of the most frequent values.
         kernel_size: The cells of a sliding window. Give this, `footprint` or `output_size`.
@@ -110,7 +111,7 @@ def pool(
         return_indices: For "max" and "min": also return each chosen cell's index, row-major over the pooled axes.
         dtype: For "sum", "mean", "var", "std", "median" and "quantile": a float type for the result.
         out: An array of the result's shape and type to write it to. It may overlap `x`.
-        mask: Bools or integers that are 0 for cells to leave out. It has the rank of `x`, and lengths of 1 broadcast.
+        mask: Bools or integers that are 0 for cells to leave out. It is broadcast to the shape of `x`.
         skip_nan: Whether to leave NaNs out too.
         min_count: The real cells that a window needs. One with fewer gives `empty`, the index -1 and no gradient.
         empty: By default 0 for "sum" and for a result of integers or bools, and else NaN.

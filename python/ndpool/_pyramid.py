@@ -5,8 +5,10 @@ from typing import Any, SupportsIndex
 
 from numpy.typing import ArrayLike
 
-from ._call import Operands, Proxy, Spec, as_array, is_dask
-from ._levels import in_memory, level_by_level
+from ._arrays import as_input, is_dask, is_masked
+from ._call import Operands, Proxy, Spec
+from ._levels import Kernels, in_memory, level_by_level
+from ._masked import Unmasked
 from ._native import pyramid_kernels
 from ._types import Array, DType, Method, Middle, Op, Size
 
@@ -50,7 +52,7 @@ def pyramid(
     Returns:
         The levels, largest first.
     """
-    source: Any = x if isinstance(x, Proxy) or is_dask(x) else as_array(x, "the input")
+    source: Any = x if isinstance(x, Proxy) or is_dask(x) else as_input(x)
     if is_dask(source):
         from ._dask import check_chunks
 
@@ -62,8 +64,17 @@ def pyramid(
         method=method, skip_nan=skip_nan, min_count=min_count, empty=empty,
     )  # fmt: skip
     operands = Operands(dtype, seed=seed, mask=mask)
-    if is_dask(source):
+    if not is_masked(source):
+        return _levels(source, spec, kernels, operands)
+    plain = Unmasked(source, spec, operands)
+    results = _levels(plain.data, spec, kernels, plain.operands)
+    counts = [None] * len(results) if plain.real is None else _levels(plain.real, plain.counting(), kernels, Operands())
+    return list(map(plain.masked, results, counts))
+
+
+def _levels(x: Any, spec: Spec, kernels: Kernels, operands: Operands) -> list[Any]:
+    if is_dask(x):
         from ._dask import lazy_pyramid
 
-        return lazy_pyramid(source, spec, kernels, operands)
-    return (level_by_level if isinstance(source, Proxy) else in_memory)(source, spec, kernels, operands)
+        return lazy_pyramid(x, spec, kernels, operands)
+    return (level_by_level if isinstance(x, Proxy) else in_memory)(x, spec, kernels, operands)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, SupportsIndex
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._call import as_array
+from ._arrays import as_array
 from ._native import Regions
 from ._types import Array, Size
 from ._vjp import Traced
@@ -105,7 +105,7 @@ class _Call(NamedTuple):
 
 def _pooled(regions: Regions, has_indices: bool, input: Any, boxes: Any) -> Any:
     traced = input if isinstance(input, Traced) else None
-    x = traced.value if traced else as_array(input, "the input")
+    x = as_array(traced.value if traced else input, "the input")
     x, rows = _addressable(x, x.dtype), _rows(boxes, x.ndim)
     y = np.empty_like(x, shape=regions.shape(x.dtype.name, x.shape, rows.shape))
     # The caller may change its boxes before it asks for the gradient.

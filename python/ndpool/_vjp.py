@@ -5,7 +5,8 @@ from typing import Any, Literal, NoReturn, Protocol
 
 from numpy.typing import ArrayLike
 
-from ._call import Fields, Operands, Proxy, as_array
+from ._arrays import as_input, zero_filled
+from ._call import Fields, Operands, Proxy, under_masks
 from ._native import operator
 from ._types import Array
 
@@ -31,10 +32,15 @@ class Traced(Proxy):
         return self.value.shape
 
     def pooled(self, fields: Fields, return_indices: bool, out: Any, operands: Operands) -> Any:
-        result, saved = operator(fields).forward_saving(self.value, return_indices, out, operands.as_arrays())
-        if return_indices:
-            return Traced(result[0], (*self.calls, saved)), result[1]
-        return Traced(result, (*self.calls, saved))
+        calls = list(self.calls)
+
+        def run(x: Array, return_indices: bool, out: Any, operands: Operands) -> Any:
+            result, saved = operator(fields).forward_saving(x, return_indices, out, operands.as_arrays())
+            calls.append(saved)
+            return result
+
+        result = under_masks(run, self.value, fields, return_indices, out, operands)
+        return (Traced(result[0], tuple(calls)), result[1]) if return_indices else Traced(result, tuple(calls))
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("vjp follows its input only through ndpool's functions, as their first argument")
@@ -53,7 +59,7 @@ class Pullback:
             raise ValueError(f"wrt={wrt!r} is ambiguous: {len(owners)} of the function's calls have one")
         # With no owner, the first call explains why it has no such gradient.
         owner, *later = self._calls[min(owners, default=0) :]
-        gradient = as_array(dy, "the gradient")
+        gradient = zero_filled(dy, "the gradient")
         for saved in reversed(later):
             gradient = saved.backward(gradient, "input")
         return owner.backward(gradient, wrt)
@@ -68,7 +74,7 @@ def vjp(function: Callable[..., Any], x: ArrayLike, /, *args: Any, **kwargs: Any
     The gradients of "lp", "gem", "weighted", "median", "quantile", "var", "std" and "stochastic" in evaluation read `x`
     again, and so do those of "sum" and "mean" with `skip_nan`, so leave it unchanged.
     """
-    result = function(Traced(as_array(x, "the input")), *args, **kwargs)
+    result = function(Traced(as_input(x)), *args, **kwargs)
     traced, *rest = result if isinstance(result, tuple) else (result,)
     if not isinstance(traced, Traced) or not traced.calls:
         raise TypeError("the function of a vjp must return what one of ndpool's functions made of its input")

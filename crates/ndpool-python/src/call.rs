@@ -182,6 +182,13 @@ fn expected<'py>(plan: &RawPlan, operand: Operand, array: &NumPy<'py>, input: &A
     conformed(operand, array, input, plan.expects(operand, array.shape()).map_err(raise)?.1)
 }
 
+pub fn check_mask_type(dtype: &Descr<'_>) -> PyResult<()> {
+    if b"biu".contains(&dtype.kind()) {
+        return Ok(());
+    }
+    Err(PyTypeError::new_err(format!("mask has dtype {dtype}, but must be bool or an integer type")))
+}
+
 /// An operand of this input, in a dense layout and in the type that it must have.
 pub fn conformed<'py>(
     operand: Operand,
@@ -190,11 +197,11 @@ pub fn conformed<'py>(
     layout: Layout,
 ) -> PyResult<Array<'py>> {
     let (py, name, own) = (array.py(), operand.name(), array.dtype());
-    let refusal = |must| Err(PyTypeError::new_err(format!("{name} has dtype {own}, but must {must}")));
     let descr = match operand {
-        Operand::Mask if !b"biu".contains(&own.kind()) => return refusal("be bool or an integer type"),
-        Operand::Mask => numpy::dtype::<bool>(py),
-        Operand::Indices if !b"iu".contains(&own.kind()) && !array.is_empty() => return refusal("hold integers"),
+        Operand::Mask => check_mask_type(&own).map(|()| numpy::dtype::<bool>(py))?,
+        Operand::Indices if !b"iu".contains(&own.kind()) && !array.is_empty() => {
+            return Err(PyTypeError::new_err(format!("{name} has dtype {own}, but must hold integers")));
+        }
         Operand::Indices => numpy::dtype::<i64>(py),
         _ => input.object.dtype(),
     };

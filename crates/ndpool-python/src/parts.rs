@@ -1,6 +1,7 @@
 //! Arrays that are pooled a part at a time, as Dask's are.
 
 use crate::array::{Descr, element_type};
+use crate::call::check_mask_type;
 use crate::operator::Operator;
 use crate::raise;
 use ndpool::Layout;
@@ -44,8 +45,10 @@ impl Whole {
         self.plan.weights_are_per_channel(shape.as_deref()).map_err(raise)
     }
 
-    fn check_mask_shape(&self, shape: Vec<usize>) -> PyResult<()> {
-        self.plan.expects(Operand::Mask, &shape).map(drop).map_err(raise)
+    /// Refuses a mask that a run would.
+    fn check_mask(&self, shape: Vec<usize>, dtype: Descr<'_>) -> PyResult<()> {
+        self.plan.expects(Operand::Mask, &shape).map_err(raise)?;
+        check_mask_type(&dtype)
     }
 
     /// The start and the end of the cells that windows `start..end` of an axis need.

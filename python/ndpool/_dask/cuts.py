@@ -14,6 +14,10 @@ from .graph import Cut, Cuts
 MAX_WINDOW_BYTES = 1 << 30
 
 
+class WindowTooLargeError(ValueError):
+    pass
+
+
 def largest_chunk(array: Lazy) -> list[int]:
     return [int(max(sizes)) for sizes in array.chunks]
 
@@ -41,10 +45,16 @@ def share_out(array: Lazy, whole: Whole, cells: Sequence[int] | None = None) -> 
     def halving_leaves(axis: int) -> float:
         return cells_of(axis, -(-steps[axis] // 2)) / cells_of(axis, steps[axis])
 
+    for axis in (axis for axis, count in enumerate(counts) if count > 1):
+        # Over chunks that are shorter than the windows' overlap, tasks would mostly gather what their neighbours do.
+        overlap = 2 * cells_of(axis, 1) - cells_of(axis, 2)
+        while steps[axis] < counts[axis] and cells_of(axis, steps[axis]) < 2 * overlap:
+            steps[axis] = min(2 * steps[axis], counts[axis])
+
     most = max(MAX_WINDOW_BYTES // array.itemsize, math.prod(largest_chunk(array)))
     window = [cells_of(axis, 1) for axis in range(array.ndim)]
     if math.prod(window) > most:
-        raise ValueError(
+        raise WindowTooLargeError(
             f"a window spans {window} cells, or {format_bytes(math.prod(window) * array.itemsize)}, but on a Dask "
             f"array one task must hold it, and the limit is {format_bytes(MAX_WINDOW_BYTES)}; only global_pool and "
             "pyramid with max, min, sum, mean, var or std take larger ones"

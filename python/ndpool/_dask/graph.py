@@ -15,7 +15,7 @@ from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
 from dask.task_spec import Task, TaskRef
 from dask.tokenize import tokenize
 
-from .._call import as_array
+from .._arrays import as_array
 from .._threads import threads
 from .._types import Array
 

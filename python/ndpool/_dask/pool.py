@@ -13,6 +13,7 @@ from .._call import Operands, Spec
 from .._native import Whole, part_operator
 from .._types import Array
 from .cuts import comfortable_cells, largest_chunk, share_out, spans
+from .expressions import as_graph, like
 from .graph import Cut, Results, chunks_of, for_each_cut
 from .request import Request, read
 from .states import Merger
@@ -21,9 +22,10 @@ from .states import Merger
 _FAN_IN = 16
 
 
-def lazy_pool(x: Lazy, spec: Spec, return_indices: bool, out: Any, operands: Operands) -> Any:
+def lazy_pool(source: Any, spec: Spec, return_indices: bool, out: Any, operands: Operands) -> Any:
     if out is not None:
         raise TypeError("out cannot be used with a Dask array, whose result is lazy: write it with dask.array.store")
+    x = as_graph(source)
     request, whole, mask = read(x, spec, return_indices, operands)
     dtypes = [request.result_dtype, np.dtype(np.int64)] if return_indices else [request.result_dtype]
     if 0 in whole.shape:
@@ -32,7 +34,8 @@ def lazy_pool(x: Lazy, spec: Spec, return_indices: bool, out: Any, operands: Ope
         results, chunks = (_tree if _is_tree(x, spec, whole) else _parts)(x, mask, request, whole)
         arrays = [results.array(chunks, dtype, item if return_indices else None) for item, dtype in enumerate(dtypes)]
     if spec.form == "squeezed":
-        arrays = [array.squeeze(tuple(whole.axes)) for array in arrays]
+        arrays = [array[tuple(0 if axis in whole.axes else slice(None) for axis in range(x.ndim))] for array in arrays]
+    arrays = [like(source, array) for array in arrays]
     return tuple(arrays) if return_indices else arrays[0]
 
 

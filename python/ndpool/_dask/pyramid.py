@@ -9,15 +9,19 @@ import numpy as np
 from dask.array.core import Array as Lazy
 
 from .._call import Operands, Spec
-from .._levels import Kernels, in_memory, level_by_level
+from .._levels import Kernels, in_memory
 from .._native import Whole
 from .._types import Array
-from .cuts import comfortable_cells, largest_chunk, share_out
+from .cuts import WindowTooLargeError, comfortable_cells, largest_chunk, share_out, spans
+from .expressions import as_graph, like
 from .graph import Cut, Cuts, chunks_of, for_each_cut
-from .request import read, resolve
+from .pool import lazy_pool
+from .request import Request, read, resolve
 from .states import Merger
 
-# A chunk's own levels end once a result covers this many cells. Further ones would have uselessly small chunks.
+# The cells of a chunk that is worth a file of its own.
+_USEFUL = 64**3
+# A chunk's own levels end once a result covers this many cells. Further ones would leave a task next to nothing.
 _SMALL = 512
 # Partial states that cover this many cells each cost little beside the source.
 _FEW = 64
@@ -25,11 +29,46 @@ _FEW = 64
 _FAN_IN = 27
 
 
-def lazy_pyramid(x: Lazy, spec: Spec, kernels: Kernels, operands: Operands) -> list[Any]:
-    """A task makes the first levels of its own box, and hands on the partial states of the last, for the rest."""
+def lazy_pyramid(source: Any, spec: Spec, kernels: Kernels, operands: Operands) -> list[Any]:
+    x = as_graph(source)
     request, whole, mask = read(x, spec, False, operands)
-    if not whole.mergeable or x.size == 0 or not kernels:
-        return level_by_level(x, spec, kernels, operands._replace(mask=mask))
+    if whole.mergeable and x.size and kernels:
+        levels = _in_one_pass(x, mask, request, kernels)
+    else:
+        levels = _each_from_the_source(x, spec, kernels, operands._replace(mask=mask))
+    return [like(source, _in_useful_chunks(level, x)) for level in levels]
+
+
+def _each_from_the_source(x: Lazy, spec: Spec, kernels: Kernels, operands: Operands) -> list[Lazy]:
+    levels: list[Lazy] = []
+    for kernel in kernels:
+        try:
+            levels.append(lazy_pool(x, spec._replace(kernel_size=tuple(kernel)), False, None, operands))
+        except WindowTooLargeError as error:
+            advice = f"pass levels={len(levels)} or fewer" if levels else "pass a smaller factor"
+            raise ValueError(f"level {len(levels) + 1} of the pyramid is too coarse, so {advice}: {error}") from None
+    return levels
+
+
+def _in_useful_chunks(level: Lazy, x: Lazy) -> Lazy:
+    """Joins neighbouring chunks, which shrink with each level, until they are worth storing or like the source's."""
+    while 0 < math.prod(cells := largest_chunk(level)) < _USEFUL:
+        limits = zip(cells, largest_chunk(x), level.shape, strict=True)
+        joined = [2 * own if own < min(source, length) else own for own, source, length in limits]
+        if joined == cells:
+            break
+        cuts = [[Cut(span, span) for span in spans(n, step)] for n, step in zip(level.shape, joined, strict=True)]
+        level = for_each_cut("join", _box, cuts, level).array(chunks_of(cuts), level.dtype)
+    return level
+
+
+def _box(place: Sequence[Cut], cells: Array) -> Array:
+    return cells
+
+
+def _in_one_pass(x: Lazy, mask: Lazy | None, request: Request, kernels: Kernels) -> list[Lazy]:
+    """A task makes the first levels of its own box, and hands on the partial states of the last, for the rest."""
+    spec, operands = request.spec, request.operands
     axes: Any = spec.axes
     sizes = [[kernel[axes.index(axis)] if axis in axes else 1 for axis in range(x.ndim)] for kernel in kernels]
     depth = _own_levels(x, sizes)

@@ -10,8 +10,10 @@ import numpy as np
 from dask.array.core import Array as Lazy
 from dask.array.core import from_array
 
-from .._call import WINDOW_FIELDS, Operands, Spec, as_array, call, is_dask
+from .._arrays import is_dask, is_masked, zero_filled
+from .._call import WINDOW_FIELDS, Operands, Spec, call
 from .._native import Whole
+from .expressions import as_graph
 
 _UNSERVED = {
     "fractional": "fractional pooling",
@@ -52,7 +54,7 @@ def read(x: Lazy, spec: Spec, return_indices: bool, operands: Operands) -> tuple
     spec, operands = copy.deepcopy((spec._replace(form="general"), operands._replace(mask=None).as_arrays()))
     per_channel = whole.weights_are_per_channel(None if operands.weights is None else operands.weights.shape)
     weights_axis = max(set(range(x.ndim)) - set(whole.axes)) if per_channel else None
-    result_dtype = _try_on_one_cell(x, spec, return_indices, operands, mask, whole)
+    result_dtype = _try_on_one_cell(x, spec, return_indices, operands, whole)
     if spec.training and operands.seed is None:
         # Drawn here, so that a task that is run again gives the same again.
         operands = operands._replace(seed=secrets.randbits(63))
@@ -62,30 +64,31 @@ def read(x: Lazy, spec: Spec, return_indices: bool, operands: Operands) -> tuple
 def check_chunks(array: Lazy, name: str) -> None:
     if unknown := [axis for axis, length in enumerate(array.shape) if math.isnan(length)]:
         raise ValueError(f"{name} has unknown chunk sizes on axis {unknown[0]}: call its compute_chunk_sizes() first")
-    if type(array._meta) not in (np.ndarray, np.memmap):
-        raise TypeError(f"the chunks of {name} are {type(array._meta).__name__}, but must be plain NumPy arrays")
+    if type(array._meta) not in (np.ndarray, np.memmap) and not is_masked(array):
+        raise TypeError(f"the chunks of {name} are {type(array._meta).__name__}, but must be NumPy arrays")
 
 
 def _read_mask(x: Lazy, whole: Whole, mask: Any) -> Lazy:
+    """The mask, with all the input's axes."""
     if is_dask(mask):
         check_chunks(mask, "mask")
+        if is_masked(mask):
+            mask = mask.map_blocks(np.ma.filled, 0, dtype=mask.dtype, meta=np.asarray(mask._meta))
     else:
-        mask = as_array(mask, "mask")
-    whole.check_mask_shape(mask.shape)
+        mask = zero_filled(mask, "mask")
+    whole.check_mask(mask.shape, mask.dtype)
+    if mask.ndim < x.ndim:
+        mask = mask[(None,) * (x.ndim - mask.ndim)]
     chunks = tuple(chunks if length > 1 else -1 for chunks, length in zip(x.chunks, mask.shape, strict=True))
-    lazy: Lazy = mask if is_dask(mask) else from_array(mask, chunks)
+    lazy: Lazy = as_graph(mask) if is_dask(mask) else from_array(mask, chunks)
     return lazy
 
 
-def _try_on_one_cell(
-    x: Lazy, spec: Spec, return_indices: bool, operands: Operands, mask: Lazy | None, whole: Whole
-) -> np.dtype[Any]:
+def _try_on_one_cell(x: Lazy, spec: Spec, return_indices: bool, operands: Operands, whole: Whole) -> np.dtype[Any]:
     """The type of the result. The core refuses here what it would refuse in a task."""
     cell = (1,) * x.ndim
     if operands.weights is not None:
         operands = operands._replace(weights=np.ones((1,) * len(whole.axes), operands.weights.dtype))
-    if mask is not None:
-        operands = operands._replace(mask=np.ones(cell, mask.dtype))
     window = Spec(spec.form, spec.op, whole.axes, kernel_size=1)._asdict()
     fields = spec._replace(**{name: window[name] for name in WINDOW_FIELDS}).fields()
     result = call(np.ones(cell, x.dtype), fields, return_indices, None, operands)

@@ -7,7 +7,7 @@ from typing import Any, Self, SupportsIndex
 
 from numpy.typing import ArrayLike
 
-from .._call import as_array
+from .._arrays import zero_filled
 from .._types import Array
 
 _PICKLE_VERSION = 1
@@ -22,7 +22,7 @@ def lengths(shape: Sequence[SupportsIndex]) -> tuple[int, ...]:
 
 def gradient_of(shape: tuple[int, ...], dy: ArrayLike) -> Array:
     """`dy` as an array, provided that it has the shape of the result."""
-    gradient = as_array(dy, "the gradient")
+    gradient = zero_filled(dy, "the gradient")
     if gradient.shape != shape:
         raise ValueError(f"the gradient has shape {list(gradient.shape)}, but the result has {list(shape)}")
     return gradient

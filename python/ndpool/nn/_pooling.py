@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _native
-from .._call import Fields, Operands, Proxy, as_array, by_name
+from .._arrays import as_input
+from .._call import Fields, Operands, Proxy, by_name
 from .._types import Array
 from .._vjp import vjp
 from ._layer import Layer, lengths
@@ -59,7 +60,7 @@ class Pooling(Layer):
         return self._forward(x)
 
     def _forward(self, x: ArrayLike, *args: Any, **kwargs: Any) -> Any:
-        self._cache, x = None, as_array(x, "the input")
+        self._cache, x = None, as_input(x)
         if self.training and x.dtype.kind not in "biu":
             result, self._cache = vjp(self._pool, x, *args, **kwargs)
         else:

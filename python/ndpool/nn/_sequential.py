@@ -6,7 +6,7 @@ from typing import Any, Self, SupportsIndex
 
 from numpy.typing import ArrayLike
 
-from .._call import as_array
+from .._arrays import as_input
 from .._types import Array
 from ._layer import Layer, gradient_of, lengths
 
@@ -38,7 +38,7 @@ class Sequential(Layer):
 
     def forward(self, x: ArrayLike) -> Any:
         self._cache = None
-        y: Any = as_array(x, "the input")
+        y: Any = as_input(x)
         for index, layer in enumerate(self.layers):
             if isinstance(y, tuple):
                 raise TypeError(f"layer {index - 1} returns indices, which only the last layer of a Sequential may")

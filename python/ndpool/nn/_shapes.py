@@ -9,14 +9,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
-from .._call import as_array
+from .._arrays import as_input
 from .._types import Array, Size
 from ._layer import Layer, gradient_of, lengths
 
 
 class _Reshaping(Layer):
     def forward(self, x: ArrayLike) -> Any:
-        self._cache, x = None, as_array(x, "the input")
+        self._cache, x = None, as_input(x)
         y = x.reshape(self.output_shape(x.shape))
         if self.training:
             self._cache = x.shape, y.shape

@@ -88,14 +88,16 @@ impl<'a> Lowering<'a> {
         let gives_empty = self.options.definition().gives_empty && min_count == 1 && empty.is_none();
         // No argmax names a masked cell, or belongs to an empty window.
         let needs_counts = if forward { !gives_empty } else { !problem.has_argmax };
-        if needs_counts {
+        let method = self.options.method(&self.context);
+        let counts_in_fold = needs_counts && forward && self.can_count_in_fold(problem, &method);
+        if needs_counts && !counts_in_fold {
             self.count_valid_cells();
         }
-        match (self.options.method(&self.context), &problem.geometry.placement) {
+        match (method, &problem.geometry.placement) {
             (Method::Fold(fold), Placement::SpatialPyramid(pyramid)) if forward => {
                 self.spatial_pyramid(problem, pyramid, &fold)
             }
-            (Method::Fold(fold), _) if forward => self.fold(problem, &fold),
+            (Method::Fold(fold), _) if forward => self.fold(problem, &fold, counts_in_fold),
             (Method::Fold(fold), _) => self.fold_gradient(problem, &fold),
             (Method::Sample, _) if forward => self.sample(problem),
             (Method::Sample, _) => self.argmax_gradient(problem, &Symbol::Sum(0).into()),

@@ -1,12 +1,14 @@
 //! Masked cells, which a mask or `skip_nan` leaves out, and windows with too few valid cells.
 //!
-//! A masked cell is replaced, as it is read, by a value that changes nothing. A first pass counts the valid cells.
+//! A masked cell is replaced, as it is read, by a value that changes nothing. A first pass counts the valid cells,
+//! or else the fold itself does.
 
 use super::lowering::Lowering;
+use super::problem::Problem;
 use crate::array::{DType, Scalar};
-use crate::geometry::{Axis, window_shape};
+use crate::geometry::{Axis, Placement, window_shape};
 use crate::ir::{Expr, Operation, Pass, Store, View};
-use crate::op::{Function, Operand};
+use crate::op::{Function, Method, Monoid, Operand};
 
 /// The smallest type that counts this far exactly.
 pub(super) fn count_type(cells: f64) -> DType {
@@ -58,6 +60,18 @@ impl Lowering<'_> {
     /// A type that holds each window's count, and `min_count`.
     pub fn count_type(&self) -> DType {
         count_type(self.context.cells.max(self.options.min_count as f64))
+    }
+
+    /// Whether the fold of a forward pass should count its own valid cells. Under `skip_nan`, a pass for that alone would
+    /// read the whole input again. The loops of the folds that are left out here take a single field.
+    pub fn can_count_in_fold(&self, problem: &Problem, method: &Method) -> bool {
+        let Method::Fold(fold) = method else { return false };
+        self.skips_nan()
+            && self.request.indices.is_none()
+            && self.footprint.is_none()
+            && !matches!(problem.geometry.placement, Placement::SpatialPyramid(_) | Placement::Fractional(_))
+            && !self.dims.iter().any(|dim| dim.axis.cuts_cells())
+            && !fold.state.iter().any(|field| matches!(field.merge, Monoid::Formula(_)))
     }
 
     /// Sets [`counts`](Self::counts), if some window may have too few valid cells.

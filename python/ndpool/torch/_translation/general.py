@@ -94,7 +94,7 @@ class _Axes:
     """Moves the pooled axes last, in the array's own order, and back."""
 
     def __init__(self, spec: Spec, rank: int) -> None:
-        self.form, self.given = spec.form, pooled_axes(spec, rank)
+        self.form, self.rank, self.given = spec.form, rank, pooled_axes(spec, rank)
         self.pooled, self.end = sorted(self.given), list(range(rank - len(self.given), rank))
 
     def last(self, tensor: Tensor) -> Tensor:
@@ -140,7 +140,8 @@ class _Axes:
         """With the mask's axes moved, and one last axis for the taps of the weights."""
         weights, mask = operands.weights, operands.mask
         weights = None if weights is None else self._kernel_in_order(weights).flatten(-len(self.given))
-        return operands._replace(weights=weights, mask=None if mask is None else self.last(mask) != 0)
+        mask = None if mask is None else self.last(mask[(None,) * (self.rank - mask.dim())]) != 0
+        return operands._replace(weights=weights, mask=mask)
 
 
 def _working_type(spec: Spec, input: torch.dtype, result: torch.dtype) -> torch.dtype:
@@ -176,7 +177,8 @@ def _samples(x: Tensor, count: int, operands: Operands) -> Tensor:
     shape = [*x.shape[:-count], count]
     if operands.samples is not None:
         return ordered_samples(operands.samples, shape)
-    return fractions(operands.seed, torch.arange(math.prod(shape), device=x.device), torch.float32).reshape(shape)
+    samples: Tensor = fractions(operands.seed, torch.arange(math.prod(shape), device=x.device), torch.float32)
+    return samples.reshape(shape)
 
 
 def _gathered(spec: Spec, x: Tensor, axes: _Axes, valid: Tensor | None, operands: Operands) -> Any:
