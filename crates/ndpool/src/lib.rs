@@ -62,10 +62,10 @@ pub mod raw {
     /// What a back end reads: programs, and all that they are made of.
     pub mod ir {
         pub use crate::geometry::{
-            Axis, Fractional, Rule, Sliding, Span, cell_shape, dense_strides, product, window_shape,
+            Axis, Extension, Fractional, Rule, Sliding, Span, cell_shape, dense_strides, product, window_shape,
         };
         pub use crate::ir::{
-            Array, Declaration, Declarations, Expr, FractionalDim, IndexFormat, Indices, Leaf, Operation, Pass,
+            Array, Declaration, Declarations, Expr, FractionalDim, IndexFormat, Indices, Leaf, Operation, Padded, Pass,
             Program, Store, Table, View, Weights,
         };
         pub use crate::op::{

@@ -54,7 +54,7 @@ impl Problem {
 
     /// Refuses an operator that no GPU can run.
     pub fn check(&self) -> Result<()> {
-        if !self.raw.has_plain_windows() {
+        if !self.raw.has_boxes() || self.raw.is_extended() {
             return Err(unsupported!("a footprint, a padding mode or area bins"));
         }
         let indices = self.raw.unpools().then_some(ir::IndexFormat::Index);

@@ -53,6 +53,11 @@ impl Extension {
         Run { position, len: len.try_into().unwrap_or(usize::MAX), source: source.try_into().ok(), step }
     }
 
+    /// The cell of the source that a position copies, unless it holds the constant.
+    pub fn source(&self, position: usize) -> Option<usize> {
+        self.run(position).source
+    }
+
     /// The runs that make up some cells of the padded axis.
     pub(crate) fn runs(self, cells: Range<usize>) -> impl Iterator<Item = Run> {
         let clipped = move |position: usize| {

@@ -15,7 +15,7 @@ impl Problem {
             self.kind.options().is_some_and(|options| options.definition().has_indices && options.min_count == 1);
         match (request.goal, request.indices) {
             // Indices name cells of the source, which may lie anywhere in it.
-            (Goal::InputGradient, Some(IndexFormat::Index)) => {
+            (Goal::InputGradient, Some(IndexFormat::Index)) if !request.padded_indices => {
                 let over_source =
                     geometry.unextended(|axis, extension| Some(Axis::anywhere(extension.len, axis.count)));
                 Geometry { footprint: None, ..over_source }

@@ -42,6 +42,8 @@ pub struct Request {
     pub mask: Option<u32>,
     /// How much range its floats have.
     pub precision: Precision,
+    /// Whether a gradient's indices are as a forward program left them, and so count the cells of a padding mode too.
+    pub padded_indices: bool,
 }
 
 impl Problem {

@@ -105,6 +105,7 @@ fn each_shape_takes_its_own_path() {
     let mirrored = with(Filter { modes: vec![Some(PaddingMode::Reflect); 2], ..Filter::default() });
     assert_eq!(explain(&mirrored, Reduction::Max), explain(&plain, Reduction::Max));
     assert!(!explain(&mirrored, Reduction::Mean).lines().next().unwrap().contains("Pad"));
+    assert!(explain(&mirrored, Reduction::Median).lines().next().unwrap().contains("SortingNetwork"));
 }
 
 #[test]

@@ -129,6 +129,7 @@ impl RawPlan {
             weights_per_channel,
             mask,
             precision: Precision::default(),
+            padded_indices: false,
         })
     }
 

@@ -68,12 +68,15 @@ impl RawPlan {
         self.problem.kind.name()
     }
 
-    /// Whether its windows are boxes of whole cells, in which padding takes no part.
-    pub fn has_plain_windows(&self) -> bool {
+    /// Whether its windows are boxes of whole cells.
+    pub fn has_boxes(&self) -> bool {
         let geometry = &self.problem.geometry;
-        geometry.footprint.is_none()
-            && !geometry.is_extended()
-            && !geometry.pooled.iter().any(|(_, axis)| axis.cuts_cells())
+        geometry.footprint.is_none() && !geometry.pooled.iter().any(|(_, axis)| axis.cuts_cells())
+    }
+
+    /// Whether some axis has a padding mode. A program's indices then count padded cells.
+    pub fn is_extended(&self) -> bool {
+        self.problem.geometry.is_extended()
     }
 
     /// The bytes of [`Operand::Picks`] for each output: 0 if the gradient needs no argmax, and else 1 or 8.

@@ -101,6 +101,8 @@ numbers! {
         /// How often each of these goes over its taps, in effect. It is once more for so many taps, from this many times.
         vote_rounds: (usize, usize) = (4, 1),
         network_rounds: (usize, usize) = (12, 1),
+        /// The most for the median of a small square, whose neighbours share their sorted columns.
+        square_rounds: usize = 2,
         /// Likewise for each byte of a key.
         bisection_rounds: usize = 10,
     }
