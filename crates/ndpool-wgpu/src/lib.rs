@@ -36,10 +36,11 @@ pub use error::{Error, Result};
 pub use gpu::Gpu;
 pub use wgpu;
 
-/// What `ndpool-nn` needs of the inside. It may change in any release.
+/// What `ndpool-nn`, the tests and the benchmark need of the inside. It may change in any release.
 #[doc(hidden)]
 pub mod raw {
     pub use crate::joins::{Cellwise, Rows, cellwise, join};
+    pub use crate::render::dispatches;
 }
 
 #[cfg(doctest)]

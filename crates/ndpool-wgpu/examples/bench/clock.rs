@@ -13,6 +13,7 @@ pub struct Clock {
     gpu: Gpu,
     queries: wgpu::QuerySet,
     ticks: wgpu::Buffer,
+    idle: wgpu::ComputePipeline,
 }
 
 impl Clock {
@@ -24,7 +25,16 @@ impl Clock {
         let queries = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: 2 };
         let usage = BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC;
         let ticks = wgpu::BufferDescriptor { label: None, size: 16, usage, mapped_at_creation: false };
-        Ok(Self { gpu: gpu.clone(), queries: device.create_query_set(&queries), ticks: device.create_buffer(&ticks) })
+        let source = wgpu::ShaderSource::Wgsl("@compute @workgroup_size(1) fn main() {}".into());
+        let idle = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label: None,
+            layout: None,
+            module: &device.create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source }),
+            entry_point: None,
+            compilation_options: Default::default(),
+            cache: None,
+        });
+        Ok(Self { gpu: gpu.clone(), queries: device.create_query_set(&queries), ticks: device.create_buffer(&ticks), idle })
     }
 
     /// The median time of `work`, once it is warm.
@@ -49,13 +59,15 @@ impl Clock {
         Ok(elapsed as f64 * f64::from(self.gpu.queue().get_timestamp_period()) / 1e3 / repeats as f64)
     }
 
-    /// An empty pass, since some adapters can write a timestamp only at the edge of one.
+    /// A pass of one thread. Some adapters write a timestamp only at the edge of a pass, and Metal skips an empty one.
     fn stamp(&self, encoder: &mut CommandEncoder, index: u32) {
         let timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
             query_set: &self.queries,
             beginning_of_pass_write_index: None,
             end_of_pass_write_index: Some(index),
         });
-        encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
+        let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
+        pass.set_pipeline(&self.idle);
+        pass.dispatch_workgroups(1, 1, 1);
     }
 }

@@ -3,11 +3,14 @@
 //! ```text
 //! cargo run --release -p ndpool-wgpu --example bench -- [PART OF A ROW'S NAME] > gpu.txt
 //! python bench/torch_cuda.py gpu.txt
+//! RADV_FORCE_FAMILY=navi21 cargo run --release -p ndpool-wgpu --example bench -- --count [PART OF A ROW'S NAME]
 //! ```
 //!
 //! The cases are compiled in, so the binary runs on any machine with a driver.
 
 mod clock;
+mod compiler;
+mod counts;
 mod rows;
 
 use bytemuck::Pod;
@@ -29,10 +32,14 @@ struct Timing {
 }
 
 fn main() -> Result<()> {
-    let only = std::env::args().nth(1).unwrap_or_default();
+    let (flags, words): (Vec<String>, Vec<String>) = std::env::args().skip(1).partition(|word| word == "--count");
+    let only = words.concat();
     let rows: Vec<Row> = rows::all().into_iter().filter(|row| row.name.contains(&only)).collect();
     if rows.is_empty() {
         return Err(format!("no row has {only:?} in its name").into());
+    }
+    if !flags.is_empty() {
+        return counts::print(&rows);
     }
     let gpu = Gpu::new()?;
     let (clock, info) = (Clock::new(&gpu)?, gpu.device().adapter_info());
@@ -104,9 +111,8 @@ fn run<T: Element + Pod + Into<f64>>(gpu: &Gpu, clock: &Clock, row: &Row, of: fn
         check(gpu, "gradient", &gradient, &dx)?;
     }
 
-    // The least traffic that the row could have. A copy of half of that reads and writes as much.
-    let bytes = (inputs + outputs) * size_of::<T>() * (1 + usize::from(row.train))
-        + usize::from(row.indices) * outputs * size_of::<i64>();
+    // A copy of half of that reads and writes as much.
+    let bytes = row.least_traffic(outputs, size_of::<T>());
     let (from, to) = (gpu.upload(&random(bytes / 2 / size_of::<T>()))?, gpu.allocate::<u8>(bytes / 2)?);
     let copy_micros = clock.micros(|encoder| {
         encoder.copy_buffer_to_buffer(&from, 0, &to, 0, None);

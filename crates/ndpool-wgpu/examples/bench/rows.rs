@@ -13,6 +13,14 @@ pub struct Row {
     pub fractional: bool,
 }
 
+impl Row {
+    /// The bytes that must move, given the number of results and the size of a cell.
+    pub fn least_traffic(&self, outputs: usize, size: usize) -> usize {
+        (self.layout.len() + outputs) * size * (1 + usize::from(self.train))
+            + usize::from(self.indices) * outputs * size_of::<i64>()
+    }
+}
+
 pub fn all() -> Vec<Row> {
     let cases: Table = include_str!("../../../../bench/workloads.toml").parse().expect("the workloads are TOML");
     let mut rows = Vec::new();

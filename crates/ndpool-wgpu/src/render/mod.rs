@@ -9,7 +9,7 @@ mod weighted;
 use crate::array::{Array, Cell, Mode, Slot, countable};
 use crate::error::{Result, unsupported};
 use crate::schedule::Dispatches;
-use crate::shader::{Dispatch, Shader};
+use crate::shader::{Dispatch, Shader, group_size};
 use ndpool::Layout;
 use ndpool::raw::ir::{self, Expr, Leaf, Operation, Pass, Precision, Program, View};
 use ndpool::raw::{Goal, Operand, RawPlan, Request};
@@ -104,6 +104,15 @@ impl Problem {
         }
         Ok(dispatches.list)
     }
+}
+
+/// The source and the threads of each dispatch of a run on `f32`s, for a device with WebGPU's least limits.
+pub fn dispatches(plan: &Arc<RawPlan>, goal: Goal, saves: bool) -> Result<Vec<(String, u64)>> {
+    let (problem, limits) = (Problem { raw: Arc::clone(plan), cell: Cell::F32 }, wgpu::Limits::default());
+    let indices = (saves && plan.saved_size() > 0).then_some(ir::IndexFormat::Index);
+    let job = Job { request: Request { goal, indices, ..Request::default() }, indices: Cell::Word };
+    let threads = |grid: [u32; 3]| grid.map(u64::from).iter().product::<u64>() * group_size(&limits) as u64;
+    Ok(problem.dispatches(job, &limits)?.into_iter().map(|each| (each.source, threads(each.grid))).collect())
 }
 
 /// Writes the dispatches of one job. Its other methods are spread over this folder, by operation.

@@ -145,6 +145,7 @@ impl Step<'_> {
             return shader.for_each(outputs, "let here = spot_of(n); deliver(here, 0u, batch(here, 0u));");
         }
         shader.constants([("PIECES", pieces), ("LANES", lanes), ("ROUNDS", rounds), ("BATCH", batch)]);
+        shader.constants([("LEVELS", lanes.ilog2() as usize)]);
         shader.add(&format!("const ALONG_TAPS = {along_taps};"));
         shader.add(include_str!("../wgsl/team.wgsl"));
         shader.finish(product([outputs, pieces]).div_ceil(group / lanes))

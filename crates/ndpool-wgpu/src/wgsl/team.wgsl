@@ -17,7 +17,8 @@ fn work(group: u32, thread: u32) {
     for (var turn = 0u; turn < ROUNDS; turn++) {
         acc = merge(acc, batch(here, (piece * ROUNDS + turn) * BATCH * LANES + lane));
     }
-    for (var half = LANES / 2u; half > 0u; half /= 2u) {
+    for (var turn = 0u; turn < LEVELS; turn++) {
+        let half = LANES >> (turn + 1u);
         if lane >= half && lane < 2u * half {
             folded[thread] = acc;
         }
