@@ -31,7 +31,7 @@ impl<T> Operands<T> {
         Self { p: Some(p), ..self }
     }
 
-    /// As [`ndpool::Operands::mask`], of `i64`s. It may be on any device, but only the CPU pools with one.
+    /// As [`ndpool::Operands::mask`], of `i64`s. It may be on any device.
     #[must_use]
     pub fn mask(self, mask: T) -> Self {
         Self { mask: Some(mask), ..self }

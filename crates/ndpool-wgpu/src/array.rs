@@ -40,6 +40,8 @@ pub(crate) enum Cell {
     Index,
     /// A word that keeps the largest value stored.
     Largest,
+    /// A `u8`, which is read as a float and never stored.
+    Byte,
 }
 
 impl Cell {
@@ -54,6 +56,7 @@ impl Cell {
 
     pub fn size(self) -> usize {
         match self {
+            Self::Byte => 1,
             Self::F16 => 2,
             Self::Index => 8,
             _ => 4,
@@ -117,12 +120,12 @@ impl Array {
     /// Declares `banks` at the bindings from `first`, and the functions, for a shader of this `WIDTH`.
     pub fn code(&self, width: usize, first: usize, banks: &[Range<u64>]) -> String {
         let Self { ref name, cell, access, mode, .. } = *self;
-        let packed = if access == Access::Run && cell != Cell::Index { width } else { 1 };
+        let packed = if access == Access::Run && !matches!(cell, Cell::Index | Cell::Byte) { width } else { 1 };
         let vector = |scalar: &str| if packed > 1 { format!("vec{packed}<{scalar}>") } else { scalar.into() };
         let (stored, value) = match cell {
             Cell::F32 => (vector("f32"), vector("f32")),
             Cell::F16 => (vector("f16"), vector("f32")),
-            Cell::Word => (vector("u32"), vector("u32")),
+            Cell::Word | Cell::Byte => (vector("u32"), vector("u32")),
             Cell::Index => ("vec2<u32>".into(), "u32".into()),
             Cell::Largest => ("atomic<u32>".into(), "u32".into()),
         };
@@ -132,7 +135,7 @@ impl Array {
             .map(|(at, bank)| format!("@group(0) @binding({at}) var<storage, {space}> {bank}: array<{stored}>;\n"))
             .collect();
 
-        let per_bank = banks[0].end / (packed * cell.size()) as u64;
+        let per_bank = banks[0].end / if cell == Cell::Byte { 4 } else { (packed * cell.size()) as u64 };
         let in_bank = |statement: &dyn Fn(String) -> String| {
             let item = |bank: usize| statement(format!("{name}_{bank}[item - {}u]", bank as u64 * per_bank));
             let earlier = (1..banks.len())
@@ -155,6 +158,10 @@ impl Array {
         }
         if access == Access::Single {
             return code + &format!("fn load_{name}(at: u32) -> u32 {{ return get_{name}(at); }}\n");
+        }
+        if cell == Cell::Byte {
+            let bytes = format!("(U(get_{name}(at / 4u)) >> (8u * (at % 4u + PARTS))) & U(255u)");
+            return code + &format!("fn load_{name}(at: u32) -> F {{ return F({bytes}); }}\n");
         }
         code + &self.vector_code(width, packed)
     }

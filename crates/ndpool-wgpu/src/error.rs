@@ -19,7 +19,7 @@ pub enum Error {
     /// Memory could not be had.
     #[error("the GPU is out of memory: {0}")]
     OutOfMemory(String),
-    /// The device was reset, removed or destroyed, and its buffers with it.
+    /// The device was reset, removed or destroyed, or has failed to do some work. Its buffers are lost with it.
     #[error("the GPU device is lost")]
     Lost,
 }

@@ -1,9 +1,12 @@
 //! A device, what is kept for it, and the guard that turns `wgpu`'s panics into errors.
 
+use crate::backlog::Backlog;
 use crate::error::{Error, Result, invalid, unsupported};
 use crate::pipeline::Pipeline;
+use crate::watch::Watch;
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use wgpu::{BufferUsages, ErrorFilter};
 
@@ -24,6 +27,12 @@ pub(crate) struct Shared {
     pub pipelines: Mutex<HashMap<String, Pipeline>>,
     /// All plans can share these, because a recording is done with them before the queue starts on the next.
     pub temporaries: Mutex<HashMap<usize, wgpu::Buffer>>,
+    /// The latest at the end.
+    pub spares: Mutex<Vec<wgpu::Buffer>>,
+    pub backlog: Mutex<Backlog>,
+    pub watch: Option<Watch>,
+    /// Whether the watch has seen work fail. Any buffer may then be stale, so the device counts as lost.
+    pub failed: AtomicBool,
 }
 
 impl Gpu {
@@ -47,8 +56,14 @@ impl Gpu {
 
     /// Uses the caller's device, and leaves its error handlers alone. `f16` needs [`wgpu::Features::SHADER_F16`].
     pub fn from_device(device: wgpu::Device, queue: wgpu::Queue) -> Self {
-        let limits = device.limits();
-        let shared = Shared { device, queue, limits, pipelines: Mutex::default(), temporaries: Mutex::default() };
+        let hides_failures = device.adapter_info().backend == wgpu::Backend::Metal;
+        Self::with_watch(device, queue, hides_failures)
+    }
+
+    pub(crate) fn with_watch(device: wgpu::Device, queue: wgpu::Queue, watched: bool) -> Self {
+        let (limits, watch) = (device.limits(), watched.then(|| Watch::new(&device, &queue)));
+        let (pipelines, temporaries, spares, backlog, failed) = Default::default();
+        let shared = Shared { device, queue, limits, pipelines, temporaries, spares, backlog, watch, failed };
         Self { shared: Arc::new(shared) }
     }
 
@@ -62,13 +77,13 @@ impl Gpu {
         &self.shared.queue
     }
 
-    /// Submits what `record` puts into a new encoder, unless it fails. It does not wait for the GPU.
+    /// Submits what `record` puts into a new encoder, unless it fails. It waits only for earlier work, and only if
+    /// much of that is still in flight.
     pub fn submit(&self, record: impl FnOnce(&mut wgpu::CommandEncoder) -> Result<()>) -> Result<()> {
         self.guard(|| {
             let mut encoder = self.device().create_command_encoder(&Default::default());
             record(&mut encoder)?;
-            self.shared.queue.submit([encoder.finish()]);
-            Ok(())
+            self.enqueue(Some(encoder.finish()))
         })
     }
 
@@ -97,13 +112,14 @@ impl Gpu {
         (result, errors.into_iter().flatten().next())
     }
 
-    /// `wgpu` tells of a loss only through the device's one callback, which is the owner's to set. But only on a lost
-    /// device does a new buffer fail without an error.
-    fn is_lost(&self) -> bool {
+    /// Whether every call now gives [`Error::Lost`]. A new device can be opened then.
+    pub fn is_lost(&self) -> bool {
+        // `wgpu` tells of a loss only through the device's one callback, which is the owner's to set. But only on a lost
+        // device does a new buffer fail without an error.
         let usage = BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC;
         let probe = wgpu::BufferDescriptor { label: None, size: 4, usage, mapped_at_creation: true };
         let (failed, error) = self.catch(|| self.device().create_buffer(&probe).get_mapped_range_mut(..).is_err());
-        failed && error.is_none()
+        (failed && error.is_none()) || self.shared.failed.load(Ordering::Relaxed)
     }
 }
 

@@ -4,6 +4,7 @@ use crate::array::{Array, Cell, Slot};
 use crate::error::{Result, unsupported};
 use crate::gpu::Gpu;
 use crate::shader::{Shader, single};
+use crate::spares::reuse;
 use ndpool::raw::{DType, Operand};
 use std::ops::Range;
 use wgpu::Buffer;
@@ -51,7 +52,7 @@ pub fn cellwise(gpu: &Gpu, function: Cellwise<'_>, dtype: DType, len: usize) -> 
     };
     let from = Cell::of(if let Cellwise::Convert(_, from) = function { from } else { dtype }, features)?;
     let output = Array::new("output", Slot::Operand(Operand::Output), Cell::of(dtype, features)?, len).written();
-    let result = gpu.guard(|| gpu.storage(output.bytes()))?;
+    let result = reuse(gpu, output.bytes() as usize)?;
     if len == 0 {
         return Ok(result);
     }
@@ -77,7 +78,7 @@ pub fn join(gpu: &Gpu, parts: &[Rows<'_>], dtype: DType, rows: usize) -> Result<
     let (cell, row_len) =
         (Cell::of(dtype, gpu.device().features())?, parts.iter().map(|part| part.columns.len()).sum());
     let output = Array::new("output", Slot::Operand(Operand::Output), cell, rows * row_len).written();
-    let result = gpu.guard(|| gpu.storage(output.bytes()))?;
+    let result = reuse(gpu, output.bytes() as usize)?;
     let (mut runs, mut start) = (Vec::new(), 0);
     for Rows { buffer, row_len: from_len, columns } in parts.iter().filter(|part| rows * part.columns.len() > 0) {
         let (first, len) = (columns.start, columns.len());

@@ -20,6 +20,7 @@
 
 mod api;
 mod array;
+mod backlog;
 mod error;
 mod gpu;
 mod joins;
@@ -28,7 +29,9 @@ mod pipeline;
 mod render;
 mod schedule;
 mod shader;
+mod spares;
 mod spot;
+mod watch;
 
 pub use api::args::{Args, BackwardArgs};
 pub use api::plan::Plan;
@@ -40,7 +43,9 @@ pub use wgpu;
 #[doc(hidden)]
 pub mod raw {
     pub use crate::joins::{Cellwise, Rows, cellwise, join};
+    pub use crate::pipeline::INSPECTOR;
     pub use crate::render::dispatches;
+    pub use crate::spares::{recycle, reuse};
 }
 
 #[cfg(doctest)]

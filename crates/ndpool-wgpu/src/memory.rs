@@ -1,14 +1,17 @@
 //! Buffers, and copies between them and the host.
 
 use crate::error::{Error, Result, invalid};
-use crate::gpu::{Gpu, LABEL};
+use crate::gpu::{Gpu, LABEL, lock};
+use crate::watch::Watch;
 use bytemuck::Pod;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering;
 use std::sync::mpsc;
 use wgpu::{Buffer, BufferUsages};
 
 /// Copies go in pieces of this many bytes, since drivers have little memory that the host can see.
-const PIECE: usize = 1 << 26;
+const PIECE: usize = 1 << 24;
+/// Uploads wait for the next submission until this many bytes have been allocated since the last.
+const UNSUBMITTED: u64 = 1 << 20;
 
 /// The bytes that hold so many cells. Bindings and copies go by whole words.
 pub(crate) fn padded_bytes(cells: usize, size: usize) -> u64 {
@@ -29,24 +32,55 @@ pub(crate) fn check_buffer(name: &str, buffer: &Buffer, bytes: u64, usage: Buffe
 impl Gpu {
     /// A buffer of `len` zeros, which plans and copies can read and write.
     pub fn allocate<T: Pod>(&self, len: usize) -> Result<Buffer> {
-        self.guard(|| self.storage(padded_bytes(len, size_of::<T>())))
+        let allocate = || self.guard(|| self.storage(padded_bytes(len, size_of::<T>())));
+        match allocate() {
+            Err(Error::OutOfMemory(_)) => {
+                // Spare buffers and work in flight may be what holds the memory.
+                lock(&self.shared.spares).clear();
+                self.guard(|| self.enqueue(None).and_then(|()| self.wait(None)))?;
+                allocate()
+            }
+            result => result,
+        }
     }
 
     /// Like [`allocate`](Self::allocate), with these cells in it.
     pub fn upload<T: Pod>(&self, cells: &[T]) -> Result<Buffer> {
         let buffer = self.allocate::<T>(cells.len())?;
-        let (queue, bytes) = (&self.shared.queue, bytemuck::cast_slice::<T, u8>(cells));
+        let bytes = bytemuck::cast_slice::<T, u8>(cells);
         let (words, rest) = bytes.split_at(bytes.len() & !3);
-        self.guard(|| {
-            for (piece, start) in words.chunks(PIECE).zip((0..).step_by(PIECE)) {
-                queue.write_buffer(&buffer, start, piece);
-            }
-            if !rest.is_empty() {
-                queue.write_buffer(&buffer, words.len() as u64, &[rest, &[0; 3]].concat()[..4]);
-            }
-            Ok(())
-        })?;
+        for (piece, start) in words.chunks(PIECE).zip((0..).step_by(PIECE)) {
+            self.write(&buffer, start, piece)?;
+        }
+        if !rest.is_empty() {
+            self.write(&buffer, words.len() as u64, &[rest, &[0; 3]].concat()[..4])?;
+        }
+        if bytes.len() > PIECE {
+            self.guard(|| self.wait(None))?;
+        }
         Ok(buffer)
+    }
+
+    /// The bytes are staged in memory of their own, until their copy has been submitted and is done.
+    fn write(&self, buffer: &Buffer, start: u64, bytes: &[u8]) -> Result<()> {
+        self.guard(|| {
+            self.queue().write_buffer(buffer, start, bytes);
+            match (self.note_allocation(bytes.len() as u64), &self.shared.watch) {
+                (_, Some(watch)) => self.submit(|encoder| {
+                    watch.follow_writes(encoder);
+                    Ok(())
+                }),
+                (UNSUBMITTED.., None) => self.enqueue(None),
+                _ => Ok(()),
+            }
+        })
+    }
+
+    /// Returns the bytes that were allocated since the last submission. Each allocation takes at least a page.
+    fn note_allocation(&self, bytes: u64) -> u64 {
+        let mut backlog = lock(&self.shared.backlog);
+        backlog.allocated += bytes.max(4096);
+        backlog.allocated
     }
 
     /// Waits for all that has been submitted, and reads the first `len` cells of a buffer that has `COPY_SRC`.
@@ -60,11 +94,21 @@ impl Gpu {
         let staging = self.guard(|| self.buffer(total.min(PIECE as u64), usage))?;
         let pieces = bytemuck::cast_slice_mut::<T, u8>(&mut cells).chunks_mut(PIECE);
         for (piece, start) in pieces.zip((0..).step_by(PIECE)) {
+            let with_copy = |watch| self.guard(|| self.buffer(8, usage)).map(|copy| (watch, copy));
+            let counts: Option<(&Watch, Buffer)> = self.shared.watch.as_ref().map(with_copy).transpose()?;
             self.submit(|encoder| {
                 encoder.copy_buffer_to_buffer(buffer, start, &staging, 0, padded_bytes(piece.len(), 1));
+                counts.iter().for_each(|(watch, copy)| encoder.copy_buffer_to_buffer(&watch.counts, 0, copy, 0, None));
                 Ok(())
             })?;
-            self.guard(|| self.read(&staging, piece))?;
+            self.guard(|| {
+                if let Some((_, copy)) = &counts {
+                    let mut words = [0; 2];
+                    self.read(copy, bytemuck::bytes_of_mut(&mut words))?;
+                    self.shared.failed.fetch_or(!Watch::is_sound(words), Ordering::Relaxed);
+                }
+                self.read(&staging, piece)
+            })?;
         }
         Ok(cells)
     }
@@ -72,9 +116,8 @@ impl Gpu {
     fn read(&self, staging: &Buffer, bytes: &mut [u8]) -> Result<()> {
         let (sender, mapped) = mpsc::channel();
         staging.map_async(wgpu::MapMode::Read, .., move |result| sender.send(result).unwrap_or(()));
-        // `poll` panics if the driver reports a loss while it waits.
-        let waited = catch_unwind(AssertUnwindSafe(|| self.device().poll(wgpu::PollType::wait_indefinitely())));
-        if !matches!(waited, Ok(Ok(_))) || !matches!(mapped.recv(), Ok(Ok(()))) {
+        self.wait(None)?;
+        if !matches!(mapped.recv(), Ok(Ok(()))) {
             return Err(Error::Lost);
         }
         bytes.copy_from_slice(&staging.get_mapped_range(..).map_err(|_| Error::Lost)?[..bytes.len()]);
@@ -82,7 +125,7 @@ impl Gpu {
         Ok(())
     }
 
-    pub(crate) fn storage(&self, bytes: u64) -> Result<Buffer> {
+    fn storage(&self, bytes: u64) -> Result<Buffer> {
         self.buffer(bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
     }
 
@@ -91,6 +134,7 @@ impl Gpu {
         if size > most {
             return Err(Error::OutOfMemory(format!("{size} bytes are needed in one buffer, which can have {most}")));
         }
+        self.note_allocation(size);
         let descriptor = wgpu::BufferDescriptor { label: LABEL, size, usage, mapped_at_creation: false };
         Ok(self.device().create_buffer(&descriptor))
     }

@@ -7,11 +7,14 @@ use crate::shader::Dispatch;
 use std::collections::HashMap;
 use std::num::NonZero;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use wgpu::Buffer;
 
 /// A cache that has this many pipelines starts afresh. Plans keep those that they use.
 const CACHED_PIPELINES: usize = 1024;
+
+/// It is shown the source of each shader before that is compiled.
+pub static INSPECTOR: OnceLock<fn(&str)> = OnceLock::new();
 
 #[derive(Clone)]
 pub(crate) struct Pipeline {
@@ -49,6 +52,7 @@ impl Gpu {
         if let Some(pipeline) = lock(cache).get(&dispatch.source) {
             return Ok(pipeline.clone());
         }
+        INSPECTOR.get().inspect(|inspect| inspect(&dispatch.source));
         let compile = || {
             let source = wgpu::ShaderSource::Wgsl(dispatch.source.as_str().into());
             let module = self.device().create_shader_module(wgpu::ShaderModuleDescriptor { label: LABEL, source });
@@ -93,6 +97,7 @@ impl Gpu {
         };
         let groups: Vec<wgpu::BindGroup> = self.guard(|| Ok(steps().map(bind).collect()))?;
 
+        self.shared.watch.iter().for_each(|watch| watch.begin(encoder));
         let descriptor = wgpu::ComputePassDescriptor { label: LABEL, timestamp_writes: None };
         let mut pass = encoder.begin_compute_pass(&descriptor);
         for ((step, _), group) in steps().zip(&groups) {
@@ -100,6 +105,7 @@ impl Gpu {
             pass.set_bind_group(0, group, &[]);
             pass.dispatch_workgroups(step.grid[0], step.grid[1], step.grid[2]);
         }
+        self.shared.watch.iter().for_each(|watch| watch.end(&mut pass));
         Ok(())
     }
 
@@ -111,7 +117,7 @@ impl Gpu {
                 && temporaries.get(&index).is_none_or(|buffer| buffer.size() < array.bytes())
             {
                 temporaries.remove(&index);
-                temporaries.insert(index, self.guard(|| self.storage(array.bytes()))?);
+                temporaries.insert(index, self.allocate::<u8>(array.bytes() as usize)?);
             }
         }
         Ok(temporaries.clone())

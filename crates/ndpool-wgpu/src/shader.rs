@@ -10,7 +10,7 @@ const SHARED_BYTES: u32 = 64;
 /// A shader that is being written. Its code must define `work(group: u32, thread: u32)`.
 pub(crate) struct Shader<'a> {
     limits: &'a wgpu::Limits,
-    /// How many neighbouring cells a thread takes at once: 1 or 4.
+    /// How many neighbouring cells a thread takes at once: 1, 2 or 4.
     pub width: usize,
     code: String,
     arrays: Vec<Array>,
@@ -23,6 +23,8 @@ pub(crate) struct Dispatch {
     pub bindings: Vec<(Array, Range<u64>)>,
     pub table: Vec<u32>,
     pub grid: [u32; 3],
+    /// Those that have work to do.
+    pub threads: usize,
 }
 
 /// The threads of a workgroup: a power of two.
@@ -39,6 +41,18 @@ pub(crate) fn single(value: f64) -> Result<f32> {
     Ok(value as f32)
 }
 
+/// Declares `F`, `U`, `I` and `B`, with a float, a word, an integer or a bool for each of `WIDTH` cells, and `PARTS`, which
+/// counts through those. All arithmetic is written for these types, and so serves any width.
+fn types(width: usize) -> String {
+    let alias = |(name, scalar)| match width {
+        1 => format!("alias {name} = {scalar};\n"),
+        _ => format!("alias {name} = vec{width}<{scalar}>;\n"),
+    };
+    let aliases = [("F", "f32"), ("U", "u32"), ("I", "i32"), ("B", "bool")].map(alias).concat();
+    let parts: Vec<String> = (0..width).map(|part| format!("{part}u")).collect();
+    format!("{aliases}const WIDTH = {width}u;\nconst PARTS = U({});\n", parts.join(", "))
+}
+
 /// A finite float as WGSL spells it.
 pub(crate) fn literal(value: f64) -> Result<String> {
     Ok(format!("{:e}f", single(value)?))
@@ -46,8 +60,7 @@ pub(crate) fn literal(value: f64) -> Result<String> {
 
 impl<'a> Shader<'a> {
     pub fn new(limits: &'a wgpu::Limits, width: usize) -> Self {
-        let types = if width == 1 { include_str!("wgsl/scalar.wgsl") } else { include_str!("wgsl/vector.wgsl") };
-        let code = [types, include_str!("wgsl/floats.wgsl"), include_str!("wgsl/unbounded.wgsl")].concat();
+        let code = [&types(width), include_str!("wgsl/floats.wgsl"), include_str!("wgsl/unbounded.wgsl")].concat();
         Self { limits, width, code, arrays: Vec::new(), table: Vec::new() }
     }
 
@@ -77,17 +90,29 @@ impl<'a> Shader<'a> {
         start
     }
 
-    /// An `f32` that is read from the table. Unlike a constant, it is no part of the source, and so of the cache's key.
+    /// A `u32` that is read from the table. Unlike a constant, it is no part of the source, and so of the cache's key.
+    /// Whatever depends on the size of a batch is such a word.
+    pub fn word(&mut self, word: usize) -> String {
+        format!("load_table({}u)", self.tabulate([word]))
+    }
+
+    /// Likewise an `f32`.
     pub fn number(&mut self, number: f32) -> String {
-        format!("bitcast<f32>(load_table({}u))", self.tabulate([number.to_bits() as usize]))
+        format!("bitcast<f32>({})", self.word(number.to_bits() as usize))
+    }
+
+    /// Where plane `number` starts, in an array of planes of so many cells.
+    pub fn plane(&mut self, number: usize, cells: usize) -> String {
+        if number == 0 { "0u".into() } else { self.word(number.saturating_mul(cells)) }
     }
 
     /// Finishes a shader that runs `statements` for each `n` below `count`.
     pub fn for_each(mut self, count: usize, statements: &str) -> Result<Dispatch> {
         self.add("fn work(group: u32, thread: u32) {\n  let n = group * GROUP + thread;");
-        self.add(&format!("  if n < {count}u {{ {statements} }}\n}}"));
+        let end = self.word(count);
+        self.add(&format!("  if n < {end} {{ {statements} }}\n}}"));
         let groups = count.div_ceil(group_size(self.limits));
-        self.finish(groups)
+        Ok(Dispatch { threads: count, ..self.finish(groups)? })
     }
 
     /// Finishes a shader that needs `groups` workgroups. A few more may run.
@@ -108,11 +133,13 @@ impl<'a> Shader<'a> {
             bindings.extend(banks.into_iter().map(|bank| (array.clone(), bank)));
         }
         let grid = grid(groups, self.limits.max_compute_workgroups_per_dimension as usize)?;
-        self.constants([("GROUP", group_size(self.limits)), ("GRID_X", grid[0]), ("GRID_Y", grid[1])]);
+        self.constants([("GROUP", group_size(self.limits))]);
+        self.add(&format!("const IS_BOX = {};", grid[0] < groups));
         self.add(include_str!("wgsl/main.wgsl"));
         let enable = if self.arrays.iter().any(|array| array.cell == Cell::F16) { "enable f16;\n" } else { "" };
         let source = [enable, &self.code].concat();
-        Ok(Dispatch { source, bindings, table: self.table, grid: grid.map(|side| side as u32) })
+        let threads = groups * group_size(self.limits);
+        Ok(Dispatch { source, bindings, table: self.table, grid: grid.map(|side| side as u32), threads })
     }
 }
 

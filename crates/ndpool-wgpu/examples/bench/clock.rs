@@ -34,7 +34,12 @@ impl Clock {
             compilation_options: Default::default(),
             cache: None,
         });
-        Ok(Self { gpu: gpu.clone(), queries: device.create_query_set(&queries), ticks: device.create_buffer(&ticks), idle })
+        Ok(Self {
+            gpu: gpu.clone(),
+            queries: device.create_query_set(&queries),
+            ticks: device.create_buffer(&ticks),
+            idle,
+        })
     }
 
     /// The median time of `work`, once it is warm.

@@ -25,8 +25,10 @@ impl Compiler {
     pub fn new() -> Result<Self> {
         // SAFETY: each call gets objects that the ones before it made, and descriptions that outlive it.
         unsafe {
-            let (library, version) = (ash::Entry::load()?, vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_3));
-            let instance = library.create_instance(&vk::InstanceCreateInfo::default().application_info(&version), None)?;
+            let (library, version) =
+                (ash::Entry::load()?, vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_3));
+            let instance =
+                library.create_instance(&vk::InstanceCreateInfo::default().application_info(&version), None)?;
             let is_mesas = |&adapter: &vk::PhysicalDevice| {
                 let mut driver = vk::PhysicalDeviceDriverProperties::default();
                 let mut all = vk::PhysicalDeviceProperties2::default().push_next(&mut driver);
@@ -38,16 +40,20 @@ impl Compiler {
 
             let queues = [vk::DeviceQueueCreateInfo::default().queue_priorities(&[1.0])];
             let extensions = [ash::khr::pipeline_executable_properties::NAME.as_ptr()];
-            let wanted = vk::DeviceCreateInfo::default().queue_create_infos(&queues).enabled_extension_names(&extensions);
+            let wanted =
+                vk::DeviceCreateInfo::default().queue_create_infos(&queues).enabled_extension_names(&extensions);
             let device = instance.create_device(adapter, &wanted, None)?;
             let buffer = vk::DescriptorSetLayoutBinding::default()
                 .descriptor_type(vk::DescriptorType::STORAGE_BUFFER)
                 .descriptor_count(1)
                 .stage_flags(vk::ShaderStageFlags::COMPUTE);
             let buffers: Vec<_> = (0..BINDINGS).map(|binding| buffer.binding(binding)).collect();
-            let sets =
-                [device.create_descriptor_set_layout(&vk::DescriptorSetLayoutCreateInfo::default().bindings(&buffers), None)?];
-            let layout = device.create_pipeline_layout(&vk::PipelineLayoutCreateInfo::default().set_layouts(&sets), None)?;
+            let sets = [device.create_descriptor_set_layout(
+                &vk::DescriptorSetLayoutCreateInfo::default().bindings(&buffers),
+                None,
+            )?];
+            let layout =
+                device.create_pipeline_layout(&vk::PipelineLayoutCreateInfo::default().set_layouts(&sets), None)?;
             let executables = ash::khr::pipeline_executable_properties::Device::new(&instance, &device);
             Ok(Self { _library: library, device, executables, layout })
         }

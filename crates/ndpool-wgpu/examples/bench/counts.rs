@@ -7,6 +7,9 @@ use crate::rows::Row;
 use ndpool::raw::{DType, Goal};
 use ndpool_wgpu::raw::dispatches;
 
+/// So many threads execute each instruction together, also if some have nothing to do.
+const WAVE: u64 = 64;
+
 pub fn print(rows: &[Row]) -> Result<()> {
     let compiler = Compiler::new()?;
     println!("# {:32}{:>10}{:>12}{:>11}{:>8}", "row", "per byte", "dispatches", "registers", "spills");
@@ -19,7 +22,7 @@ pub fn print(rows: &[Row]) -> Result<()> {
         let (mut executed, mut registers, mut spills) = (0, 0, 0);
         for (source, threads) in &all {
             let statistics = compiler.compile(&unrolled(source)?)?;
-            executed += statistics.instructions * threads;
+            executed += statistics.instructions * threads.next_multiple_of(WAVE);
             (registers, spills) = (registers.max(statistics.registers), spills + statistics.spills);
         }
         let per_byte = executed as f64 / row.least_traffic(plan.output_layout().len(), size_of::<f32>()) as f64;
@@ -32,7 +35,11 @@ pub fn print(rows: &[Row]) -> Result<()> {
 /// branch count too, so this errs high.
 fn unrolled(source: &str) -> Result<String> {
     let Some((before, rest)) = source.split_once("    for (var turn = 0u; turn < ") else {
-        return if source.contains("for (") { Err("a loop has no known number of turns".into()) } else { Ok(source.into()) };
+        return if source.contains("for (") {
+            Err("a loop has no known number of turns".into())
+        } else {
+            Ok(source.into())
+        };
     };
     let parts = || {
         let (bound, rest) = rest.split_once("; turn++) {")?;

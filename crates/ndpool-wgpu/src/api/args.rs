@@ -13,8 +13,8 @@ pub(super) enum Picks<'a> {
     Saved(&'a Buffer),
 }
 
-/// Weights, and their shape.
-pub(super) type Weights<'a> = Option<(&'a Buffer, &'a [usize])>;
+/// Weights or a mask, and their shape.
+pub(super) type Shaped<'a> = Option<(&'a Buffer, &'a [usize])>;
 
 /// The buffers of one forward pass of a [`Plan`](crate::Plan).
 ///
@@ -25,7 +25,8 @@ pub struct Args<'a> {
     pub(super) input: &'a Buffer,
     pub(super) output: &'a Buffer,
     pub(super) picks: Picks<'a>,
-    pub(super) weights: Weights<'a>,
+    pub(super) weights: Shaped<'a>,
+    pub(super) mask: Shaped<'a>,
     pub(super) seed: Option<u64>,
     pub(super) samples: Option<Samples<'a>>,
 }
@@ -33,7 +34,7 @@ pub struct Args<'a> {
 impl<'a> Args<'a> {
     /// An input that holds the plan's layout, and an output for its [result](crate::Plan::output_layout).
     pub fn new(input: &'a Buffer, output: &'a Buffer) -> Self {
-        Self { input, output, picks: Picks::None, weights: None, seed: None, samples: None }
+        Self { input, output, picks: Picks::None, weights: None, mask: None, seed: None, samples: None }
     }
 
     /// As [`ndpool::Args::indices`]: an `i64` for each output.
@@ -61,7 +62,13 @@ impl<'a> Args<'a> {
         Self { weights: Some((weights, shape)), ..self }
     }
 
-    /// As [`ndpool::Operands::seed`]. A seed gives the draws that it gives on the CPU.
+    /// As [`ndpool::Operands::mask`]: a byte for each cell, in the [layout](crate::Plan::mask_layout) for its shape.
+    #[must_use]
+    pub fn mask(self, mask: &'a Buffer, shape: &'a [usize]) -> Self {
+        Self { mask: Some((mask, shape)), ..self }
+    }
+
+    /// As [`ndpool::Operands::seed`]. A seed gives the CPU's random numbers, and so its draws, unless rounding decides one.
     #[must_use]
     pub fn seed(mut self, seed: u64) -> Self {
         self.seed = Some(seed);
@@ -85,7 +92,8 @@ pub struct BackwardArgs<'a> {
     pub(super) accumulate: bool,
     pub(super) picks: Picks<'a>,
     pub(super) input: Option<&'a Buffer>,
-    pub(super) weights: Weights<'a>,
+    pub(super) weights: Shaped<'a>,
+    pub(super) mask: Shaped<'a>,
 }
 
 impl<'a> BackwardArgs<'a> {
@@ -100,7 +108,7 @@ impl<'a> BackwardArgs<'a> {
     pub fn only(goal: Goal, upstream: &'a Buffer, gradient: &'a Buffer) -> Self {
         let gradients = [Goal::InputGradient, Goal::WeightsGradient, Goal::PGradient];
         let gradients = gradients.map(|each| (each == goal).then_some(gradient));
-        Self { upstream, gradients, accumulate: false, picks: Picks::None, input: None, weights: None }
+        Self { upstream, gradients, accumulate: false, picks: Picks::None, input: None, weights: None, mask: None }
     }
 
     /// Adds each gradient to what its buffer holds, instead of replacing that.
@@ -131,6 +139,12 @@ impl<'a> BackwardArgs<'a> {
     #[must_use]
     pub fn weights(self, weights: &'a Buffer, shape: &'a [usize]) -> Self {
         Self { weights: Some((weights, shape)), ..self }
+    }
+
+    /// The forward pass's mask. Where that has saved picks or indices, it is not needed.
+    #[must_use]
+    pub fn mask(self, mask: &'a Buffer, shape: &'a [usize]) -> Self {
+        Self { mask: Some((mask, shape)), ..self }
     }
 
     /// Asks for the gradient of the weights too.

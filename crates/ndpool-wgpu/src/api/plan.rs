@@ -1,6 +1,6 @@
 //! An operator made ready for one layout on one GPU, and the checks of its buffers.
 
-use super::args::{Args, BackwardArgs, Picks, Weights};
+use super::args::{Args, BackwardArgs, Picks, Shaped};
 use crate::array::{Cell, Slot};
 use crate::error::{Result, invalid, mismatch};
 use crate::gpu::{Gpu, lock};
@@ -45,9 +45,11 @@ impl Gpu {
 /// The buffers of a recording, each with its shape if the plan leaves that open.
 type Buffers<'a> = ByOperand<(&'a Buffer, &'a [usize])>;
 
-fn buffers<'a>(input: Option<&'a Buffer>, picks: Picks<'a>, weights: Weights<'a>) -> Buffers<'a> {
-    let buffers =
-        Buffers::default().with(Operand::Input, input.map(|input| (input, &[][..]))).with(Operand::Weights, weights);
+fn buffers<'a>(input: Option<&'a Buffer>, picks: Picks<'a>, weights: Shaped<'a>, mask: Shaped<'a>) -> Buffers<'a> {
+    let buffers = Buffers::default()
+        .with(Operand::Input, input.map(|input| (input, &[][..])))
+        .with(Operand::Weights, weights)
+        .with(Operand::Mask, mask);
     match picks {
         Picks::Indices(indices) | Picks::At(indices) => buffers.with(Operand::Indices, (indices, &[][..])),
         Picks::Saved(picks) => buffers.with(Operand::Picks, (picks, &[][..])),
@@ -74,6 +76,11 @@ impl Plan {
         self.problem.raw.gradient_layout()
     }
 
+    /// As [`ndpool::Plan::mask_layout`].
+    pub fn mask_layout(&self, shape: &[usize]) -> Result<Layout> {
+        Ok(self.problem.raw.expects(Operand::Mask, shape)?.1)
+    }
+
     /// The size of a buffer for [`Args::saving`]. It is 0 for a reduction that picks no cell.
     pub fn saved_bytes(&self) -> usize {
         if self.problem.raw.saved_size() == 0 { 0 } else { self.output_layout().len() * Cell::Word.size() }
@@ -87,7 +94,8 @@ impl Plan {
             (Picks::Indices(_) | Picks::Saved(_), true) => Picks::None,
             (picks, _) => picks,
         };
-        let buffers = buffers(Some(args.input), picks, args.weights).with(Operand::Output, (args.output, &[][..]));
+        let buffers =
+            buffers(Some(args.input), picks, args.weights, args.mask).with(Operand::Output, (args.output, &[][..]));
         let operands = RawArgs { seed: args.seed, samples: args.samples, ..raw_args(&buffers) };
         let (job, mut slots) = self.job(&operands, &buffers, &mut Vec::new())?;
         let (seed, starts) = raw.randomness(&operands)?;
@@ -105,7 +113,8 @@ impl Plan {
 
     /// Records a backward pass. If it fails, it has recorded nothing.
     pub fn record_backward(&self, encoder: &mut CommandEncoder, args: BackwardArgs<'_>) -> Result<()> {
-        let buffers = buffers(args.input, args.picks, args.weights).with(Operand::Upstream, (args.upstream, &[][..]));
+        let buffers =
+            buffers(args.input, args.picks, args.weights, args.mask).with(Operand::Upstream, (args.upstream, &[][..]));
         let (mut used, mut jobs) = (Vec::new(), Vec::new());
         for (goal, gradient) in
             [Goal::InputGradient, Goal::WeightsGradient, Goal::PGradient].into_iter().zip(args.gradients)

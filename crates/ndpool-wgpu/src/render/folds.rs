@@ -10,7 +10,7 @@ use ndpool::raw::ir::{Expr, Monoid, Pass};
 /// The fields of an accumulator.
 pub(super) struct Accumulator<'a>(Vec<(Kind, &'a Monoid)>);
 
-/// The extreme of floats is found among their ranks, which also order NaNs.
+/// The extreme of floats is found among their keys, which also order NaNs.
 fn flip(kind: Kind, monoid: &Monoid) -> Option<&'static str> {
     match (kind, monoid) {
         (Kind::Real, Monoid::Max) => Some(""),
@@ -41,7 +41,7 @@ impl Accumulator<'_> {
     /// The state that `acc` holds.
     pub fn state(&self) -> Vec<Value> {
         let field = |(&(kind, monoid), parts): (&(Kind, &Monoid), Vec<String>)| match flip(kind, monoid) {
-            Some(flip) => Value::real(format!("{flip}(unrank({}))", parts[0])),
+            Some(flip) => Value::real(format!("{flip}(of_key({}))", parts[0])),
             None => Value { kind, parts },
         };
         self.0.iter().zip(self.parts("acc")).map(field).collect()
@@ -51,7 +51,7 @@ impl Accumulator<'_> {
     fn define(&self, shader: &mut Shader<'_>) -> Result<String> {
         let (mut body, mut nothing, mut merged) = (Body::new(shader), Vec::new(), Vec::new());
         for ((&(kind, monoid), a), b) in self.0.iter().zip(self.parts("a")).zip(self.parts("b")) {
-            nothing.extend(if flip(kind, monoid).is_some() { vec!["I(-NAN_RANK)".into()] } else { kind.nothing() });
+            nothing.extend(if flip(kind, monoid).is_some() { vec!["I(LOWEST_KEY)".into()] } else { kind.nothing() });
             merged.extend(merge(&mut body, kind, monoid, &a, &b)?);
         }
         let members: Vec<String> = self.members().concat().iter().map(|(name, ty)| format!("{name}: {ty}")).collect();
@@ -72,7 +72,9 @@ impl Accumulator<'_> {
         dispatches: &mut Dispatches<'_>,
     ) -> Result<()> {
         let (monoid, members): (Hook<'_>, _) = (&|shader| self.define(shader), self.members().concat());
-        dispatches.fold(windows, &Fold { monoid, members, lift, finish, width, separable, index_strides: None })
+        let idempotent = self.0.iter().all(|(_, monoid)| matches!(monoid, Monoid::Max | Monoid::Min));
+        let fold = Fold { monoid, members, lift, finish, width, separable, idempotent, index_strides: None };
+        dispatches.fold(windows, &fold)
     }
 }
 
@@ -118,14 +120,22 @@ impl Renderer<'_> {
                 let value = self.value(&mut body, values, "spot", &[])?;
                 parts.extend(
                     flip(value.kind, monoid)
-                        .map(|flip| vec![format!("rank({flip}({}))", value.parts[0])])
+                        .map(|flip| vec![format!("key_of({flip}({}))", value.parts[0])])
                         .unwrap_or(value.parts),
                 );
             }
             Ok(body.end(&format!("return Acc({});", parts.join(", "))))
         };
-        let finish: Hook<'_> = &|shader| self.stores(shader, &pass.stores, &accumulator.state());
+        let windows = Windows::of(pass);
+        let finish: Hook<'_> = &|shader| {
+            if pass.fractional.is_none() {
+                return self.stores(shader, &pass.stores, &accumulator.state());
+            }
+            // To the pass, a fractional window is one of all those of stride 1: the one that starts at its first tap.
+            windows.declare_locate(shader, "placed");
+            self.stores_of(shader, &pass.stores, &accumulator.state(), "placed(here, Spot()).spot")
+        };
         let width = self.width(pass, fields.iter().map(|(values, _)| values));
-        accumulator.fold(&Windows::of(pass), width, [lift, finish], true, dispatches)
+        accumulator.fold(&windows, width, [lift, finish], true, dispatches)
     }
 }

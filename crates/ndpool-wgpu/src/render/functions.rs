@@ -24,7 +24,7 @@ impl Body<'_, '_> {
             Function::Subtract => vec![format!("{a} - {b}")],
             Function::Multiply => with_factor(format!("{factor} * {b}")),
             Function::Divide => with_factor(format!("{factor} / {b}")),
-            Function::Scale(by) if *by == SHRINK => vec![format!("shrink({a})")],
+            Function::Scale(by) if *by == SHRINK => vec![format!("shrink({a}, {})", self.shader.word(0))],
             Function::Scale(by) => with_factor(format!("{factor} * {}", literal(*by)?)),
             Function::Unshrink => vec![format!("unshrink({a})")],
             Function::FiniteOr => vec![format!("select({b}, {a}, is_finite({a}))")],
@@ -66,15 +66,12 @@ impl Body<'_, '_> {
             }
             Function::ReplaceNan(filler) => self.kept(first, Scalar::Real(*filler), format!("!is_nan({a})")),
             Function::IsNumber(_) => vec![format!("select(F(1.0), F(0.0), is_nan({a}))")],
+            Function::IsKept(_) => vec![format!("select(F(1.0), F(0.0), is_zero({a}))")],
             Function::Formula(formula) => {
                 self.formula(formula, &first.parts, second.map_or(&[], |second| &second.parts))
             }
-            Function::DivideRounding(_)
-            | Function::Midpoint
-            | Function::Weight(_)
-            | Function::TapOf
-            | Function::IsKept(_) => {
-                unreachable!("{function} is for integers, ranks, tap indices or masks")
+            Function::DivideRounding(_) | Function::Midpoint | Function::Weight(_) | Function::TapOf => {
+                unreachable!("{function} is for integers, ranks or tap indices")
             }
         })
     }
@@ -85,13 +82,16 @@ impl Body<'_, '_> {
         if single.is_finite() { format!("F({single:e}f)") } else { format!("F({})", self.shader.number(single)) }
     }
 
+    pub fn scalar(&mut self, value: Scalar) -> String {
+        match value {
+            Scalar::Real(real) => self.constant(real),
+            Scalar::Integer(integer) => self.constant(integer as f64),
+        }
+    }
+
     /// A value where a condition holds, and a filler elsewhere.
     fn kept(&mut self, value: &Value, filler: Scalar, condition: String) -> Vec<String> {
-        let fillers = match (value.kind, filler) {
-            (Kind::Real, Scalar::Real(real)) => vec![self.constant(real)],
-            (Kind::Real, Scalar::Integer(integer)) => vec![self.constant(integer as f64)],
-            (kind, _) => kind.nothing(),
-        };
+        let fillers = if value.kind == Kind::Real { vec![self.scalar(filler)] } else { value.kind.nothing() };
         let condition = self.name(condition);
         value.parts.iter().zip(fillers).map(|(part, filler)| format!("select({filler}, {part}, {condition})")).collect()
     }

@@ -74,7 +74,10 @@ impl Renderer<'_> {
         if share > MAX_SHARE {
             return Err(unsupported!("stochastic draws among more than {} cells", group * MAX_SHARE));
         }
-        let mut shader = Shader::new(dispatches.limits, self.width(pass, [cells]));
+        // A vector's cells share their index.
+        let width =
+            if windows.keeps_last_dim() && index_strides.last() == Some(&0) { self.width(pass, [cells]) } else { 1 };
+        let mut shader = Shader::new(dispatches.limits, width);
         let mut order: Vec<usize> = (0..pass.axes.len()).collect();
         order.sort_by_key(|&dim| Reverse(index_strides[dim]));
         windows.declare(&mut shader, &order, order.len() - 1)?;
@@ -123,6 +126,7 @@ impl Renderer<'_> {
             width: self.width(pass, [values, &listed]),
             // Two windows may draw differently among the same cells, and the bins of a spatial pyramid form no grid.
             separable: are_extremes && axes.iter().all(|axis| axis.rule != Rule::Anywhere),
+            idempotent: false,
             index_strides: Some(&indices.strides),
         };
         dispatches.fold(&Windows::of_axes(&axes), &fold)

@@ -3,15 +3,16 @@
 mod folds;
 mod functions;
 mod indices;
+mod padding;
 mod values;
 mod weighted;
 
 use crate::array::{Array, Cell, Mode, Slot, countable};
 use crate::error::{Result, unsupported};
 use crate::schedule::Dispatches;
-use crate::shader::{Dispatch, Shader, group_size};
+use crate::shader::{Dispatch, Shader};
 use ndpool::Layout;
-use ndpool::raw::ir::{self, Expr, Leaf, Operation, Pass, Precision, Program, View};
+use ndpool::raw::ir::{self, Expr, Leaf, Operation, Padded, Pass, Precision, Program, View};
 use ndpool::raw::{Goal, Operand, RawPlan, Request};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -49,13 +50,14 @@ fn extent(layout: &Layout) -> usize {
 impl Problem {
     /// A GPU cannot find out that a float has overflowed and start again, so it takes the most range at once.
     fn program(&self, request: Request) -> Program {
-        self.raw.program(Request { precision: Precision { double: false, unbounded: true }, ..request })
+        let precision = Precision { double: false, unbounded: true };
+        self.raw.program(Request { precision, padded_indices: true, ..request })
     }
 
     /// Refuses an operator that no GPU can run.
     pub fn check(&self) -> Result<()> {
-        if !self.raw.has_boxes() || self.raw.is_extended() {
-            return Err(unsupported!("a footprint, a padding mode or area bins"));
+        if !self.raw.has_boxes() {
+            return Err(unsupported!("footprints and area bins"));
         }
         let indices = self.raw.unpools().then_some(ir::IndexFormat::Index);
         let passes = self.program(Request { indices, ..Request::default() }).passes;
@@ -79,12 +81,18 @@ impl Problem {
                 (*indices, computed(if raw.unpools() { Goal::InputGradient } else { Goal::Result }))
             }
             Operand::Weights => (self.cell, computed(Goal::WeightsGradient)),
-            Operand::Mask => unreachable!("a run on the GPU takes no mask"),
+            Operand::Mask => {
+                let kept = |(axis, _): &(usize, &usize)| request.mask.is_some_and(|full| full >> axis & 1 == 1);
+                (Cell::Byte, raw.input_layout().shape().iter().enumerate().filter(kept).map(|(_, len)| len).product())
+            }
         };
         Array::new(operand.name(), slot, cell, len)
     }
 
     pub fn dispatches(&self, job: Job, limits: &wgpu::Limits) -> Result<Vec<Dispatch>> {
+        if job.indices == Cell::Index && self.raw.is_extended() {
+            return Err(unsupported!("indices under a padding mode"));
+        }
         let (output, mut dispatches) = (self.array(Operand::Output, &job), Dispatches { limits, list: Vec::new() });
         if self.raw.output_layout().is_empty() && output.len > 0 && !job.request.accumulate {
             // A gradient of nothing.
@@ -93,7 +101,8 @@ impl Problem {
             return Ok(vec![shader.for_each(output.len, "store_output(n, 0.0);")?]);
         }
         let program = &self.program(job.request);
-        let mut renderer = Renderer { problem: self, job, program, temporaries: HashMap::new() };
+        let mut renderer =
+            Renderer { problem: self, job, program, temporaries: HashMap::new(), padded_shape: Vec::new() };
         for pass in &program.passes {
             for cells in
                 [self.raw.input_layout().len(), extent(self.raw.input_layout()), self.raw.output_layout().len()]
@@ -111,8 +120,7 @@ pub fn dispatches(plan: &Arc<RawPlan>, goal: Goal, saves: bool) -> Result<Vec<(S
     let (problem, limits) = (Problem { raw: Arc::clone(plan), cell: Cell::F32 }, wgpu::Limits::default());
     let indices = (saves && plan.saved_size() > 0).then_some(ir::IndexFormat::Index);
     let job = Job { request: Request { goal, indices, ..Request::default() }, indices: Cell::Word };
-    let threads = |grid: [u32; 3]| grid.map(u64::from).iter().product::<u64>() * group_size(&limits) as u64;
-    Ok(problem.dispatches(job, &limits)?.into_iter().map(|each| (each.source, threads(each.grid))).collect())
+    Ok(problem.dispatches(job, &limits)?.into_iter().map(|each| (each.source, each.threads as u64)).collect())
 }
 
 /// Writes the dispatches of one job. Its other methods are spread over this folder, by operation.
@@ -122,10 +130,13 @@ struct Renderer<'a> {
     program: &'a Program,
     /// What each temporary holds, by its number, once a pass has stored to it.
     temporaries: HashMap<usize, Kind>,
+    /// The most cells or windows that the pass has along each dim, and so the reach of a padded view.
+    padded_shape: Vec<usize>,
 }
 
 impl Renderer<'_> {
     fn pass(&mut self, pass: &Pass, dispatches: &mut Dispatches<'_>) -> Result<()> {
+        self.padded_shape = pass.axes.iter().map(|axis| axis.len.max(axis.count)).collect();
         let state: Vec<Kind> = match &pass.operation {
             Operation::Fold(fields) => fields.iter().map(|(values, _)| self.kind(values, &[])).collect(),
             other => other.state_types().into_iter().map(Kind::of).collect(),
@@ -149,9 +160,8 @@ impl Renderer<'_> {
             }
             Operation::Scatter { values, indices } => self.scatter(pass, values, indices, dispatches),
             Operation::Gather { source, indices } => self.gather(pass, source, indices, dispatches),
-            Operation::Rank { .. } | Operation::Unpad { .. } => {
-                unreachable!("the plan has refused ranks and padding modes")
-            }
+            Operation::Unpad { source, extensions } => self.unpad(pass, source, extensions, dispatches),
+            Operation::Rank { .. } => unreachable!("the plan has refused ranks"),
         }
     }
 
@@ -179,19 +189,29 @@ impl Renderer<'_> {
             + if view.array == Operand::Input.into() { self.problem.raw.input_layout().offset() as isize } else { 0 }
     }
 
-    /// 4 if neighbours along the last dim are pooled alike and can be loaded as aligned vectors, and else 1. `reads` are
-    /// the pass's expressions beside those of its stores.
+    /// How many neighbours along the last dim can be loaded and stored as an aligned vector. `reads` are the pass's
+    /// expressions beside those of its stores.
     fn width<'a>(&self, pass: &'a Pass, reads: impl IntoIterator<Item = &'a Expr>) -> usize {
-        let loads = reads.into_iter().chain(pass.stores.iter().map(|store| &store.value)).flat_map(Expr::leaves);
-        let loads = loads.filter_map(|leaf| if let Leaf::Load(view) = leaf { Some(view) } else { None });
+        let (mut views, last) = (Vec::new(), pass.axes.len() - 1);
+        for leaf in reads.into_iter().chain(pass.stores.iter().map(|store| &store.value)).flat_map(Expr::leaves) {
+            match leaf {
+                Leaf::Padded(padded) if padded.extensions[last].is_some() => return 1,
+                Leaf::Load(view) | Leaf::Padded(Padded { view, .. }) => views.push(view),
+                _ => {}
+            }
+        }
         // The gradient of weights is stored a cell at a time.
-        let stores = pass
-            .stores
-            .iter()
-            .map(|store| &store.view)
-            .filter(|_| !matches!(pass.operation, Operation::Correlate { .. }));
-        let aligned = |view: &View| matches!(view.strides.split_last(), Some((1, outer)) if outer.iter().chain([&self.offset(view)]).all(|cells| cells % 4 == 0));
-        let channels = pass.axes.last().is_some_and(|axis| axis.is_identity() && axis.len.is_multiple_of(4));
-        if channels && pass.fractional.is_none() && loads.chain(stores).all(aligned) { 4 } else { 1 }
+        if !matches!(pass.operation, Operation::Correlate { .. }) {
+            views.extend(pass.stores.iter().map(|store| &store.view));
+        }
+        let fits = |&width: &isize| {
+            let whole = |cells: &isize| cells % width == 0;
+            let aligned = |view: &&View| {
+                view.strides[last] == 1 && view.strides[..last].iter().all(whole) && whole(&self.offset(view))
+            };
+            [pass.axes[last].len, pass.axes[last].count].iter().all(|&len| whole(&(len as isize)))
+                && views.iter().all(aligned)
+        };
+        [4, 2].into_iter().find(fits).filter(|_| pass.fractional.is_none()).unwrap_or(1) as usize
     }
 }

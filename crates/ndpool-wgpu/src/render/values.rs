@@ -127,7 +127,7 @@ impl Renderer<'_> {
             Tree::Leaf(Leaf::Table(Table::Cells { axes, padding, .. }, _)) => {
                 vec![cells(body.shader, axes, *padding, spot)?]
             }
-            Tree::Leaf(Leaf::Padded(_)) => unreachable!("the plan has refused padding modes"),
+            Tree::Leaf(Leaf::Padded(padded)) => self.padded(body, padded, spot),
             Tree::Leaf(Leaf::Table(Table::Origins(_), _)) => unreachable!("the GPU saves whole indices"),
             // A share's factor cannot take a cell's magnitude: the sum would lose it beside shares with far smaller tops.
             Tree::Apply(Function::Multiply, share, Some(cell)) if is_share(share) => {
@@ -150,10 +150,12 @@ impl Renderer<'_> {
         Ok(self.value(body, expr, spot, &[])?.parts.remove(0))
     }
 
-    fn load(&self, shader: &mut Shader<'_>, view: &View, spot: &str) -> Vec<String> {
+    pub(super) fn load(&self, shader: &mut Shader<'_>, view: &View, spot: &str) -> Vec<String> {
         let ((array, kind), at) = (self.array(view, Mode::Read), linear(spot, self.offset(view), &view.strides));
         let plane = array.len / kind.types().len();
-        let part = |(part, ty): (usize, &&str)| format!("bitcast<{ty}>(load_{}({at} + {}u))", array.name, part * plane);
+        let part = |(part, ty): (usize, &&str)| {
+            format!("bitcast<{ty}>(load_{}({at} + {}))", array.name, shader.plane(part, plane))
+        };
         let parts = kind.types().iter().enumerate().map(part).collect();
         shader.bind([array]);
         parts
@@ -161,14 +163,26 @@ impl Renderer<'_> {
 
     /// Statements that compute a pass's stores from the state of the output at `here`.
     pub(super) fn stores(&self, shader: &mut Shader<'_>, stores: &[Store], state: &[Value]) -> Result<String> {
+        self.stores_of(shader, stores, state, "here")
+    }
+
+    /// Likewise, where the pass's expressions know that output's window by another spot.
+    pub(super) fn stores_of(
+        &self,
+        shader: &mut Shader<'_>,
+        stores: &[Store],
+        state: &[Value],
+        window: &str,
+    ) -> Result<String> {
         let (mut body, mut statements) = (Body::new(shader), String::new());
         for Store { value, view, adds } in stores {
             let (parts, at) =
-                (self.value(&mut body, value, "here", state)?.parts, linear("here", view.offset, &view.strides));
+                (self.value(&mut body, value, window, state)?.parts, linear("here", view.offset, &view.strides));
             let (array, _) = self.array(view, if *adds { Mode::Add } else { Mode::Write });
             for (part, value) in parts.iter().enumerate() {
                 let value = if array.cell == Cell::Word { format!("bitcast<U>({value})") } else { value.clone() };
-                statements += &format!("store_{}({at} + {}u, {value}); ", array.name, part * (array.len / parts.len()));
+                let plane = body.shader.plane(part, array.len / parts.len());
+                statements += &format!("store_{}({at} + {plane}, {value}); ", array.name);
             }
             body.shader.bind([array]);
         }
@@ -193,8 +207,13 @@ fn cells(shader: &mut Shader<'_>, axes: &[Axis], padding: bool, spot: &str) -> R
             constant *= divisors[0] as f64;
             continue;
         }
-        let start = shader.tabulate(divisors) + first;
-        factors += &format!(" * f32(load_table({start}u + {spot}.d{dim} - clamp({spot}.d{dim}, {first}u, {last}u)))");
+        let start = shader.tabulate(divisors.into_iter().map(|divisor| (divisor as f32).to_bits() as usize)) + first;
+        let part = |part: usize| {
+            let at = format!("({spot}.d{dim} + {part}u)");
+            format!("bitcast<f32>(load_table({start}u + {at} - clamp({at}, {first}u, {last}u))), ")
+        };
+        let parts = if dim + 1 == axes.len() { shader.width } else { 1 };
+        factors += &format!(" * F({})", (0..parts).map(part).collect::<String>());
     }
-    Ok(format!("F({}{factors})", literal(constant)?))
+    Ok(format!("F({}){factors}", literal(constant)?))
 }

@@ -20,6 +20,11 @@ fn weight_strides(Weights { view, shape, tap_strides, channel_strides }: &Weight
 }
 
 impl Renderer<'_> {
+    /// A vector's cells share their tap, so it cannot lie along a pooled dim.
+    fn channel_width<const N: usize>(&self, pass: &Pass, weights: &Weights, reads: [&Expr; N]) -> usize {
+        if weights.tap_strides.last() == Some(&None) { self.width(pass, reads) } else { 1 }
+    }
+
     pub(super) fn weigh(
         &self,
         pass: &Pass,
@@ -42,7 +47,7 @@ impl Renderer<'_> {
         };
         let sum = Accumulator::sum();
         let finish: Hook<'_> = &|shader| self.stores(shader, &pass.stores, &sum.state());
-        sum.fold(&Windows::of(pass), self.width(pass, [cells]), [lift, finish], false, dispatches)
+        sum.fold(&Windows::of(pass), self.channel_width(pass, weights, [cells]), [lift, finish], false, dispatches)
     }
 
     /// Each weight is an output, and its taps are all the windows of its channel.
@@ -77,6 +82,12 @@ impl Renderer<'_> {
                 .by(Access::Scattered)]);
             Ok(format!("store_output({}, {});", linear_parts("here", 0, &strides), sum.state()[0].parts[0]))
         };
-        sum.fold(&Windows::across(dims), self.width(pass, [cells, upstream]), [lift, finish], false, dispatches)
+        sum.fold(
+            &Windows::across(dims),
+            self.channel_width(pass, weights, [cells, upstream]),
+            [lift, finish],
+            false,
+            dispatches,
+        )
     }
 }

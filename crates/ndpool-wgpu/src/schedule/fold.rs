@@ -1,16 +1,14 @@
 //! Turns a fold into dispatches: one, or one for each axis, and more where a window is cut into pieces.
 
+use super::block::Block;
 use super::taps::{Dim, Taps, Windows};
 use super::team::Team;
+use super::tuning::Cost;
 use crate::array::{Array, Cell, MAX_CELLS, Slot};
 use crate::error::Result;
 use crate::shader::{Dispatch, Shader, group_size};
-use crate::spot::{dense, digit, linear};
+use crate::spot::{dense, digit, enumerate, linear, linear_parts};
 use ndpool::raw::ir::product;
-
-/// What it costs to keep one word of an accumulator between passes, and to start on an output, in taps.
-const WORD_COST: usize = 4;
-const OUTPUT_COST: usize = 8;
 
 /// Adds arrays and functions to a shader, and returns some code.
 pub(crate) type Hook<'a> = &'a dyn Fn(&mut Shader<'_>) -> Result<String>;
@@ -28,7 +26,9 @@ pub(crate) struct Fold<'a> {
     pub separable: bool,
     /// If a tap counts only for the output that its `index` names, what a step along each dim adds to an index.
     pub index_strides: Option<&'a [isize]>,
-    /// How many neighbours along the last dim a thread can take at once, if that is not pooled.
+    /// Whether a tap may count twice.
+    pub idempotent: bool,
+    /// How many neighbours along the last dim its loads and stores can take at once.
     pub width: usize,
 }
 
@@ -52,32 +52,45 @@ impl Dispatches<'_> {
     pub const SPARE: usize = 2;
 
     pub fn fold(&mut self, windows: &Windows, fold: &Fold<'_>) -> Result<()> {
-        let inner = &windows.dims[windows.dims.len() - 1];
-        let width = if matches!(inner.rule, Taps::Same) { fold.width } else { 1 };
-        let stages = if fold.separable { stages(windows, fold.members.len()) } else { vec![windows.clone()] };
+        let (words, group) = (fold.members.len(), group_size(self.limits));
+        let stages = if fold.separable { stages(windows, fold.width, words) } else { vec![windows.clone()] };
         let (mut source, mut target) = (Source::Lift, 0);
         for (index, stage) in stages.iter().enumerate() {
-            let mut windows = stage.clone();
+            let (width, mut windows) = (team_width(stage, fold.width), stage.clone());
+            let mut block = fold.separable.then(|| block_for(stage, fold.width, words)).flatten();
             loop {
-                let team = Team::new(&windows, width, group_size(self.limits));
-                let last = index + 1 == stages.len();
-                let step = Step { rank: stage.dims.len(), fold, windows: &windows, team, source, target, last };
-                self.list.push(step.dispatch(Shader::new(self.limits, width), group_size(self.limits))?);
-                source = if team.pieces > 1 { Source::Pieces(target) } else { Source::Temporary(target) };
+                let (team, last) = (Team::new(&windows, width, group), index + 1 == stages.len());
+                let pieces = if block.is_some() { 1 } else { team.pieces };
+                let step = Step { rank: stage.dims.len(), fold, windows: &windows, pieces, source, target, last };
+                self.list.push(match block.take() {
+                    Some(block) => step.in_blocks(Shader::new(self.limits, block.width), &block)?,
+                    None => step.in_teams(Shader::new(self.limits, width), team, group)?,
+                });
+                source = if pieces > 1 { Source::Pieces(target) } else { Source::Temporary(target) };
                 target = 1 - target;
-                if team.pieces == 1 {
+                if pieces == 1 {
                     break;
                 }
                 let outputs = stage.output_shape().into_iter().map(|len| (len, None));
-                windows = Windows::across([(team.pieces, Some(1))].into_iter().chain(outputs));
+                windows = Windows::across([(pieces, Some(1))].into_iter().chain(outputs));
             }
         }
         Ok(())
     }
 }
 
+/// A team's vectors cannot lie along a pooled dim.
+fn team_width(windows: &Windows, width: usize) -> usize {
+    if windows.keeps_last_dim() { width } else { 1 }
+}
+
+/// A block, unless there is none or the threads should spread along the taps.
+fn block_for(windows: &Windows, width: usize, words: usize) -> Option<Block> {
+    Block::best(windows, width, words).filter(|_| !Team::spreads_along_taps(windows, team_width(windows, width)))
+}
+
 /// All dims at once, or one at a time if that is less work. Axes that shrink the most go first.
-fn stages(windows: &Windows, words: usize) -> Vec<Windows> {
+fn stages(windows: &Windows, width: usize, words: usize) -> Vec<Windows> {
     let dims = &windows.dims;
     let mut order: Vec<usize> = (0..dims.len()).filter(|&dim| dims[dim].taps() > 1).collect();
     order.sort_by(|&a, &b| (dims[a].to as u64 * dims[b].from as u64).cmp(&(dims[b].to as u64 * dims[a].from as u64)));
@@ -96,10 +109,17 @@ fn stages(windows: &Windows, words: usize) -> Vec<Windows> {
     };
     let apart: Vec<Windows> = (0..order.len()).map(stage).collect();
     let cost = |windows: &Windows| {
-        windows.outputs() as f64 * (windows.taps() as f64 + (OUTPUT_COST + WORD_COST * words) as f64)
+        // A team works out where each tap is, for each vector.
+        let (taps, vector) = (windows.taps() as f64, team_width(windows, width) as f64);
+        let in_teams =
+            (Cost::THREAD as f64 + taps * (2 * Cost::LOAD) as f64) / vector + taps * (words * Cost::WORD) as f64;
+        let each = block_for(windows, width, words).map_or(in_teams, |block| block.cost);
+        windows.outputs() as f64 * (each + (Cost::KEPT_WORD * words) as f64)
     };
     let fit = apart.iter().all(|stage| product([stage.outputs(), words]) <= MAX_CELLS);
-    if apart.len() > 1 && fit && apart.iter().map(cost).sum::<f64>() < cost(windows) {
+    // Windows side by side share nothing, so a second dispatch would only add traffic.
+    let overlap = product([windows.outputs(), windows.taps()]) > product(windows.source_shape());
+    if apart.len() > 1 && fit && overlap && apart.iter().map(cost).sum::<f64>() < cost(windows) {
         apart
     } else {
         vec![windows.clone()]
@@ -112,7 +132,8 @@ struct Step<'a> {
     rank: usize,
     fold: &'a Fold<'a>,
     windows: &'a Windows,
-    team: Team,
+    /// Into how many it cuts the taps of an output.
+    pieces: usize,
     source: Source,
     /// The temporary to write, unless this pass finishes the fold.
     target: usize,
@@ -121,8 +142,28 @@ struct Step<'a> {
 }
 
 impl Step<'_> {
-    fn dispatch(&self, mut shader: Shader<'_>, group: usize) -> Result<Dispatch> {
-        let Self { windows, team: Team { pieces, lanes, rounds, batch, along_taps }, .. } = *self;
+    fn in_blocks(&self, mut shader: Shader<'_>, block: &Block) -> Result<Dispatch> {
+        let blocks = enumerate(&mut shader, &block.grid(self.windows), self.rank - 1);
+        self.declare(&mut shader, self.windows)?;
+        shader.for_each(blocks, &format!("let corner = spot_of(n);\n{}", block.statements(self.windows, self.fold)))
+    }
+
+    /// Declares the monoid, `fetch`, `admit`, `if_real` and `deliver`.
+    fn declare(&self, shader: &mut Shader<'_>, windows: &Windows) -> Result<()> {
+        let monoid = (self.fold.monoid)(shader)?;
+        shader.add(&monoid);
+        let (read, write) = (self.read(shader, windows)?, self.write(shader, windows)?);
+        shader.add(&format!("fn fetch(here: Spot, spot: Spot) -> Acc {{ {read} }}"));
+        shader.add(&format!("fn admit(here: Spot, acc: Acc) -> Acc {{ return {}; }}", self.admit()));
+        let kept: String =
+            self.fold.members.iter().map(|(name, _)| format!("select(nothing().{name}, acc.{name}, real), ")).collect();
+        shader.add(&format!("fn if_real(acc: Acc, real: bool) -> Acc {{ return Acc({kept}); }}"));
+        shader.add(&format!("fn deliver(here: Spot, piece: u32, acc: Acc) {{ {write} }}"));
+        Ok(())
+    }
+
+    fn in_teams(&self, mut shader: Shader<'_>, team: Team, group: usize) -> Result<Dispatch> {
+        let (windows, Team { pieces, lanes, rounds, batch, along_taps }) = (self.windows, team);
         let rank = self.rank;
         let (mut windows, mut order) = (windows.clone(), (0..rank).collect::<Vec<_>>());
         // The pass's expressions need its dims to keep their numbers, so that of the pieces gets the next.
@@ -131,17 +172,12 @@ impl Step<'_> {
             order.insert(0, rank);
         }
         windows.declare(&mut shader, &order, rank - 1)?;
-        let monoid = (self.fold.monoid)(&mut shader)?;
-        shader.add(&monoid);
-        let (read, write) = (self.read(&mut shader, &windows)?, self.write(&mut shader, &windows)?);
-        shader.add(&format!("fn fetch(here: Spot, spot: Spot) -> Acc {{ {read} }}"));
-        shader.add(&format!("fn deliver(here: Spot, piece: u32, acc: Acc) {{ {write} }}"));
-        shader.add(&format!("fn admit(here: Spot, acc: Acc) -> Acc {{ return {}; }}", self.admit()));
+        self.declare(&mut shader, &windows)?;
         shader.add(&format!("fn batch(here: Spot, t: u32) -> Acc {{ return {}; }}", merged(0..batch, lanes)));
         shader.add(include_str!("../wgsl/visit.wgsl"));
 
         let outputs = windows.outputs() / shader.width;
-        if self.team.is_solo() {
+        if team.is_solo() {
             return shader.for_each(outputs, "let here = spot_of(n); deliver(here, 0u, batch(here, 0u));");
         }
         shader.constants([("PIECES", pieces), ("LANES", lanes), ("ROUNDS", rounds), ("BATCH", batch)]);
@@ -156,29 +192,29 @@ impl Step<'_> {
         let (fields, mut shape) = (&self.fold.members, windows.source_shape());
         let cells = product(shape.iter().copied());
         let pieces = shape.split_off(self.rank);
-        let piece =
-            pieces.first().map_or(String::new(), |count| format!(" + spot.d{} * {}u", shape.len(), cells / count));
+        let piece = pieces.first().map(|count| format!(" + spot.d{} * {}", shape.len(), shader.word(cells / count)));
+        let piece = piece.unwrap_or_default();
         shader.bind([Array::new("earlier", Slot::Temporary(slot), Cell::Word, product([cells, fields.len()]))]);
         let load = |(index, (name, kind)): (usize, &(String, &str))| {
-            format!("acc.{name} = bitcast<{kind}>(load_earlier(at + {}u)); ", index * cells)
+            format!("acc.{name} = bitcast<{kind}>(load_earlier(at + {})); ", shader.plane(index, cells))
         };
         let loads: String = fields.iter().enumerate().map(load).collect();
         Ok(format!("let at = {}{piece}; var acc = nothing(); {loads}return acc;", dense("spot", &shape)))
     }
 
     fn write(&self, shader: &mut Shader<'_>, windows: &Windows) -> Result<String> {
-        if self.last && self.team.pieces == 1 {
+        if self.last && self.pieces == 1 {
             return (self.fold.finish)(shader);
         }
         let (fields, outputs) = (&self.fold.members, windows.outputs());
-        let cells = product([outputs, self.team.pieces]);
+        let cells = product([outputs, self.pieces]);
         let later = Array::new("later", Slot::Temporary(self.target), Cell::Word, product([cells, fields.len()]));
         shader.bind([later.written()]);
         let store = |(index, (name, _)): (usize, &(String, &str))| {
-            format!("store_later(at + {}u, bitcast<U>(acc.{name})); ", product([index, cells]))
+            format!("store_later(at + {}, bitcast<U>(acc.{name})); ", shader.plane(index, cells))
         };
         let stores: String = fields.iter().enumerate().map(store).collect();
-        Ok(format!("let at = {} + piece * {outputs}u; {stores}", dense("here", &windows.output_shape())))
+        Ok(format!("let at = {} + piece * {}; {stores}", dense("here", &windows.output_shape()), shader.word(outputs)))
     }
 
     /// An argmax can be followed an axis at a time. Windows that differ only along the axes done so far, and agree there
@@ -188,7 +224,9 @@ impl Step<'_> {
             return "acc".into();
         };
         if self.last {
-            return format!("only_if(acc, acc.index == U({}))", linear("here", 0, strides));
+            // Along a pooled dim, `here` is a single output.
+            let index = if self.windows.keeps_last_dim() { linear_parts } else { linear };
+            return format!("only_if(acc, acc.index == U({}))", index("here", 0, strides));
         }
         let swept =
             self.windows.dims.iter().enumerate().filter(|(_, along)| along.to > 1 && !matches!(along.rule, Taps::Same));
@@ -216,6 +254,6 @@ fn only_large_overlapping_windows_go_an_axis_at_a_time() {
     {
         let rule = Taps::Sliding(Sliding { kernel, stride, dilation: 1, before: 0, after: 0 });
         let along = Dim { from: 260, to: (260 - kernel) / stride + 1, rule };
-        assert_eq!(stages(&Windows { dims: vec![Dim::same(8), along.clone(), along] }, 1).len(), passes, "{why}");
+        assert_eq!(stages(&Windows { dims: vec![Dim::same(8), along.clone(), along] }, 4, 1).len(), passes, "{why}");
     }
 }

@@ -4,7 +4,8 @@ use crate::array::{Access, Array, Cell, MAX_CELLS, Slot, countable};
 use crate::error::{Result, unsupported};
 use crate::shader::Shader;
 use crate::spot::{digit, enumerate, linear};
-use ndpool::raw::ir::{Axis, FractionalDim, Pass, Rule, Sliding, dense_strides, product};
+use ndpool::raw::ir::{Axis, Extension, FractionalDim, Pass, Rule, Sliding, dense_strides, product};
+use std::sync::Arc;
 
 /// The taps of an output along one dim.
 #[derive(Clone, Debug)]
@@ -18,6 +19,8 @@ pub(crate) enum Taps {
     Holding(Sliding),
     /// A table has each output's first tap, and how many it has.
     Listed(Axis),
+    /// Any taps: those of each output.
+    Scattered(Arc<[Vec<usize>]>),
     /// `kernel` cells from a start. Of the `len` starts, the output's is at `first` plus its spot times `strides`.
     Placed {
         kernel: usize,
@@ -77,6 +80,7 @@ impl Dim {
             Taps::Sliding(Sliding { kernel, .. }) | Taps::Placed { kernel, .. } => *kernel,
             Taps::Holding(sliding) => sliding.kernel.div_ceil(sliding.stride).min(self.from),
             Taps::Listed(axis) => (0..axis.count).map(|window| axis.span(window).cells).fold(1, usize::max),
+            Taps::Scattered(taps) => taps.iter().map(Vec::len).fold(1, usize::max),
         }
     }
 
@@ -102,6 +106,17 @@ impl Dim {
                 let step = axis.dilation().min(MAX_CELLS);
                 let first = format!("load_table({start}u + 2u * {own})");
                 (format!("{first} + {j} * {step}u"), Some(format!("{j} < load_table({}u + 2u * {own})", start + 1)))
+            }
+            Taps::Scattered(ref taps) => {
+                // A second table says where each output's taps start in the first, and where the last one's end.
+                let mut starts = vec![shader.tabulate(taps.iter().flatten().copied())];
+                taps.iter().for_each(|own| starts.push(starts[starts.len() - 1] + own.len()));
+                let starts = shader.tabulate(starts);
+                let place = format!("load_table({starts}u + {own}) + {j}");
+                (
+                    format!("load_table(min({place}, {starts}u))"),
+                    Some(format!("{place} < load_table({starts}u + {own} + 1u)")),
+                )
             }
             Taps::Placed { first, ref strides, .. } => {
                 (format!("load_starts({} + {own}) + {j}", linear("here", first as isize, strides)), None)
@@ -135,6 +150,17 @@ impl Windows {
         windows
     }
 
+    /// Each cell of a source, with the padded cells that are copies of it as its taps.
+    pub fn of_copies(axes: &[Axis], extensions: &[Option<Extension>]) -> Self {
+        let along = |(axis, extension): (&Axis, &Option<Extension>)| {
+            let Some(extension) = extension else { return Dim::same(axis.len) };
+            let mut copies = vec![Vec::new(); axis.count];
+            (0..axis.len).for_each(|at| extension.source(at).into_iter().for_each(|source| copies[source].push(at)));
+            Dim { from: axis.len, to: axis.count, rule: Taps::Scattered(copies.into()) }
+        };
+        Self { dims: axes.iter().zip(extensions).map(along).collect() }
+    }
+
     /// Sliding windows with every tap of their kernel, also those that only ever lie on padding.
     pub fn with_every_tap(axes: &[Axis]) -> Result<Self> {
         let along = |axis: &Axis| {
@@ -154,6 +180,10 @@ impl Windows {
         Self { dims: dims.into_iter().map(along).collect() }
     }
 
+    pub fn keeps_last_dim(&self) -> bool {
+        self.dims.last().is_some_and(|along| matches!(along.rule, Taps::Same))
+    }
+
     pub fn source_shape(&self) -> Vec<usize> {
         self.dims.iter().map(|along| along.from).collect()
     }
@@ -170,12 +200,14 @@ impl Windows {
         product(self.dims.iter().map(Dim::taps))
     }
 
-    /// Declares `Spot`, `spot_of`, `OUTPUTS` and `TAPS`; and `tap_of(here, t)`, which counts through the dims in `order`.
+    /// Declares `Spot`, `spot_of`, `outputs` and `TAPS`; and `tap_of(here, t)`, which counts through the dims in `order`.
     /// Vectors lie along the dim `inner`.
     pub fn declare(&self, shader: &mut Shader<'_>, order: &[usize], inner: usize) -> Result<()> {
         let (outputs, taps) =
             (enumerate(shader, &self.output_shape(), inner), countable("taps in a window", self.taps())?);
-        shader.constants([("OUTPUTS", outputs), ("TAPS", taps)]);
+        let outputs = shader.word(outputs);
+        shader.add(&format!("fn outputs() -> u32 {{ return {outputs}; }}"));
+        shader.constants([("TAPS", taps)]);
         let lens: Vec<usize> = order.iter().map(|&dim| self.dims[dim].taps()).collect();
         let mut digits = vec![String::new(); order.len()];
         for ((&dim, &len), step) in order.iter().zip(&lens).zip(dense_strides(&lens)) {
@@ -187,9 +219,6 @@ impl Windows {
             digits.join(", ")
         ));
         self.declare_locate(shader, "locate");
-        let starts =
-            self.dims.iter().find_map(|along| if let Taps::Placed { len, .. } = along.rule { Some(len) } else { None });
-        shader.bind(starts.map(|len| Array::new("starts", Slot::Randomness, Cell::Word, len).by(Access::Single)));
         Ok(())
     }
 
@@ -204,6 +233,9 @@ impl Windows {
             spot.push(condition.as_ref().map_or(at.clone(), |condition| format!("select(0u, {at}, ({condition}))")));
             real.extend(condition.map(|condition| format!(" & ({condition})")));
         }
+        let starts =
+            self.dims.iter().find_map(|along| if let Taps::Placed { len, .. } = along.rule { Some(len) } else { None });
+        shader.bind(starts.map(|len| Array::new("starts", Slot::Randomness, Cell::Word, len).by(Access::Single)));
         let spot = spot.join(", ");
         shader
             .add(&format!("fn {name}(here: Spot, tap: Spot) -> Tap {{\n{body}  return Tap(Spot({spot}), {real});\n}}"));

@@ -1,17 +1,7 @@
 //! How threads share the taps of some windows.
 
 use super::taps::{Taps, Windows};
-
-/// One thread takes this many taps without a loop, so that the arithmetic of their positions folds into constants.
-const SOLO_TAPS: usize = 32;
-/// The most taps for one thread. It bounds the error of a sum, and how long a dispatch runs.
-const THREAD_TAPS: usize = 64;
-/// The loads that a thread has in flight in a loop.
-const BATCH: usize = 8;
-/// So many neighbouring loads fill a memory transaction.
-const COALESCED: usize = 8;
-/// So many threads keep a large GPU busy.
-const BUSY: usize = 1 << 17;
+use super::tuning::{BATCH, BUSY, COALESCED, SOLO_TAPS, THREAD_TAPS};
 
 /// An output's taps are cut into `pieces`. Each has `lanes` threads of one workgroup, and each of those takes `rounds`
 /// batches of `batch` taps.
@@ -26,13 +16,17 @@ pub(super) struct Team {
 }
 
 impl Team {
-    pub fn new(windows: &Windows, width: usize, group: usize) -> Self {
-        let (taps, outputs) = (windows.taps(), windows.outputs() / width);
-        // Neighbouring outputs read neighbouring cells, unless few are kept together and then the windows lie far apart.
+    /// Neighbouring outputs read neighbouring cells, unless few are kept together and then the windows lie far apart.
+    pub fn spreads_along_taps(windows: &Windows, width: usize) -> bool {
         let kept = windows.dims.iter().rev().take_while(|along| matches!(along.rule, Taps::Same));
         let kept = kept.map(|along| along.to).product::<usize>() / width;
         let inner = windows.dims.iter().rfind(|along| !matches!(along.rule, Taps::Same));
-        let along_taps = kept < COALESCED && inner.is_some_and(|along| along.from / along.to >= COALESCED);
+        kept < COALESCED && inner.is_some_and(|along| along.from / along.to >= COALESCED)
+    }
+
+    pub fn new(windows: &Windows, width: usize, group: usize) -> Self {
+        let (taps, outputs) = (windows.taps(), windows.outputs() / width);
+        let along_taps = Self::spreads_along_taps(windows, width);
         let lanes = match taps {
             _ if along_taps => (taps / BATCH).max(taps.min(COALESCED) / 2).next_power_of_two().min(group),
             ..=SOLO_TAPS => 1,

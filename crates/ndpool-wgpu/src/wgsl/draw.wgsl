@@ -21,7 +21,7 @@ fn later(first: Winner, second: Winner, wins: B) -> Winner {
 fn work(group: u32, thread: u32) {
     let lane = thread % LANES;
     let job = group * SLOTS + thread / LANES;
-    let here = spot_of(min(job, OUTPUTS - 1u));
+    let here = spot_of(min(job, outputs() - 1u));
     let start = lane * SHARE;
     let end = min(start + SHARE, TAPS);
 
@@ -57,7 +57,7 @@ fn work(group: u32, thread: u32) {
         }
     }
 
-    if lane == 0u && job < OUTPUTS {
+    if lane == 0u && job < outputs() {
         let drawn = later(winner, Winner(total, U(NOTHING)), is_nan(total));
         finish(here, drawn.value, drawn.index);
     }

@@ -21,6 +21,11 @@ fn rank(x: F) -> I { return select(reflected(bitcast<I>(x)), I(NAN_RANK), is_nan
 fn unrank(key: I) -> F { return bitcast<F>(reflected(key)); }
 fn reflected(bits: I) -> I { return bits ^ ((bits >> U(31u)) & I(NAN_RANK)); }
 
+// A cheaper integer in that order, for where NaNs need not be equal. Those with a sign wrap round to the top.
+const LOWEST_KEY = -0x7fffffffi - 1i;
+fn key_of(x: F) -> I { return bitcast<I>(bitcast<U>(reflected(bitcast<I>(x))) - U(0x7fffffu)); }
+fn of_key(key: I) -> F { return unrank(bitcast<I>(bitcast<U>(key) + U(0x7fffffu))); }
+
 // Whether one rank and index is the argmax of two: the first of equal cells, and the last of NaNs.
 fn beats(key: I, index: U, other_key: I, other_index: U) -> B {
     let wins_a_tie = (index < other_index) != (key == I(NAN_RANK));

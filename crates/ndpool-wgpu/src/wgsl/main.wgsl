@@ -1,5 +1,9 @@
-// Workgroups are numbered through a box, because one side of a dispatch is too short for large arrays.
+// Workgroups are numbered through a box where one side of a dispatch is too short for them.
 @compute @workgroup_size(GROUP)
-fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    work(id.x + GRID_X * (id.y + GRID_Y * id.z), thread);
+fn main(
+    @builtin(workgroup_id) id: vec3<u32>,
+    @builtin(num_workgroups) grid: vec3<u32>,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    work(id.x + select(0u, grid.x * (id.y + grid.y * id.z), IS_BOX), thread);
 }

@@ -9,9 +9,9 @@ fn work(group: u32, thread: u32) {
     let lane = thread / LANE_STEP % LANES;
     let wanted = group * SLOTS + select(thread % SLOTS, thread / LANES, ALONG_TAPS);
     // Spare threads repeat the last job, since all must reach the barriers.
-    let job = min(wanted, OUTPUTS * PIECES - 1u);
-    let piece = job / OUTPUTS;
-    let here = spot_of(job % OUTPUTS);
+    let job = min(wanted, outputs() * PIECES - 1u);
+    let piece = select(0u, job / outputs(), PIECES > 1u);
+    let here = spot_of(job - piece * outputs());
 
     var acc = nothing();
     for (var turn = 0u; turn < ROUNDS; turn++) {

@@ -27,17 +27,14 @@ fn slope_of(top: F, value: F) -> F { return select(select(nan(value), value, is_
 // The top of such a slope. That of a window without one must not scale those of the others.
 fn inverse_top(top: F) -> F { return select(top, F(LARGEST), is_zero(top) | !is_finite(top)); }
 
-// A cell times 2^-64. It works on the bits, since a compiler may move a factor out of a sum.
-const SHIFT = 64u << 23u;
-fn shrink(cell: F) -> F { return with_magnitude(cell, max(magnitude_bits(cell), U(SHIFT)) - U(SHIFT)); }
+// A cell times 2^-64. `zero` is 0, which the compiler must not know, or it could move the factor out of a sum.
+fn shrink(cell: F, zero: u32) -> F { return bitcast<F>(bitcast<U>(cell * 0x1p-64f) ^ U(zero)); }
 
 // Its inverse. A float that only rounding took past the largest, by up to 64 in its last place, becomes the largest.
 fn unshrink(x: F) -> F {
-    let bits = select(magnitude_bits(x) + U(SHIFT), U(0u), is_zero(x));
-    return with_magnitude(x, select(min(bits, U(INFINITY - 1u)), U(INFINITY), bits >= U(INFINITY + 64u)));
+    let largest = F(0x1.fffffep63f);
+    return select(x, clamp(x, -largest, largest), magnitude_bits(x) < U(0x5f800040u)) * 0x1p64f;
 }
-
-fn with_magnitude(x: F, bits: U) -> F { return select(x, bitcast<F>((bitcast<U>(x) & U(SIGN)) | bits), is_finite(x)); }
 
 // The power of two below a magnitude, as far as that and its inverse are normal floats, or 0. And that inverse.
 fn power_of_two(x: F) -> F {

@@ -1,7 +1,7 @@
 //! Seeded random operators, layouts and cells.
 
 use fastrand::Rng;
-use ndpool::{Bins, Layout, Padding, Pool, Reduction, Window};
+use ndpool::{Bins, Layout, Padding, PaddingMode, Pool, Reduction, Window};
 
 #[derive(Clone, Debug)]
 pub struct Case {
@@ -13,6 +13,10 @@ pub struct Case {
     pub draws: bool,
     /// The shape of the weights.
     pub weights: Option<Vec<usize>>,
+    /// The shape of the mask.
+    pub mask: Option<Vec<usize>>,
+    /// Whether it has a padding mode.
+    pub extended: bool,
     /// A pool that sums over the same windows, unless they are fractional.
     pub sum: Pool,
 }
@@ -73,11 +77,18 @@ fn sliding(rng: &mut Rng, lens: &[usize]) -> (Window, Vec<usize>) {
     (window.padding(Padding::Explicit(padding)).ceil_mode(rng.bool()), kernel)
 }
 
+fn with_modes(rng: &mut Rng, window: Window, axes: usize) -> Window {
+    use PaddingMode::*;
+    let choices = [None, Some(Constant), Some(Edge), Some(Reflect), Some(Symmetric), Some(Wrap)];
+    let modes: Vec<Option<PaddingMode>> = (0..axes).map(|_| pick(rng, &choices)).collect();
+    window.padding_value(if modes.contains(&Some(Constant)) { 0.5 } else { 0.0 }).padding_mode(modes)
+}
+
 impl Case {
     pub fn new(reduction: Reduction, window: Window, axes: &[usize], layout: Layout) -> Self {
         let pool = |reduction| Pool::new(reduction, window.clone()).axes(axes.iter().map(|&axis| axis as isize));
         let (pool, sum) = (pool(reduction), pool(Reduction::Sum));
-        Self { pool, reduction, layout, placed: false, draws: false, weights: None, sum }
+        Self { pool, reduction, layout, placed: false, draws: false, weights: None, mask: None, extended: false, sum }
     }
 
     pub fn with(self, option: impl FnOnce(Pool) -> Pool) -> Self {
@@ -103,10 +114,15 @@ impl Case {
                 2 => (Window::fractional(kernel, count), vec![]),
                 _ => sliding(rng, &lens),
             };
+            let extended = kind > 2 && rng.u8(..3) == 0;
+            let window = if extended { with_modes(rng, window, lens.len()) } else { window };
+            let mask = (rng.u8(..4) == 0).then(|| shape.iter().map(|&len| pick(rng, &[1, len, len])).collect());
             let channel = (0..shape.len()).rfind(|axis| !axes.contains(axis)).filter(|_| rng.bool());
             let weights = channel.map(|axis| shape[axis]).into_iter().chain(kernel).collect();
             let case = Self {
                 placed: kind == 2,
+                mask,
+                extended,
                 weights: (reduction == Reduction::Weighted).then_some(weights),
                 ..Self::new(reduction, window, &axes, layout(rng, &shape))
             };
@@ -115,6 +131,19 @@ impl Case {
                 return case;
             }
         }
+    }
+
+    /// A case of the kind that networks have: dense, with small windows, and often with whole vectors along its rows.
+    pub fn regular(rng: &mut Rng, reduction: Reduction) -> Self {
+        let (kernel, stride) = pick(rng, &[(2, 2), (3, 2), (3, 1), (3, 1), (4, 2), (3, 3), (5, 1), (11, 1)]);
+        let [height, width] = [rng.usize(3..20), pick(rng, &[7, 12, 14, 16, 24, 40])];
+        let window = Window::sliding([kernel]).stride([stride]).padding([(kernel - 1) / 2]);
+        let (axes, shape) =
+            pick(rng, &[([1, 2], [2, height, width]), ([2, 1], [3, height, width]), ([0, 1], [height, width, 8])]);
+        let mask = (rng.u8(..5) == 0).then(|| shape.into());
+        let skips_nan = rng.u8(..5) == 0;
+        let case = Self { mask, ..Self::new(reduction, window, &axes, Layout::row_major(&shape)) };
+        case.with(|pool| pool.skip_nan(skips_nan)).with_options(rng)
     }
 
     fn with_options(self, rng: &mut Rng) -> Self {

@@ -57,6 +57,7 @@ struct Operands {
     input: Vec<f64>,
     weights: Vec<f64>,
     upstream: Vec<f64>,
+    mask: Vec<bool>,
     seed: u64,
 }
 
@@ -87,9 +88,11 @@ fn on_cpu<T: Element + Into<f64>>(case: &Case, operands: &Operands, of: fn(f64) 
     let mut args = ndpool::Args::new(&input, &mut result);
     args = if is_extreme(case) { args.indices(&mut indices) } else { args.saving(&mut picks) };
     args = if case.placed || case.draws { args.seed(operands.seed) } else { args };
+    args = case.mask.iter().fold(args, |args, shape| args.mask(&operands.mask, shape));
     plan.run(if case.weights.is_some() { args.weights(&weights) } else { args }, scratch).unwrap();
 
     let args = ndpool::BackwardArgs::new(&upstream, &mut gradient).input(&input);
+    let args = case.mask.iter().fold(args, |args, shape| args.mask(&operands.mask, shape));
     let args = match case.reduction {
         _ if is_extreme(case) => args.indices(&indices),
         Reduction::Weighted => args.weights(&weights).weights_gradient(&mut weights_gradient),
@@ -113,10 +116,18 @@ fn scales(case: &Case, operands: &Operands, want: &Outcome) -> Outcome {
         // The two terms of each window's part are at most twice its upstream gradient.
         scales.gradient = spread(case, &positive);
     }
+    if matches!(case.reduction, Reduction::Var | Reduction::Std) {
+        // They are relative to the cells' magnitudes, of up to 2. The slope of `std` divides by their spread.
+        let slope = if case.reduction == Reduction::Var { 4.0 } else { 2.0 * 256.0 };
+        scales.gradient = spread(case, &positive).iter().map(|sum| sum * slope).collect();
+        scales.result.fill(4.0);
+    }
     if is_extreme(case) || case.draws {
         scales.result.fill(0.0);
     }
-    scales.p_gradient = want.result.iter().zip(&positive.upstream).map(|(result, upstream)| result * upstream).sum();
+    // An empty window's NaN adds nothing.
+    let terms = want.result.iter().zip(&positive.upstream).map(|(result, upstream)| result * upstream);
+    scales.p_gradient = terms.filter(|term| !term.is_nan()).sum();
     scales
 }
 
@@ -145,9 +156,12 @@ pub fn check_on<T: Float>(gpu: &Gpu, case: &Case, input: Vec<f64>, rng: &mut Rng
     let plan = gpu.plan::<T>(&case.pool, &case.layout).unwrap();
     let (outputs, seed, accumulate, picks) = (plan.output_layout().len(), rng.u64(..), rng.bool(), rng.u8(..3));
     let shape = case.weights.clone().unwrap_or(vec![0]);
+    let kept = cases::pick(rng, &[0.1, 0.7]);
+    let mask: Vec<bool> = (0..case.mask.iter().flatten().product()).map(|_| rng.f64() < kept).collect();
+    let bytes = gpu.upload(&mask.iter().map(|&kept| u8::from(kept)).collect::<Vec<_>>()).unwrap();
     let mut plain = |len: usize| (0..len).map(|_| cases::plain(rng)).collect::<Vec<_>>();
     let input = input.into_iter().map(|cell| T::of(cell).into()).collect();
-    let operands = Operands { input, weights: plain(shape.iter().product()), upstream: plain(outputs), seed };
+    let operands = Operands { input, weights: plain(shape.iter().product()), upstream: plain(outputs), mask, seed };
     let want = reference(case, &operands);
     let scales = scales(case, &operands, &want);
     let context = (T::DTYPE, case, "accumulate", accumulate, "picks", picks);
@@ -159,7 +173,8 @@ pub fn check_on<T: Float>(gpu: &Gpu, case: &Case, input: Vec<f64>, rng: &mut Rng
     let mut args = Args::new(&input, &result);
     args = if case.placed || case.draws { args.seed(seed) } else { args };
     args = if case.weights.is_some() { args.weights(&weights, &shape) } else { args };
-    let with_indices = is_extreme(case) && picks == 1;
+    args = case.mask.iter().fold(args, |args, shape| args.mask(&bytes, shape));
+    let with_indices = is_extreme(case) && picks == 1 && !case.extended;
     let saving = if with_indices { args.indices(&indices) } else { args.saving(&saved) };
     for args in [args, saving].into_iter().skip(usize::from(picks > 0)) {
         gpu.submit(|encoder| plan.record(encoder, args)).unwrap();
@@ -172,6 +187,7 @@ pub fn check_on<T: Float>(gpu: &Gpu, case: &Case, input: Vec<f64>, rng: &mut Rng
     let gradient = upload::<T>(gpu, &vec![1.0; case.layout.len()]);
     let (of_weights, of_p) = (upload::<T>(gpu, &vec![1.0; operands.weights.len()]), upload::<f32>(gpu, &[1.0]));
     let args = BackwardArgs::new(&upstream, &gradient).input(&input).accumulate(accumulate);
+    let args = case.mask.iter().fold(args, |args, shape| args.mask(&bytes, shape));
     let args = match case.reduction {
         _ if with_indices => args.indices(&indices),
         Reduction::Weighted => args.weights(&weights, &shape).weights_gradient(&of_weights),

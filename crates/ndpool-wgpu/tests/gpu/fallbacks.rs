@@ -1,10 +1,10 @@
 //! Each reason for which `ndpool-nn` computes on the CPU: it is logged once, or with `Fallback::Error` it is an error.
 
-use crate::adapter::{gpu, own_gpu};
+use crate::adapter::{gpu, is_alone, own_gpu};
 use crate::networks::{agrees, network, random, stem, train, values};
 use ndpool::{Pool, Result, Unpool, Window};
 use ndpool_nn::{DType, Device, Fallback, Layer, Mode, Operands, Pooling, Sequential, Tensor, Unpooling};
-use ndpool_wgpu::wgpu::Limits;
+use ndpool_wgpu::wgpu::{DeviceType, Limits};
 use std::cell::RefCell;
 
 thread_local!(static WARNINGS: RefCell<Vec<String>> = RefCell::default());
@@ -85,7 +85,7 @@ fn what_the_core_lowers_to_folds_needs_no_fallback() {
 }
 
 #[test]
-fn a_mask() {
+fn a_mask_needs_no_fallback() {
     let Some(gpu) = gpu() else { return };
     let run = |device: &Device| {
         let mask = Operands::new().mask(Tensor::from_vec(vec![1i64, 0, 1, 1], &[4])?);
@@ -93,12 +93,22 @@ fn a_mask() {
         let output = layer.forward(&random(&[4], 0, device)?, Mode::Training)?;
         Ok(vec![layer.backward(&output)?, output])
     };
-    logs_once("lacks masks", || agrees(&Device::from_gpu(gpu.clone(), Fallback::Cpu), 1e-6, run));
-    fails("lacks masks", run(&Device::from_gpu(gpu, Fallback::Error)));
+    agrees(&Device::from_gpu(gpu, Fallback::Error), 1e-6, run);
 }
 
 #[test]
-fn no_memory() {
+fn a_software_adapter() {
+    let Some(gpu) = gpu() else { return };
+    assert!(matches!(Device::gpu(Fallback::Error), Ok(Device::Gpu(_))));
+    if gpu.device().adapter_info().device_type == DeviceType::Cpu {
+        logs_once("is software", || (0..2).for_each(|_| assert_eq!(Device::gpu(Fallback::Cpu), Ok(Device::Cpu))));
+    } else {
+        assert!(matches!(Device::gpu(Fallback::Cpu), Ok(Device::Gpu(_))));
+    }
+}
+
+#[test]
+fn too_large_a_buffer() {
     // The input is 1,152 bytes.
     for (max_buffer_size, middle) in [(1000, Pool::max(stem())), (2000, Pool::max(Window::adaptive([20])))] {
         let Some(gpu) = own_gpu(Limits { max_buffer_size, ..Limits::default() }) else { return };
@@ -139,11 +149,8 @@ fn a_lost_device() {
 #[test]
 fn no_adapter() {
     // The build has no OpenGL, so a process that asks for it finds no adapter.
-    if std::env::var("WGPU_BACKEND").as_deref() != Ok("gl") {
-        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
-        let output = child.args(["--exact", "fallbacks::no_adapter"]).env("WGPU_BACKEND", "gl").output().unwrap();
-        let report = String::from_utf8_lossy(&output.stdout);
-        return assert!(report.contains("ok. 1 passed"), "{report}");
+    if !is_alone("fallbacks::no_adapter", &[("WGPU_BACKEND", "gl")]) {
+        return;
     }
     logs_once("no GPU adapter", || (0..2).for_each(|_| assert_eq!(Device::gpu(Fallback::Cpu), Ok(Device::Cpu))));
     fails("no GPU adapter", Device::gpu(Fallback::Error));

@@ -1,18 +1,18 @@
 //! Arrays beyond one binding and one row of workgroups, and what the GPU cannot do.
 
 use crate::adapter::{gpu, own_gpu};
-use crate::cases::Case;
+use crate::cases::{Case, storage};
 use crate::compare::check;
 use crate::unpooling;
 use fastrand::Rng;
-use ndpool::{Layout, Pool, Reduction, Scratch, Window, f16};
+use ndpool::{Bins, Layout, Pool, Reduction, Scratch, Window, f16};
 use ndpool_wgpu::wgpu::Limits;
 use ndpool_wgpu::{Args, BackwardArgs, Error, Gpu, Result};
 
-fn cramped() -> Limits {
+fn cramped(binding: u64, buffers: u32) -> Limits {
     Limits {
-        max_storage_buffer_binding_size: 5000,
-        max_storage_buffers_per_shader_stage: 28,
+        max_storage_buffer_binding_size: binding,
+        max_storage_buffers_per_shader_stage: buffers,
         max_compute_workgroups_per_dimension: 12,
         max_compute_invocations_per_workgroup: 32,
         ..Limits::default()
@@ -21,12 +21,14 @@ fn cramped() -> Limits {
 
 #[test]
 fn random_cases_are_split_over_small_bindings_and_dispatches() {
-    let Some(gpu) = own_gpu(cramped()) else { return };
-    let rng = &mut Rng::with_seed(1);
+    // The smaller the bindings, the more of them a shader needs. Few drivers have many.
+    let Some(most) = gpu().map(|gpu| gpu.device().limits().max_storage_buffers_per_shader_stage) else { return };
+    let (binding, buffers) = if most >= 28 { (5000, 28) } else { (8192, most) };
+    let (Some(gpu), rng) = (own_gpu(cramped(binding, buffers)), &mut Rng::with_seed(1)) else { return };
     for reduction in [Reduction::Max, Reduction::Max, Reduction::Mean, Reduction::Lp, Reduction::Weighted].repeat(2) {
-        let cases = std::iter::repeat_with(|| Case::random(rng, reduction, 2500));
-        let case = cases.into_iter().find(|case| case.layout.len() > 1250).unwrap();
-        check::<f32>(&gpu, &case, rng);
+        let mut cases = std::iter::repeat_with(|| Case::random(rng, reduction, 2500));
+        let splits = |case: &Case| 4 * case.layout.len() as u64 > binding && storage(&case.layout) <= 4096;
+        check::<f32>(&gpu, &cases.find(splits).unwrap(), rng);
     }
     unpooling::check::<f32>(&gpu, &Layout::row_major(&[2, 25, 30]), &[1, 2], &[40, 60], rng);
 }
@@ -66,13 +68,14 @@ fn run(gpu: &Gpu, pool: &Pool, layout: &Layout, cells: usize) -> Result<()> {
 
 #[test]
 fn what_the_gpu_lacks_is_named() {
-    let Some(gpu) = own_gpu(cramped()) else { return };
+    let Some(gpu) = own_gpu(cramped(5000, 8)) else { return };
     let (line, max) = (Layout::row_major(&[8]), Pool::max(Window::global()));
     let repeated = |len| Layout::new(&[len], &[0], 0);
     for (result, want) in [
         (gpu.plan::<f16>(&max, &line).map(drop), "float16"),
         (gpu.plan::<u8>(&max, &line).map(drop), "uint8"),
         (run(&gpu, &Pool::median(Window::global()), &line, 8), "median pooling"),
+        (run(&gpu, &Pool::mean(Window::adaptive([3]).bins(Bins::Area)), &line, 8), "area bins"),
         (run(&gpu, &max, &Layout::row_major(&[100_000]), 100_000), "bindings"),
         (run(&gpu, &max, &repeated(1 << 31), 1), "2147483648 cells"),
         (run(&gpu, &max, &repeated(1 << 21), 1), "2048 workgroups"),

@@ -13,10 +13,11 @@ fn sweep(reduction: Reduction, first_seed: u64) {
     if !has_f16 {
         skip(&"the adapter has no f16, so only f32 is tested");
     }
-    let cases = std::env::var("NDPOOL_GPU_CASES").map_or(16, |cases| cases.parse().unwrap());
+    let cases = std::env::var("NDPOOL_GPU_CASES").map_or(24, |cases| cases.parse().unwrap());
     for seed in (first_seed..).take(cases) {
         let rng = &mut Rng::with_seed(seed);
-        let case = Case::random(rng, reduction, 6000);
+        let is_regular = seed % 3 == 2 && reduction != Reduction::Weighted;
+        let case = if is_regular { Case::regular(rng, reduction) } else { Case::random(rng, reduction, 6000) };
         println!("seed {seed}");
         if seed % 4 == 3 && has_f16 { check::<f16>(&gpu, &case, rng) } else { check::<f32>(&gpu, &case, rng) }
     }
@@ -40,4 +41,6 @@ sweeps! {
     gem Gem 50_000,
     weighted Weighted 60_000,
     stochastic Stochastic 70_000,
+    var Var 80_000,
+    std Std 90_000,
 }

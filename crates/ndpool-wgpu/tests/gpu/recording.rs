@@ -2,7 +2,8 @@
 
 use crate::adapter::{gpu, own_gpu};
 use crate::cases::{self, Case};
-use crate::compare::check;
+use crate::compare::{check, check_on};
+use crate::translation::SHADERS;
 use fastrand::Rng;
 use ndpool::{Layout, Pool, Reduction, Scratch, Window};
 use ndpool_wgpu::{Args, wgpu};
@@ -47,4 +48,23 @@ fn threads_share_scratch_memory_safely() {
             scope.spawn(move || (0..10).for_each(|_| check::<f32>(gpu, case, &mut rng)));
         }
     });
+}
+
+#[test]
+fn another_batch_size_compiles_no_shader() {
+    let Some(gpu) = own_gpu(wgpu::Limits::default()) else { return };
+    let blur = |kernel: usize| Window::sliding([kernel]).stride([1]).padding([kernel / 2]);
+    for (reduction, window) in
+        [(Reduction::Max, blur(3)), (Reduction::Mean, blur(15)), (Reduction::Lp, Window::global())]
+    {
+        for (axes, image) in [([2, 3], [4, 20, 20]), ([1, 2], [20, 20, 4])] {
+            let compiled = [2, 3, 7].map(|batch| {
+                let (layout, before) = (Layout::row_major(&[&[batch], &image[..]].concat()), SHADERS.get());
+                let case = Case::new(reduction, window.clone(), &axes, layout);
+                check_on::<f32>(&gpu, &case, vec![1.0; case.layout.len()], &mut Rng::with_seed(0));
+                SHADERS.get() - before
+            });
+            assert!(compiled[0] > 0 && compiled[1..] == [0, 0], "{reduction}: {compiled:?}");
+        }
+    }
 }

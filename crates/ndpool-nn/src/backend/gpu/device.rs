@@ -3,10 +3,11 @@
 use crate::Device;
 use ndpool::raw::RawPlan;
 use ndpool::{Error, Result};
+use ndpool_wgpu::wgpu::{AdapterInfo, DeviceType};
 use ndpool_wgpu::{Gpu, Plan};
 use std::collections::HashSet;
 use std::fmt;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 /// What happens when there is no adapter, memory runs out, the device is lost, or the GPU lacks an operator or a type.
 /// A bad argument is an error either way.
@@ -37,14 +38,24 @@ pub(super) struct Shared {
 }
 
 impl Device {
-    /// The machine's most powerful GPU, which is opened once for the process. With no adapter and [`Fallback::Cpu`], it
-    /// is [`Device::Cpu`].
+    /// The machine's most powerful GPU, which is opened once for the process, and again if it has been lost.
+    ///
+    /// With [`Fallback::Cpu`] it is [`Device::Cpu`] if there is no adapter, or only one that is emulated on the CPU, and so
+    /// is far slower than the CPU's own kernels.
     pub fn gpu(fallback: Fallback) -> Result<Self> {
-        static OPENED: LazyLock<(ndpool_wgpu::Result<Gpu>, Arc<Shared>)> =
-            LazyLock::new(|| (Gpu::new(), Arc::default()));
-        let (gpu, shared) = &*OPENED;
-        match gpu.clone() {
-            Ok(gpu) => Ok(Self::Gpu(GpuDevice { gpu, fallback, shared: shared.clone() })),
+        static OPENED: Mutex<Option<(ndpool_wgpu::Result<Gpu>, Arc<Shared>)>> = Mutex::new(None);
+        let mut opened = OPENED.lock().unwrap_or_else(PoisonError::into_inner);
+        opened.take_if(|(gpu, _)| gpu.as_ref().is_ok_and(Gpu::is_lost));
+        let (gpu, shared) = opened.get_or_insert_with(|| (Gpu::new(), Arc::default())).clone();
+        drop(opened);
+        let usable = gpu.and_then(|gpu| match gpu.device().adapter_info() {
+            AdapterInfo { device_type: DeviceType::Cpu, name, .. } if fallback == Fallback::Cpu => {
+                Err(ndpool_wgpu::Error::NoAdapter(format!("{name} is software")))
+            }
+            _ => Ok(gpu),
+        });
+        match usable {
+            Ok(gpu) => Ok(Self::Gpu(GpuDevice { gpu, fallback, shared })),
             Err(why) => shared.fall_back(fallback, why, || Ok(Self::Cpu)),
         }
     }

@@ -10,6 +10,7 @@ use crate::operator::Operator;
 use crate::{DType, Tensor};
 use ndpool::Result;
 use ndpool::raw::Goal;
+use ndpool_wgpu::raw::reuse;
 use ndpool_wgpu::wgpu::Buffer;
 use ndpool_wgpu::{Args, BackwardArgs, Plan};
 use std::sync::{Arc, PoisonError};
@@ -31,9 +32,6 @@ fn operands<'a>(
 
 impl GpuDevice {
     fn plan(&self, call: &Call) -> ndpool_wgpu::Result<Arc<Plan>> {
-        if call.mask.is_some() {
-            return Err(ndpool_wgpu::Error::Unsupported("masks".into()));
-        }
         let mut plans = self.shared.plans.lock().unwrap_or_else(PoisonError::into_inner);
         let layout = call.plan.input_layout();
         let plan = match plans.iter().rposition(|(known, _)| Arc::ptr_eq(known, &call.plan)) {
@@ -50,7 +48,13 @@ impl GpuDevice {
     }
 
     fn allocate(&self, len: usize, dtype: DType) -> ndpool_wgpu::Result<Buffer> {
-        with_type!(dtype, T => self.gpu.allocate::<T>(len))
+        reuse(&self.gpu, len * dtype.raw().size())
+    }
+
+    /// A call's mask as bytes on the GPU, with its shape.
+    fn mask<'a>(&self, call: &'a Call) -> ndpool_wgpu::Result<Option<(Buffer, &'a [usize])>> {
+        let Some((shape, cells)) = &call.mask else { return Ok(None) };
+        Ok(Some((self.gpu.upload(&cells.iter().map(|&kept| u8::from(kept)).collect::<Vec<_>>())?, shape)))
     }
 
     pub(in crate::backend) fn forward(
@@ -85,8 +89,8 @@ impl GpuDevice {
         let output = self.allocate(len, call.dtype)?;
         let recorded = match record {
             Record::Nothing => None,
-            Record::Picks => Some(self.gpu.allocate::<u8>(plan.saved_bytes())?),
-            Record::Indices => Some(self.gpu.allocate::<i64>(len)?),
+            Record::Picks => Some(reuse(&self.gpu, plan.saved_bytes())?),
+            Record::Indices => Some(self.allocate(len, DType::I64)?),
         };
         let mut args = Args::new(buffer(input)?, &output);
         if let Some(recorded) = &recorded {
@@ -99,6 +103,8 @@ impl GpuDevice {
         if let Some(weights) = &call.operands.weights {
             args = args.weights(buffer(weights)?, weights.shape());
         }
+        let mask = self.mask(call)?;
+        args = mask.iter().fold(args, |args, (mask, shape)| args.mask(mask, shape));
         args = call.operands.seed.map_or(args, |seed| args.seed(seed));
         self.gpu.submit(|encoder| plan.record(encoder, args))?;
         Ok([output].into_iter().chain(recorded).collect())
@@ -119,6 +125,8 @@ impl GpuDevice {
             if let Some(weights) = &call.operands.weights {
                 args = args.weights(buffer(weights)?, weights.shape());
             }
+            let mask = self.mask(call)?;
+            args = mask.iter().fold(args, |args, (mask, shape)| args.mask(mask, shape));
             let given: [(_, fn(_, _) -> _); 3] = [
                 (&call.input, BackwardArgs::input),
                 (&call.indices, BackwardArgs::indices),

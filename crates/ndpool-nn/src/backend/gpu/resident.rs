@@ -19,6 +19,13 @@ pub(crate) struct Resident {
     kind: Kind,
 }
 
+impl Drop for Resident {
+    fn drop(&mut self) {
+        // An operation holds its operands until it has submitted its work.
+        self.buffer.take().into_iter().for_each(|buffer| ndpool_wgpu::raw::recycle(&self.device.gpu, buffer));
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
     Cells,
