@@ -4,6 +4,7 @@ import random
 
 import pytest
 import torch
+import torch_device
 from calls import Watched, parts
 from torch.testing import assert_close
 
@@ -100,3 +101,8 @@ def test_a_nan_fills_its_windows(op):
     x = torch.tensor([1, torch.nan, torch.nan, 2, 3, 4, torch.inf, 5, -torch.inf, -torch.inf])
     options = {"return_indices": True} if op in ("max", "min") else {}
     assert_close(P.pool(x.as_subclass(Watched), op, 2, 1, **options), P.pool(x, op, 2, 1, **options), equal_nan=True)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"][: 1 + torch.cuda.is_available()])
+def test_another_devices_tensors(device):
+    torch_device.check(device)
