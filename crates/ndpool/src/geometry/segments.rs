@@ -64,12 +64,17 @@ fn of_sliding(sliding: &Sliding, len: usize, count: usize) -> impl Iterator<Item
 fn of_backward(forward: &Axis, mut segments: Segments) -> Segments {
     let sliding = forward.sliding().expect("the caller has looked");
     let (stride, tap_step) = (sliding.stride, sliding.stride / gcd(sliding.stride, sliding.dilation));
-    for phase in 0..stride.min(forward.len) {
+    // The last tap that hits a phase belongs to its first window.
+    let mut last_taps = vec![None; stride.min(forward.len)];
+    for tap in (0..sliding.kernel).rev().take(tap_step) {
+        if let Some(last) = last_taps.get_mut(sliding.position(0, tap).rem_euclid(stride as i64) as usize) {
+            *last = Some(tap);
+        }
+    }
+    for (phase, last) in last_taps.into_iter().enumerate() {
         let cells = (forward.len - phase).div_ceil(stride);
         let distance = |tap: usize| phase as i64 - sliding.position(0, tap);
-        // The last tap that hits belongs to the first window.
-        let Some(last) = (0..sliding.kernel).rev().take(tap_step).find(|&tap| distance(tap) % stride as i64 == 0)
-        else {
+        let Some(last) = last else {
             segments.list.push(Segment { first_window: phase, windows: cells, first_cell: 0, first_tap: 0, taps: 0 });
             continue;
         };

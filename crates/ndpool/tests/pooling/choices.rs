@@ -23,13 +23,13 @@ fn check_of(choice: Choice) -> fn(&Case, &mut Rng) {
         SortingNetwork | SharedNetwork | Bisection | Selection | SlidingHistogram => ranks::check::<f32>,
         ColumnHistograms => ranks::check::<u8>,
         Vote | UnsignedKeys => ranks::check::<u16>,
-        Collect | SeparableCollect | FusedNorm | Prefetch | CacheProbe | NonTemporal => gradients::check::<f32>,
+        Collect | SeparableCollect | Fill | FusedNorm | Prefetch | CacheProbe | NonTemporal => gradients::check::<f32>,
         HalfMax | HalfMean | ConvertingScan => forward::check::<bf16>,
         Chords | Borders => filters::check::<f32>,
         FinishingScan => variance::check::<f32>,
         RowMask | CountedMean => masks::check::<f32>,
         DirectFractional => fractional::<f32>,
-        BufferedDoubling => forward::check::<u8>,
+        BufferedDoubling | RunArgmax => forward::check::<u8>,
         _ => forward::check::<f32>,
     }
 }
@@ -86,6 +86,57 @@ fn every_choice_runs_and_is_right() {
         };
         let small = cases(seed, 3000).filter(|(case, _)| case.shape.iter().product::<usize>() < 4000);
         assert_eq!(small.chain(shaped).filter(runs).take(CASES).count(), CASES, "{choice:?}");
+    }
+    override_tuning(None);
+}
+
+#[test]
+fn long_windows_along_few_lines() {
+    let rng = &mut Rng::with_seed(0);
+    for (shape, rule) in [
+        ([1, 9000], window(400, 160, 130)),
+        ([3, 5000], window(160, 160, 0)),
+        ([1, 30_000], window(700, 900, 0)),
+        ([2, 20_000], Rule::Adaptive(3, Bins::Cover)),
+        ([1, 300_000], Rule::Adaptive(1, Bins::Cover)),
+    ] {
+        let case = Case::dense(&shape, &[Rule::Keep, rule]);
+        for check in [
+            forward::check::<f32>,
+            forward::check::<f64>,
+            forward::check::<bf16>,
+            forward::check::<i16>,
+            gradients::check::<f32>,
+        ] {
+            check(&case, rng);
+        }
+    }
+}
+
+#[test]
+fn tiles_that_need_more_range_are_done_again_alone() {
+    let (window, rng) = (Window::sliding([3, 3]).stride([1, 2]).padding([1, 1]), &mut Rng::with_seed(0));
+    let plain = ndarray::Array3::from_shape_simple_fn((3, 500, 600), || rng.f32() + 0.5);
+    for pool in [
+        Pool::lp(window.clone()),
+        Pool::gem(window.clone()).skip_nan(true),
+        Pool::mean(window.clone()),
+        Pool::std(window),
+    ] {
+        let (pool, mut x) = (pool.axes([1, 2]), plain.clone());
+        x.slice_mut(ndarray::s![1, 250..254, ..4]).fill(3e38);
+        x[[2, 499, 599]] = f32::INFINITY;
+        let [mut whole, mut repaired] = [Tuning::default(), Tuning::default()];
+        (whole.limits.repaired_tiles, repaired.limits.repaired_tiles) = ((0.0, 0), (1.0, usize::MAX));
+        let [whole, repaired] = [whole, repaired].map(|tuning| {
+            override_tuning(Some(tuning));
+            (pool.forward(&x).unwrap(), explain_kept_plans().lines().count())
+        });
+        assert!(repaired.1 < whole.1, "only the first attempt is kept: {pool:?}");
+        assert!(repaired.0[[1, 251, 1]].is_finite() || whole.0[[1, 251, 1]] == f32::INFINITY);
+        for (got, want) in repaired.0.iter().zip(&whole.0) {
+            assert!(got == want || (got - want).abs() <= 1e-5 * want.max(1.0) || (got.is_nan() && want.is_nan()));
+        }
     }
     override_tuning(None);
 }

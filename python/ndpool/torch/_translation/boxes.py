@@ -27,7 +27,8 @@ def pooled_boxes(spec: Spec, x: Tensor, count: int, valid: Tensor | None, operan
     def slid(function: Any, cells: Tensor, fill: float, shifted: bool = True) -> Any:
         widths: list[int] = []
         for n, axis in zip(cells.shape[-count:], axes, strict=True):
-            widths = [axis.before * shifted, axis.span - axis.before * shifted - n, *widths]
+            before = axis.before if shifted else 0
+            widths = [before, axis.span - before - n, *widths]
         planes = cells.shape[:-count]
         batch = cells.reshape(math.prod(planes[:-1]), math.prod(planes[-1:]), *cells.shape[-count:])
         y = function(F.pad(batch, widths, value=fill))

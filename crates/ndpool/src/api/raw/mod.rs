@@ -5,4 +5,5 @@ pub(crate) mod operands;
 mod part;
 pub(crate) mod plan;
 pub(crate) mod pyramid;
+mod repair;
 pub(crate) mod states;

@@ -141,8 +141,12 @@ impl RawPlan {
         }
         let arrays = Arrays { operands, seed, starts: &starts, ..Arrays::default() };
         // SAFETY: the verifier has seen that the program stays inside the layouts which the caller vouches for.
-        while !unsafe { self.executables.get(self, request).run(&arrays, scratch)? } {
+        while let Some(stopped) = unsafe { self.executables.get(self, request).attempt(&arrays, scratch)? } {
             check_indices(scratch)?;
+            // SAFETY: they are the same arrays.
+            if unsafe { self.repair(request, self.executables.get(self, request), &stopped, &arrays, scratch)? } {
+                break;
+            }
             request.precision = problem
                 .next_precision(request)
                 .ok_or_else(|| invalid!("indices changed while they were being read"))?;

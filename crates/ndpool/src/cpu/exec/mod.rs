@@ -16,6 +16,7 @@ mod probe;
 mod ranks;
 pub(crate) mod regions;
 pub(crate) mod run;
+mod run_argmax;
 mod scans;
 mod scatter;
 pub(crate) mod scratch;

@@ -10,6 +10,7 @@ use crate::cpu::threads::{for_each_tile, useful_threads};
 use crate::ir::{Array, Detects};
 use crate::op::ByOperand;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 
 /// What a run works on. Each pointer is to the cell whose indices are all 0.
 #[derive(Clone, Copy, Default)]
@@ -27,7 +28,6 @@ pub(super) struct Shared<'a> {
     pub executable: &'a Executable,
     pub arrays: &'a Arrays<'a>,
     temporaries: &'a [*mut u8],
-    pub out_of_range: AtomicBool,
 }
 
 // SAFETY: threads only read what they share, and tiles write disjoint cells.
@@ -49,26 +49,42 @@ impl Shared<'_> {
     ///
     /// # Safety
     /// The arrays are as [`Executable::run`] needs them, and no other thread runs this job.
-    unsafe fn run_job(&self, pass: &TiledPass, job: usize, workspace: &mut Workspace) {
+    unsafe fn run_job(&self, pass: &TiledPass, job: usize, out_of_range: &AtomicBool, workspace: &mut Workspace) {
         // SAFETY: each tile, and each copy of the totals, belongs to one job.
         unsafe {
             let Some(Totals { array, groups, bytes }) = pass.totals else {
-                return Tile::run(pass, self, job, 0, workspace);
+                return Tile::run(pass, self, job, 0, out_of_range, workspace);
             };
             self.start(array).add(job * bytes).write_bytes(0, bytes);
             let (tiles, each) = (pass.tiling.len(), pass.tiling.len().div_ceil(groups));
             (job * each..tiles.min((job + 1) * each))
-                .for_each(|tile| Tile::run(pass, self, tile, job * bytes, workspace));
+                .for_each(|tile| Tile::run(pass, self, tile, job * bytes, out_of_range, workspace));
         }
     }
 }
 
+/// Where a run has stopped: after a pass in some of whose jobs a float needs more range, or an index names no cell.
+pub(crate) struct Stopped {
+    pub pass: usize,
+    /// In order.
+    pub jobs: Vec<usize>,
+}
+
 impl Executable {
-    /// Returns `false` if it has stopped early: because a float needs more range, or an index names no cell.
+    /// Returns `false` if it has [stopped](Stopped) early.
+    ///
+    /// # Safety
+    /// As for [`attempt`](Self::attempt).
+    pub unsafe fn run(&self, arrays: &Arrays<'_>, scratch: &mut Scratch) -> Result<bool> {
+        // SAFETY: that is the precondition.
+        unsafe { self.attempt(arrays, scratch) }.map(|stopped| stopped.is_none())
+    }
+
+    /// Runs all passes, or says where it has stopped.
     ///
     /// # Safety
     /// Each array that the program declares is aligned, and valid for its cells. One that is written overlaps no other.
-    pub unsafe fn run(&self, arrays: &Arrays<'_>, scratch: &mut Scratch) -> Result<bool> {
+    pub unsafe fn attempt(&self, arrays: &Arrays<'_>, scratch: &mut Scratch) -> Result<Option<Stopped>> {
         let (threads, cycles_per_thread) = (useful_threads()?, self.tuning.memory.cycles_per_thread);
         let jobs = |pass: &TiledPass| pass.totals.map_or(pass.tiling.len(), |totals| totals.groups);
         let workers = |pass: &TiledPass| ((pass.cycles / cycles_per_thread) as usize).clamp(1, threads.min(jobs(pass)));
@@ -78,20 +94,31 @@ impl Executable {
         }
         let bytes = self.arrays.temporaries().map(|array| (array.cells.end as usize).saturating_mul(array.ty.size()));
         let temporaries = &scratch.temporaries(bytes)?;
-        let shared = Shared { executable: self, arrays, temporaries, out_of_range: AtomicBool::new(false) };
-        for pass in &self.passes {
+        let shared = Shared { executable: self, arrays, temporaries };
+        for (number, pass) in self.passes.iter().enumerate() {
+            let failed = Mutex::new(Vec::new());
             for_each_tile(jobs(pass), workers(pass), &|worker, job| {
+                let out_of_range = AtomicBool::new(false);
                 // SAFETY: the arrays are this function's precondition, and `for_each_tile` hands out each job once.
-                let run_job = || unsafe { shared.run_job(pass, job, &mut scratch.workspace(worker, pass)) };
-                let Some(detects) = pass.detects else { return run_job() };
-                if leaves_range(detects == Detects::OverflowAndUnderflow, run_job) {
-                    shared.out_of_range.store(true, Relaxed);
+                let run_job =
+                    || unsafe { shared.run_job(pass, job, &out_of_range, &mut scratch.workspace(worker, pass)) };
+                let detected = match pass.detects {
+                    Some(detects) => leaves_range(detects == Detects::OverflowAndUnderflow, run_job),
+                    None => {
+                        run_job();
+                        false
+                    }
+                };
+                if detected || out_of_range.load(Relaxed) {
+                    failed.lock().unwrap_or_else(PoisonError::into_inner).push(job);
                 }
             });
-            if shared.out_of_range.load(Relaxed) {
-                return Ok(false);
+            let mut jobs = failed.into_inner().unwrap_or_else(PoisonError::into_inner);
+            if !jobs.is_empty() {
+                jobs.sort_unstable();
+                return Ok(Some(Stopped { pass: number, jobs }));
             }
         }
-        Ok(true)
+        Ok(None)
     }
 }

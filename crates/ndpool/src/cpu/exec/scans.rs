@@ -121,6 +121,7 @@ impl Tile<'_> {
                     ScanAlgorithm::Horizontal => scanner.horizontal(lines),
                     ScanAlgorithm::Wrapped => scanner.wrapped(lines),
                     ScanAlgorithm::Stacked => scanner.stacked(lines),
+                    ScanAlgorithm::Fill => scanner.fill(lines),
                     ScanAlgorithm::BufferedDoubling => {
                         scanner.double(lines, step.doubling.as_ref().expect("the method has one"))
                     }
@@ -198,24 +199,61 @@ impl Scanner<'_> {
         }
     }
 
-    /// Reduces each window in all planes at once.
+    /// Reduces each window in all planes at once, or else all the whole windows of each plane at once.
     ///
     /// # Safety
     /// The lines are valid and contiguous, with nothing across them.
     unsafe fn horizontal(&mut self, lines: Lines) {
-        let Lines { planes, along, .. } = lines;
-        let reducer = &self.step.reducer;
+        let (Lines { planes, along, .. }, reducer) = (lines, &self.step.reducer);
         let kernels = reducer.horizontal.as_ref().expect("the loop was chosen among those that exist");
-        for (index, window) in self.windows.clone().enumerate() {
+        let reduce = |line: Cursor, window: usize, planes: Loop| {
             let Span { first, cells: len } = self.axis.span(window);
-            let src = lines.at.advanced(&along, first.saturating_sub(self.origin)).src;
-            let at = Cursor::new(src, lines.at.advanced(&along, index).dst);
+            let src = line.advanced(&along, first.saturating_sub(self.origin)).src;
+            let at = Cursor::new(src, line.advanced(&along, window - self.windows.start).dst);
             let kernel = kernels.fitting(len.min(planes.len));
             let kernel = if len > MAX_VECTORS * kernel.lanes { reducer.long_horizontal.as_ref() } else { Some(kernel) };
-            // SAFETY: the window's cells are contiguous. The kernel fits them, and the planes if it needs to.
+            let kernel = kernel.filter(|kernel| kernel.lanes <= len);
+            // SAFETY: the window's cells are contiguous, as are those of each that `planes` leads to. The kernel fits
+            // them, and the planes if it needs to.
+            unsafe { self.whole(kernel, &reducer.scan, Lines { at, planes, ..lines }, len) }
+        };
+        let interior = self.axis.interior();
+        let mut whole = interior.start.max(self.windows.start)..interior.end.min(self.windows.end);
+        match self.axis.sliding().filter(|_| planes.len < kernels.lanes().min(whole.len())) {
+            Some(sliding) => {
+                let windows = Loop::new(whole.len(), sliding.stride as isize * along.src, along.dst);
+                (0..planes.len).for_each(|plane| reduce(lines.at.advanced(&planes, plane), whole.start, windows));
+            }
+            None => whole = 0..0,
+        }
+        self.windows
+            .clone()
+            .filter(|window| !whole.contains(window))
+            .for_each(|window| reduce(lines.at, window, planes));
+    }
+
+    /// Reduces the first of each stretch of windows that have the same cells, and copies its result to the others.
+    ///
+    /// # Safety
+    /// The lines are valid and contiguous. The axis is the backward one of windows that are not dilated.
+    unsafe fn fill(&mut self, lines: Lines) {
+        let (Lines { planes, along, .. }, forward, mut window) = (lines, self.axis.forward(), self.windows.start);
+        while window < self.windows.end {
+            let Span { first, cells } = self.axis.span(window);
+            // The stretch ends where the first of its forward windows does, or where the next starts.
+            let closing = (cells > 0).then(|| forward.span(first)).map(|span| span.first + span.cells);
+            let opening = (first + cells < forward.count).then(|| forward.span(first + cells).first);
+            let end = closing.into_iter().chain(opening).fold(self.windows.end, usize::min).max(window + 1);
+
+            let src = lines.at.advanced(&along, first.saturating_sub(self.origin)).src;
+            let at = Cursor::new(src, lines.at.advanced(&along, window - self.windows.start).dst);
+            // SAFETY: those are the window's cells and its result, and the copies go to the results after it.
             unsafe {
-                self.whole(kernel.filter(|kernel| kernel.lanes <= len), &reducer.scan, Lines { at, ..lines }, len)
-            };
+                self.call(&self.step.first, Lines { at, ..lines }, std::slice::from_ref(&(0..cells)));
+                (0..planes.len)
+                    .for_each(|plane| repeat(at.advanced(&planes, plane).dst, along.dst as usize, end - window));
+            }
+            window = end;
         }
     }
 
@@ -341,6 +379,32 @@ impl Scanner<'_> {
             }
             self.van_herk(lines, &(self.windows.start..start));
             self.van_herk(lines, &(start + stretches * stretch.len()..self.windows.end));
+        }
+    }
+}
+
+/// Copies the first of `count` results of `size` bytes to the others.
+///
+/// # Safety
+/// They are valid and contiguous.
+unsafe fn repeat(first: *mut u8, size: usize, count: usize) {
+    unsafe fn of_size<const N: usize>(first: *mut u8, count: usize) {
+        // SAFETY: the caller vouches for the results, and bytes need no alignment.
+        unsafe {
+            let result = first.cast::<[u8; N]>().read();
+            (1..count).for_each(|place| first.cast::<[u8; N]>().add(place).write(result));
+        }
+    }
+    // SAFETY: each copy reads only results that are written, and ends within the last.
+    unsafe {
+        match size {
+            4 => of_size::<4>(first, count),
+            8 => of_size::<8>(first, count),
+            _ => {
+                for done in std::iter::successors(Some(1), |done| Some(2 * done)).take_while(|&done| done < count) {
+                    first.add(done * size).copy_from_nonoverlapping(first, done.min(count - done) * size);
+                }
+            }
         }
     }
 }

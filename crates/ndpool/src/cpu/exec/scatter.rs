@@ -115,7 +115,7 @@ impl Tile<'_> {
         // SAFETY: that is the precondition.
         unsafe { (scatter.kernel)(args) };
         if scatter.strict && args.strayed.get() {
-            self.shared.out_of_range.store(true, Relaxed);
+            self.out_of_range.store(true, Relaxed);
         }
     }
 }

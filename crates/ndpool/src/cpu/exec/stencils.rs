@@ -184,7 +184,7 @@ impl<'a> Parts<'a> {
             constant,
             counted,
             bytes: self.index_size < stencils.size,
-            out_of_range: &self.tile.shared.out_of_range,
+            out_of_range: self.tile.out_of_range,
             query: stencils.query,
         };
         if let Some(slide) = &self.step.slide {

@@ -12,7 +12,7 @@ use crate::cpu::schedule::steps::{Action, Location, Step, Storage, Stream, Tiled
 use crate::ir::{Declaration, Table};
 use std::ops::Range;
 use std::ptr::{null, null_mut};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub(super) struct Tile<'a> {
     pub pass: &'a TiledPass,
@@ -20,6 +20,8 @@ pub(super) struct Tile<'a> {
     /// Along each dim: its windows, and their cells with the halo.
     pub windows: PerAxis<Range<usize>>,
     pub cells: PerAxis<Range<usize>>,
+    /// Set if a float needs more range, or an index names no cell.
+    pub out_of_range: &'a AtomicBool,
 }
 
 /// The way through a step's operands in one tile: where they start, and a loop over them for each dim.
@@ -52,9 +54,10 @@ impl<'a> Tile<'a> {
         shared: &'a Shared<'a>,
         index: usize,
         totals: usize,
+        out_of_range: &'a AtomicBool,
         workspace: &mut Workspace,
     ) {
-        let mut tile = Self { pass, shared, windows: PerAxis::new(), cells: PerAxis::new() };
+        let mut tile = Self { pass, shared, windows: PerAxis::new(), cells: PerAxis::new(), out_of_range };
         // SAFETY: no other thread runs this tile.
         unsafe { tile.aim_prefetcher(index, workspace) };
         tile.move_to(index);
@@ -95,6 +98,7 @@ impl<'a> Tile<'a> {
                         let src_size = step.src.as_ref().map_or(0, |src| src.size);
                         tile.areas(&walk, *dim, kernels, [src_size, step.dst.size], workspace)
                     }
+                    Action::RunArgmax(argmax) => tile.run_argmax(&mut walk, argmax, workspace),
                     Action::Pad(padding) => tile.pad(&mut walk, &step.dst, padding, workspace),
                     Action::Unpad(padding) => tile.unpad(&mut walk, padding, workspace),
                     Action::Ranks(ranks) => tile.ranks(&walk, ranks, step.dst.size, workspace),
@@ -275,7 +279,7 @@ impl<'a> Tile<'a> {
         nest.for_each_piece(walk.at, loops, Cost { lanes: 1, cycles: 1 }, checkpoint, |at, [_, rows, run]| {
             // SAFETY: the run is contiguous in every operand, or does not move in one that the map can broadcast.
             if unsafe { map.run(at, [rows, run], offset, self.shared.arrays.seed, prefetcher) } {
-                self.shared.out_of_range.store(true, Relaxed);
+                self.out_of_range.store(true, Relaxed);
             }
         });
     }

@@ -1,20 +1,24 @@
 //! Stencils that choose one tap of each window: an argmax of few taps, and weighted sampling.
 //!
-//! Any other argmax is a fold of keys, each of which packs a cell with its index.
+//! Any other argmax is a fold of keys, each of which packs a cell with its index. Long runs make one key for each window.
 
 use super::Scheduler;
-use super::maps::{MapTree, dtype_of};
+use super::maps::{MapTree, Sinks, dtype_of};
+use super::steps::{Action, Location, RunArgmaxStep};
 use super::taps::{SecondOperand, Taps};
+use super::tiling::Demands;
 use crate::array::DType;
-use crate::cpu::kernel::compiled::Stencils;
+use crate::cpu::kernel::compiled::{Reducer, Stencils};
 use crate::cpu::kernel::loops::map::Map;
+use crate::cpu::kernel::loops::run_argmax::RunArgmax;
 use crate::cpu::kernel::loops::stencil::Stencil;
 use crate::cpu::kernel::maps::indices::TapToIndex;
-use crate::cpu::kernel::numbers::dispatch::with_real;
+use crate::cpu::kernel::numbers::dispatch::{with_real, with_type};
 use crate::cpu::kernel::reducers::argmax::{Argmax, WeightedSampling};
 use crate::cpu::kernel::reducers::separable_argmax::{ArgmaxOfArgmax, Separable};
+use crate::cpu::simd::Compiled;
 use crate::cpu::tuning::Choice;
-use crate::geometry::{Axis, product};
+use crate::geometry::{Axis, cell_shape, product};
 use crate::ir::{Expr, IndexFormat, Leaf, Pass, Table};
 use crate::op::{Function, Tree, Type};
 
@@ -54,12 +58,58 @@ impl Scheduler<'_> {
             || whole.dims.iter().map(|&(dim, _)| axes[dim].sliding().map_or(usize::MAX, |sliding| sliding.kernel));
         let separates = kernels().fold(0, usize::saturating_add) <= limits.separable_argmax_taps
             && self.fits_a_tile(axes, real.size(), true);
-        let direct = (product(kernels()) <= limits.direct_argmax_taps).then(|| vec![whole]);
+        let channels = axes.last().filter(|axis| axis.is_identity()).map_or(0, |axis| axis.len * real.size());
+        let disjoint = axes.iter().all(|axis| axis.count.saturating_mul(axis.max_cells()) <= axis.len);
+        let (taps, bytes) = limits.disjoint_argmax;
+        let most = if disjoint && channels >= bytes { taps } else { limits.direct_argmax_taps };
+        let direct = (product(kernels()) <= most).then(|| vec![whole]);
         let chains = [(Choice::DirectArgmax, direct), (Choice::SeparableArgmax, separates.then_some(separated))];
         let Some((_, rule, chain)) = self.fastest_chain(axes, chains) else { return false };
         self.rules.push(rule);
         self.choose_taps(pass, &(**cells).clone().convert(real), &chain, SecondOperand::None, strides);
         true
+    }
+
+    /// If these are the keys of long windows along the last dim: the step that pools that, and the cells that it reads.
+    pub(super) fn run_argmax(&mut self, axes: &[Axis], values: &Expr) -> Option<(RunArgmaxStep, MapTree)> {
+        let Tree::Apply(Function::WithIndex(indexed), cells, Some(positions)) = values else { return None };
+        let Tree::Leaf(Leaf::Table(Table::Positions(strides), _)) = &**positions else { return None };
+        let along = axes.last().filter(|axis| axis.dilation() == 1 && axis.max_cells() > 1)?;
+        let pays = along.max_cells() >= self.tuning.limits.argmax_run && !along.overlaps_much();
+        // The index is counted in a pointer.
+        self.tuning.takes(Choice::RunArgmax, pays && size_of::<usize>() == size_of::<i64>()).then(|| {
+            let kernel = with_type!(indexed.cell, T => Compiled::widest::<RunArgmax<T>>(self.isa));
+            (RunArgmaxStep { kernel, indexed: *indexed, index_strides: strides.clone() }, self.compile(cells))
+        })
+    }
+
+    /// Pools the last dim with that step, and then the others as keys.
+    pub(super) fn fold_runs(
+        &mut self,
+        axes: &[Axis],
+        step: &RunArgmaxStep,
+        cells: &MapTree,
+        reducer: &Reducer,
+        sinks: &Sinks,
+    ) {
+        let (last, size, mut rest) = (axes.len() - 1, step.indexed.cell.size(), axes.to_vec());
+        rest[last] = Axis::identity(axes[last].count);
+        let schedule = self.separable(&rest, reducer, true);
+        let vectors = product(cell_shape(axes)) as f32 * size as f32 / step.kernel.lanes as f32;
+        let cycles = self.tuning.costs.run_argmax * vectors + schedule.cycles;
+        let demands = Demands {
+            whole_from: schedule.whole_from(),
+            fractional: sinks.fractional.is_some(),
+            ..Demands::plain(size, cycles)
+        };
+        let mut writer = self.writer(axes, &demands);
+        let (cells, mut keys) = (writer.load(cells, Location::CELLS, size), writer.block(reducer.size, 1 << last, 0));
+        writer.push(Action::RunArgmax(step.clone()), cells, None, &keys, None);
+        for stage in &schedule.stages {
+            keys = writer.fit(keys, stage, schedule.transposed_at);
+            keys = writer.reduce(keys, None, stage, reducer, None);
+        }
+        self.push(writer.finish(vec![keys], sinks));
     }
 
     pub(super) fn sample(&mut self, pass: &Pass, cells: &Expr, uniform: &Expr, index_strides: &[isize]) {

@@ -49,6 +49,7 @@ impl Display for Step {
             Action::Network(step) => write!(f, "{:?}[{}]", Choice::SharedNetwork, step.dim),
             Action::Pad(_) => f.write_str("Pad"),
             Action::Areas(dim, _) => write!(f, "Areas[{dim}]"),
+            Action::RunArgmax(_) => write!(f, "{:?}", Choice::RunArgmax),
             Action::Unpad(_) => f.write_str("Unpad"),
             Action::Scatter(_) => f.write_str("Scatter"),
             Action::Gather(_) => f.write_str("Gather"),

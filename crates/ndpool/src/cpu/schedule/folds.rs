@@ -3,7 +3,7 @@
 use super::Scheduler;
 use super::loops::{Algorithm, Chooser, MAX_TAPS, ScanAlgorithm, Schedule, Stage};
 use super::maps::{MapTree, Sink, Sinks};
-use super::steps::Location;
+use super::steps::{Location, RunArgmaxStep};
 use super::tiling::Demands;
 use super::writer::Writer;
 use crate::array::DType;
@@ -29,16 +29,23 @@ pub(super) struct Merged {
     pub reducer: Reducer,
     /// A scan that can do the work of the last maps of `cells`, and the cells that it reads.
     pub converting: Option<(Scan, MapTree)>,
+    /// For an argmax, a step that does that and pools the last dim, and the cells that it reads.
+    pub runs: Option<(RunArgmaxStep, MapTree)>,
 }
 
 impl Merged {
     pub fn new(cells: MapTree, ty: Type, reducer: Reducer) -> Self {
-        Self { cells, ty, reducer, converting: None }
+        Self { cells, ty, reducer, converting: None, runs: None }
+    }
+
+    /// The bytes of what a tile holds for each cell.
+    pub fn size(&self) -> usize {
+        self.runs.as_ref().map_or(self.reducer.size, |(step, _)| step.indexed.cell.size())
     }
 
     /// Whether its cells go through a buffer before they are pooled.
     pub fn is_buffered(&self) -> bool {
-        !self.cells.is_in_place()
+        !self.runs.as_ref().map_or(&self.cells, |(_, cells)| cells).is_in_place()
     }
 }
 
@@ -58,8 +65,13 @@ impl Scheduler<'_> {
             }
             _ => None,
         };
-        let (fields, restoring): (Vec<Merged>, Vec<Option<Map>>) =
+        let runs = match fields {
+            [(keys, _)] if pass.footprint.is_none() => self.run_argmax(&pass.axes, keys),
+            _ => None,
+        };
+        let (mut fields, restoring): (Vec<Merged>, Vec<Option<Map>>) =
             fields.iter().map(|(values, monoid)| self.merged(values, monoid)).unzip();
+        fields[0].runs = runs;
         let sinks = self.sinks(pass, &|expr| match expr {
             Tree::Leaf(leaf @ Leaf::State(field, _)) => {
                 Some(MapTree::from(leaf.clone()).apply(restoring[*field].clone()))
@@ -114,7 +126,7 @@ impl Scheduler<'_> {
         };
         let converting = self.converting_scan(values, &reducer).filter(|_| self.tuning.allows(Choice::ConvertingScan));
         let converting = converting.map(|(scan, cells)| (scan, self.compile(cells)));
-        (Merged { cells: cells.apply(before), ty, reducer, converting }, after)
+        (Merged { cells: cells.apply(before), ty, reducer, converting, runs: None }, after)
     }
 
     /// A scan that makes these values from their cells as it loads those, and the cells.
@@ -169,6 +181,9 @@ impl Scheduler<'_> {
 
     /// Pools in one pass.
     pub(super) fn tiled_fold(&mut self, axes: &[Axis], fields: &[Merged], sinks: &Sinks) {
+        if let [Merged { runs: Some((step, cells)), reducer, .. }] = fields {
+            return self.fold_runs(axes, step, cells, reducer, sinks);
+        }
         let mut schedules: Vec<Schedule> =
             fields.iter().map(|field| self.separable(axes, &field.reducer, true)).collect();
         if let [field] = fields

@@ -42,6 +42,8 @@ pub(crate) enum ScanAlgorithm {
     Stacked,
     /// Neighbouring windows of stride 1.
     BufferedDoubling,
+    /// Copies of one result, where neighbouring windows of a backward axis have the same cells.
+    Fill,
 }
 
 impl Algorithm {
@@ -58,6 +60,7 @@ impl Algorithm {
             Self::Scan(ScanAlgorithm::Horizontal) => Choice::Horizontal,
             Self::Scan(ScanAlgorithm::Stacked) => Choice::Stacked,
             Self::Scan(ScanAlgorithm::BufferedDoubling) => Choice::BufferedDoubling,
+            Self::Scan(ScanAlgorithm::Fill) => Choice::Fill,
         }
     }
 }
@@ -424,10 +427,22 @@ impl Chooser<'_> {
             if loads >= limits.wrapped_vectors {
                 offer(Algorithm::Scan(ScanAlgorithm::Wrapped), count * costs.wrapped.of(loads));
             }
-            let fits = axis.max_cells() <= MAX_VECTORS * lanes || self.size >= 4 && axis.len <= limits.horizontal_plane;
-            if self.has_horizontal && inner == 1 && lines >= lanes && axis.max_cells() >= lanes && fits {
+            // The windows of one line can stand in for planes.
+            let (as_planes, plane) = match axis.interior().len() {
+                windows if lines < lanes && windows >= lanes => (true, axis.max_cells()),
+                _ => (false, axis.len),
+            };
+            let fits = axis.max_cells() <= MAX_VECTORS * lanes || self.size >= 4 && plane <= limits.horizontal_plane;
+            if self.has_horizontal && inner == 1 && (lines >= lanes || as_planes) && axis.max_cells() >= lanes && fits {
                 let cycles = costs.horizontal.of(loads) + costs.horizontal_chain * loads.min(MAX_VECTORS as f32);
                 offer(Algorithm::Scan(ScanAlgorithm::Horizontal), count * cycles);
+            }
+            if matches!(&axis.rule, Rule::Backward(forward) if forward.dilation() == 1) {
+                // A stretch ends wherever a window starts or ends.
+                let stretches = count.min(2.0 * len + 1.0);
+                let each = costs.fill.0 / lines as f32 + costs.fill.1 + taps * inner as f32;
+                let cycles = stretches * each + costs.fill.2 * count * per_vector;
+                offer(Algorithm::Scan(ScanAlgorithm::Fill), cycles);
             }
             if axis.interior().len() >= limits.stacked_windows * axis.max_cells() {
                 let stacked = costs.stacked.0

@@ -11,8 +11,7 @@ use crate::ir::View;
 impl Scheduler<'_> {
     /// Pools in one pass, or in more if it must.
     pub(super) fn split_fold(&mut self, axes: &[Axis], fields: &[Merged], sinks: &Sinks) {
-        let (size, buffered) =
-            (fields.iter().map(|field| field.reducer.size).sum(), fields.iter().any(Merged::is_buffered));
+        let (size, buffered) = (fields.iter().map(Merged::size).sum(), fields.iter().any(Merged::is_buffered));
         let (first, rest): (Vec<Axis>, Vec<Axis>) = if let Some(pieces) = self.pieces(axes, size, buffered) {
             let cut = |(axis, &pieces): (&Axis, &usize)| {
                 (if pieces > 1 { axis.pieces(pieces) } else { axis.clone() }, Axis::blocks(axis.count, pieces))

@@ -12,6 +12,7 @@ use crate::cpu::kernel::loops::ranks::network::{NetworkArgs, Slot};
 use crate::cpu::kernel::loops::ranks::planes::RanksArgs;
 use crate::cpu::kernel::loops::ranks::query::RankQuery;
 use crate::cpu::kernel::loops::ranks::sides::Row;
+use crate::cpu::kernel::loops::run_argmax::RunArgs;
 use crate::cpu::kernel::loops::scatter::{Decoder, ScatterKernel};
 use crate::cpu::kernel::loops::shuffled::Group;
 use crate::cpu::kernel::loops::slide::SlideArgs;
@@ -20,6 +21,7 @@ use crate::cpu::simd::{Compiled, NonTemporal, Widths};
 use crate::cpu::tuning::Choice;
 use crate::geometry::{Axis, Extension, Segments};
 use crate::ir::{Array, Detects, FractionalDim, Table};
+use crate::op::Indexed;
 use std::ops::Range;
 
 /// Goes over some arrays once, a tile at a time.
@@ -124,10 +126,20 @@ pub(crate) enum Action {
     Chords(Box<ChordsStep>),
     /// Sums the area bins of this dim.
     Areas(usize, Widths<AreaArgs>),
+    RunArgmax(RunArgmaxStep),
     /// Copies each padded cell from its source.
     Pad(PaddingStep),
     /// Adds each padded cell to its source, as an `f64`.
     Unpad(PaddingStep),
+}
+
+/// Pools the last dim, from plain cells into keys.
+#[derive(Clone)]
+pub(crate) struct RunArgmaxStep {
+    pub kernel: Compiled<RunArgs>,
+    pub indexed: Indexed,
+    /// What a step along each dim adds to an index.
+    pub index_strides: Vec<isize>,
 }
 
 /// An extended dim with its extension, and the length and the stride in bytes of the array that is read.

@@ -384,7 +384,7 @@ impl<'a> Writer<'a> {
             kernel.map(|sliding| BufferedDoubling::new(sliding.kernel, reducer.idempotent, &self.tuning.costs));
         let states = self.tile_bytes(&Location { size: reducer.size, ..src.location.clone() });
         let bytes = match algorithm {
-            ScanAlgorithm::VanHerk | ScanAlgorithm::Horizontal => 0,
+            ScanAlgorithm::VanHerk | ScanAlgorithm::Horizontal | ScanAlgorithm::Fill => 0,
             ScanAlgorithm::BufferedDoubling => {
                 doubling.as_ref().map_or(0, |doubling| (doubling.rounds + 1) * ROUND_BYTES)
             }

@@ -30,12 +30,14 @@ choices! {
     VanHerk,
     /// A long window along the innermost axis, wrapped into rows that are then reduced.
     Wrapped,
-    /// One window in each of many planes, by a batched horizontal reduction.
+    /// One window in each of many planes, or many along a line, by a batched horizontal reduction.
     Horizontal,
     /// Many windows along one long line, which is cut into stretches that each get a lane.
     Stacked,
     /// Long windows along a row of narrow cells, from runs of 4, 16 and 64 cells in buffers.
     BufferedDoubling,
+    /// The gradient of long windows: a sum for each stretch of cells that lie in the same windows, which is then copied.
+    Fill,
     /// A footprint by its runs of taps, each of which is one or two entries of a table.
     Chords,
     /// Gives the borders of a large padded plane passes of their own, so that its interior is read in place.
@@ -60,6 +62,8 @@ choices! {
     DirectArgmax,
     /// The same, an axis at a time.
     SeparableArgmax,
+    /// The argmax of long contiguous windows, from the plain maximum of each block of cells.
+    RunArgmax,
     /// The gradient of an argmax by a stencil in which each cell asks its windows, instead of by a scatter.
     Collect,
     /// The same, an axis at a time.

@@ -64,6 +64,10 @@ numbers! {
         stacked: (f32, f32) = (1.5, 3.0),
         /// For each line, by taps.
         stacked_start: Linear = linear(10.0, 1000.0),
+        /// For finding a stretch of a fill, for each line of that, and for each vector that it writes.
+        fill: (f32, f32, f32) = (100.0, 20.0, 4.0),
+        /// For each vector of cells whose argmax is found by their maximum.
+        run_argmax: f32 = 6.0,
         /// The factor on all that buffered doubling does, the cost of a round, and that of copying a line in.
         buffered_doubling: f32 = 0.5,
         doubling_round: f32 = 6.0,

@@ -52,3 +52,6 @@ pub(crate) const BUFFER_GAP: usize = 1024;
 pub(crate) const HELPER_LINGER: std::time::Duration = std::time::Duration::from_micros(200);
 /// The plans that a thread keeps: enough for the distinct pooling calls of a large network.
 pub(crate) const KEPT_PLANS: usize = 64;
+
+/// The bytes of a long run that share one maximum. Only the block with the highest is read again, for its argmax.
+pub(crate) const ARGMAX_BLOCK: usize = 4096;

@@ -6,6 +6,10 @@ numbers! {
         /// Comparing taps is faster than packing indices up to this many in a window, or along all its axes together.
         direct_argmax_taps: usize = 27,
         separable_argmax_taps: usize = 22,
+        /// The first of those for windows that share no cells, where channels fill at least so many bytes.
+        disjoint_argmax: (usize, usize) = (1024, 64),
+        /// From this many contiguous cells on, it is faster to find their maximum first.
+        argmax_run: usize = 64,
 
         /// A stencil takes a call for each adaptive window, and every tile looks through their list. So there must be few
         /// windows, and each call must be shared: by many channels, by many small planes, or by many equal windows.
@@ -32,6 +36,9 @@ numbers! {
         network_borders: f32 = 0.7,
         /// The bytes of results across a border of the last dim: a whole vector, which also keeps the interior aligned.
         border_row: usize = 64,
+
+        /// Tiles that need more range are done again alone, up to this share of all and this many. Each is scheduled anew.
+        repaired_tiles: (f32, usize) = (0.5, 256),
 
         /// The vectors that a window needs to be wrapped.
         wrapped_vectors: f32 = 4.0,

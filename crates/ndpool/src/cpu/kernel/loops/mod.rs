@@ -32,6 +32,7 @@ pub(crate) mod map;
 pub(crate) mod ranks;
 pub(crate) mod regions;
 pub(crate) mod rolling;
+pub(crate) mod run_argmax;
 pub(crate) mod scatter;
 pub(crate) mod shuffled;
 pub(crate) mod slide;

@@ -57,7 +57,9 @@ macro_rules! floats {
             fn rank(self, reverse: i64) -> i64 {
                 let bits = self.to_bits() as $signed;
                 let minus = (bits >> ($signed::BITS - 1)) ^ reverse as $signed;
-                if self.unordered() { $signed::MAX } else { ((bits & $signed::MAX) ^ minus).wrapping_sub(minus) }.into()
+                // A choice here would keep the compiler from vectorising a maximum of ranks.
+                let nan = (Self::INFINITY.to_bits() as $signed - (bits & $signed::MAX)) >> ($signed::BITS - 1);
+                ((bits & $signed::MAX) ^ minus).wrapping_sub(minus).max(nan ^ $signed::MIN).into()
             }
             #[inline(always)]
             fn from_rank(rank: i64, negative: bool, _: i64) -> Self {

@@ -1,0 +1,98 @@
+//! The argmax of a long contiguous run, as a [key](Key).
+//!
+//! ```text
+//! for each block of the run:
+//!     keep it if its maximum beats those so far
+//! look for that maximum in the block that was kept
+//! ```
+//!
+//! So a cell is neither widened nor packed with its index, and the loops are plain enough for the compiler to vectorise.
+
+use crate::cpu::kernel::numbers::order::{Key, Ranked};
+use crate::cpu::kernel::prefetch::Prefetcher;
+use crate::cpu::simd::{Kernel, Preconditions, Vector};
+use crate::cpu::tuning::ARGMAX_BLOCK;
+use std::marker::PhantomData;
+
+/// Valid if `len` cells are at `src`, and there is room for a key at `dst`: an `i128` if it is `long`, else an `i64`.
+pub(crate) struct RunArgs {
+    pub src: *const u8,
+    pub dst: *mut u8,
+    pub len: usize,
+    /// The index of the first cell, and what each cell adds to it.
+    pub index: (i64, i64),
+    /// 0 for a maximum, or -1 for a minimum.
+    pub reverse: i64,
+    pub long: bool,
+    pub prefetcher: *mut Prefetcher,
+}
+
+impl Preconditions for RunArgs {
+    fn check(&self, _: usize) {
+        assert!(self.len > 0 && self.index.1 > 0);
+    }
+}
+
+pub(crate) struct RunArgmax<T>(PhantomData<T>);
+
+impl<T: Ranked> Kernel for RunArgmax<T> {
+    type Lane = u8;
+    type Args = RunArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(args: &RunArgs) {
+        let RunArgs { reverse, index: (first, step), .. } = *args;
+        // SAFETY: the caller vouches for the cells and the prefetcher.
+        let (cells, prefetcher) =
+            unsafe { (std::slice::from_raw_parts(args.src.cast::<T>(), args.len), &mut *args.prefetcher) };
+        // Ranks of the cells' own size fill a vector as the cells do.
+        let place = if const { size_of::<T>() == 1 } {
+            search(cells, prefetcher, |cell| cell.rank(reverse) as i8)
+        } else if const { size_of::<T>() == 2 } {
+            search(cells, prefetcher, |cell| cell.rank(reverse) as i16)
+        } else if const { size_of::<T>() == 4 } {
+            search(cells, prefetcher, |cell| cell.rank(reverse) as i32)
+        } else {
+            search(cells, prefetcher, |cell| cell.rank(reverse))
+        };
+        let (cell, index) = (cells[place], first + place as i64 * step);
+        // SAFETY: the caller vouches for a key of that size.
+        unsafe {
+            if args.long {
+                args.dst.cast::<i128>().write(Key::pack(cell, index, reverse))
+            } else {
+                args.dst.cast::<i64>().write(Key::pack(cell, index, reverse))
+            }
+        }
+    }
+}
+
+/// The place of the first cell of the highest rank, or of the last NaN.
+#[inline(always)]
+fn search<T: Ranked, R: Ord + Copy + Into<i64>>(
+    cells: &[T],
+    prefetcher: &mut Prefetcher,
+    rank: impl Fn(T) -> R,
+) -> usize {
+    let (len, is_nan) = (ARGMAX_BLOCK / size_of::<T>(), |top: R| T::from_rank(top.into(), false, 0).unordered());
+    let (mut best, mut start) = (rank(cells[0]), 0);
+    for (number, block) in cells.chunks(len).enumerate() {
+        let mut top = rank(block[0]);
+        for &cell in block {
+            top = top.max(rank(cell));
+        }
+        if top > best || is_nan(top) {
+            (best, start) = (top, number * len);
+        }
+        prefetcher.tick(size_of_val(block) / 64);
+    }
+    let block = &cells[start..cells.len().min(start + len)];
+    if is_nan(best) {
+        return start + block.iter().rposition(|cell| cell.unordered()).expect("the block has a NaN");
+    }
+    let mut first = u32::MAX;
+    for (place, &cell) in block.iter().enumerate() {
+        first = first.min(if rank(cell) == best { place as u32 } else { u32::MAX });
+    }
+    start + first as usize
+}
