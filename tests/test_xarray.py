@@ -109,6 +109,12 @@ def test_options_and_other_reductions():
         assert coarsen(GRID, "max", {"x": 2}).attrs == {}
 
 
+@pytest.mark.parametrize("boundary", ["trim", "pad"])
+def test_a_block_that_is_longer_than_its_dimension(boundary):
+    want = GRID.coarsen(time=9, boundary=boundary).max()
+    xr.testing.assert_identical(coarsen(GRID, "max", {"time": 9}, boundary=boundary), want)
+
+
 @pytest.mark.parametrize("chunks", [None, 3])
 @pytest.mark.parametrize("op", ["mean", "max", "count"])
 def test_a_mask_is_aligned_by_name(op, chunks):

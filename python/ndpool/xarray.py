@@ -91,20 +91,20 @@ def coarsen(
     coords = labels.coarsen(dim, boundary=boundary).mean().coords  # type: ignore[arg-type]
 
     def pooled(variable: xr.Variable, sizes: Sizes, mask: xr.Variable | None) -> Any:
-        ragged = [name for name, size in sizes.items() if variable.sizes[name] % size]
-        trimmed = {name: slice(-(variable.sizes[name] % sizes[name])) for name in ragged if boundaries[name] == "trim"}
-        variable, mask = variable.isel(trimmed), None if mask is None else mask.isel(trimmed, missing_dims="ignore")
-        pads = len(trimmed) < len(ragged)
-        own: dict[str, Any] = {"padding": [(0, -variable.sizes[name] % size) for name, size in sizes.items()]}
+        after = {name: -variable.sizes[name] % size for name, size in sizes.items()}
+        trimmed = [name for name in sizes if after[name] and boundaries[name] == "trim"]
+        kept = tuple(slice(-1 if name in trimmed else None) for name in variable.dims)
+        pads = any(after[name] and name not in trimmed for name in sizes)
+        own: dict[str, Any] = {"padding": [(0, cells) for cells in after.values()]}
         if op == "count":
-            return _count(variable, sizes, mask, own | options)
+            return _count(variable, sizes, mask, own | options)[kept]
         if variable.dtype.kind in "biu" and op != "mode":
             real = _with_nan(variable) if pads else np.float64
             if op in _FLOATS_ONLY or (op in ("max", "min") and (pads or mask is not None)):
                 variable = variable.astype(real)
             elif pads or op not in ("max", "min", "sum"):
                 own["dtype"] = real
-        return _pool(variable, op, sizes, mask, own | options)
+        return _pool(variable, op, sizes, mask, own | options)[kept]
 
     return _for_each_variable(obj, pooled, dim, options, coords)
 
