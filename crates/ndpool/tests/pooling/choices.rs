@@ -98,6 +98,7 @@ fn long_windows_along_few_lines() {
         ([3, 5000], window(160, 160, 0)),
         ([1, 30_000], window(700, 900, 0)),
         ([2, 20_000], Rule::Adaptive(3, Bins::Cover)),
+        ([1, 200_002], window(200_000, 200_000, 199_999)),
         ([1, 300_000], Rule::Adaptive(1, Bins::Cover)),
     ] {
         let case = Case::dense(&shape, &[Rule::Keep, rule]);

@@ -13,7 +13,7 @@ impl Tile<'_> {
     /// `walk` is valid. Along the last dim its input has the tile's cells, and its result a key for each window.
     pub(super) unsafe fn run_argmax(&self, walk: &mut Walk, step: &RunArgmaxStep, workspace: &mut Workspace) {
         let (RunArgmaxStep { kernel, indexed, index_strides }, last) = (step, walk.loops.len() - 1);
-        assert!(walk.loops[last].src == indexed.cell.size() as isize || self.cells[last].len() == 1);
+        assert!(walk.loops[last].src == indexed.cell.size() as isize || self.cells[last].len() <= 1);
         // There is no second operand, so its cursor is free to count the index.
         for ((level, cells), &stride) in walk.loops.iter_mut().zip(&*self.cells).zip(index_strides) {
             (level.src2, walk.at.src2) = (stride, walk.at.src2.wrapping_offset(cells.start as isize * stride));
@@ -22,7 +22,7 @@ impl Tile<'_> {
         walk.nest(&mut lines, Some(last));
         for (place, window) in self.windows[last].clone().enumerate() {
             let Span { first, cells: len } = self.pass.axes[last].span(window);
-            let at = walk.at.advanced(&Loop { dst: 0, ..along }, first - self.cells[last].start);
+            let at = walk.at.advanced(&Loop { dst: 0, ..along }, first.saturating_sub(self.cells[last].start));
             lines.for_each(at, |at| {
                 workspace.checkpoint.pass(len / 8);
                 let (dst, index) = (at.advanced(&along, place).dst, (at.src2.addr() as i64, along.src2 as i64));

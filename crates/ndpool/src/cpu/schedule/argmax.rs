@@ -8,7 +8,7 @@ use super::steps::{Action, Location, RunArgmaxStep};
 use super::taps::{SecondOperand, Taps};
 use super::tiling::Demands;
 use crate::array::DType;
-use crate::cpu::kernel::compiled::{Reducer, Stencils};
+use crate::cpu::kernel::compiled::Stencils;
 use crate::cpu::kernel::loops::map::Map;
 use crate::cpu::kernel::loops::run_argmax::RunArgmax;
 use crate::cpu::kernel::loops::stencil::Stencil;
@@ -83,32 +83,22 @@ impl Scheduler<'_> {
         })
     }
 
-    /// Pools the last dim with that step, and then the others as keys.
+    /// Pools with that step, into keys of `key_size` bytes. No other dim may be pooled.
     pub(super) fn fold_runs(
         &mut self,
         axes: &[Axis],
         step: &RunArgmaxStep,
         cells: &MapTree,
-        reducer: &Reducer,
+        key_size: usize,
         sinks: &Sinks,
     ) {
-        let (last, size, mut rest) = (axes.len() - 1, step.indexed.cell.size(), axes.to_vec());
-        rest[last] = Axis::identity(axes[last].count);
-        let schedule = self.separable(&rest, reducer, true);
-        let vectors = product(cell_shape(axes)) as f32 * size as f32 / step.kernel.lanes as f32;
-        let cycles = self.tuning.costs.run_argmax * vectors + schedule.cycles;
-        let demands = Demands {
-            whole_from: schedule.whole_from(),
-            fractional: sinks.fractional.is_some(),
-            ..Demands::plain(size, cycles)
-        };
-        let mut writer = self.writer(axes, &demands);
-        let (cells, mut keys) = (writer.load(cells, Location::CELLS, size), writer.block(reducer.size, 1 << last, 0));
+        let size = step.indexed.cell.size();
+        let cycles =
+            self.tuning.costs.run_argmax * product(cell_shape(axes)) as f32 * size as f32 / step.kernel.lanes as f32;
+        let mut writer =
+            self.writer(axes, &Demands { fractional: sinks.fractional.is_some(), ..Demands::plain(size, cycles) });
+        let (cells, keys) = (writer.load(cells, Location::CELLS, size), writer.block(key_size, Location::WINDOWS, 0));
         writer.push(Action::RunArgmax(step.clone()), cells, None, &keys, None);
-        for stage in &schedule.stages {
-            keys = writer.fit(keys, stage, schedule.transposed_at);
-            keys = writer.reduce(keys, None, stage, reducer, None);
-        }
         self.push(writer.finish(vec![keys], sinks));
     }
 

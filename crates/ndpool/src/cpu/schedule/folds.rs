@@ -182,7 +182,7 @@ impl Scheduler<'_> {
     /// Pools in one pass.
     pub(super) fn tiled_fold(&mut self, axes: &[Axis], fields: &[Merged], sinks: &Sinks) {
         if let [Merged { runs: Some((step, cells)), reducer, .. }] = fields {
-            return self.fold_runs(axes, step, cells, reducer, sinks);
+            return self.fold_runs(axes, step, cells, reducer.size, sinks);
         }
         let mut schedules: Vec<Schedule> =
             fields.iter().map(|field| self.separable(axes, &field.reducer, true)).collect();

@@ -12,12 +12,7 @@ impl Scheduler<'_> {
     /// Pools in one pass, or in more if it must.
     pub(super) fn split_fold(&mut self, axes: &[Axis], fields: &[Merged], sinks: &Sinks) {
         let (size, buffered) = (fields.iter().map(Merged::size).sum(), fields.iter().any(Merged::is_buffered));
-        let (first, rest): (Vec<Axis>, Vec<Axis>) = if let Some(pieces) = self.pieces(axes, size, buffered) {
-            let cut = |(axis, &pieces): (&Axis, &usize)| {
-                (if pieces > 1 { axis.pieces(pieces) } else { axis.clone() }, Axis::blocks(axis.count, pieces))
-            };
-            axes.iter().zip(&pieces).map(cut).unzip()
-        } else if let Some(apart) = self.pooled_apart(axes, size) {
+        let apart = |apart: usize| {
             let cut = |(dim, axis): (usize, &Axis)| {
                 if dim == apart {
                     (axis.clone(), Axis::identity(axis.count))
@@ -26,6 +21,18 @@ impl Scheduler<'_> {
                 }
             };
             axes.iter().enumerate().map(cut).unzip()
+        };
+        // The argmax of runs takes a pass of its own, which leaves few keys for the other dims.
+        let runs_first = fields[0].runs.is_some() && !axes[..axes.len() - 1].iter().all(Axis::is_identity);
+        let (first, rest): (Vec<Axis>, Vec<Axis>) = if runs_first {
+            apart(axes.len() - 1)
+        } else if let Some(pieces) = self.pieces(axes, size, buffered) {
+            let cut = |(axis, &pieces): (&Axis, &usize)| {
+                (if pieces > 1 { axis.pieces(pieces) } else { axis.clone() }, Axis::blocks(axis.count, pieces))
+            };
+            axes.iter().zip(&pieces).map(cut).unzip()
+        } else if let Some(dim) = self.pooled_apart(axes, size) {
+            apart(dim)
         } else {
             return self.tiled_fold(axes, fields, sinks);
         };
@@ -33,7 +40,8 @@ impl Scheduler<'_> {
         let fields: Vec<Merged> = fields.iter().map(shorten).collect();
         let states: Vec<View> =
             fields.iter().map(|field| self.arrays.temporary(&window_shape(&first), field.ty)).collect();
-        self.tiled_fold(&first, &fields, &Sinks::of_state(states.clone()));
+        let fold = if runs_first { Self::split_fold } else { Self::tiled_fold };
+        fold(self, &first, &fields, &Sinks::of_state(states.clone()));
         let merging =
             fields.into_iter().zip(states).map(|(field, view)| Merged::new(view.into(), field.ty, field.reducer));
         self.split_fold(&rest, &merging.collect::<Vec<_>>(), sinks);

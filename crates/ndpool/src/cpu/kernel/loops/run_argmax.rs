@@ -29,7 +29,7 @@ pub(crate) struct RunArgs {
 
 impl Preconditions for RunArgs {
     fn check(&self, _: usize) {
-        assert!(self.len > 0 && self.index.1 > 0);
+        assert!(self.index.1 > 0);
     }
 }
 
@@ -45,6 +45,17 @@ impl<T: Ranked> Kernel for RunArgmax<T> {
         // SAFETY: the caller vouches for the cells and the prefetcher.
         let (cells, prefetcher) =
             unsafe { (std::slice::from_raw_parts(args.src.cast::<T>(), args.len), &mut *args.prefetcher) };
+        if cells.is_empty() {
+            // A short window at an edge may have fewer cells than pieces. The lowest key loses to any other.
+            // SAFETY: the caller vouches for a key of that size.
+            return unsafe {
+                if args.long {
+                    args.dst.cast::<i128>().write(i128::MIN)
+                } else {
+                    args.dst.cast::<i64>().write(i64::MIN)
+                }
+            };
+        }
         // Ranks of the cells' own size fill a vector as the cells do.
         let place = if const { size_of::<T>() == 1 } {
             search(cells, prefetcher, |cell| cell.rank(reverse) as i8)

@@ -4,13 +4,14 @@
 //! much, the plane is sorted once and a [`SlidingHistogram`] slides over it, so a window costs only the cells that it gains and
 //! loses.
 
-use super::histogram::{BLOCK, RankHistogram, SlidingHistogram, Tournament};
+use super::histogram::{BLOCK, Ordered, RankHistogram, SlidingHistogram, Stepper, Tournament};
 use super::query::{RankQuery, least_nan};
 use super::sides::{Comb, Places, Row, Side, each_line, each_window};
 use crate::array::PerAxis;
 use crate::cpu::kernel::numbers::order::Bits;
 use crate::cpu::simd::Preconditions;
 use crate::cpu::threads::Checkpoint;
+use crate::cpu::tuning::STEPPED_CELLS;
 use crate::geometry::Span;
 use std::ops::Range;
 
@@ -191,17 +192,14 @@ pub(crate) unsafe fn slide_histogram<K: Bits>(args: &RanksArgs) {
             };
             return plane.walk(offsets, checkpoint, &mut histogram, change, |histogram, _| keys[histogram.winner()].0);
         }
-        let nans = keys.partition_point(|&(key, _)| !query.nans || key < least_nan());
-        let mut state = (RankHistogram::new(counts, keys.len()), 0);
-        let change = |(histogram, nan_count): &mut (RankHistogram<'_>, i64), level, by| {
-            histogram.change(level, by);
-            *nan_count += by * i64::from(level >= nans);
-        };
-        plane.walk(offsets, checkpoint, &mut state, change, |(histogram, nan_count), cells| {
-            let masked = is_masked.map_or(0, |level| histogram.count(level));
-            let rank = if *nan_count > 0 { cells } else { masked + query.rank(cells - masked) };
-            if cells == 0 { K::LOWEST } else { keys[histogram.level_at(rank.min(cells - 1))].0 }
-        });
+        let (last, across) = sides.split_last().expect("a dim is pooled");
+        let section: usize = across.iter().map(|side| side.axis.max_cells()).product();
+        let stride = last.axis.sliding().map_or(last.axis.len / last.axis.count, |sliding| sliding.stride);
+        if rows.is_empty() && section.saturating_mul(stride) <= STEPPED_CELLS {
+            plane.quantiles(Stepper::new(counts, keys.len()), keys, query, offsets, checkpoint)
+        } else {
+            plane.quantiles(RankHistogram::new(counts, keys.len()), keys, query, offsets, checkpoint)
+        }
     }
 }
 
@@ -229,7 +227,34 @@ struct Plane<'a, K> {
     dst: *mut K,
 }
 
-impl<K> Plane<'_, K> {
+impl<K: Bits> Plane<'_, K> {
+    /// `keys` has that of each level.
+    ///
+    /// # Safety
+    /// The results are valid.
+    unsafe fn quantiles<'a, H: Ordered<'a>>(
+        &self,
+        histogram: H,
+        keys: &[(K, u32)],
+        query: RankQuery,
+        offsets: &mut [isize],
+        checkpoint: &mut Checkpoint,
+    ) {
+        let nans = keys.partition_point(|&(key, _)| !query.nans || key < least_nan());
+        let has_masked = query.masked && keys[0].0 == K::LOWEST;
+        let change = |(histogram, nan_count): &mut (H, i64), level, by| {
+            histogram.change(level, by);
+            *nan_count += by * i64::from(level >= nans);
+        };
+        let answer = |(histogram, nan_count): &mut (H, i64), cells: usize| {
+            let masked = if has_masked { histogram.count(0) } else { 0 };
+            let rank = if *nan_count > 0 { cells } else { masked + query.rank(cells - masked) };
+            if cells == 0 { K::LOWEST } else { keys[histogram.level_at(rank.min(cells - 1))].0 }
+        };
+        // SAFETY: that is the precondition.
+        unsafe { self.walk(offsets, checkpoint, &mut (histogram, 0), change, answer) }
+    }
+
     /// Slides a histogram along each line of windows. `answer` is also told how many cells it holds.
     ///
     /// # Safety
