@@ -46,6 +46,10 @@ impl Scheduler<'_> {
         } else {
             (0, along_last)
         };
+        // A network of one lane never wins, and a large one takes longer to build than the call does to run.
+        if run == 1 && !self.tuning.forces(Choice::SharedNetwork) {
+            return None;
+        }
 
         let kernel = axes.iter().map(Axis::max_cells).collect();
         let footprint = pass.footprint.as_deref().cloned().unwrap_or_else(|| Footprint::new(kernel, vec![true; taps]));
