@@ -16,6 +16,9 @@ from .namesakes import namesake
 from .reductions import REDUCTIONS, Windows, chosen_tap
 from .taps import CONSTANT, PADDING, Taps, taps_of
 
+# The fields of a spec that may have an entry for each pooled axis.
+_PER_AXIS = "kernel_size", "output_size", "stride", "padding", "dilation", "padding_mode"
+
 
 def _example(value: Any) -> Any:
     return [_example(entry) for entry in value] if isinstance(value, (list, tuple)) else example(value)
@@ -133,8 +136,7 @@ class _Axes:
         spec = spec._replace(stride=stride_of(spec))
         if spec.footprint is not None:
             spec = spec._replace(footprint=self._kernel_in_order(torch.as_tensor(spec.footprint)))
-        names = "kernel_size", "output_size", "stride", "padding", "dilation", "padding_mode"
-        return spec._replace(**{name: ordered(getattr(spec, name)) for name in names})
+        return spec._replace(**{name: ordered(getattr(spec, name)) for name in _PER_AXIS})
 
     def operands(self, operands: Operands) -> Operands:
         """With the mask's axes moved, and one last axis for the taps of the weights."""
@@ -275,8 +277,7 @@ def picked_gradient(spec: Spec, shape: Any, dy: Tensor, picks: Tensor, tap_strid
 def _of_axis(spec: Spec, position: int, count: int) -> dict[str, Any]:
     """The fields of a spec that pools just one of its axes."""
     fields = spec._replace(stride=stride_of(spec))._asdict()
-    names = "kernel_size", "output_size", "stride", "padding", "dilation", "padding_mode"
-    return {name: [each(fields[name], count)[position]] for name in names if fields[name] is not None}
+    return {name: [each(fields[name], count)[position]] for name in _PER_AXIS if fields[name] is not None}
 
 
 def only_in_windows(spec: Spec, x: Tensor) -> Tensor:
