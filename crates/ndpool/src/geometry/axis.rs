@@ -161,6 +161,30 @@ impl Axis {
         Span { first: cells.start, cells: cells.len() }
     }
 
+    /// The [`span`](Self::span) of each of some windows. Covering bins follow from the one before, without a division.
+    pub fn spans(&self, windows: Range<usize>) -> impl Iterator<Item = Span> {
+        let (covers, count) = (self.forward().rule == Rule::Adaptive(Bins::Cover), self.count.max(1));
+        let (step, start) = ((self.len / count, self.len % count), windows.start as u128 * self.len as u128);
+        // Where the next bin starts, in whole cells and in parts of one.
+        let (mut cell, mut part) = ((start / count as u128) as usize, (start % count as u128) as usize);
+        windows.map(move |window| {
+            if !covers {
+                return self.span(window);
+            }
+            let (first, carries) = (cell, usize::from(part + step.1 >= count));
+            (cell, part) = (cell + step.0 + carries, part + step.1 - carries * count);
+            Span { first, cells: cell + usize::from(part > 0) - first }
+        })
+    }
+
+    /// The [`divisor`](Self::divisor) of each of some windows.
+    pub fn divisors(&self, windows: Range<usize>, count_include_pad: bool) -> impl Iterator<Item = usize> {
+        let padded = self.sliding().filter(|_| count_include_pad);
+        let divisor =
+            move |(span, window): (Span, usize)| padded.map_or(span.cells, |own| own.padded_cells(window, self.len));
+        self.spans(windows.clone()).zip(windows).map(divisor)
+    }
+
     fn bin(&self, bins: Bins, bin: usize) -> Range<usize> {
         let (n, m) = (self.len, self.count);
         let ((start, _), (end, ragged)) = (scale(bin, n, m), scale(bin + 1, n, m));

@@ -11,6 +11,12 @@ pub(super) fn cells_with_halo(forward: &Axis, cells: &Range<usize>) -> Range<usi
             sliding.windows_before(sliding.kernel - 1, cells.start as i64),
             sliding.windows_before(0, cells.end as i64).min(forward.count),
         ),
+        // Such bins cover their cells just as the cells would cover them.
+        None if forward.rule == Rule::Adaptive(Bins::Cover) => {
+            let [(start, _), (end, ragged)] =
+                [cells.start, cells.end].map(|cell| scale(cell, forward.count, forward.len));
+            (start, end + usize::from(ragged))
+        }
         None => (
             windows_where(forward, cells.start, |span| span.first + span.cells <= cells.start),
             windows_where(forward, cells.end, |span| span.first < cells.end),
@@ -22,7 +28,7 @@ pub(super) fn cells_with_halo(forward: &Axis, cells: &Range<usize>) -> Range<usi
 /// How many windows meet a condition that holds for those before `cell`, and fails for those after.
 fn windows_where(forward: &Axis, cell: usize, holds: impl Fn(Span) -> bool) -> usize {
     let (mut low, mut high) = (0, forward.count);
-    if let Rule::Adaptive(Bins::Cover | Bins::Partition) = forward.rule {
+    if forward.rule == Rule::Adaptive(Bins::Partition) {
         let (guess, margin) = (scale(cell, forward.count, forward.len).0, forward.count / forward.len + 2);
         (low, high) = (guess.saturating_sub(margin), high.min(guess + margin));
     }

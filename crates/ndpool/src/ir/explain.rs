@@ -31,7 +31,9 @@ impl Display for Operation {
                 f.write_str(&fields.join(", "))
             }
             Self::Sample { cells, .. } => write!(f, "Sample({cells})"),
-            Self::Rank { cells, rank, .. } => write!(f, "{rank:?}({cells})"),
+            Self::Rank { cells, rank, and_above, .. } => {
+                write!(f, "{rank:?}({cells}){}", if *and_above { " and above" } else { "" })
+            }
             Self::Weigh { cells, .. } => write!(f, "Weigh({cells})"),
             Self::Correlate { cells, upstream, .. } => write!(f, "Correlate({cells}, {upstream})"),
             Self::ScatterAdd { values, indices, .. } => write!(f, "ScatterAdd({values}, {})", indices.view.array),

@@ -38,8 +38,9 @@ pub enum Operation {
     /// A positive cell with its index, drawn with a chance in proportion to its value. `uniform` has a number in
     /// `(0, 1]` for each window. Where no cell is positive, the cell is 0 and the index -1.
     Sample { cells: Expr, uniform: Expr, index_strides: Vec<isize>, indexed: Indexed },
-    /// The cell of some rank, among those for which no expression of `kept` is 0.
-    Rank { cells: Expr, kept: Vec<Expr>, rank: Rank },
+    /// The cell of some rank, among those for which no expression of `kept` is 0. With `and_above` the rank is a
+    /// quantile, and a second field has the same quantile rounded up.
+    Rank { cells: Expr, kept: Vec<Expr>, rank: Rank, and_above: bool },
     /// The sum of the cells, each times the weight of its tap.
     Weigh { cells: Expr, weights: Weights },
     /// The gradient of weights. Its state belongs to a weight, not a window: the sum over the windows of that tap's cell
@@ -147,10 +148,10 @@ impl Operation {
             Self::Fold(fields) => fields.iter().map(|(values, _)| values.ty()).collect(),
             Self::Sample { indexed, .. } => vec![Type::Indexed(*indexed)],
             Self::Correlate { .. } | Self::Unpad { .. } => vec![DType::F64.into()],
-            Self::Rank { cells: values, .. }
-            | Self::Weigh { cells: values, .. }
-            | Self::ScatterAdd { values, .. }
-            | Self::Scatter { values, .. } => vec![values.ty()],
+            Self::Rank { cells, and_above, .. } => vec![cells.ty(); 1 + usize::from(*and_above)],
+            Self::Weigh { cells: values, .. } | Self::ScatterAdd { values, .. } | Self::Scatter { values, .. } => {
+                vec![values.ty()]
+            }
             Self::Gather { source, .. } => vec![source.ty],
         }
     }

@@ -33,29 +33,23 @@ impl Lowering<'_> {
         values.join(Function::Multiply, weights)
     }
 
-    fn push_rank(&mut self, cells: Expr, rank: Rank, store: impl FnOnce(&Self, Expr) -> Store) {
-        let operation = Operation::Rank { cells, kept: self.kept(), rank };
-        self.push(Pass::new(self.axes(), operation, |state| vec![store(self, state[0].clone())]));
+    fn push_rank(&mut self, cells: Expr, ranks: &[Rank], store: impl FnOnce(&Self, &[Expr]) -> Store) {
+        let operation = Operation::Rank { cells, kept: self.kept(), rank: ranks[0], and_above: ranks.len() > 1 };
+        self.push(Pass::new(self.axes(), operation, |state| vec![store(self, state)]));
     }
 
     pub fn ranks(&mut self, ranks: Ranks) {
-        let (lower, upper) = match self.distinct(ranks)[..] {
-            [lower, upper] => (lower, upper),
-            ref only => {
-                return self
-                    .push_rank(self.input(), only[0], |lowering, cell| lowering.result(lowering.output(), cell));
-            }
-        };
-        let view = self.program.arrays.temporary(&self.output_shape, self.context.input);
-        self.push_rank(self.input(), lower, |_, cell| Store::new(view.clone(), cell));
-        self.push_rank(self.input(), upper, |lowering, above| {
-            let (below, real) = (Expr::from(view), lowering.context.real());
-            let value = match ranks {
-                Ranks::Linear(_) => {
-                    lowering.interpolated([below.convert(real), above.convert(real)], ranks, [lower, upper])
+        let (distinct, real) = (self.distinct(ranks), self.context.real());
+        self.push_rank(self.input(), &distinct, |lowering, state| {
+            let value = match (state.to_vec().try_into(), ranks) {
+                (Err(_), _) => state[0].clone(),
+                (Ok::<[Expr; 2], _>(both), Ranks::Linear(_)) => {
+                    lowering.interpolated(both.map(|cell| cell.convert(real)), ranks, [distinct[0], distinct[1]])
                 }
-                _ if lowering.context.output == lowering.context.input => above.join(Function::Midpoint, below),
-                _ => above.convert(real).join(Function::Midpoint, below.convert(real)),
+                (Ok([below, above]), _) if lowering.context.output == lowering.context.input => {
+                    above.join(Function::Midpoint, below)
+                }
+                (Ok([below, above]), _) => above.convert(real).join(Function::Midpoint, below.convert(real)),
             };
             lowering.result(lowering.output(), value)
         });
@@ -99,8 +93,11 @@ impl Lowering<'_> {
             .convert(indexed.cell)
             .join(Function::WithIndex(indexed), Expr::positions(self.index_strides()));
         let view = self.program.arrays.temporary(&self.output_shape, DType::I64);
-        self.push_rank(cells, rank, |lowering, cell| {
-            Store::new(view.clone(), lowering.unless_empty(cell.apply(Function::IndexOf), Scalar::Integer(-1)))
+        self.push_rank(cells, &[rank], |lowering, state| {
+            Store::new(
+                view.clone(),
+                lowering.unless_empty(state[0].clone().apply(Function::IndexOf), Scalar::Integer(-1)),
+            )
         });
         view
     }

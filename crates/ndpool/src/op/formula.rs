@@ -31,13 +31,19 @@ pub struct Formula {
     pub results: Vec<usize>,
     /// The [`RecordState`] whose function this is, if it is one.
     pub(crate) state: Option<TypeId>,
+    /// If it is the [result](RecordState::result) of its operand's state.
+    pub(crate) parameters: Option<Parameters>,
 }
+
+/// What a state's result depends on beside the state.
+pub(crate) type Parameters = [f64; 2];
 
 /// A state of several floats that depend on each other. Its functions run for every cell, so the CPU compiles them.
 pub(crate) trait RecordState: 'static {
     fn of_cell<N: Arithmetic>(cell: N) -> [N; MAX_FIELDS];
     /// A record of zeros must stand for no cells.
     fn merge<N: Arithmetic>(a: [N; MAX_FIELDS], b: [N; MAX_FIELDS]) -> [N; MAX_FIELDS];
+    fn result<N: Arithmetic>(state: [N; MAX_FIELDS], parameters: Parameters) -> N;
 }
 
 /// What a formula can do with its values.
@@ -85,13 +91,22 @@ impl Formula {
         let results = body(std::array::from_fn(number), std::array::from_fn(|field| number(MAX_FIELDS + field)));
         let (results, instructions) = (results.map(|result| result.value).into(), list.take());
         assert!(2 * MAX_FIELDS + instructions.len() <= MAX_VALUES, "a formula is too long");
-        Arc::new(Self { float, operands: [A, B], instructions, results, state: None })
+        Arc::new(Self { float, operands: [A, B], instructions, results, state: None, parameters: None })
     }
 
-    /// The two functions of a state: that of a cell, and the merge.
-    pub(crate) fn of_state<S: RecordState>(float: DType) -> [Arc<Self>; 2] {
-        [Self::new(float, |[cell], []| S::of_cell(cell)), Self::new(float, |a, b| S::merge(a, b))].map(|formula| {
-            Arc::new(Self { state: Some(TypeId::of::<S>()), ..Arc::into_inner(formula).expect("it is new") })
+    /// The functions of a state: that of a cell, the merge, and the result.
+    pub(crate) fn of_state<S: RecordState>(float: DType, parameters: Parameters) -> [Arc<Self>; 3] {
+        [
+            (Self::new(float, |[cell], []| S::of_cell(cell)), None),
+            (Self::new(float, |a, b| S::merge(a, b)), None),
+            (Self::new(float, |state, []| [S::result(state, parameters)]), Some(parameters)),
+        ]
+        .map(|(formula, parameters)| {
+            Arc::new(Self {
+                state: Some(TypeId::of::<S>()),
+                parameters,
+                ..Arc::into_inner(formula).expect("it is new")
+            })
         })
     }
 

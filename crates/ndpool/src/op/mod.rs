@@ -14,7 +14,7 @@ mod tree;
 mod types;
 mod window;
 
-pub(crate) use formula::{Arithmetic, MAX_VALUES, RecordState};
+pub(crate) use formula::{Arithmetic, MAX_VALUES, Parameters, RecordState};
 pub use formula::{Formula, Instruction, MAX_FIELDS};
 pub use function::{Function, Power, SHRINK};
 pub use operand::{ByOperand, Goal, Operand};

@@ -20,16 +20,16 @@ fn fractional<T: Number>(case: &Case, rng: &mut Rng) {
 fn check_of(choice: Choice) -> fn(&Case, &mut Rng) {
     use Choice::*;
     match choice {
-        SortingNetwork | SharedNetwork | Bisection | Selection | SlidingHistogram => ranks::check::<f32>,
+        SortingNetwork | SharedNetwork | Bisection | Insertion | Selection | SlidingHistogram => ranks::check::<f32>,
         ColumnHistograms => ranks::check::<u8>,
         Vote | UnsignedKeys => ranks::check::<u16>,
         Collect | SeparableCollect | Fill | FusedNorm | Prefetch | CacheProbe | NonTemporal => gradients::check::<f32>,
         HalfMax | HalfMean | ConvertingScan => forward::check::<bf16>,
         Chords | Borders => filters::check::<f32>,
-        FinishingScan => variance::check::<f32>,
+        FinishingScan | GatheringScan => variance::check::<f32>,
         RowMask | CountedMean => masks::check::<f32>,
         DirectFractional => fractional::<f32>,
-        BufferedDoubling | RunArgmax => forward::check::<u8>,
+        BufferedDoubling | RunArgmax | NarrowSum | ByteMean => forward::check::<u8>,
         _ => forward::check::<f32>,
     }
 }
@@ -48,7 +48,14 @@ fn rare_case(choice: Choice, rng: &mut Rng) -> Option<Case> {
         Choice::RollingShuffled | Choice::ColumnHistograms => {
             Case::dense(&[rng.usize(5..30), rng.usize(5..90)], &small)
         }
-        Choice::BufferedDoubling | Choice::Stacked => Case::dense(&[2, rng.usize(1200..2000)], &[Rule::Keep, long]),
+        Choice::BufferedDoubling | Choice::Stacked | Choice::VanHerkAlong => {
+            Case::dense(&[2, rng.usize(1200..2000)], &[Rule::Keep, long])
+        }
+        Choice::ByteMean | Choice::Pixels => {
+            let mut strided = || window(rng.i64(2..5), rng.i64(1..5), rng.i64(0..2));
+            let rules = [strided(), strided(), Rule::Keep];
+            Case::dense(&[rng.usize(4..9), rng.usize(4..200), rng.usize(1..6)], &rules)
+        }
         Choice::RowMask => {
             Case::dense(&[rng.usize(30..60), rng.usize(64..140)], &[Rule::Adaptive(2, Bins::Cover), Rule::Keep])
         }
@@ -72,7 +79,7 @@ fn is_possible(choice: Choice) -> bool {
 fn every_choice_runs_and_is_right() {
     for (&choice, seed) in Choice::ALL.iter().zip(100..).filter(|&(&choice, _)| is_possible(choice)) {
         let needed = match choice {
-            Choice::Stagger => Some(Choice::Transpose),
+            Choice::Stagger | Choice::GatheringScan => Some(Choice::Transpose),
             Choice::RowMask | Choice::ConvertingScan => Some(Choice::VanHerk),
             _ => None,
         };
@@ -149,6 +156,7 @@ fn filters_are_right_whatever_is_chosen() {
         [Borders, Chords],
         [SlidingHistogram, Transpose],
         [Selection, Borders],
+        [Insertion, Borders],
         [Bisection, VanHerk],
         [SharedNetwork, UnsignedKeys],
     ]

@@ -27,8 +27,8 @@ impl Tile<'_> {
         let mut planes = Nest::default();
         (0..walk.loops.len()).filter(|dim| !dims.contains(dim)).for_each(|dim| planes.push(walk.loops[dim]));
         // SAFETY: each plane is part of the block, and the room was just checked.
-        planes.for_each(walk.at, |Cursor { src, dst, .. }| unsafe {
-            kernel.call(&RanksArgs { src, dst, sides, rows: &rows[..], query, room, checkpoint });
+        planes.for_each(walk.at, |Cursor { src, dst, dst2, .. }| unsafe {
+            kernel.call(&RanksArgs { src, dst: [dst, dst2], sides, rows: &rows[..], query, room, checkpoint });
         });
     }
 }

@@ -18,7 +18,7 @@ impl Tile<'_> {
         for ((level, cells), &stride) in walk.loops.iter_mut().zip(&*self.cells).zip(index_strides) {
             (level.src2, walk.at.src2) = (stride, walk.at.src2.wrapping_offset(cells.start as isize * stride));
         }
-        let (along, mut lines, prefetcher) = (walk.loops[last], Nest::default(), &raw mut workspace.prefetcher);
+        let (along, mut lines) = (walk.loops[last], Nest::default());
         walk.nest(&mut lines, Some(last));
         for (place, window) in self.windows[last].clone().enumerate() {
             let Span { first, cells: len } = self.pass.axes[last].span(window);
@@ -28,7 +28,7 @@ impl Tile<'_> {
                 let (dst, index) = (at.advanced(&along, place).dst, (at.src2.addr() as i64, along.src2 as i64));
                 let (reverse, long) = (-i64::from(indexed.reversed), indexed.long);
                 // SAFETY: those are the window's cells, which are contiguous, and its key.
-                unsafe { kernel.call(&RunArgs { src: at.src, dst, len, index, reverse, long, prefetcher }) }
+                unsafe { kernel.call(&RunArgs { src: at.src, dst, len, index, reverse, long }) }
             });
         }
     }

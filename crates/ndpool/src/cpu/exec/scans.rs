@@ -15,7 +15,6 @@ use crate::cpu::simd::Compiled;
 use crate::cpu::tuning::{WRAPPED_CELLS, WRAPPED_VECTORS};
 use crate::geometry::{Axis, Span};
 use std::ops::Range;
-use std::ptr::null;
 
 /// Windows as a scan takes them. Dilated ones fall into phases, each with its cells on a grid of its own.
 #[derive(Default)]
@@ -38,13 +37,16 @@ impl WindowList {
         self.phases.clear();
         for first_window in windows.clone().take(period) {
             let (start, mut grid) = (self.windows.len(), 0);
-            for window in (first_window..windows.end).step_by(period) {
-                let Span { first, cells } = axis.span(window);
+            let mut push = |Span { first, cells }| {
                 let mut first = first.saturating_sub(origin);
                 if step > 1 && cells > 0 {
                     (first, grid) = (first / step, first % step);
                 }
                 self.windows.push(first..first + cells);
+            };
+            match period {
+                1 => axis.spans(windows.clone()).for_each(push),
+                _ => (first_window..windows.end).step_by(period).for_each(|window| push(axis.span(window))),
             }
             self.phases.push((grid, start..self.windows.len()));
         }
@@ -70,6 +72,7 @@ pub(super) struct Scanner<'a> {
     pub workspace: &'a mut Workspace,
     pub number: usize,
     /// As in [`ScanArgs`].
+    lane_stride: isize,
     room: *mut [u8],
     pub prefetcher: *mut Prefetcher,
 }
@@ -90,10 +93,13 @@ impl Tile<'_> {
             operands.src.as_ref().is_some_and(|src| src.size == step.first.src_size)
                 && operands.dst.size == step.first.dst_size
         );
-        let (mut nest, mut along) = (Nest::default(), walk.loops[dim]);
+        let (mut nest, mut along, mut lane_stride) = (Nest::default(), walk.loops[dim], read);
         let across = if step.algorithm == ScanAlgorithm::VanHerk {
             walk.nest(&mut nest, Some(dim));
-            nest.pop_if(|run| (run.src, run.dst, run.src2) == (read, size, 0)).len
+            let gathers = step.first.ends.is_some_and(|ends| !ends.reads_cells);
+            let run = nest.pop_if(|run| (gathers || run.src == read) && (run.dst, run.src2) == (size, 0));
+            lane_stride = run.src;
+            run.len
         } else {
             // The scheduler has seen that the dim is contiguous, with all that lies inside it.
             let mut dims = walk.dims();
@@ -111,7 +117,7 @@ impl Tile<'_> {
         let mut own = std::mem::take(&mut workspace.prefetcher);
         let prefetcher = &raw mut own;
         let room = std::ptr::slice_from_raw_parts_mut(workspace.buffer(step.room, 0), self.pass.buffers[step.room]);
-        let mut scanner = Scanner { step, axis, windows, origin, prefetcher, workspace, number, room };
+        let mut scanner = Scanner { step, axis, windows, origin, prefetcher, workspace, number, lane_stride, room };
         nest.for_each(walk.at, |at| {
             let lines = Lines { at, planes, along, across };
             // SAFETY: the lines are part of the block, and dense where the method needs that.
@@ -147,11 +153,16 @@ impl Scanner<'_> {
             mask_stride: along.src2,
             result_stride: along.dst,
             len,
-            ends: scan.ends.as_ref().map_or(null(), std::ptr::from_ref),
+            lane_stride: if self.step.algorithm == ScanAlgorithm::VanHerk {
+                self.lane_stride
+            } else {
+                scan.src_size as isize
+            },
+            ends: scan.ends.unwrap_or_default(),
             room: self.room,
             prefetcher: self.prefetcher,
         };
-        // SAFETY: the kernel fits, the scan keeps its ends alive, and the cells are valid.
+        // SAFETY: the kernel fits, and the cells are valid.
         unsafe { scan.kernels.fitting(len).call(&args) }
     }
 
@@ -271,7 +282,8 @@ impl Scanner<'_> {
             mask_stride: 0,
             result_stride: 0,
             len,
-            ends: null(),
+            lane_stride: 0,
+            ends: Default::default(),
             room: self.room,
             prefetcher,
         };

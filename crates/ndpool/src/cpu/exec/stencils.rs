@@ -11,6 +11,7 @@ use crate::cpu::kernel::prefetch::Prefetcher;
 use crate::cpu::schedule::groups::float_bits;
 use crate::cpu::schedule::loops::Algorithm;
 use crate::cpu::schedule::steps::{Constant, SlideDim, StencilDim, StencilStep, Step};
+use crate::cpu::simd::Compiled;
 use crate::cpu::threads::Checkpoint;
 use std::ops::Range;
 
@@ -85,6 +86,8 @@ struct Parts<'a> {
     places: &'a mut Vec<usize>,
     prefetcher: *mut Prefetcher,
     checkpoint: &'a mut Checkpoint,
+    /// As in [`SlideArgs`].
+    room: *mut u8,
 }
 
 impl<'a> Parts<'a> {
@@ -97,6 +100,7 @@ impl<'a> Parts<'a> {
         workspace: &'a mut Workspace,
         number: usize,
     ) -> Self {
+        let room = step.slide.as_ref().map_or(std::ptr::null_mut(), |slide| workspace.buffer(slide.room, 0));
         let Workspace { caches, prefetcher, checkpoint, .. } = workspace;
         let StepCache { taps, places, .. } = &mut caches[number];
         taps.clear();
@@ -112,6 +116,7 @@ impl<'a> Parts<'a> {
             places,
             prefetcher,
             checkpoint,
+            room,
         }
     }
 
@@ -191,6 +196,10 @@ impl<'a> Parts<'a> {
             // SAFETY: the taps are real, by this function's precondition.
             return unsafe { self.slide(slide, at, taps, setting) };
         }
+        if matches!(self.step.algorithm, Algorithm::Pixels | Algorithm::Gathered) {
+            // SAFETY: the taps are real, and the scheduler has seen that the line is contiguous.
+            return unsafe { self.strided_line(at, taps, setting) };
+        }
         let mut nest = Nest::default();
         self.walk.nest(&mut nest, None);
         if let (Some(groups), Some(kernel)) = (self.groups, &stencils.shuffled) {
@@ -226,6 +235,39 @@ impl<'a> Parts<'a> {
         });
     }
 
+    /// Runs a loop whose vectors reach past a window. The last few windows, which have none after them, get narrower ones.
+    ///
+    /// # Safety
+    /// The taps are real cells throughout the loops from `at`. The step's one dim is a contiguous line on both sides.
+    unsafe fn strided_line(&self, at: Cursor, taps: *const [Tap], setting: Setting) {
+        let (dim, stencils, mut nest) = (self.step.dims[0].dim, &self.step.stencils, Nest::default());
+        let (line, channels) =
+            (self.walk.loops[dim], self.walk.loops[dim + 1..].iter().map(|level| level.len).product());
+        self.walk.loops[..dim].iter().for_each(|&level| nest.push(level));
+        let (planes, size, prefetcher) = (nest.pop(), stencils.size as isize, self.prefetcher);
+        let call = |kernel: &Compiled<StencilArgs>, first: usize, rows: Loop, run: Loop| {
+            // SAFETY: each vector ends within the results of the line, and within the cells that those read.
+            nest.for_each(at.advanced(&line, first), |at| unsafe {
+                kernel.call(&StencilArgs { at, planes, rows, run, taps, setting, prefetcher })
+            })
+        };
+        let (first, rest) = (|len| Loop { len, ..line }, |done| Loop { len: line.len - done, ..line });
+        match (self.step.algorithm, &stencils.pixels, &stencils.gathered) {
+            (Algorithm::Pixels, Some(kernel), _) => {
+                let wide = (line.len + 1).saturating_sub(kernel.lanes.div_ceil(channels));
+                call(kernel, 0, first(wide), Loop::new(kernel.lanes, size, size));
+                call(stencils.across.fitting(channels), wide, rest(wide), Loop::new(channels, size, size));
+            }
+            (_, _, Some(kernels)) => {
+                let wide = line.len - usize::from(taps.len() * stencils.size < 16);
+                for (start, run) in [(0, first(wide)), (wide, rest(wide))].into_iter().filter(|(_, run)| run.len > 0) {
+                    call(kernels.fitting(run.len), start, Loop::ONCE, run);
+                }
+            }
+            _ => unreachable!("the loop was chosen among those that exist"),
+        }
+    }
+
     /// # Safety
     /// The taps are real cells throughout the loops from `at`.
     unsafe fn slide(&self, step: &SlideDim, at: Cursor, taps: *const [Tap], setting: Setting) {
@@ -234,7 +276,7 @@ impl<'a> Parts<'a> {
         let lead = (cells[dim].start as i64 - axis.origin(windows[dim].start)) as usize;
         let slide = Slide { along: self.walk.loops[dim], kernel: axis.extent(), lead, cells: cells[dim].len() };
         let mut nest = Nest::default();
-        let len = if self.step.algorithm == Algorithm::Doubling {
+        let len = if matches!(self.step.algorithm, Algorithm::Doubling | Algorithm::VanHerkAlong) {
             self.walk.loops[..dim].iter().for_each(|&level| nest.push(level));
             cells[dim + 1..].iter().map(Range::len).product()
         } else {
@@ -245,7 +287,7 @@ impl<'a> Parts<'a> {
             (step.kernels.fitting(len), nest.pop(), self.groups.unwrap_or(&[]), self.prefetcher);
         // SAFETY: the scheduler has checked the kernel's conditions, and the taps are real.
         nest.for_each(at, |at| unsafe {
-            kernel.call(&SlideArgs { at, planes, slide, len, groups, taps, setting, prefetcher })
+            kernel.call(&SlideArgs { at, planes, slide, len, groups, taps, setting, room: self.room, prefetcher })
         });
     }
 }

@@ -39,12 +39,12 @@ impl Table {
             ($type:ty, $unit:expr, $join:expr, $factor:expr) => {{
                 // SAFETY: `dst` has room for this many cells.
                 let table = unsafe { std::slice::from_raw_parts_mut(dst.cast(), cells) };
-                outer(table, ranges, $unit, $join, |dim, at| $factor(dim, at) as $type)
+                outer(table, ranges, $unit, $join, |dim, range| $factor(dim, range).map(|factor| factor as $type))
             }};
         }
         match self {
             Self::Positions(_) | Self::Origins(_) => {
-                let term = |dim: usize, at| self.term(dim, at);
+                let term = |dim: usize, range: Range<usize>| range.map(move |at| self.term(dim, at));
                 match size {
                     4 => table!(i32, 0, i32::wrapping_add, term),
                     _ => table!(i64, 0, i64::wrapping_add, term),
@@ -62,7 +62,7 @@ impl Table {
                 }
             }
             Self::Cells { axes, padding, .. } => {
-                let divisor = |dim: usize, window| axes[dim].divisor(window, *padding);
+                let divisor = |dim: usize, windows| axes[dim].divisors(windows, *padding).map(|cells| cells as i64);
                 match size {
                     4 => table!(f32, 1.0, |a, b| a * b, divisor),
                     8 => table!(f64, 1.0, |a, b| a * b, divisor),
@@ -113,12 +113,12 @@ unsafe fn count<T>(
 }
 
 /// Fills `table` with the outer product, under `join`, of one list of factors for each dim.
-fn outer<T: Copy>(
+fn outer<T: Copy, I: Iterator<Item = T>>(
     table: &mut [MaybeUninit<T>],
     ranges: &[Range<usize>],
     unit: T,
     join: impl Fn(T, T) -> T,
-    factor: impl Fn(usize, usize) -> T,
+    factors: impl Fn(usize, Range<usize>) -> I,
 ) {
     let Some(first) = table.first_mut() else { return };
     first.write(unit);
@@ -127,13 +127,15 @@ fn outer<T: Copy>(
         let (inner, rest) = table[..filled * range.len()].split_at_mut(filled);
         // SAFETY: the first `filled` cells hold the product of the inner dims.
         let inner = unsafe { &mut *(std::ptr::from_mut(inner) as *mut [T]) };
-        for (row, at) in rest.chunks_exact_mut(filled).zip(range.start + 1..) {
-            let factor = factor(dim, at);
-            for (cell, &inner) in row.iter_mut().zip(&*inner) {
-                cell.write(join(inner, factor));
+        let mut factors = factors(dim, range.clone());
+        let factor = factors.next().expect("the table is not empty");
+        if let [inner] = *inner {
+            rest.iter_mut().zip(factors).for_each(|(cell, factor)| _ = cell.write(join(inner, factor)));
+        } else {
+            for (row, factor) in rest.chunks_exact_mut(filled).zip(factors) {
+                row.iter_mut().zip(&*inner).for_each(|(cell, &inner)| _ = cell.write(join(inner, factor)));
             }
         }
-        let factor = factor(dim, range.start);
         inner.iter_mut().for_each(|cell| *cell = join(*cell, factor));
         filled *= range.len();
     }

@@ -5,13 +5,16 @@ use super::loops::doubling::Doubling;
 use super::loops::folding::{Combine, Folding};
 use super::loops::formula_scan::{FormulaScan, FormulaStencil};
 use super::loops::fractional::FractionalKernels;
+use super::loops::gathered::Gathered;
 use super::loops::horizontal::Horizontal;
+use super::loops::pixels::Pixels;
 use super::loops::ranks::query::RankQuery;
 use super::loops::rolling::{Rolling, RollingShuffled};
 use super::loops::shuffled::{LineReducer, Shuffled, ShuffledArgs};
 use super::loops::slide::SlideArgs;
 use super::loops::stencil::{Stencil, StencilArgs, TapReducer};
 use super::loops::van_herk::{Ends, ScanArgs, VanHerk};
+use super::loops::van_herk_along::VanHerkAlong;
 use super::numbers::dispatch::with_real;
 use super::numbers::record::WideRecord;
 use super::numbers::stored::Stored;
@@ -19,8 +22,7 @@ use super::reducers::folds::{CompensatedTaps, FoldTaps};
 use super::reducers::monoids::Sum;
 use crate::array::DType;
 use crate::cpu::simd::{Compiled, Isa, Kernel, Kind, Lane, Widths};
-use crate::cpu::tuning::FORMULA_VECTORS;
-use crate::op::{Formula, MAX_FIELDS, with_state};
+use crate::op::{Formula, MAX_FIELDS, Parameters, with_state};
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
@@ -31,6 +33,8 @@ pub(crate) struct Stencils {
     pub size: usize,
     pub across: Widths<StencilArgs>,
     pub shuffled: Option<Compiled<ShuffledArgs>>,
+    pub pixels: Option<Compiled<StencilArgs>>,
+    pub gathered: Option<Widths<StencilArgs>>,
     pub slides: Slides,
     /// Whether it can reduce one axis after another.
     pub separable: bool,
@@ -44,7 +48,10 @@ pub(crate) struct Stencils {
 
 impl Stencils {
     pub fn folding<F: Folding>(isa: Isa) -> Self {
-        Self { slides: Slides::new::<F>(isa), ..Self::new::<FoldTaps<F>>(isa) }
+        let pixels =
+            if const { size_of::<F::Lane>() <= 4 } { Compiled::narrowest::<Pixels<FoldTaps<F>>>(isa) } else { None };
+        let gathered = if const { F::Lane::IS_FLOAT } { Some(Widths::new::<Gathered<FoldTaps<F>>>(isa)) } else { None };
+        Self { pixels, gathered, slides: Slides::new::<F>(isa), ..Self::new::<FoldTaps<F>>(isa) }
     }
 
     pub fn new<R: TapReducer + LineReducer>(isa: Isa) -> Self {
@@ -57,11 +64,16 @@ impl Stencils {
 
     /// For a kernel that has no shuffled form.
     pub fn across<K: Kernel<Args = StencilArgs>>(isa: Isa) -> Self {
-        let (size, across) = (size_of::<K::Lane>(), Widths::new::<K>(isa));
+        Self::of_kernels(size_of::<K::Lane>(), Widths::new::<K>(isa))
+    }
+
+    pub fn of_kernels(size: usize, across: Widths<StencilArgs>) -> Self {
         Self {
             size,
             across,
             shuffled: None,
+            pixels: None,
+            gathered: None,
             slides: Slides::default(),
             separable: false,
             strides: true,
@@ -71,13 +83,16 @@ impl Stencils {
     }
 }
 
-/// A fold's loops for windows of stride 1, as far as it has them.
+/// A reducer's loops for windows of stride 1, as far as it has them.
 #[derive(Clone, Default)]
 pub(crate) struct Slides {
     pub rolling: Option<Widths<SlideArgs>>,
     pub rolling_shuffled: Option<Widths<SlideArgs>>,
     pub blocks: Option<Widths<SlideArgs>>,
     pub doubling: Option<Widths<SlideArgs>>,
+    pub van_herk_along: Option<Widths<SlideArgs>>,
+    /// For a stencil of ranks, which then takes no other loop.
+    pub insertion: Option<Widths<SlideArgs>>,
 }
 
 impl Slides {
@@ -86,6 +101,9 @@ impl Slides {
         if const { F::Lane::HAS_VECTORS } {
             slides.blocks = Some(Widths::new::<Blocks<F>>(isa));
             slides.doubling = Compiled::shuffling::<Doubling<F>>(isa).map(Widths::from);
+        }
+        if const { F::Lane::IS_FLOAT } {
+            slides.van_herk_along = Some(Compiled::widest::<VanHerkAlong<F>>(isa).into());
         }
         // Each type takes time to compile, and a stencil serves the others.
         if const { matches!(F::Lane::KIND, Kind::U8 | Kind::I16 | Kind::F32) } {
@@ -120,25 +138,19 @@ impl Scan {
     fn of_formula(isa: Isa, merge: &Formula) -> Self {
         let kernels = with_state!(merge, S => with_real!(merge.float, R => Widths::new::<FormulaScan<S, R>>(isa)));
         let size = merge.result_type().size();
-        Self {
-            strip: FORMULA_VECTORS * kernels.lanes(),
-            kernels,
-            src_size: size,
-            dst_size: size,
-            ends: Some(Ends::default()),
-        }
+        Self { strip: 4 * kernels.lanes(), kernels, src_size: size, dst_size: size, ends: Some(Ends::default()) }
     }
 
     /// This scan of formulas, for floats whose states it makes itself.
     pub fn of_cells(&self, skips_nan: bool) -> Self {
-        let ends = self.ends.clone().map(|ends| Ends { reads_cells: true, skips_nan, ..ends });
+        let ends = self.ends.map(|ends| Ends { reads_cells: true, skips_nan, ..ends });
         Self { src_size: self.src_size / MAX_FIELDS, ends, ..self.clone() }
     }
 
-    /// This scan of formulas, storing a function of each state.
-    pub fn finishing(&self, finish: &Arc<Formula>) -> Self {
-        let ends = self.ends.clone().map(|ends| Ends { finish: Some(Arc::clone(finish)), ..ends });
-        Self { dst_size: finish.result_type().size(), ends, ..self.clone() }
+    /// This scan of formulas, storing the result of each state.
+    pub fn finishing(&self, parameters: Parameters) -> Self {
+        let ends = self.ends.map(|ends| Ends { finish: Some(parameters), ..ends });
+        Self { dst_size: self.dst_size / MAX_FIELDS, ends, ..self.clone() }
     }
 }
 

@@ -59,10 +59,13 @@ impl Scheduler<'_> {
         let separates = kernels().fold(0, usize::saturating_add) <= limits.separable_argmax_taps
             && self.fits_a_tile(axes, real.size(), true);
         let channels = axes.last().filter(|axis| axis.is_identity()).map_or(0, |axis| axis.len * real.size());
-        let disjoint = axes.iter().all(|axis| axis.count.saturating_mul(axis.max_cells()) <= axis.len);
+        let is_listed = |axis: &Axis| axis.sliding().is_some() || axis.count <= limits.most_listed_windows;
+        let disjoint =
+            |axis: &Axis| is_listed(axis) && axis.count.saturating_mul(axis.max_cells().saturating_sub(2)) <= axis.len;
         let (taps, bytes) = limits.disjoint_argmax;
-        let most = if disjoint && channels >= bytes { taps } else { limits.direct_argmax_taps };
-        let direct = (product(kernels()) <= most).then(|| vec![whole]);
+        let streams =
+            axes.iter().all(disjoint) && channels >= bytes && product(axes.iter().map(Axis::max_cells)) <= taps;
+        let direct = (streams || product(kernels()) <= limits.direct_argmax_taps).then(|| vec![whole]);
         let chains = [(Choice::DirectArgmax, direct), (Choice::SeparableArgmax, separates.then_some(separated))];
         let Some((_, rule, chain)) = self.fastest_chain(axes, chains) else { return false };
         self.rules.push(rule);
@@ -98,6 +101,8 @@ impl Scheduler<'_> {
         let mut writer =
             self.writer(axes, &Demands { fractional: sinks.fractional.is_some(), ..Demands::plain(size, cycles) });
         let (cells, keys) = (writer.load(cells, Location::CELLS, size), writer.block(key_size, Location::WINDOWS, 0));
+        // It reads one stream in order, which hardware prefetches best.
+        writer.pass.streams.clear();
         writer.push(Action::RunArgmax(step.clone()), cells, None, &keys, None);
         self.push(writer.finish(vec![keys], sinks));
     }

@@ -40,8 +40,7 @@ impl Display for Step {
             Action::Table(_) => f.write_str("Table"),
             Action::Map(_) => f.write_str("Map"),
             Action::Stencil(stencil) => {
-                let last = stencil.slide.iter().map(|slide| slide.dim).chain(stencil.line.iter().map(|line| line.dim));
-                let dims: Vec<usize> = stencil.dims.iter().map(|each| each.dim).chain(last).collect();
+                let dims: Vec<usize> = stencil.pooled_dims().collect();
                 write!(f, "{:?}{dims:?}", stencil.algorithm.choice())
             }
             Action::Scan(scan) => write!(f, "{:?}[{}]", Algorithm::Scan(scan.algorithm).choice(), scan.dim),

@@ -16,9 +16,8 @@ use crate::cpu::kernel::reducers::monoids::{Max, Min, Sum};
 use crate::cpu::tuning::Choice;
 use crate::geometry::{Axis, product};
 use crate::ir::{Expr, Leaf, Pass, View};
-use crate::op::{Formula, Function, Monoid, Operand, Tree, Type};
+use crate::op::{Function, Monoid, Operand, Parameters, Tree, Type};
 use half::{bf16, f16};
-use std::sync::Arc;
 
 /// One field of a state, in the form in which the CPU merges it.
 #[derive(Clone)]
@@ -60,11 +59,16 @@ impl Scheduler<'_> {
             return;
         }
         let bytes = match fields {
-            [(Tree::Apply(Function::Convert(_), cells, None), _)] if cuts_cells && cells.ty() == DType::U8.into() => {
-                Some(self.compile(cells))
-            }
+            [(Tree::Apply(Function::Convert(_), cells, None), _)] if cells.ty() == DType::U8.into() => Some(&**cells),
             _ => None,
         };
+        if let Some(bytes) = bytes.filter(|_| !cuts_cells && fields[0].0.ty() == DType::F32.into())
+            && fields[0].1 == Monoid::Sum
+            && self.sum_bytes(pass, bytes)
+        {
+            return;
+        }
+        let bytes = bytes.filter(|_| cuts_cells).map(|bytes| self.compile(bytes));
         let runs = match fields {
             [(keys, _)] if pass.footprint.is_none() => self.run_argmax(&pass.axes, keys),
             _ => None,
@@ -155,8 +159,8 @@ impl Scheduler<'_> {
         }
     }
 
-    /// The formula that the last scan of a schedule can apply to its states, and the sinks of what that leaves.
-    fn finishing_scan(&mut self, schedule: &Schedule, sinks: &Sinks) -> Option<(Arc<Formula>, Sinks)> {
+    /// The parameters of the result that the last scan of a schedule can make of its states, and the sinks of what that leaves.
+    fn finishing_scan(&mut self, schedule: &Schedule, sinks: &Sinks) -> Option<(Parameters, Sinks)> {
         let ([Sink { value, view }], Algorithm::Scan(ScanAlgorithm::VanHerk | ScanAlgorithm::Stacked)) =
             (&sinks.list[..], schedule.stages.last()?.algorithm)
         else {
@@ -167,16 +171,18 @@ impl Scheduler<'_> {
             Tree::Apply(Map { formula: Some(formula), .. }, state, None)
                 if matches!(**state, Tree::Leaf(Leaf::State(..))) =>
             {
-                found = Some(Arc::clone(formula));
+                found = formula.parameters;
                 Some((**state).clone())
             }
             _ => None,
         });
         let readers = value.leaves().iter().filter(|leaf| matches!(leaf, Leaf::State(..))).count();
-        let formula = found
-            .filter(|formula| readers == 1 && formula.operands[0] > 1 && self.tuning.allows(Choice::FinishingScan))?;
+        let parameters = found.filter(|_| readers == 1 && self.tuning.allows(Choice::FinishingScan))?;
         self.rules.push(Choice::FinishingScan);
-        Some((formula, Sinks { list: vec![Sink { value, view: view.clone() }], fractional: sinks.fractional.clone() }))
+        Some((
+            parameters,
+            Sinks { list: vec![Sink { value, view: view.clone() }], fractional: sinks.fractional.clone() },
+        ))
     }
 
     /// Pools in one pass.
@@ -196,7 +202,7 @@ impl Scheduler<'_> {
         let converting: Vec<Option<(&Scan, &MapTree)>> = converting.collect();
 
         let finishing = self.finishing_scan(&schedules[0], sinks);
-        let (finish, sinks) = finishing.as_ref().map_or((None, sinks), |(finish, sinks)| (Some(finish), sinks));
+        let (finish, sinks) = finishing.as_ref().map_or((None, sinks), |(finish, sinks)| (Some(*finish), sinks));
 
         // Tiles suit the first field. The others only add to their size and time, and may forbid some cuts.
         let Reducer { scan, .. } = &fields[0].reducer;
@@ -223,8 +229,13 @@ impl Scheduler<'_> {
             for (number, stage) in (1..).zip(&schedule.stages) {
                 let (scan, finish) = (scan.take(), finish.filter(|_| number == schedule.stages.len()));
                 let finishing = finish.map(|finish| scan.unwrap_or(&field.reducer.scan).finishing(finish));
-                block = writer.fit(block, stage, schedule.transposed_at);
-                block = writer.reduce(block, row_mask.take(), stage, &field.reducer, finishing.as_ref().or(scan));
+                block = writer.reduce(
+                    block,
+                    row_mask.take(),
+                    (stage, schedule.transposed_at),
+                    &field.reducer,
+                    finishing.as_ref().or(scan),
+                );
             }
             block
         });

@@ -35,8 +35,8 @@ impl Scheduler<'_> {
         let state = fields.iter().zip(&mut all).map(|(Merged { cells, reducer, .. }, chords)| {
             let block = writer.load(cells, Location::CELLS, reducer.size);
             let block = writer.fit(block, stage, schedule.transposed_at);
-            let stencil = |footprint| writer.stencil(stage, &reducer.long_stencil, Constant::Bits(0), |_| 0, footprint);
-            let action = match (chords.take(), stencil(Some(footprint))) {
+            let stencil = writer.stencil(stage, &reducer.long_stencil, Constant::Bits(0), |_| 0, Some(footprint));
+            let action = match (chords.take(), stencil) {
                 (Some(chords), Action::Stencil(stencil)) => {
                     let extents = &writer.pass.tiling.extents;
                     let cells = product(axes.iter().zip(extents).map(|(axis, &windows)| padded_cells(axis, windows)));

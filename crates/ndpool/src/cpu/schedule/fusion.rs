@@ -51,12 +51,12 @@ impl Fused {
     }
 }
 
-fn is_state(expr: &Expr) -> bool {
+pub(super) fn is_state(expr: &Expr) -> bool {
     matches!(expr, Tree::Leaf(Leaf::State(..)))
 }
 
 /// The first part of an expression for which `read` gives something, if no other part reads the state.
-fn only_reader<T>(expr: &Expr, read: &impl Fn(&Expr) -> Option<T>) -> Option<(T, Expr)> {
+pub(super) fn only_reader<T>(expr: &Expr, read: &impl Fn(&Expr) -> Option<T>) -> Option<(T, Expr)> {
     let reads_state = |expr: &Expr| expr.leaves().iter().any(|leaf| matches!(leaf, Leaf::State(..)));
     match (read(expr), expr) {
         (Some(found), _) => Some((found, expr.clone())),
@@ -68,11 +68,11 @@ fn only_reader<T>(expr: &Expr, read: &impl Fn(&Expr) -> Option<T>) -> Option<(T,
 }
 
 /// What a quotient divides, and its divisor if that is the same for all windows or the number of their cells.
-fn quotient<'a>(expr: &'a Expr, axes: &[Axis]) -> Option<(&'a Expr, Option<i128>)> {
+pub(super) fn quotient<'a>(expr: &'a Expr, axes: &[Axis]) -> Option<(&'a Expr, Option<i128>)> {
     let Tree::Apply(Function::Divide, dividend, Some(divisor)) = expr else { return None };
     match &**divisor {
         Tree::Leaf(Leaf::Integer(divisor, _)) => Some((dividend, Some(*divisor))),
-        Tree::Leaf(Leaf::Table(Table::Cells { axes: own, padding: false, .. }, _)) if own == axes => {
+        Tree::Leaf(Leaf::Table(Table::Cells { axes: own, padding: false, footprint: None }, _)) if own == axes => {
             Some((dividend, None))
         }
         _ => None,
@@ -156,8 +156,7 @@ impl Scheduler<'_> {
             .writer(axes, &self.demands(axes, schedule, !buffered, monoid.size, fused.stencils.across.lanes(), &sinks));
         let mut block = writer.load(&cells, Location::CELLS, monoid.size);
         for stage in before {
-            block = writer.fit(block, stage, schedule.transposed_at);
-            block = writer.reduce(block, None, stage, monoid, None);
+            block = writer.reduce(block, None, (stage, schedule.transposed_at), monoid, None);
         }
         let block = writer.fit(block, last, schedule.transposed_at);
         let action = writer.stencil(last, &fused.stencils, fused.constant, |_| 0, None);

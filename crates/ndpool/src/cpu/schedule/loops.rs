@@ -6,12 +6,13 @@ use crate::array::PerAxis;
 use crate::cpu::kernel::compiled::Stencils;
 use crate::cpu::kernel::loops::blocks::MAX_BLOCK_KERNEL;
 use crate::cpu::kernel::loops::doubling::{Cut, doubling_joins};
+use crate::cpu::kernel::loops::gathered::MAX_GATHERED;
 use crate::cpu::kernel::loops::horizontal::MAX_VECTORS;
 use crate::cpu::kernel::loops::rolling::ROLLING_KERNELS;
 use crate::cpu::kernel::loops::transpose::Copier;
 use crate::cpu::simd::LaneCounts;
 use crate::cpu::tuning::{Choice, ROUND_BYTES, Tuning};
-use crate::geometry::{Axis, Rule, cell_shape, product, window_shape};
+use crate::geometry::{Axis, Rule, Sliding, cell_shape, product, window_shape};
 use std::cmp::Reverse;
 
 /// The most taps of a stencil. It also bounds a float sum's error, since a stencil adds them in one chain.
@@ -22,10 +23,14 @@ pub(super) const MAX_TAPS: usize = 9;
 pub(crate) enum Algorithm {
     Stencil,
     Shuffled(usize),
+    Pixels,
+    Gathered,
     Rolling,
     RollingShuffled(usize),
     Blocks,
     Doubling,
+    VanHerkAlong,
+    Insertion,
     Scan(ScanAlgorithm),
 }
 
@@ -47,6 +52,19 @@ pub(crate) enum ScanAlgorithm {
 }
 
 impl Algorithm {
+    /// Whether it is a stencil whose last dim must be one contiguous line, with all that lies inside.
+    pub fn takes_a_line(self) -> bool {
+        matches!(
+            self,
+            Self::Shuffled(_)
+                | Self::RollingShuffled(_)
+                | Self::Pixels
+                | Self::Gathered
+                | Self::Doubling
+                | Self::VanHerkAlong
+        )
+    }
+
     pub fn choice(self) -> Choice {
         match self {
             Self::Stencil => Choice::Stencil,
@@ -55,6 +73,10 @@ impl Algorithm {
             Self::RollingShuffled(_) => Choice::RollingShuffled,
             Self::Blocks => Choice::Blocks,
             Self::Doubling => Choice::Doubling,
+            Self::Gathered => Choice::Gathered,
+            Self::Pixels => Choice::Pixels,
+            Self::VanHerkAlong => Choice::VanHerkAlong,
+            Self::Insertion => Choice::Insertion,
             Self::Scan(ScanAlgorithm::VanHerk) => Choice::VanHerk,
             Self::Scan(ScanAlgorithm::Wrapped) => Choice::Wrapped,
             Self::Scan(ScanAlgorithm::Horizontal) => Choice::Horizontal,
@@ -120,15 +142,17 @@ impl Stage {
 
     /// The dim that a stencil takes as one contiguous line, with all that lies inside.
     pub fn line(&self) -> Option<usize> {
-        let lines =
-            matches!(self.algorithm, Algorithm::Shuffled(_) | Algorithm::RollingShuffled(_) | Algorithm::Doubling);
-        self.dims.last().copied().filter(|_| lines)
+        self.dims.last().copied().filter(|_| self.algorithm.takes_a_line())
     }
 
     /// Where in `dims` the one is whose windows share their work.
     pub fn slide(&self) -> Option<usize> {
         match self.algorithm {
-            Algorithm::Rolling | Algorithm::Blocks | Algorithm::Doubling => Some(self.dims.len() - 1),
+            Algorithm::Rolling
+            | Algorithm::Blocks
+            | Algorithm::Doubling
+            | Algorithm::VanHerkAlong
+            | Algorithm::Insertion => Some(self.dims.len() - 1),
             Algorithm::RollingShuffled(_) => Some(self.dims.len() - 2),
             _ => None,
         }
@@ -165,7 +189,10 @@ impl Chooser<'_> {
         let ending_together = (0..pooled.len()).filter_map(|split| {
             let (before, together) = pooled.split_at(split);
             let outer = together[..together.len() - 1].iter().map(|&dim| self.outer_taps(dim).unwrap_or(usize::MAX));
-            let endings = || [self.shuffled(together), self.rolling(together), self.doubling(together)];
+            let endings = || {
+                [Self::shuffled, Self::pixels, Self::gathered, Self::rolling, Self::doubling, Self::van_herk_along]
+                    .map(|ending| ending(self, together))
+            };
             let last = (product(outer) <= MAX_TAPS).then(endings)?.into_iter().flatten().reduce(Schedule::or)?;
             let mut schedule = self.dim_by_dim(0, before);
             schedule.append(last);
@@ -188,8 +215,19 @@ impl Chooser<'_> {
         let (last, counts) = (dims.iter().max().map_or(0, |&dim| dim), window_shape(self.axes));
         let taps = product(self.axes.iter().map(Axis::max_cells)) as f32 * self.effort;
         let inner = cells(&counts[last + 1..]).saturating_mul(cells(&counts[..transposed_at]));
-        let vectors = cells(&counts[transposed_at..last]) as f32 * self.stencil_vectors(&self.axes[last], inner);
-        let mut stencil = self.single(dims, Algorithm::Stencil, vectors * self.tuning.costs.indexed_stencil.of(taps));
+        let (axis, inserts) = (&self.axes[last], self.stencils.is_some_and(|own| own.slides.insertion.is_some()));
+        // Insertion has vectors along no dim but one of stride 1 that it does not slide along.
+        let line = if inserts && (dims.last() == Some(&last) || axis.unit_kernel().is_none()) {
+            axis.count as f32 * self.widths.vectors(inner) as f32
+        } else {
+            self.stencil_vectors(axis, inner)
+        };
+        let vectors = cells(&counts[transposed_at..last]) as f32 * line;
+        let mut stencil = self.single(
+            dims,
+            if inserts { Algorithm::Insertion } else { Algorithm::Stencil },
+            vectors * self.tuning.costs.indexed_stencil.of(taps),
+        );
         (stencil.transposed_at, stencil.stages[0].transposed) = (transposed_at, transposed_at > 0);
         let shuffled = self.shuffled(dims).filter(|_| transposed_at == 0 && dims.last() == Some(&innermost));
         shuffled.into_iter().fold(stencil, Schedule::or)
@@ -283,6 +321,42 @@ impl Chooser<'_> {
         let vectors = product(self.axes[..dim].iter().map(|axis| axis.count).chain([cut.width, cut.stretches]));
         let each = self.tuning.costs.doubling.of(doubling_joins(kernel, self.idempotent).len() as f32);
         Some(self.single(dims, Algorithm::Doubling, vectors as f32 * each))
+    }
+
+    /// The loop that pools the innermost pooled dim a pixel at a time, once all outer dims are pooled.
+    fn pixels(&self, dims: &[usize]) -> Option<Schedule> {
+        let (&[dim], Some(kernel)) = (dims, &self.stencils?.pixels) else { return None };
+        let (axis, inner) = (&self.axes[dim], product(cell_shape(&self.axes[dim + 1..])));
+        let taps = axis.sliding().filter(|sliding| sliding.kernel <= MAX_TAPS)?.kernel;
+        let edges = (axis.count - axis.interior().len() + kernel.lanes / inner) * inner;
+        let vectors = product(window_shape(&self.axes[..dim])) as f32 * (axis.count + edges) as f32;
+        let cycles = vectors * self.tuning.costs.pixel.of(taps as f32);
+        (2..kernel.lanes).contains(&inner).then(|| self.single(dims, Algorithm::Pixels, cycles))
+    }
+
+    /// The loop that pools strided windows along the last dim, once all outer dims are pooled.
+    fn gathered(&self, dims: &[usize]) -> Option<Schedule> {
+        let (&[dim], Some(kernels)) = (dims, &self.stencils?.gathered) else { return None };
+        let (axis, costs) = (&self.axes[dim], &self.tuning.costs);
+        let suits = |own: &&Sliding| own.stride >= 3 && own.dilation == 1 && own.kernel <= MAX_GATHERED;
+        let (taps, block) = (axis.sliding().filter(suits)?.kernel, 16 / self.size);
+        let whole = axis.interior().len().saturating_sub((taps < block).into());
+        let line = kernels.vectors(whole) as f32 * costs.gathered.of(taps.next_multiple_of(block) as f32)
+            + (axis.count - whole) as f32 * costs.stencil.of(taps as f32);
+        let cycles = product(window_shape(&self.axes[..dim])) as f32 * (line + costs.stencil_start);
+        (dim + 1 == self.axes.len()).then(|| self.single(dims, Algorithm::Gathered, cycles))
+    }
+
+    /// The loop that pools long windows along the last dim, once all outer dims are pooled.
+    fn van_herk_along(&self, dims: &[usize]) -> Option<Schedule> {
+        let (&[dim], Some(kernels)) = (dims, &self.stencils?.slides.van_herk_along) else { return None };
+        let (axis, lanes, (each, at_edge)) = (&self.axes[dim], kernels.lanes(), self.tuning.costs.van_herk_along);
+        // Padding must cost no memory.
+        let fits = |kernel: &usize| (lanes..=2 * axis.len).contains(kernel) && dim + 1 == self.axes.len();
+        let cells = axis.count + axis.unit_kernel().filter(fits)?;
+        let edges = cells.saturating_sub(axis.len) + 2 * lanes;
+        let line = cells as f32 / lanes as f32 * each.of(lanes as f32) + at_edge * edges as f32;
+        Some(self.single(dims, Algorithm::VanHerkAlong, product(window_shape(&self.axes[..dim])) as f32 * line))
     }
 
     /// The vectors that cover some cells, two at a time.

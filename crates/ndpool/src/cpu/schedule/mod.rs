@@ -5,6 +5,7 @@
 
 mod area;
 mod argmax;
+mod bytes;
 pub(crate) mod cascade;
 pub(crate) mod chords;
 pub(crate) mod doubling;
@@ -30,9 +31,10 @@ mod writer;
 use crate::cpu::kernel::loops::transpose::Copier;
 use crate::cpu::schedule::steps::TiledPass;
 use crate::cpu::schedule::writer::Access;
-use crate::cpu::simd::Isa;
+use crate::cpu::simd::{HAS_FLAGS, Isa};
 use crate::cpu::tuning::{Choice, Tuning};
-use crate::ir::{Declarations, Operation, Pass, Program};
+use crate::ir::{Declarations, Detects, Expr, Operation, Pass, Program};
+use crate::op::{Function, Tree};
 use std::sync::Arc;
 
 /// What a schedule is made for.
@@ -62,10 +64,20 @@ impl Machine {
         for pass in &program.passes {
             let first = scheduler.passes.len();
             scheduler.pass(pass);
-            scheduler.passes[first..].iter_mut().for_each(|tiled| tiled.detects = pass.detects);
+            scheduler.passes[first..].iter_mut().for_each(|tiled| tiled.detects = detects(pass));
         }
         Executable { passes: scheduler.passes, arrays: scheduler.arrays, tuning: Arc::clone(&self.tuning) }
     }
+}
+
+/// What the processor's flags must watch for in a pass. Where it sums powers, only they tell an overflow from an infinite cell.
+fn detects(pass: &Pass) -> Option<Detects> {
+    fn raises(values: &Expr) -> bool {
+        matches!(values, Tree::Apply(function, cells, _) if matches!(function, Function::Raise(..)) || raises(cells))
+    }
+    let is_power = |(values, _): &(Expr, _)| values.ty().is_real() && raises(values);
+    let sums_powers = matches!(&pass.operation, Operation::Fold(fields) if fields.iter().any(is_power));
+    pass.detects.or((HAS_FLAGS && sums_powers).then_some(Detects::Overflow))
 }
 
 /// Its other methods are spread over this folder, by operation.
@@ -89,7 +101,7 @@ impl Scheduler<'_> {
         match &pass.operation {
             Operation::Fold(fields) => self.fold(pass, fields),
             Operation::Sample { cells, uniform, index_strides, .. } => self.sample(pass, cells, uniform, index_strides),
-            Operation::Rank { cells, kept, rank } => self.rank(pass, cells, kept, *rank),
+            Operation::Rank { cells, kept, rank, and_above } => self.rank(pass, cells, kept, *rank, *and_above),
             Operation::Weigh { cells, weights } => self.weigh(pass, cells, weights),
             Operation::Correlate { cells, upstream, weights, skips_zeros } => {
                 self.correlate(pass, [cells, upstream], weights, *skips_zeros)

@@ -2,31 +2,47 @@
 
 use super::Scheduler;
 use super::maps::{MapTree, Sinks};
+use super::shared_network::SharedNetwork;
 use super::steps::{Action, Location, RanksStep};
 use super::taps::{SecondOperand, Taps};
 use super::tiling::Demands;
 use crate::array::DType;
-use crate::cpu::kernel::compiled::Stencils;
+use crate::cpu::kernel::compiled::{Slides, Stencils};
 use crate::cpu::kernel::loops::map::Map;
 use crate::cpu::kernel::loops::ranks::columns::{BINS, Columns};
-use crate::cpu::kernel::loops::ranks::planes::{select_each, slide_histogram, sliding_room};
+use crate::cpu::kernel::loops::ranks::insertion::Insertion;
 use crate::cpu::kernel::loops::ranks::query::RankQuery;
+use crate::cpu::kernel::loops::ranks::selection::select_each;
 use crate::cpu::kernel::loops::ranks::sides::Row;
-use crate::cpu::kernel::maps::keys::{FromKey, ToKey};
+use crate::cpu::kernel::loops::ranks::sliding::{SORTED_BYTES, slide_over_bytes, slide_over_sorted, sliding_room};
+use crate::cpu::kernel::maps::keys::{FromKey, KeptKey, ToKey};
 use crate::cpu::kernel::maps::order::{Flip, FlipToBoolean};
 use crate::cpu::kernel::numbers::cell::Boolean;
 use crate::cpu::kernel::numbers::dispatch::{with_bits, with_type};
 use crate::cpu::kernel::numbers::order::Bits;
 use crate::cpu::kernel::reducers::median::{MAX_COUNTED, MAX_SORTED, Median};
-use crate::cpu::simd::Compiled;
+use crate::cpu::simd::{Compiled, Widths};
 use crate::cpu::tuning::{Choice, HISTOGRAM_STRIP};
 use crate::geometry::{Axis, cell_shape, product, window_shape};
-use crate::ir::{Expr, Leaf, Pass};
-use crate::op::{Rank, Tree, Type};
+use crate::ir::{Expr, Leaf, Pass, View};
+use crate::op::{Function, Quantile, Rank, Rounding, Tree, Type};
 use half::{bf16, f16};
 
 fn lowest_key<K: Bits>() -> i128 {
     K::LOWEST.into()
+}
+
+/// A type that has the size of a key.
+fn key_type(size: usize) -> Type {
+    [DType::U8, DType::I16, DType::I32, DType::I64]
+        .into_iter()
+        .find(|own| own.size() == size)
+        .map_or(Type::I128, Type::Cell)
+}
+
+/// Whether the cells of a rank pass are bytes, whatever their keys are.
+fn has_bytes(pass: &Pass) -> bool {
+    pass.operation.state_types()[0].size() == 1
 }
 
 /// In how many windows a cell lies, on average.
@@ -50,83 +66,162 @@ fn rows(pass: &Pass, dims: &[usize]) -> Vec<Row> {
         .collect()
 }
 
+/// A rank pass in terms of keys.
+struct Keyed<'a> {
+    pass: &'a Pass,
+    keys: MapTree,
+    query: RankQuery,
+    /// What makes a cell of its key, unless it is one.
+    to_cell: Option<Map>,
+}
+
+/// A loop that has a window in each lane.
+enum InLanes {
+    Stencil(Choice, Taps),
+    Insertion(Taps),
+    Network(Box<SharedNetwork>),
+}
+
 impl Scheduler<'_> {
-    pub(super) fn rank(&mut self, pass: &Pass, cells: &Expr, kept: &[Expr], rank: Rank) {
+    pub(super) fn rank(&mut self, pass: &Pass, cells: &Expr, kept: &[Expr], rank: Rank, and_above: bool) {
         let (isa, ty, masked) = (self.isa, cells.ty(), !kept.is_empty());
         let nans = !matches!(ty, Type::Cell(dtype) if !dtype.is_float());
         let query = match rank {
-            Rank::Quantile(quantile) => RankQuery { quantile, masked, nans, ..RankQuery::default() },
+            Rank::Quantile(quantile) => RankQuery { quantile, and_above, masked, nans, ..RankQuery::default() },
             Rank::Mode => RankQuery { mode: true, masked, nans, ..RankQuery::default() },
         };
-        let cells = self.compile(cells);
-        macro_rules! keyed {
-            ($cell:ty, $key:ty) => {
-                (Some(Map::new::<ToKey<$cell, $key>>(isa)), Some(Map::new::<FromKey<$key, $cell>>(isa)))
-            };
+        let (compiled, mut kept) = (self.compile(cells), kept);
+        macro_rules! of_floats {
+            ($cell:ty, $key:ty) => {{
+                let skips_nan = kept.first() == Some(&cells.clone().apply(Function::IsNumber(DType::U8)));
+                kept = &kept[skips_nan.into()..];
+                let to_key = Map::new::<ToKey<$cell, $key>>(isa).integer(-i128::from(skips_nan));
+                (compiled.apply(to_key), size_of::<$key>(), Some(Map::new::<FromKey<$key, $cell>>(isa)))
+            }};
         }
-        let (to_keys, from_keys) = match ty {
-            Type::Cell(DType::F16) => keyed!(f16, i16),
-            Type::Cell(DType::BF16) => keyed!(bf16, i16),
-            Type::Cell(DType::F32) => keyed!(f32, i32),
-            Type::Cell(DType::F64) => keyed!(f64, i64),
-            // Integers have no key to spare for masked cells, and so take wider ones.
+        macro_rules! of_integers {
+            ($cell:ty, $key:ty) => {{
+                let mask = self.compile(kept.split_off_first().expect("cells are masked"));
+                let keys = compiled.join(Map::new::<KeptKey<$cell, $key>>(isa), mask);
+                (keys, size_of::<$key>(), Some(Map::new::<FromKey<$key, $cell>>(isa)))
+            }};
+        }
+        let (keys, size, to_cell) = match ty {
+            Type::Cell(DType::F16) => of_floats!(f16, i16),
+            Type::Cell(DType::BF16) => of_floats!(bf16, i16),
+            Type::Cell(DType::F32) => of_floats!(f32, i32),
+            Type::Cell(DType::F64) => of_floats!(f64, i64),
             Type::Cell(dtype) if masked => match dtype.size() {
-                1 => with_type!(dtype, T => keyed!(T, i16); Bool Boolean, U8 u8, I8 i8),
-                2 => with_type!(dtype, T => keyed!(T, i32); U16 u16, I16 i16),
-                4 => with_type!(dtype, T => keyed!(T, i64); U32 u32, I32 i32),
-                _ => with_type!(dtype, T => keyed!(T, i128); U64 u64, I64 i64),
+                1 => with_type!(dtype, T => of_integers!(T, i16); Bool Boolean, U8 u8, I8 i8),
+                2 => with_type!(dtype, T => of_integers!(T, i32); U16 u16, I16 i16),
+                4 => with_type!(dtype, T => of_integers!(T, i64); U32 u32, I32 i32),
+                _ => with_type!(dtype, T => of_integers!(T, i128); U64 u64, I64 i64),
             },
-            Type::Cell(DType::Bool) => (Some(Map::new::<FlipToBoolean>(isa)), None),
+            Type::Cell(DType::Bool) => (compiled.apply(Map::new::<FlipToBoolean>(isa)), 1, None),
             Type::Cell(DType::I8 | DType::U16 | DType::U32 | DType::U64) => {
                 // Flipping the cells in a map would take as long as a small window does.
-                let (query, sinks) = (RankQuery { other_signedness: true, ..query }, self.sinks(pass, &|_| None));
-                let rules = self.rules.len();
+                let query = RankQuery { other_signedness: true, ..query };
+                let (unflipped, rules) = (Keyed { pass, keys: compiled, query, to_cell: None }, self.rules.len());
                 self.rules.push(Choice::UnsignedKeys);
                 if self.tuning.allows(Choice::UnsignedKeys)
-                    && with_bits!(ty.size(), K => self.rank_in_lanes::<K>(pass, &cells, query, &sinks))
+                    && with_bits!(ty.size(), K => self.rank_in_lanes::<K>(&unflipped))
                 {
                     return;
                 }
                 self.rules.truncate(rules);
                 let flip = with_bits!(ty.size(), K => Map::new::<Flip<K>>(isa)).integer(1 << (8 * ty.size() - 1));
-                (Some(flip.clone()), Some(flip))
+                (unflipped.keys.apply(flip.clone()), ty.size(), Some(flip))
             }
-            _ => (None, None),
+            _ => (compiled, ty.size(), None),
         };
-        let size = to_keys.as_ref().map_or(ty.size(), |map| map.dst_size);
         let lowest = self.keep(size, with_bits!(size, K => lowest_key::<K>()));
-        let keys = kept.iter().fold(cells.apply(to_keys), |keys, kept| keys.join(lowest.clone(), self.compile(kept)));
-        let sinks = self.sinks(pass, &|expr| match expr {
-            Tree::Leaf(leaf @ Leaf::State(..)) => Some(MapTree::from(leaf.clone()).apply(from_keys.clone())),
-            _ => None,
-        });
-        with_bits!(size, K => if !self.rank_in_lanes::<K>(pass, &keys, query, &sinks) {
-            self.rank_planes::<K>(pass, &keys, query, &sinks);
+        let keys = kept.iter().fold(keys, |keys, kept| keys.join(lowest.clone(), self.compile(kept)));
+        let keyed = Keyed { pass, keys, query, to_cell };
+        with_bits!(size, K => if !self.rank_in_lanes::<K>(&keyed) {
+            self.rank_planes::<K>(&keyed);
         });
     }
 
+    /// The sinks of a pass whose loop gives keys. If an earlier pass has found the first field, that is in `lower`.
+    fn rank_sinks(&mut self, Keyed { pass, to_cell, .. }: &Keyed<'_>, lower: Option<&View>) -> Sinks {
+        self.sinks(pass, &|expr| {
+            let key = match (expr, lower) {
+                (Tree::Leaf(Leaf::State(0, _)), Some(lower)) => Leaf::Load(lower.clone()),
+                (&Tree::Leaf(Leaf::State(field, ty)), _) => Leaf::State(field - usize::from(lower.is_some()), ty),
+                _ => return None,
+            };
+            Some(MapTree::from(key).apply(to_cell.clone()))
+        })
+    }
+
     /// Answers a query with a window in each lane, if the windows are small enough for that to be fastest. Returns whether it did.
-    fn rank_in_lanes<K: Bits>(&mut self, pass: &Pass, keys: &MapTree, query: RankQuery, sinks: &Sinks) -> bool {
-        let by_planes = if pass.axes.iter().all(Axis::is_identity) {
-            f32::INFINITY
-        } else {
-            self.rank_algorithm(pass, size_of::<K>(), query).1
+    fn rank_in_lanes<K: Bits>(&mut self, keyed: &Keyed<'_>) -> bool {
+        let &Keyed { pass, query, .. } = keyed;
+        let is_pooled = !pass.axes.iter().all(Axis::is_identity);
+        let by_planes = if is_pooled { self.rank_algorithm(pass, query).1 } else { f32::INFINITY };
+        // Most of these loops find one rank, and so take a pass for each.
+        let single = |rounding| {
+            let query = RankQuery { quantile: Quantile { rounding, ..query.quantile }, and_above: false, ..query };
+            let stencil = self.rank_stencil::<K>(pass, query);
+            let stencil = stencil.map(|(cycles, choice, taps)| (cycles, InLanes::Stencil(choice, taps)));
+            let network = self.shared_network::<K>(pass, query).map(Box::new);
+            let network =
+                network.map(|own| (self.tuning.weigh(Choice::SharedNetwork, own.cycles), InLanes::Network(own)));
+            stencil.into_iter().chain(network).min_by(|a, b| a.0.total_cmp(&b.0))
         };
-        let stencil = self.rank_stencil::<K>(pass, query).filter(|(cycles, ..)| *cycles < by_planes);
-        let others = stencil.as_ref().map_or(by_planes, |(cycles, ..)| *cycles);
-        match (
-            self.shared_network::<K>(pass, query)
-                .filter(|network| self.tuning.weigh(Choice::SharedNetwork, network.cycles) < others),
-            stencil,
-        ) {
-            (Some(network), _) => self.run_network(&pass.axes, keys, size_of::<K>(), network, sinks),
-            (None, Some((_, choice, taps))) => {
-                self.rules.push(choice);
-                self.run_taps(&pass.axes, keys, &[taps], SecondOperand::None, None, sinks);
-            }
-            (None, None) => return false,
-        }
+        let apart: Option<Vec<_>> =
+            [query.quantile.rounding, Rounding::Up].into_iter().take(query.results()).map(single).collect();
+        let together = self.insertion::<K>(pass, query).map(|(cycles, taps)| vec![(cycles, InLanes::Insertion(taps))]);
+        let cycles = |passes: &Vec<(f32, InLanes)>| passes.iter().map(|(cycles, _)| cycles).sum::<f32>();
+        let fastest = apart.into_iter().chain(together).min_by(|a, b| cycles(a).total_cmp(&cycles(b)));
+        let Some(mut passes) = fastest.filter(|passes| cycles(passes) < by_planes) else { return false };
+
+        let (_, last) = passes.pop().expect("there is a pass");
+        let lower = passes.pop().map(|(_, first)| {
+            let ty = key_type(size_of::<K>());
+            let lower = self.arrays.temporary(&window_shape(&pass.axes), ty);
+            self.run_in_lanes(keyed, size_of::<K>(), first, &Sinks::of_state([lower.clone()]));
+            lower
+        });
+        let sinks = self.rank_sinks(keyed, lower.as_ref());
+        self.run_in_lanes(keyed, size_of::<K>(), last, &sinks);
         true
+    }
+
+    fn run_in_lanes(&mut self, Keyed { pass, keys, query, .. }: &Keyed<'_>, size: usize, how: InLanes, sinks: &Sinks) {
+        let (taps, second) = match how {
+            InLanes::Network(network) => return self.run_network(&pass.axes, keys, size, *network, sinks),
+            InLanes::Insertion(taps) => (taps, query.and_above.then_some(size)),
+            InLanes::Stencil(choice, taps) => {
+                self.rules.push(choice);
+                (taps, None)
+            }
+        };
+        self.run_taps(&pass.axes, keys, &[taps], SecondOperand::None, second, sinks);
+    }
+
+    /// Insertion along the longest kernel of stride 1, and its cycles, if it can answer a query.
+    fn insertion<K: Bits>(&self, pass: &Pass, query: RankQuery) -> Option<(f32, Taps)> {
+        let (axes, (narrow, wide)) = (&pass.axes, self.tuning.costs.insertion_rounds);
+        let kernels = (0..axes.len()).rev().filter_map(|dim| Some((dim, axes[dim].unit_kernel()?)));
+        let (slide, kernel) = kernels.max_by_key(|&(_, kernel)| kernel).filter(|&(_, kernel)| kernel > 1)?;
+        let others = || axes.iter().enumerate().filter(|&(dim, _)| dim != slide).map(|(_, axis)| axis);
+        let entering = product(others().map(Axis::max_cells));
+        let slides = others().all(|axis| axis.sliding().is_some());
+        if query.mode || pass.footprint.is_some() || !slides || entering.saturating_mul(kernel) > MAX_COUNTED {
+            return None;
+        }
+        // A window fills up before its first result.
+        let filling = axes[slide].len.max(axes[slide].count) as f32 / axes[slide].count as f32;
+        let stencils = Stencils {
+            effort: entering as f32 * filling * if size_of::<K>() > 4 { wide } else { narrow },
+            query,
+            slides: Slides { insertion: Some(Widths::new::<Insertion<K>>(self.isa)), ..Slides::default() },
+            ..Stencils::across::<Median<K>>(self.isa)
+        };
+        let mut taps = Taps::by_index(stencils, axes, &vec![0; axes.len()]);
+        taps.dims.sort_by_key(|&(dim, _)| dim == slide);
+        Some((self.chain_schedule(axes, std::slice::from_ref(&taps)).cycles, taps))
     }
 
     /// A stencil for these keys, with its cycles and its choice, unless the windows have too many taps.
@@ -152,13 +247,14 @@ impl Scheduler<'_> {
         (taps <= MAX_COUNTED).then(cycles).map(|cycles| (if taps == 1 { f32::MIN } else { cycles }, choice, stencil))
     }
 
-    /// The fastest way without a stencil for keys of `size` bytes, and its cycles.
-    fn rank_algorithm(&self, pass: &Pass, size: usize, query: RankQuery) -> (Choice, f32) {
+    /// The fastest way that takes a plane at a time, and its cycles.
+    fn rank_algorithm(&self, pass: &Pass, query: RankQuery) -> (Choice, f32) {
         let (axes, footprint) = (&pass.axes, pass.footprint.as_ref());
         let (costs, cells, windows) =
             (&self.tuning.costs, product(cell_shape(axes)) as f32, product(window_shape(axes)) as f32);
         let taps = cells * axes.iter().map(overlap).product::<f32>() * footprint.map_or(1.0, |own| own.share());
         let (sorting, answering, changing) = costs.sliding_histogram;
+        let sorting = if has_bytes(pass) { 0.0 } else { sorting };
         let changes = match footprint {
             Some(_) => windows * rows(pass, &sliding_order(axes)).iter().map(Row::entering).sum::<usize>() as f32,
             None => taps / axes.iter().map(overlap).fold(1.0, f32::max),
@@ -169,7 +265,8 @@ impl Scheduler<'_> {
         ];
         let pooled = || axes.iter().filter(|axis| !axis.is_identity());
         let image = pooled().count() == 2 && pooled().all(|axis| axis.sliding().is_some() && axis.dilation() == 1);
-        if let Some(bytes) = histogram_bytes(axes).filter(|_| size == 1 && !query.mode && image && footprint.is_none())
+        if let Some(bytes) = histogram_bytes(axes)
+            .filter(|_| has_bytes(pass) && !query.masked && !query.mode && image && footprint.is_none())
         {
             let vectors = (bytes / Compiled::widest::<Columns<u8>>(self.isa).lanes) as f32;
             offers.push((
@@ -182,17 +279,30 @@ impl Scheduler<'_> {
     }
 
     /// Answers a query of each window, a plane at a time. Some dim must be pooled.
-    fn rank_planes<K: Bits>(&mut self, pass: &Pass, keys: &MapTree, query: RankQuery, sinks: &Sinks) {
+    fn rank_planes<K: Bits>(&mut self, keyed: &Keyed<'_>) {
+        let (&Keyed { pass, ref keys, query, .. }, sinks) = (keyed, self.rank_sinks(keyed, None));
         let axes = &pass.axes;
-        let (size, (mut choice, cycles)) = (size_of::<K>(), self.rank_algorithm(pass, size_of::<K>(), query));
+        let (size, (mut choice, cycles)) = (size_of::<K>(), self.rank_algorithm(pass, query));
         let mut dims: Vec<usize> = (0..axes.len()).filter(|&dim| !axes[dim].is_identity()).collect();
-        let mut writer = self.writer(axes, &Demands::plain(size.min(size_of::<u32>()), cycles));
+        // Sorting a line is faster for being short. In more dims, the halo of a small tile would cost more.
+        let sorts_lines = choice == Choice::SlidingHistogram && dims.len() == 1 && !has_bytes(pass);
+        let held = if sorts_lines { size + SORTED_BYTES } else { size.min(size_of::<u32>()) };
+        let mut writer = self.writer(axes, &Demands::plain(held, cycles));
         let plane = product(dims.iter().map(|&dim| axes[dim].max_cells_with_halo(writer.pass.tiling.extents[dim])));
         let (kernel, bytes) = match (choice, histogram_bytes(axes)) {
             // A sliding histogram numbers its cells in 32 bits.
             (Choice::SlidingHistogram, _) if u32::try_from(plane).is_ok() => {
                 dims = sliding_order(axes);
-                (Compiled::scalar(slide_histogram::<K>), sliding_room(plane, size))
+                match (has_bytes(pass), size) {
+                    (true, 1) => (Compiled::scalar(slide_over_bytes::<u8>), 0),
+                    (true, _) => (Compiled::scalar(slide_over_bytes::<i16>), 0),
+                    _ => (
+                        Compiled::scalar(
+                            with_bits!(size, K => slide_over_sorted::<K> as _; 2 i16, 4 i32, 8 i64, 16 i128),
+                        ),
+                        sliding_room(plane, size, query),
+                    ),
+                }
             }
             (Choice::ColumnHistograms, Some(bytes)) => {
                 let kernel =
@@ -201,19 +311,20 @@ impl Scheduler<'_> {
             }
             _ => {
                 choice = Choice::Selection;
-                (Compiled::scalar(select_each::<K>), plane.saturating_mul(size))
+                (Compiled::scalar(select_each::<K>), product(axes.iter().map(Axis::max_cells).chain([size])))
             }
         };
         let cells = writer.load(keys, Location::CELLS, size);
         let (room, dst) = (writer.new_buffer(bytes), writer.block(size, Location::WINDOWS, 0));
+        let above = query.and_above.then(|| writer.block(size, Location::WINDOWS, 0));
         writer.push(
             Action::Ranks(RanksStep { choice, kernel, query, rows: rows(pass, &dims), dims, plane, room }),
             cells,
             None,
             &dst,
-            None,
+            above.as_ref(),
         );
-        self.push(writer.finish(vec![dst], sinks));
+        self.push(writer.finish([dst].into_iter().chain(above).collect(), &sinks));
     }
 }
 

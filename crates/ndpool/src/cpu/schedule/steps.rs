@@ -194,8 +194,12 @@ pub(crate) struct StencilStep {
 impl StencilStep {
     /// The dim that must be one contiguous line, with all that lies inside.
     pub fn contiguous_dim(&self) -> Option<usize> {
-        let doubled = self.slide.as_ref().filter(|_| self.algorithm == Algorithm::Doubling);
-        self.line.as_ref().map(|line| line.dim).or(doubled.map(|slide| slide.dim))
+        self.pooled_dims().last().filter(|_| self.algorithm.takes_a_line())
+    }
+
+    pub fn pooled_dims(&self) -> impl Iterator<Item = usize> {
+        let last = self.slide.iter().map(|slide| slide.dim).chain(self.line.iter().map(|line| line.dim));
+        self.dims.iter().map(|each| each.dim).chain(last)
     }
 }
 
@@ -211,6 +215,8 @@ pub(crate) struct StencilDim {
 pub(crate) struct SlideDim {
     pub dim: usize,
     pub kernels: Widths<SlideArgs>,
+    /// The buffer in which some of those work.
+    pub room: usize,
 }
 
 pub(crate) struct ShuffledDim {

@@ -239,7 +239,7 @@ impl Tiler<'_> {
         let (demands, tuning) = (self.demands, &self.tuning.tiles);
         // `run` is the bytes of a contiguous stretch, `share` the tile's part of all windows, and `row` the cells that a
         // transposed tile has side by side.
-        let (mut bytes, mut run, mut row, mut listing) = (demands.size as f32, None, 1.0, 0.0);
+        let (mut bytes, mut run, mut row, mut listing) = (demands.size as f32, None, 1.0, [0.0; 2]);
         let (mut rereading, mut share, mut plane, mut scattered) = (1.0, 1.0, 1.0, false);
         for (dim, (axis, &extent)) in self.axes.iter().zip(extents).enumerate().rev() {
             let (cells, part) = (axis.max_cells_with_halo(extent) as f32, extent as f32 / axis.count as f32);
@@ -257,8 +257,9 @@ impl Tiler<'_> {
             scattered |= run.is_some() && cells > 1.0;
             if extent < axis.count {
                 run = run.or(Some(bytes));
-                listing +=
-                    if matches!(axis.rule, Rule::Adaptive(_)) { tuning.window_cost * extent as f32 } else { 0.0 };
+            }
+            if matches!(axis.rule, Rule::Adaptive(_)) {
+                listing[usize::from(extent == axis.count)] += tuning.window_cost * extent as f32;
             }
             if !axis.is_identity() {
                 plane *= extent as f32;
@@ -267,6 +268,8 @@ impl Tiler<'_> {
                 row *= extent as f32;
             }
         }
+        // The list of a whole dim serves all tiles.
+        let listing = listing[0] + listing[1] * share;
         let vectors = row / demands.lanes as f32;
         // Such a loop is too slow to run on short rows.
         let run_lanes = extents[extents.len() - 1] as f32 / demands.lanes as f32;

@@ -306,13 +306,17 @@ impl<'a> Writer<'a> {
 
     /// The action of a stage that is a stencil. `index_stride` says what one tap along a dim adds to a tap index.
     pub fn stencil(
-        &self,
+        &mut self,
         stage: &Stage,
         stencils: &Stencils,
         constant: Constant,
         index_stride: impl Fn(usize) -> i64,
         footprint: Option<&Arc<Footprint>>,
     ) -> Action {
+        let room = stage.slide().map(|position| {
+            let kernel = self.pass.axes[stage.dims[position]].extent();
+            self.new_buffer(if stage.algorithm == Algorithm::VanHerkAlong { kernel * stencils.size } else { 0 })
+        });
         let (TiledPass { axes, tiling, .. }, mut dims, mut line) = (&self.pass, &stage.dims[..], None);
         if let (Algorithm::Shuffled(vectors) | Algorithm::RollingShuffled(vectors), &[ref outer @ .., dim]) =
             (stage.algorithm, dims)
@@ -328,16 +332,19 @@ impl<'a> Writer<'a> {
             }
             (dims, line) = (outer, Some(ShuffledDim { dim, groups }));
         }
-        let slide = stage.slide().map(|position| {
+        let slide = stage.slide().zip(room).map(|(position, room)| {
             let kernels = match stage.algorithm {
                 Algorithm::Rolling => &stencils.slides.rolling,
                 Algorithm::RollingShuffled(_) => &stencils.slides.rolling_shuffled,
                 Algorithm::Blocks => &stencils.slides.blocks,
+                Algorithm::VanHerkAlong => &stencils.slides.van_herk_along,
+                Algorithm::Insertion => &stencils.slides.insertion,
                 _ => &stencils.slides.doubling,
             };
             dims = &dims[..position];
             SlideDim {
                 dim: stage.dims[position],
+                room,
                 kernels: kernels.clone().expect("the loop was chosen among those that exist"),
             }
         });
@@ -358,24 +365,25 @@ impl<'a> Writer<'a> {
         }))
     }
 
-    /// Pools some dims with a monoid. Only van Herk's loop takes a row mask, and only a scan one that is `converting` its cells or results.
+    /// Pools some dims with a monoid, in a layout that suits their stage. Only van Herk's loop takes a row mask, and only a scan one that is `converting` its cells or results.
     pub fn reduce(
         &mut self,
         src: Block,
         row_mask: Option<Block>,
-        stage: &Stage,
+        (stage, transposed_at): (&Stage, usize),
         reducer: &Reducer,
         converting: Option<&Scan>,
     ) -> Block {
+        let gathers = stage.algorithm == Algorithm::Scan(ScanAlgorithm::VanHerk)
+            && stage.transposed
+            && src.location.transposed_at != transposed_at
+            && converting.unwrap_or(&reducer.scan).ends.is_some_and(|ends| !ends.reads_cells)
+            && self.tuning.allows(Choice::GatheringScan);
+        let src = if gathers { src } else { self.fit(src, stage, transposed_at) };
         let Algorithm::Scan(algorithm) = stage.algorithm else {
             let stencils = reducer.stencils.as_ref().expect("the loop was chosen among those that exist");
-            return self.pool(
-                self.stencil(stage, stencils, Constant::Bits(0), |_| 0, None),
-                src,
-                None,
-                stage,
-                reducer.size,
-            );
+            let action = self.stencil(stage, stencils, Constant::Bits(0), |_| 0, None);
+            return self.pool(action, src, None, stage, reducer.size);
         };
         let dim = stage.dims[0];
         let algorithm = if self.is_dense(&src.location, dim) { algorithm } else { ScanAlgorithm::VanHerk };
@@ -407,7 +415,13 @@ impl<'a> Writer<'a> {
             doubling,
             spare: [self.new_buffer(bytes), self.new_buffer(bytes)],
         };
-        self.pool(Action::Scan(Box::new(scan)), src, row_mask, stage, size)
+        let mut dst = self.pool(Action::Scan(Box::new(scan)), src, row_mask, stage, size);
+        if gathers {
+            dst.location.transposed_at = transposed_at;
+            self.pass.steps.last_mut().expect("it has just been added").dst = dst.location.clone();
+            self.pass.rules.push(Choice::GatheringScan);
+        }
+        dst
     }
 
     /// Adds the step of a stage, whose results have `size` bytes.

@@ -152,6 +152,7 @@ impl<T: Lane> Vector for Ymm<T> {
             })
         }
 
+        [fn shuffle_bytes(self, indices: Self) -> Self] { ymm(_mm256_shuffle_epi8(self.0, indices.0)) }
         [fn interleave(self, other: Self) -> Self] {
             ymm(match size_of::<T>() {
                 1 => _mm256_blendv_epi8(other.0, self.0, _mm256_set1_epi16(0x00FF)),

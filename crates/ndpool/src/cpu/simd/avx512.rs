@@ -154,6 +154,7 @@ impl<T: Lane> Vector for Zmm<T> {
             })
         }
 
+        [fn shuffle_bytes(self, indices: Self) -> Self] { zmm(_mm512_shuffle_epi8(self.0, indices.0)) }
         [fn interleave(self, other: Self) -> Self] {
             const ODD: u64 = 0xAAAA_AAAA_AAAA_AAAA;
             zmm(match size_of::<T>() {

@@ -80,6 +80,11 @@ impl<A> Compiled<A> {
         Self { lanes: (bytes / size_of::<K::Lane>()).max(1), entry }
     }
 
+    /// The same for a kernel that takes runs of any length, however wide its vectors are.
+    pub fn for_any_run(self) -> Self {
+        Self { lanes: 1, ..self }
+    }
+
     /// A function that has no use for vectors.
     pub fn scalar(entry: unsafe fn(&A)) -> Self {
         Self { lanes: 1, entry }
@@ -102,6 +107,18 @@ impl<A> Compiled<A> {
             _ => Self::new::<K>(K::sse2, 16),
             #[cfg(not(target_arch = "x86_64"))]
             _ => Self::one_lane::<K>(),
+        }
+    }
+
+    /// The kernel on vectors of 16 bytes, if `isa` has any.
+    pub fn narrowest<K: Kernel<Args = A>>(isa: Isa) -> Option<Self> {
+        match isa.level() {
+            #[cfg(target_arch = "x86_64")]
+            _ => Some(Self::new::<K>(K::sse2, 16)),
+            #[cfg(target_arch = "aarch64")]
+            SimdLevel::Neon => Some(Self::new::<K>(K::neon, 16)),
+            #[cfg(not(target_arch = "x86_64"))]
+            _ => None,
         }
     }
 

@@ -22,7 +22,7 @@ pub(crate) use dispatch::{Compiled, Kernel, LaneCounts, Preconditions, ShuffleKe
 pub(crate) use level::Isa;
 pub use level::{SimdLevel, simd_level};
 pub(crate) use non_temporal::{LINE, NonTemporal};
-pub(crate) use overflow::leaves_range;
+pub(crate) use overflow::{HAS_FLAGS, leaves_range};
 pub(crate) use vector::{Kind, Lane, Shuffle, Vector};
 
 /// Whether [`prefetch`] does anything on this target.

@@ -105,6 +105,7 @@ impl<T: Lane> Vector for Quad<T> {
         [fn either(a: uint8x16_t, b: uint8x16_t) -> uint8x16_t] { vorrq_u8(a, b) }
         [fn select(self, mask: uint8x16_t, other: Self) -> Self] { quad(vbslq_u8(mask, self.0, other.0)) }
 
+        [fn shuffle_bytes(self, indices: Self) -> Self] { quad(vqtbl1q_u8(self.0, indices.0)) }
         [fn interleave(self, other: Self) -> Self] {
             let (ones, zeros) = (quad::<T>(vdupq_n_u8(0xFF)), quad::<T>(vdupq_n_u8(0)));
             self.select(ones.zip(zeros)[0].0, other)

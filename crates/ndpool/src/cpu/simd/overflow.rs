@@ -3,6 +3,9 @@
 //! Testing results would cost every loop some instructions, and could not tell an overflow from a NaN or an infinity in
 //! the input, which sets no flag.
 
+/// Whether this target's flags are known.
+pub(crate) const HAS_FLAGS: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
+
 /// Calls `work`, and returns whether one of its float operations may have overflowed, or, if that is asked, underflowed.
 /// Without flags, any may have.
 ///

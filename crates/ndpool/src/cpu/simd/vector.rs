@@ -159,6 +159,18 @@ pub(crate) trait Vector: Copy {
     /// For floats: `self` where the mask is set, else `other`.
     fn select(self, mask: Self::Mask, other: Self) -> Self;
 
+    /// The bytes of each block that `indices` name, or 0 for an index of 128. The baseline has no instruction for it.
+    #[inline(always)]
+    fn shuffle_bytes(self, indices: Self) -> Self {
+        let (mut bytes, mut shuffled) = ([0u8; 16], [0u8; 16]);
+        assert!(Self::BYTES <= bytes.len());
+        // SAFETY: both arrays have room for a vector.
+        unsafe {
+            self.store(bytes.as_mut_ptr());
+            indices.store(shuffled.as_mut_ptr());
+            Self::load(shuffled.map(|index| bytes.get(usize::from(index)).copied().unwrap_or(0)).as_ptr())
+        }
+    }
     /// The even lanes of `self` and the odd lanes of `other`, each in its place.
     fn interleave(self, other: Self) -> Self;
     /// The even lanes, then the odd lanes.

@@ -18,6 +18,10 @@ choices! {
     Stencil,
     /// Small windows along the innermost axis, edges included, by tables of shuffles.
     Shuffled,
+    /// Small strided windows of a few channels, with a vector for each pixel.
+    Pixels,
+    /// Small windows of a stride from 3 on along the innermost axis, transposed in registers.
+    Gathered,
     /// A stencil with 3 or 5 taps of stride 1 along one axis, whose open windows stay in registers.
     Rolling,
     /// The same, for a shuffled stencil.
@@ -28,6 +32,8 @@ choices! {
     Doubling,
     /// Van Herk's method, for any windows, with vectors across their axis.
     VanHerk,
+    /// The same for long windows of stride 1 along the innermost axis, on runs of as many cells as a vector has.
+    VanHerkAlong,
     /// A long window along the innermost axis, wrapped into rows that are then reduced.
     Wrapped,
     /// One window in each of many planes, or many along a line, by a batched horizontal reduction.
@@ -50,11 +56,13 @@ choices! {
     SharedNetwork,
     /// A quantile of up to 255 taps, a bit at a time.
     Bisection,
+    /// A quantile of up to 255 taps and stride 1, in windows that are kept sorted as they slide.
+    Insertion,
     /// A mode of few taps, each of which counts its equals.
     Vote,
     /// A rank among the cells of one window at a time, by selection or sorting.
     Selection,
-    /// A rank in windows that overlap much, by a histogram that slides over a tile which is sorted once.
+    /// A rank in windows that overlap much, by a histogram that slides over a tile.
     SlidingHistogram,
     /// A quantile of bytes in 2-D, by a histogram for each column.
     ColumnHistograms,
@@ -76,10 +84,16 @@ choices! {
     HalfMax,
     /// A stencil that widens half floats, sums, divides and narrows in registers.
     HalfMean,
+    /// Likewise for bytes, where windows overlap little.
+    ByteMean,
+    /// Up to 128 bytes are summed, and divided, in lanes of two bytes.
+    NarrowSum,
     /// Van Herk's loop converts the cells that it loads, which spares a buffer.
     ConvertingScan,
     /// It makes results of its states of several floats, which spares storing those.
     FinishingScan,
+    /// It reads such states from any rows, which spares transposing them.
+    GatheringScan,
     /// Van Herk's loop skips the rows that a mask hides whole.
     RowMask,
     /// One map divides by a count and fills in empty windows.

@@ -27,6 +27,10 @@ numbers! {
         stencil: Linear = linear(1.25, 1.0),
         /// For each line.
         stencil_start: f32 = 4.0,
+        /// For each pixel, by taps.
+        pixel: Linear = linear(0.75, 0.5),
+        /// By the vectors of cells that are transposed.
+        gathered: Linear = linear(2.5, 3.0),
         /// The factor for a stride of 2 along the run, which takes two loads.
         strided_load: f32 = 1.5,
         /// By taps, where each has an index or a weight.
@@ -55,6 +59,8 @@ numbers! {
 
         /// For each load or store, and for starting on a strip of four vectors of one window.
         van_herk: (f32, f32) = (1.5, 15.0),
+        /// Along a line: for each vector, by its lanes, and for each cell of a vector at an edge.
+        van_herk_along: (Linear, f32) = (linear(1.25, 9.0), 6.0),
         /// For each window, by its vectors.
         wrapped: Linear = linear(1.5, 60.0),
         horizontal: Linear = linear(1.5, 8.0),
@@ -98,8 +104,8 @@ numbers! {
         exchange: f32 = 2.5,
         /// For each tap, and for each window.
         selection: (f32, f32) = (10.0, 60.0),
-        /// For sorting a cell, for a window, and for a cell that enters or leaves one.
-        sliding_histogram: (f32, f32, f32) = (100.0, 60.0, 8.0),
+        /// For sorting a cell that is no byte, for a window, and for a cell that enters one and later leaves it.
+        sliding_histogram: (f32, f32, f32) = (50.0, 35.0, 10.0),
         /// For each vector of a histogram: for a cell, and for a window.
         column_histograms: (f32, f32) = (6.0, 4.0),
         /// How often each of these goes over its taps, in effect. It is once more for so many taps, from this many times.
@@ -107,6 +113,8 @@ numbers! {
         network_rounds: (usize, usize) = (12, 1),
         /// The most for the median of a small square, whose neighbours share their sorted columns.
         square_rounds: usize = 2,
+        /// Likewise for each key that enters a sorted window, if keys have up to four bytes and if they have more.
+        insertion_rounds: (f32, f32) = (1.1, 2.0),
         /// Likewise for each byte of a key.
         bisection_rounds: usize = 10,
     }

@@ -55,6 +55,3 @@ pub(crate) const KEPT_PLANS: usize = 64;
 
 /// The bytes of a long run that share one maximum. Only the block with the highest is read again, for its argmax.
 pub(crate) const ARGMAX_BLOCK: usize = 4096;
-
-/// Where a window gains at most so many cells at a time, its quantile is found by stepping from the last one.
-pub(crate) const STEPPED_CELLS: usize = 2;

@@ -6,8 +6,8 @@ numbers! {
         /// Comparing taps is faster than packing indices up to this many in a window, or along all its axes together.
         direct_argmax_taps: usize = 27,
         separable_argmax_taps: usize = 22,
-        /// The first of those for windows that share no cells, where channels fill at least so many bytes.
-        disjoint_argmax: (usize, usize) = (1024, 64),
+        /// The first of those for windows that share few cells, where channels fill at least so many bytes.
+        disjoint_argmax: (usize, usize) = (8192, 64),
         /// From this many contiguous cells on, it is faster to find their maximum first.
         argmax_run: usize = 64,
 
@@ -52,6 +52,8 @@ numbers! {
         /// Half floats are summed in registers if each is read at most this often. Otherwise it is faster to convert each
         /// once, and share work between windows.
         half_mean_reads: f32 = 6.0,
+        /// Likewise for bytes, if their rows have at least this many results.
+        byte_mean: (f32, usize) = (2.5, 96),
         /// A pyramid's rows must be this long for the halving loop. Shorter ones are better transposed.
         halving_row: usize = 48,
     }

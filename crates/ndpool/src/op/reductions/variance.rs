@@ -7,7 +7,7 @@
 use super::definition::{Context, Definition, Field, Fold, Gradient, Method, Monoid, Overflow, Symbol, Term};
 use super::options::Options;
 use crate::array::DType;
-use crate::op::formula::{Arithmetic, Formula, RecordState};
+use crate::op::formula::{Arithmetic, Formula, Parameters, RecordState};
 use crate::op::function::{Function, Power};
 use crate::op::operand::Goal;
 
@@ -43,6 +43,14 @@ impl RecordState for Moments {
         let shift = distance * (count_b / count.max(count.constant(1.0)));
         [count, mean_a + shift, squares_a + (squares_b + distance * shift * count_a), count.constant(0.0)]
     }
+
+    /// The variance, or its root if the second parameter is 1.
+    #[inline(always)]
+    fn result<N: Arithmetic>([count, _, squares, _]: [N; 4], [ddof, root]: Parameters) -> N {
+        let freedom = count - count.constant(ddof);
+        let variance = squares / freedom;
+        freedom.if_positive(if root == 1.0 { variance.sqrt() } else { variance }, count.constant(f64::NAN))
+    }
 }
 
 /// Those in a unit, which is the fourth field.
@@ -62,6 +70,12 @@ impl RecordState for ScaledMoments {
         let [count, mean, squares, _] = Moments::merge(in_unit(a, unit), in_unit(b, unit));
         [count, mean, squares, unit]
     }
+
+    #[inline(always)]
+    fn result<N: Arithmetic>(state @ [.., unit]: [N; 4], parameters @ [_, root]: Parameters) -> N {
+        let result = Moments::result(state, parameters) * unit;
+        if root == 1.0 { result } else { result * unit }
+    }
 }
 
 #[inline(always)]
@@ -76,17 +90,6 @@ fn variance(root: bool, options: &Options, context: &Context) -> Method {
     let real = if context.input.is_float() || context.input.size() <= 2 { context.real() } else { DType::F64 };
     let (cell, ddof) = (Term::from(Symbol::Cell).convert(real), options.ddof.unwrap_or(0) as f64);
     let scaled = context.precision.unbounded || context.goal != Goal::Result;
-    let result = Formula::new(real, |[count, _, squares, unit], []| {
-        let freedom = count - count.constant(ddof);
-        let variance = squares / freedom;
-        let result = match (root, scaled) {
-            (false, false) => variance,
-            (true, false) => variance.sqrt(),
-            (false, true) => variance * unit * unit,
-            (true, true) => variance.sqrt() * unit,
-        };
-        [freedom.if_positive(result, count.constant(f64::NAN))]
-    });
 
     // A cell `x` gets `slope * (x - mean)` from each window. So it sums their slopes, and their slopes times their means.
     let term = |times_mean: bool| {
@@ -105,8 +108,8 @@ fn variance(root: bool, options: &Options, context: &Context) -> Method {
     let times_cell = Function::RaiseSlope(Power { exponent: 2.0, floor: None });
     let gradient = Term::from(Symbol::Sum(0)).join(times_cell, cell.clone()).join(Function::Subtract, Symbol::Sum(1));
 
-    let [of_cell, merge] =
-        if scaled { Formula::of_state::<ScaledMoments>(real) } else { Formula::of_state::<Moments>(real) };
+    let of_state = if scaled { Formula::of_state::<ScaledMoments> } else { Formula::of_state::<Moments> };
+    let [of_cell, merge, result] = of_state(real, [ddof, root.into()]);
     Method::Fold(Fold {
         state: vec![Field {
             of_cell: cell.apply(Function::Formula(of_cell)),

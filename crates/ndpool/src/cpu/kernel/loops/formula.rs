@@ -14,7 +14,7 @@ use crate::cpu::kernel::cursor::Cursor;
 use crate::cpu::kernel::numbers::dispatch::with_real;
 use crate::cpu::kernel::numbers::lanes::Lanes;
 use crate::cpu::kernel::numbers::real::Real;
-use crate::cpu::simd::{Isa, Kernel, Vector, Widths};
+use crate::cpu::simd::{Isa, Kernel, Lane, Vector, Widths};
 use crate::cpu::tuning::FORMULA_VECTORS;
 use crate::op::{Arithmetic, Formula, Instruction, MAX_FIELDS, MAX_VALUES};
 use std::marker::PhantomData;
@@ -24,25 +24,26 @@ use std::sync::Arc;
 /// The fields of an operand or a result, for the cells of one vector.
 pub(crate) type Record<V> = [Lanes<V>; MAX_FIELDS];
 /// Likewise for each vector of a strip.
-pub(super) type Records<V> = [MaybeUninit<Record<V>>; FORMULA_VECTORS];
+type Records<V> = [MaybeUninit<Record<V>>; FORMULA_VECTORS];
 
-pub(super) const fn no_records<V: Copy>() -> Records<V> {
+const fn no_records<V: Copy>() -> Records<V> {
     [MaybeUninit::uninit(); FORMULA_VECTORS]
 }
 
-/// Loads a vector of cells that are each one float, or else a record.
+/// Loads a vector of cells that are each a record, this many bytes apart, or else one contiguous float.
 ///
 /// # Safety
 /// The processor has `V`, and `src` has those cells.
 #[inline(always)]
-pub(crate) unsafe fn load_record<V: Vector>(src: *const u8, is_record: bool) -> Record<V> {
+pub(crate) unsafe fn load_record<V: Vector>(src: *const u8, stride: Option<isize>) -> Record<V> {
     let size = size_of::<V::Lane>();
     // SAFETY: a patch has `V::BLOCK` fields of each of the vector's cells, and writes as many vectors.
     unsafe {
-        let mut record = [Lanes(V::load(src)); MAX_FIELDS];
-        for block in 0..if is_record { MAX_FIELDS / V::BLOCK } else { 0 } {
+        let Some(stride) = stride else { return [Lanes(V::load(src)); MAX_FIELDS] };
+        let mut record = [Lanes(V::splat(Lane::ZERO)); MAX_FIELDS];
+        for block in 0..MAX_FIELDS / V::BLOCK {
             let at = Cursor::new(src.add(block * V::BLOCK * size), record.as_mut_ptr().add(block * V::BLOCK).cast());
-            patch::<V, true>(at, (MAX_FIELDS * size) as isize, V::BYTES as isize);
+            patch::<V, true>(at, stride, V::BYTES as isize);
         }
         record
     }
@@ -69,18 +70,18 @@ pub(crate) unsafe fn store_record<V: Vector>(record: Record<V>, is_record: bool,
 
 /// Some neighbouring cells, which fill from one to [`FORMULA_VECTORS`] vectors. The last overlaps the one before.
 #[derive(Clone, Copy)]
-pub(super) struct Strip<V> {
+struct Strip<V> {
     /// Its first cell, and the one at which its last vector starts.
     first: usize,
     last: usize,
-    pub vectors: usize,
+    vectors: usize,
     vector: PhantomData<V>,
 }
 
 impl<R: Real, V: Vector<Lane = R>> Strip<V> {
     /// The strips that cover `len` cells, which fill a vector.
     #[inline(always)]
-    pub fn covering(len: usize) -> impl Iterator<Item = Self> {
+    fn covering(len: usize) -> impl Iterator<Item = Self> {
         (0..len).step_by(FORMULA_VECTORS * V::LANES).map(move |first| {
             let vectors = (len - first).div_ceil(V::LANES).min(FORMULA_VECTORS);
             Self { first, last: len - V::LANES, vectors, vector: PhantomData }
@@ -89,7 +90,7 @@ impl<R: Real, V: Vector<Lane = R>> Strip<V> {
 
     /// The offset in bytes of a vector's first cell, in a run of records or of floats.
     #[inline(always)]
-    pub fn offset(self, vector: usize, is_record: bool) -> usize {
+    fn offset(self, vector: usize, is_record: bool) -> usize {
         (self.first + vector * V::LANES).min(self.last) * size_of::<R>() * if is_record { MAX_FIELDS } else { 1 }
     }
 
@@ -98,7 +99,7 @@ impl<R: Real, V: Vector<Lane = R>> Strip<V> {
     /// # Safety
     /// The processor has `V`, the operands that the formula reads are set, and `run` has room for its results.
     #[cfg_attr(not(unoptimized), inline(always))]
-    pub unsafe fn evaluate(self, formula: &Formula, operands: [&Records<V>; 2], run: *mut u8) {
+    unsafe fn evaluate(self, formula: &Formula, operands: [&Records<V>; 2], run: *mut u8) {
         // Each group of as many values as a record has fields is laid out like an operand.
         let mut own = [no_records::<V>(); MAX_VALUES / MAX_FIELDS];
         let own = own.as_mut_ptr();
@@ -163,9 +164,10 @@ impl<R: Real> Kernel for FormulaMap<R> {
                 for strip in Strip::<V>::covering(args.run.len) {
                     for operand in 0..2 {
                         let (fields, run) = (formula.operands[operand], [at.src, at.src2][operand]);
+                        let stride = (fields > 1).then_some((MAX_FIELDS * size_of::<R>()) as isize);
                         for vector in 0..if fields > 0 { strip.vectors } else { 0 } {
                             operands[operand][vector]
-                                .write(load_record(run.add(strip.offset(vector, fields > 1)), fields > 1));
+                                .write(load_record(run.add(strip.offset(vector, fields > 1)), stride));
                         }
                     }
                     strip.evaluate(formula, [&operands[0], &operands[1]], at.dst);

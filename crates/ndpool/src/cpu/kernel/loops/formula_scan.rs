@@ -1,97 +1,125 @@
 //! [Van Herk's method](super::van_herk) for a [`RecordState`], and a stencil for the same.
 
-use super::formula::{Record, Records, Strip, load_record, no_records, store_record};
+use super::formula::{Record, load_record, store_record};
 use super::stencil::StencilArgs;
-use super::van_herk::{ScanArgs, group_len};
+use super::van_herk::{Ends, ScanArgs, group_len};
 use crate::cpu::kernel::numbers::lanes::Lanes;
 use crate::cpu::kernel::numbers::real::Real;
-use crate::cpu::simd::{Kernel, Vector};
+use crate::cpu::simd::{Kernel, Lane, Vector};
 use crate::op::{MAX_FIELDS, RecordState};
 use std::marker::PhantomData;
 
 /// The states that merge in one chain. Its rounding errors grow with its length, so longer chains become trees.
 const CHAIN: usize = 64;
-/// The levels of such a tree: enough for 2^36 cells, after which the last chain grows.
-const LEVELS: usize = 6;
+/// The levels of such a tree above its first chains: enough for 2^36 cells, after which the last chain grows.
+const LEVELS: usize = 5;
+/// The vectors that go side by side. Their states fit in registers, and one merges while the other waits.
+const WIDTH: usize = 2;
 
-/// For each vector of a strip, the merged state of the cells so far.
-struct Running<S, V> {
-    strip: Strip<V>,
-    /// Each level has merged `lens[level]` full chains of the one below. Those from `height` on have none.
-    levels: [Records<V>; LEVELS],
+/// A state for each of those.
+type States<V> = [Record<V>; WIDTH];
+
+#[inline(always)]
+fn merged<S: RecordState, R: Real, V: Vector<Lane = R>>(a: States<V>, b: States<V>) -> States<V> {
+    [S::merge(a[0], b[0]), S::merge(a[1], b[1])]
+}
+
+/// The first cell of each vector of the strips that cover `len` cells, which fill one. The last ones overlap.
+#[inline(always)]
+fn strips<V: Vector>(len: usize) -> impl Iterator<Item = [usize; WIDTH]> {
+    (0..len)
+        .step_by(WIDTH * V::LANES)
+        .map(move |first| [first.min(len - V::LANES), (first + V::LANES).min(len - V::LANES)])
+}
+
+/// The full chains so far. It is apart from [`Running`], so that the compiler keeps that in registers.
+struct Levels<V> {
+    /// Each has merged `lens[level]` full chains of the one below.
+    states: [States<V>; LEVELS],
     lens: [usize; LEVELS],
-    height: usize,
+    all: States<V>,
+}
+
+/// The states of no cells.
+///
+/// # Safety
+/// The processor has `V`.
+#[inline(always)]
+unsafe fn empty<V: Vector>() -> States<V> {
+    // SAFETY: that is the precondition.
+    [[Lanes(unsafe { V::splat(Lane::ZERO) }); MAX_FIELDS]; WIDTH]
+}
+
+impl<V: Vector> Levels<V> {
+    /// It starts as zeros, since the compiler may merge a state before it knows that it must, and an overflow would count.
+    ///
+    /// # Safety
+    /// The processor has `V`.
+    #[inline(always)]
+    unsafe fn new() -> Self {
+        // SAFETY: that is the precondition.
+        unsafe { Self { states: [empty(); LEVELS], lens: [0; LEVELS], all: empty() } }
+    }
+}
+
+/// The merged state of the cells so far.
+struct Running<S, V> {
+    chain: States<V>,
+    cells: usize,
     state: PhantomData<S>,
 }
 
 impl<S: RecordState, R: Real, V: Vector<Lane = R>> Running<S, V> {
-    #[inline(always)]
-    fn new(strip: Strip<V>) -> Self {
-        Self { strip, levels: [no_records(); LEVELS], lens: [0; LEVELS], height: 0, state: PhantomData }
-    }
-
-    #[inline(always)]
-    fn clear(&mut self) {
-        (self.lens, self.height) = ([0; LEVELS], 0);
-    }
-
-    /// Merges a state for each vector into one level.
-    #[inline(always)]
-    fn add(&mut self, level: usize, next: impl Fn(&Self, usize) -> Record<V>) {
-        for vector in 0..self.strip.vectors {
-            let mut state = next(self, vector);
-            if self.lens[level] > 0 {
-                // SAFETY: a level that has a length has been written.
-                state = S::merge(unsafe { self.levels[level][vector].assume_init() }, state);
-            }
-            self.levels[level][vector].write(state);
-        }
-        (self.lens[level], self.height) = (self.lens[level] + 1, self.height.max(level + 1));
-    }
-
-    /// Merges the state that `load` gives for each vector.
-    #[cfg_attr(not(unoptimized), inline(always))]
-    fn push(&mut self, load: impl Fn(usize) -> Record<V>) {
-        self.add(
-            0,
-            #[inline(always)]
-            |_, vector| load(vector),
-        );
-        let mut level = 0;
-        while self.lens[level] == CHAIN && level + 1 < LEVELS {
-            // SAFETY: a level that has a length has been written.
-            self.add(
-                level + 1,
-                #[inline(always)]
-                |all, vector| unsafe { all.levels[level][vector].assume_init() },
-            );
-            (self.lens[level], level) = (0, level + 1);
-        }
-    }
-
-    /// The state of one vector so far, merged with an `earlier` one.
-    ///
     /// # Safety
-    /// The processor has `V`, and the strip has that vector.
-    #[cfg_attr(not(unoptimized), inline(always))]
-    unsafe fn total(&self, vector: usize, earlier: Option<&Record<V>>) -> Record<V> {
-        // SAFETY: a level that has a length has been written.
-        unsafe {
-            let (mut total, mut is_set) =
-                (earlier.copied().unwrap_or([Lanes(V::splat(R::ZERO)); MAX_FIELDS]), earlier.is_some());
-            for level in 0..self.height {
-                if self.lens[level] > 0 {
-                    let state = self.levels[level][vector].assume_init();
-                    (total, is_set) = (if is_set { S::merge(total, state) } else { state }, true);
-                }
+    /// The processor has `V`.
+    #[inline(always)]
+    unsafe fn new() -> Self {
+        // SAFETY: that is the precondition.
+        Self { chain: unsafe { empty() }, cells: 0, state: PhantomData }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, levels: &mut Levels<V>, next: States<V>) {
+        if self.cells.is_multiple_of(CHAIN) {
+            if self.cells > 0 {
+                self.settle(levels);
             }
-            total
+            self.chain = next;
+        } else {
+            self.chain = merged::<S, R, V>(self.chain, next);
         }
+        self.cells += 1;
+    }
+
+    /// Moves a full chain into the levels.
+    #[cold]
+    #[cfg_attr(not(unoptimized), inline(always))]
+    fn settle(&self, levels: &mut Levels<V>) {
+        if self.cells == CHAIN {
+            levels.lens = [0; LEVELS];
+        }
+        let (mut states, mut carries) = (self.chain, true);
+        for level in 0..LEVELS {
+            if levels.lens[level] > 0 {
+                states = merged::<S, R, V>(levels.states[level], states);
+            }
+            if carries {
+                carries = levels.lens[level] + 1 == CHAIN && level + 1 < LEVELS;
+                levels.lens[level] = if carries { 0 } else { levels.lens[level] + 1 };
+                levels.states[level] = states;
+            }
+        }
+        levels.all = states;
+    }
+
+    #[inline(always)]
+    fn total(&self, levels: &Levels<V>) -> States<V> {
+        if self.cells > CHAIN { merged::<S, R, V>(levels.all, self.chain) } else { self.chain }
     }
 }
 
-/// It takes a scan's arguments, without a row mask. Their room has a [`Record`] for each vector of a strip and each
-/// window that shares a cell with others.
+/// It takes a scan's arguments, without a row mask. Their room has [`States`] for each window that shares a cell with
+/// others.
 pub(crate) struct FormulaScan<S, R>(PhantomData<(S, R)>);
 
 impl<S: RecordState, R: Real> Kernel for FormulaScan<S, R> {
@@ -100,79 +128,87 @@ impl<S: RecordState, R: Real> Kernel for FormulaScan<S, R> {
 
     #[inline(always)]
     unsafe fn run<V: Vector<Lane = R>>(args: &ScanArgs) {
-        // SAFETY: the arguments' list, ends and prefetcher outlive the call.
-        let (all, ends, prefetcher) = unsafe { (&*args.windows, &*args.ends, &mut *args.prefetcher) };
-        let (reads_cells, skips_nan, room) = (ends.reads_cells, ends.skips_nan, args.room.cast::<Record<V>>());
-        for strip in Strip::<V>::covering(args.len) {
-            let (mut running, mut totals) = (Running::<S, V>::new(strip), no_records());
-            for plane in 0..args.planes.len {
-                let (at, mut first) = (args.at.advanced(&args.planes, plane), 0);
-                while first < all.len() {
-                    let (len, pivot) = (group_len(&all[first..]), all[first].end);
-                    assert!(
-                        (len - 1) * strip.vectors * size_of::<Record<V>>() <= args.room.len(),
-                        "a group outgrew its room"
-                    );
-                    // The walk back from the pivot, and then the one forward from it.
-                    for step in 0..2 * len - 1 {
-                        let (forward, starts) = (step >= len, step == 0 || step == len);
-                        let place = if forward { step - len + 1 } else { len - 1 - step };
-                        let window = first + place;
-                        let cells = match (forward, starts) {
-                            (false, true) => all[window].start..pivot,
-                            (false, false) => all[window].start..all[window + 1].start,
-                            (true, _) => all[window - 1].end..all[window].end,
-                        };
-                        if starts {
-                            running.clear();
-                        }
-                        prefetcher.tick(MAX_FIELDS * strip.vectors * cells.len());
-                        // SAFETY: these are cells of the group's windows, and that is the result of one. The walk back
-                        // has written the room of each window but the first, as the assertion allows.
-                        unsafe {
-                            for cell in cells {
-                                let src = at.src.offset(cell as isize * args.cell_stride);
-                                if !reads_cells {
-                                    running.push(
-                                        #[inline(always)]
-                                        |vector| load_record(src.add(strip.offset(vector, true)), true),
-                                    );
-                                    continue;
-                                }
-                                running.push(
-                                    #[inline(always)]
-                                    |vector| {
-                                        let (cell, zero) =
-                                            (V::load(src.add(strip.offset(vector, false))), V::splat(R::ZERO));
-                                        let mut state = S::of_cell(Lanes(cell));
-                                        for field in 0..if skips_nan { MAX_FIELDS } else { 0 } {
-                                            state[field].0 = zero.select(cell.is_nan(), state[field].0);
-                                        }
-                                        state
-                                    },
-                                );
-                            }
-                            let waits = !forward && place > 0;
-                            let (waiting, dst) = (
-                                room.wrapping_add(place.saturating_sub(1) * strip.vectors),
-                                at.dst.offset(window as isize * args.result_stride),
-                            );
-                            for vector in 0..strip.vectors {
-                                let total = running.total(vector, forward.then(|| &*waiting.add(vector)));
-                                match ends.finish {
-                                    _ if waits => waiting.add(vector).write(total),
-                                    Some(_) => _ = totals[vector].write(total),
-                                    None => store_record(total, true, dst.add(strip.offset(vector, true))),
-                                }
-                            }
-                            if let Some(finish) = ends.finish.as_ref().filter(|_| !waits) {
-                                strip.evaluate(finish, [&totals; 2], dst);
-                            }
-                        }
-                    }
-                    first += len;
+        // SAFETY: the arguments' list outlives the call, and the processor has `V`.
+        let (all, mut levels) = unsafe { (&*args.windows, Levels::<V>::new()) };
+        for plane in 0..args.planes.len {
+            let (mut at, mut windows) = (args.at.advanced(&args.planes, plane), all);
+            while !windows.is_empty() {
+                let group;
+                (group, windows) = windows.split_at(group_len(windows));
+                assert!((group.len() - 1) * size_of::<States<V>>() <= args.room.len(), "a group outgrew its room");
+                for strip in strips::<V>(args.len) {
+                    // SAFETY: the strip lies inside `len`, and the room has just been checked.
+                    unsafe { reduce_group::<S, R, V>(args, at.src, at.dst, group, strip, &mut levels) };
+                }
+                at.dst = at.dst.wrapping_offset(args.result_stride.wrapping_mul(group.len() as isize));
+            }
+        }
+    }
+}
+
+/// Walks back from the pivot of a group of windows, and then forward from it.
+///
+/// # Safety
+/// The conditions of [`FormulaScan`], for the plane at `src` and the group whose results start at `dst`.
+#[cfg_attr(not(unoptimized), inline(always))]
+unsafe fn reduce_group<S: RecordState, R: Real, V: Vector<Lane = R>>(
+    args: &ScanArgs,
+    src: *const u8,
+    dst: *mut u8,
+    group: &[std::ops::Range<usize>],
+    strip: [usize; WIDTH],
+    levels: &mut Levels<V>,
+) {
+    let ScanArgs { cell_stride, result_stride, lane_stride, ends: Ends { reads_cells, skips_nan, finish }, .. } = *args;
+    let (room, size) = (args.room.cast::<States<V>>(), size_of::<R>() * if finish.is_some() { 1 } else { MAX_FIELDS });
+    // SAFETY: these are cells of the group's windows, and their results. The walk back writes the room of each window but
+    // the first.
+    unsafe {
+        let load = {
+            #[inline(always)]
+            |cell: usize, vector: usize| {
+                let src = src.offset(cell as isize * cell_stride + strip[vector] as isize * lane_stride);
+                if !reads_cells {
+                    return load_record::<V>(src, Some(lane_stride));
+                }
+                let (cell, zero) = (V::load(src), V::splat(R::ZERO));
+                let mut state = S::of_cell(Lanes(cell));
+                for field in 0..if skips_nan { MAX_FIELDS } else { 0 } {
+                    state[field].0 = zero.select(cell.is_nan(), state[field].0);
+                }
+                state
+            }
+        };
+        let (mut running, mut reached) = (Running::<S, V>::new(), group[0].end);
+        for (place, window) in group.iter().enumerate().rev() {
+            for cell in window.start..reached {
+                running.push(levels, [load(cell, 0), load(cell, 1)]);
+            }
+            reached = window.start;
+            if place > 0 {
+                room.add(place - 1).write(running.total(levels));
+            }
+        }
+        let mut total = running.total(levels);
+        (running, reached) = (Running::new(), group[0].end);
+        for (place, window) in group.iter().enumerate() {
+            if place > 0 {
+                for cell in reached..window.end {
+                    running.push(levels, [load(cell, 0), load(cell, 1)]);
+                }
+                (total, reached) = (*room.add(place - 1), window.end);
+                if running.cells > 0 {
+                    total = merged::<S, R, V>(total, running.total(levels));
                 }
             }
+            for vector in 0..WIDTH {
+                let dst = dst.offset(place as isize * result_stride).add(strip[vector] * size);
+                match finish {
+                    Some(parameters) => S::result(total[vector], parameters).0.store(dst),
+                    None => store_record(total[vector], true, dst),
+                }
+            }
+            (*args.prefetcher).tick(MAX_FIELDS * WIDTH * if place == 0 { window.len() } else { 1 });
         }
     }
 }
@@ -186,23 +222,22 @@ impl<S: RecordState, R: Real> Kernel for FormulaStencil<S, R> {
 
     #[inline(always)]
     unsafe fn run<V: Vector<Lane = R>>(args: &StencilArgs) {
-        let StencilArgs { planes, rows, run, .. } = *args;
+        // SAFETY: the processor has `V`.
+        let (&StencilArgs { planes, rows, run, .. }, mut levels) = (args, unsafe { Levels::<V>::new() });
         for row in 0..planes.len * rows.len {
             let at = args.at.advanced(&planes, row / rows.len).advanced(&rows, row % rows.len);
-            for strip in Strip::<V>::covering(run.len) {
-                let mut running = Running::<S, V>::new(strip);
-                let cell = |vector: usize| at.advanced(&run, strip.offset(vector, false) / size_of::<R>());
+            for strip in strips::<V>(run.len) {
+                let [a, b] = [at.advanced(&run, strip[0]), at.advanced(&run, strip[1])];
                 // SAFETY: each vector lies inside the run, whose cells are valid at each tap and at the output.
                 unsafe {
+                    let mut running = Running::<S, V>::new();
                     for tap in &*args.taps {
-                        running.push(
-                            #[inline(always)]
-                            |vector| load_record(cell(vector).src.offset(tap.offset), true),
-                        );
+                        let first = load_record(a.src.offset(tap.offset), Some(run.src));
+                        running.push(&mut levels, [first, load_record(b.src.offset(tap.offset), Some(run.src))]);
                     }
-                    for vector in 0..strip.vectors {
-                        store_record(running.total(vector, None), true, cell(vector).dst);
-                    }
+                    let total = running.total(&levels);
+                    store_record(total[0], true, a.dst);
+                    store_record(total[1], true, b.dst);
                 }
             }
         }

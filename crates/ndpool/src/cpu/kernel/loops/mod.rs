@@ -4,10 +4,13 @@
 //! |---|---|
 //! | [`stencil`] | reduces a short list of taps, over any number of axes at once |
 //! | [`shuffled`] | does so along a line too, with its edges, where nothing lies across it to fill a vector |
+//! | [`pixels`] | does so for a few channels, with one vector for each pixel |
+//! | [`gathered`] | does so along a line, with any stride |
 //! | [`rolling`] | does either with small windows of stride 1 along one more axis, which stay in registers |
 //! | [`van_herk`] | reduces any windows of one axis, in a time that does not depend on their size |
 //! | [`blocks`] | does so for equal windows of stride 1 and a few dozen cells |
-//! | [`doubling`] | reduces windows of stride 1 along a line |
+//! | [`van_herk_along`] | does so for long windows of stride 1 along a line |
+//! | [`doubling`] | reduces shorter ones, with shuffles |
 //! | [`horizontal`] | reduces one contiguous window in each of many planes |
 //! | [`formula_scan`] | is van Herk's method for states of several floats |
 //! | [`transpose`] | swaps two axes, so that the others can run on whole vectors |
@@ -26,9 +29,11 @@ pub(crate) mod folding;
 pub(crate) mod formula;
 pub(crate) mod formula_scan;
 pub(crate) mod fractional;
+pub(crate) mod gathered;
 pub(crate) mod halving;
 pub(crate) mod horizontal;
 pub(crate) mod map;
+pub(crate) mod pixels;
 pub(crate) mod ranks;
 pub(crate) mod regions;
 pub(crate) mod rolling;
@@ -40,3 +45,4 @@ pub(crate) mod stencil;
 pub(crate) mod total;
 pub(crate) mod transpose;
 pub(crate) mod van_herk;
+pub(crate) mod van_herk_along;

@@ -9,7 +9,6 @@
 //! So a cell is neither widened nor packed with its index, and the loops are plain enough for the compiler to vectorise.
 
 use crate::cpu::kernel::numbers::order::{Key, Ranked};
-use crate::cpu::kernel::prefetch::Prefetcher;
 use crate::cpu::simd::{Kernel, Preconditions, Vector};
 use crate::cpu::tuning::ARGMAX_BLOCK;
 use std::marker::PhantomData;
@@ -24,7 +23,6 @@ pub(crate) struct RunArgs {
     /// 0 for a maximum, or -1 for a minimum.
     pub reverse: i64,
     pub long: bool,
-    pub prefetcher: *mut Prefetcher,
 }
 
 impl Preconditions for RunArgs {
@@ -42,9 +40,8 @@ impl<T: Ranked> Kernel for RunArgmax<T> {
     #[inline(always)]
     unsafe fn run<V: Vector>(args: &RunArgs) {
         let RunArgs { reverse, index: (first, step), .. } = *args;
-        // SAFETY: the caller vouches for the cells and the prefetcher.
-        let (cells, prefetcher) =
-            unsafe { (std::slice::from_raw_parts(args.src.cast::<T>(), args.len), &mut *args.prefetcher) };
+        // SAFETY: the caller vouches for the cells.
+        let cells = unsafe { std::slice::from_raw_parts(args.src.cast::<T>(), args.len) };
         if cells.is_empty() {
             // A short window at an edge may have fewer cells than pieces. The lowest key loses to any other.
             // SAFETY: the caller vouches for a key of that size.
@@ -58,13 +55,13 @@ impl<T: Ranked> Kernel for RunArgmax<T> {
         }
         // Ranks of the cells' own size fill a vector as the cells do.
         let place = if const { size_of::<T>() == 1 } {
-            search(cells, prefetcher, |cell| cell.rank(reverse) as i8)
+            search::<T, i8, u8>(cells, reverse, |rank| rank as i8)
         } else if const { size_of::<T>() == 2 } {
-            search(cells, prefetcher, |cell| cell.rank(reverse) as i16)
+            search::<T, i16, u16>(cells, reverse, |rank| rank as i16)
         } else if const { size_of::<T>() == 4 } {
-            search(cells, prefetcher, |cell| cell.rank(reverse) as i32)
+            search::<T, i32, u32>(cells, reverse, |rank| rank as i32)
         } else {
-            search(cells, prefetcher, |cell| cell.rank(reverse))
+            search::<T, i64, u64>(cells, reverse, |rank| rank)
         };
         let (cell, index) = (cells[place], first + place as i64 * step);
         // SAFETY: the caller vouches for a key of that size.
@@ -78,24 +75,44 @@ impl<T: Ranked> Kernel for RunArgmax<T> {
     }
 }
 
-/// The place of the first cell of the highest rank, or of the last NaN.
+/// The same bits as another type.
 #[inline(always)]
-fn search<T: Ranked, R: Ord + Copy + Into<i64>>(
+fn bits<A: Copy, B: Copy>(value: A) -> B {
+    assert!(size_of::<A>() == size_of::<B>());
+    // SAFETY: it is called only for cells and integers, in which any bits are valid.
+    unsafe { std::mem::transmute_copy(&value) }
+}
+
+/// The place of the first cell of the highest rank, or of the last NaN. `R` and `U` are the integers of a cell's size.
+#[inline(always)]
+fn search<T: Ranked, R: Ord + Copy + Into<i64>, U: Ord + Copy>(
     cells: &[T],
-    prefetcher: &mut Prefetcher,
-    rank: impl Fn(T) -> R,
+    reverse: i64,
+    narrow: fn(i64) -> R,
 ) -> usize {
     let (len, is_nan) = (ARGMAX_BLOCK / size_of::<T>(), |top: R| T::from_rank(top.into(), false, 0).unordered());
+    let rank = |cell: T| narrow(cell.rank(reverse));
     let (mut best, mut start) = (rank(cells[0]), 0);
     for (number, block) in cells.chunks(len).enumerate() {
         let mut top = rank(block[0]);
-        for &cell in block {
-            top = top.max(rank(cell));
+        if T::IS_FLOAT {
+            // A rank takes many instructions, and the highest is that of one of the extremes of the cells' bits.
+            let (mut signed, mut unsigned) = ([bits::<T, R>(block[0]); 2], [bits::<T, U>(block[0]); 2]);
+            for &cell in block {
+                signed = [signed[0].min(bits(cell)), signed[1].max(bits(cell))];
+                unsigned = [unsigned[0].min(bits(cell)), unsigned[1].max(bits(cell))];
+            }
+            for end in 0..2 {
+                top = top.max(rank(bits(signed[end]))).max(rank(bits(unsigned[end])));
+            }
+        } else {
+            for &cell in block {
+                top = top.max(rank(cell));
+            }
         }
         if top > best || is_nan(top) {
             (best, start) = (top, number * len);
         }
-        prefetcher.tick(size_of_val(block) / 64);
     }
     let block = &cells[start..cells.len().min(start + len)];
     if is_nan(best) {

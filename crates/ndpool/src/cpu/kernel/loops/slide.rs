@@ -1,5 +1,5 @@
 //! What the loops for windows of stride 1 share. Neighbouring windows have all cells but one in common, and each of
-//! [`rolling`](super::rolling), [`blocks`](super::blocks) and [`doubling`](super::doubling) reuses that work.
+//! those loops reuses that work.
 
 use super::shuffled::Group;
 use super::stencil::{Setting, Tap};
@@ -41,6 +41,8 @@ pub(crate) struct SlideArgs {
     pub groups: *const [Group],
     pub taps: *const [Tap],
     pub setting: Setting,
+    /// It is aligned for any vector.
+    pub room: *mut u8,
     pub prefetcher: *mut Prefetcher,
 }
 

@@ -17,10 +17,9 @@ use crate::cpu::kernel::numbers::stored::Stored;
 use crate::cpu::kernel::prefetch::Prefetcher;
 use crate::cpu::simd::{Kernel, LINE, Preconditions, Vector, prefetch};
 use crate::cpu::tuning::{BAND_ROWS, DISTANT_ROW_PITCH, FOLLOWED_ROWS, WIDE_ROW_PITCH, WIDE_ROW_VECTORS};
-use crate::op::Formula;
+use crate::op::Parameters;
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::sync::Arc;
 
 /// Valid if every cell that the loop above names is, and `len` fills a vector.
 ///
@@ -35,20 +34,22 @@ pub(crate) struct ScanArgs {
     /// The bytes from one window's result to the next.
     pub result_stride: isize,
     pub len: usize,
-    /// These two are for a [scan of formulas](super::formula_scan). The room is aligned for any vector.
-    pub ends: *const Ends,
+    /// These three are for a [scan of formulas](super::formula_scan). If it reads records, their lanes may be any number of
+    /// bytes apart. The room is aligned for any vector.
+    pub lane_stride: isize,
+    pub ends: Ends,
     pub room: *mut [u8],
     pub prefetcher: *mut Prefetcher,
 }
 
 /// What a scan of formulas does at its two ends, in place of maps before and after it.
-#[derive(Clone, Default)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Ends {
     /// Whether it reads floats and makes their states, and whether a NaN then stands for no cell.
     pub reads_cells: bool,
     pub skips_nan: bool,
-    /// The function of each state that it stores, in place of the state.
-    pub finish: Option<Arc<Formula>>,
+    /// Those of the result that it stores, in place of each state.
+    pub finish: Option<Parameters>,
 }
 
 impl Preconditions for ScanArgs {
@@ -76,8 +77,8 @@ impl<M: Combine, C: Stored<M::Lane>> Kernel for VanHerk<M, C> {
         let wide = len >= WIDE_ROW_VECTORS * V::LANES && cell_stride.abs() >= WIDE_ROW_PITCH && at.src2.is_null();
         // SAFETY: the caller vouches for the list.
         let all = unsafe { &*args.windows };
-        let narrow = V::LANES > 1 && len <= 8 * V::LANES && at.src2.is_null();
-        let tiny = narrow && all.iter().all(|window| (1..=3).contains(&window.len()));
+        let narrow = len <= 8 * V::LANES && at.src2.is_null();
+        let tiny = narrow && all.iter().fold(true, |tiny, window| tiny & (1..=TINY).contains(&window.len()));
         for plane in 0..planes.len {
             let (mut at, mut windows) = (at.advanced(&planes, plane), all);
             if tiny {
@@ -132,7 +133,10 @@ impl<M: Combine, C: Stored<M::Lane>> Kernel for VanHerk<M, C> {
     }
 }
 
-/// Reduces windows of one to three cells, whose groups and strips would take longer to set up than to run.
+/// The most cells of a tiny window.
+const TINY: usize = 5;
+
+/// Reduces tiny windows, whose groups and strips would take longer to set up than to run.
 ///
 /// # Safety
 /// The conditions of [`ScanArgs`], for the plane `at`. It has no second operand.
@@ -161,11 +165,13 @@ unsafe fn reduce_tiny<M: Combine, C: Stored<M::Lane>, V: Vector<Lane = M::Lane>>
             match window.len() {
                 1 => reduce!(0),
                 2 => reduce!(0, 1),
-                _ => reduce!(0, 1, 2),
+                3 => reduce!(0, 1, 2),
+                4 => reduce!(0, 1, 2, 3),
+                _ => reduce!(0, 1, 2, 3, 4),
             }
         }
         dst = dst.wrapping_offset(result_stride);
-        prefetcher.tick(3 * len / V::LANES);
+        prefetcher.tick(if V::LANES > 1 { 3 * len / V::LANES } else { 0 });
     }
 }
 

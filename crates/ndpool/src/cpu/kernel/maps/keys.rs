@@ -7,8 +7,14 @@ use crate::cpu::kernel::numbers::real::Real;
 use crate::op::{Quantile, Rounding};
 
 cellwise! {
-    /// A float's key is never the lowest. An integer's is not if `K` is wider.
-    ToKey<T: Ranked, K: Bits>(cell: T, _: (), _) -> K { K::truncate(cell.rank(0).into()) }
+    /// For a float, whose key is never the lowest. If the integer constant is -1, that of a NaN is.
+    ToKey<T: Ranked, K: Bits>(cell: T, _: (), constants) -> K {
+        K::truncate(cell.rank(0).into()) ^ if cell.unordered() { K::truncate(constants.integer) } else { K::ZERO }
+    }
+    /// For an integer, which has a wider key so that the lowest can stand for a cell that is not kept.
+    KeptKey<T: Ranked, K: Bits>(cell: T, kept: u8, _) -> K {
+        if kept != 0 { K::truncate(cell.rank(0).into()) } else { K::LOWEST }
+    }
     FromKey<K: Bits, T: Ranked>(key: K, _: (), _) -> T { T::from_rank(key.into() as i64, key < K::ZERO, 0) }
 
     /// The real constant is `q`, and the integer one is 1 for the cell above it.

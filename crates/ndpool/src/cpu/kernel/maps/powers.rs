@@ -92,7 +92,7 @@ cellwise! {
     /// The sum of squares over the sum, or the sum if that is infinite.
     Expectation<A: Accumulator>(squares: A, sum: A, _) -> A::Real {
         let quotient = share(squares, sum);
-        if sum == A::HIGHEST { sum } else { quotient }.lower()
+        if sum.is_infinite() { sum } else { quotient }.lower()
     }
     Share<A: Accumulator>(part: A::Real, sum: A, _) -> A { share(A::lift(part), sum) }
     ShareOf<R: Real>(whole: R, part: R, _) -> R { share(part, whole) }

@@ -7,6 +7,8 @@ use std::ops::BitXor;
 
 /// An element with a place in the order of a signed integer of its own size.
 pub(crate) trait Ranked: Copy + 'static {
+    const IS_FLOAT: bool = false;
+
     /// Equal for equal cells, -0 and +0 included, and highest for NaN. `reverse` is 0 or -1.
     fn rank(self, reverse: i64) -> i64;
     fn from_rank(rank: i64, negative: bool, reverse: i64) -> Self;
@@ -53,6 +55,8 @@ impl Ranked for Boolean {
 macro_rules! floats {
     ($($type:ident $signed:ident),*) => {$(
         impl Ranked for $type {
+            const IS_FLOAT: bool = true;
+
             #[inline(always)]
             fn rank(self, reverse: i64) -> i64 {
                 let bits = self.to_bits() as $signed;

@@ -2,7 +2,7 @@
 
 use super::cell::Cell;
 use crate::array::Element;
-use crate::cpu::simd::Lane;
+use crate::cpu::simd::{HAS_FLAGS, Lane};
 use std::f64::consts::LN_2;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
@@ -15,6 +15,7 @@ pub(crate) trait Accumulator: Lane {
     fn lower(self) -> Self::Real;
     fn over(self, other: Self) -> Self;
     fn is_zero(self) -> bool;
+    fn is_infinite(self) -> bool;
     fn square_root(self) -> Self;
     /// Of a value that is not negative. 0, infinity and NaN give themselves. `residue` is what the exponent lacks.
     fn pow(self, exponent: f64, residue: f64) -> Self;
@@ -22,7 +23,8 @@ pub(crate) trait Accumulator: Lane {
     fn ln(self) -> Self::Real;
     /// Raises what may have underflowed to a value that is still negligible, but is not 0.
     fn kept_positive(self) -> Self;
-    /// Whether a sum is so near either end of the range that it, or its gradient, may have lost digits.
+    /// Whether a sum is so near either end of the range that it, or its gradient, may have lost digits. An infinite
+    /// one is not, where the processor's flag tells whether it has overflowed.
     fn is_near_limits(self) -> bool;
 }
 
@@ -132,11 +134,15 @@ macro_rules! reals {
             #[inline(always)]
             fn is_zero(self) -> bool { self == 0.0 }
             #[inline(always)]
+            fn is_infinite(self) -> bool { self == Self::INFINITY }
+            #[inline(always)]
             fn square_root(self) -> Self { self.sqrt() }
 
             #[inline(always)]
             fn pow(self, exponent: f64, residue: f64) -> Self {
                 let (mantissa, twos) = power_parts(self.split(), exponent, residue);
+                // An infinity must not set the overflow flag.
+                let twos = if self < Self::INFINITY { twos } else { 0.0 };
                 // Past the range of `rounded` the mantissa is nonsense, and the result 0 or infinite anyway.
                 let power = if twos.abs() < 4096.0 { mantissa } else { 1.0 }.scaled(twos);
                 if self > 0.0 && self < Self::INFINITY { power } else { self }
@@ -147,7 +153,7 @@ macro_rules! reals {
             #[inline(always)]
             fn kept_positive(self) -> Self { if self < Self::MIN_POSITIVE { Self::MIN_POSITIVE } else { self } }
             #[inline(always)]
-            fn is_near_limits(self) -> bool { (self > 0.0) & (self < $least) | (self > $most) }
+            fn is_near_limits(self) -> bool { (self > 0.0) & (self < $least) | (self > $most) & (!HAS_FLAGS | (self < Self::INFINITY)) }
         }
     )*};
 }

@@ -6,7 +6,7 @@ use crate::cpu::kernel::loops::shuffled::{Column, GroupShape, LineReducer, permu
 use crate::cpu::kernel::loops::stencil::{Setting, Tap, TapReducer, load, store};
 use crate::cpu::kernel::loops::total::Total;
 use crate::cpu::kernel::numbers::real::Real;
-use crate::cpu::simd::{Lane, Shuffle, Vector};
+use crate::cpu::simd::{HAS_FLAGS, Lane, Shuffle, Vector};
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -77,7 +77,9 @@ impl<R: Real> Folding for Norm<R> {
     fn finish<V: Vector<Lane = R>>(total: V, _: V, fast: bool, setting: &Setting) -> V {
         // SAFETY: there is a vector already, and the setting's flag outlives the call.
         unsafe {
-            if !fast && V::any(Self::outside(total.select(total.exceeds(V::splat(R::ZERO)), V::splat(R::of(1u8))))) {
+            let one = V::splat(R::of(1u8));
+            let finite = if HAS_FLAGS { total.select(V::splat(R::HIGHEST).exceeds(total), one) } else { total };
+            if !fast && V::any(Self::outside(finite.select(total.exceeds(V::splat(R::ZERO)), one))) {
                 (*setting.out_of_range).store(true, Relaxed);
             }
         }

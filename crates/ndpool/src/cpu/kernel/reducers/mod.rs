@@ -1,6 +1,7 @@
 //! What loops make of the taps of a window.
 
 pub(crate) mod argmax;
+pub(crate) mod byte_mean;
 pub(crate) mod correlate;
 pub(crate) mod folds;
 pub(crate) mod half_mean;

@@ -70,15 +70,16 @@ impl<C: Bits> Kernel for Columns<C> {
                             exchange(&mut total, nothing, &columns[column]);
                         }
                     }
-                    let rank = C::truncate(args.query.rank(rows.len() * span.len()) as i128);
-                    let mut median = C::ZERO;
-                    for count in total {
-                        median = median.plus(C::truncate((count <= rank).into()));
+                    let (ranks, mut keys) = (args.query.ranks(rows.len() * span.len()), [0; 2]);
+                    for result in 0..args.query.results() {
+                        let (rank, mut key) = (C::truncate(ranks[result] as i128), C::ZERO);
+                        for count in total {
+                            key = key.plus(C::truncate((count <= rank).into()));
+                        }
+                        keys[result] = key.into() as u8;
                     }
                     // SAFETY: that is this window's result.
-                    unsafe {
-                        *args.dst.offset(line as isize * down.dst + index as isize * across.dst) = median.into() as u8
-                    };
+                    unsafe { args.store(line as isize * down.dst + index as isize * across.dst, keys) };
                 }
             }
         }

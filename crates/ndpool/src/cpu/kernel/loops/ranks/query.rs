@@ -9,11 +9,14 @@ pub(crate) struct RankQuery {
     /// Whether it wants the most frequent key, and not the quantile.
     pub mode: bool,
     pub quantile: Quantile,
+    /// Whether it has a second result: the quantile rounded up. Sorting networks and bisection give only the first.
+    pub and_above: bool,
     /// Whether the lowest key stands for a masked cell.
     pub masked: bool,
     /// Whether the [highest keys](least_nan) are NaNs. Any quantile of a window that has one is its highest key.
     pub nans: bool,
-    /// Whether keys are unsigned where their lane is signed, or the reverse. Only stencils and networks allow that.
+    /// Whether keys are unsigned where their lane is signed, or the reverse. Only loops with a window in each lane
+    /// allow that.
     pub other_signedness: bool,
     /// Whether a stencil bisects even where it has a sorting network.
     pub bisects: bool,
@@ -24,6 +27,18 @@ impl RankQuery {
     #[inline(always)]
     pub fn rank(self, keys: usize) -> usize {
         self.quantile.rank(keys)
+    }
+
+    /// The same for each of its results. The second is the first, unless it has two.
+    #[inline(always)]
+    pub fn ranks(self, keys: usize) -> [usize; 2] {
+        let rank = self.rank(keys);
+        [rank, if self.and_above { Quantile { rounding: Rounding::Up, ..self.quantile }.rank(keys) } else { rank }]
+    }
+
+    #[inline(always)]
+    pub fn results(self) -> usize {
+        1 + usize::from(self.and_above)
     }
 
     /// The bits to flip in a key as it is loaded, and again as it is stored.

@@ -1,0 +1,256 @@
+//! The quantiles or modes of windows that overlap much.
+//!
+//! A [histogram](super::histogram) slides over the plane, so a window costs only the cells that it gains and loses. A
+//! byte is its own level. Wider keys get theirs by sorting the plane once.
+
+use super::histogram::{BYTE_LEVELS, BitSet, ByteCounts, Histogram, Ordered, Tournament};
+use super::planes::{KEY_CYCLES, RanksArgs, advance, each_offset, sort};
+use super::query::{RankQuery, least_nan};
+use super::sides::{Comb, Places, Side, each_line, each_window};
+use crate::array::PerAxis;
+use crate::cpu::kernel::numbers::order::Bits;
+use crate::geometry::Span;
+use std::ops::Range;
+
+/// For keys that are `u8`s, or `i16`s with the value of an `i8` or the lowest.
+///
+/// # Safety
+/// The conditions of [`RanksArgs`], with no room. A window has fewer than 2^32 cells.
+pub(crate) unsafe fn slide_over_bytes<K: Bits>(args: &RanksArgs) {
+    let zero = if size_of::<K>() == 1 { 1 } else { 129 };
+    let key = |level: usize| K::truncate(level as i128 - zero);
+    // SAFETY: the caller vouches for the sides, their cells and the results.
+    unsafe {
+        let level = |cell: isize| ((*args.src.cast::<K>().offset(cell)).into() + zero).max(0) as usize;
+        let plane = Plane { args, sides: &*args.sides, level };
+        if args.query.mode {
+            plane.modes(Tournament::new(&mut [0; Tournament::room(BYTE_LEVELS)], BYTE_LEVELS), true, key)
+        } else {
+            plane.quantiles(ByteCounts::default(), 1..BYTE_LEVELS, key)
+        }
+    }
+}
+
+/// What a cell takes beside its key: its place in their order, and its level.
+pub(crate) const SORTED_BYTES: usize = size_of::<u64>() + size_of::<u32>();
+
+/// The bytes of room that [`slide_over_sorted`] needs, for a plane of this many keys of this size.
+pub(crate) fn sliding_room(cells: usize, size: usize, query: RankQuery) -> usize {
+    let words = if query.mode { Tournament::room(cells) } else { BitSet::room(cells) };
+    cells.next_multiple_of(4) * (size + SORTED_BYTES) + 8 * words
+}
+
+/// Takes `len` items off the front of some room, and as many more as make a multiple of four.
+///
+/// # Safety
+/// The room has them, and is aligned for them.
+unsafe fn take<'a, T: Copy>(room: &mut *mut u8, len: usize, value: T) -> &'a mut [T] {
+    // SAFETY: the room has the items, and every one is written before the slice is made.
+    unsafe {
+        let start = std::mem::replace(room, room.wrapping_add(len.next_multiple_of(4) * size_of::<T>())).cast::<T>();
+        (0..len).for_each(|index| start.add(index).write(value));
+        std::slice::from_raw_parts_mut(start, len)
+    }
+}
+
+/// # Safety
+/// The conditions of [`RanksArgs`], with [`sliding_room`]. The plane has fewer than 2^32 cells.
+pub(crate) unsafe fn slide_over_sorted<K: Bits>(args: &RanksArgs) {
+    // SAFETY: the caller vouches for the pointers.
+    let (sides, checkpoint) = unsafe { (&*args.sides, &mut *args.checkpoint) };
+    let (query, mut room, mut sides) = (args.query, args.room, sides.iter().cloned().collect::<PerAxis<_>>());
+    let whole: PerAxis<Comb> = sides.iter().map(|side| (0, side.cells.len(), side.src)).collect();
+    // From here on the plane is row-major.
+    let cells = sides.iter_mut().rev().fold(1, |cells, side| {
+        side.src = cells as isize;
+        cells * side.cells.len()
+    });
+    // SAFETY: `sliding_room` has counted these, and each has a size that keeps the next aligned.
+    let (keys, order, levels) =
+        unsafe { (take(&mut room, cells, K::LOWEST), take(&mut room, cells, 0u64), take(&mut room, cells, 0u32)) };
+    let mut position = 0;
+    each_offset(&whole, checkpoint, |cell| {
+        // SAFETY: the combs name the plane's cells.
+        keys[position] = unsafe { *args.src.cast::<K>().offset(cell) };
+        position += 1;
+    });
+    sort_positions(keys, order);
+
+    // A mode needs equal keys to share a level. For a quantile each cell has its own.
+    let mut count = 0;
+    for index in 0..cells {
+        let position = order[index];
+        count += usize::from(!query.mode || index == 0 || keys[position as usize] != keys[order[count - 1] as usize]);
+        (order[count - 1], levels[position as usize]) = (position, count as u32 - 1);
+    }
+    let (order, key) = (&order[..count], |level: usize| order.get(level).map_or(K::LOWEST, |&at| keys[at as usize]));
+    let masked = order.partition_point(|&at| query.masked && keys[at as usize] == K::LOWEST);
+    let numbers = order.partition_point(|&at| !query.nans || keys[at as usize] < least_nan());
+    let plane = Plane { args, sides: &sides, level: |cell: isize| levels[cell as usize] as usize };
+    // SAFETY: `sliding_room` has counted the histogram too, and the caller vouches for the results.
+    unsafe {
+        if query.mode {
+            plane.modes(Tournament::new(take(&mut room, Tournament::room(count), 0), count), masked > 0, key)
+        } else {
+            plane.quantiles(BitSet::new(take(&mut room, BitSet::room(count), 0), count), masked..numbers, key)
+        }
+    }
+}
+
+/// Fills `order` with the positions of the keys, in the order of those.
+///
+/// Plain integers sort fastest, so each position goes below as many of its key's leading bits as fit.
+fn sort_positions<K: Bits>(keys: &[K], order: &mut [u64]) {
+    // The lowest key may stand for masked cells, and would make the others look close together.
+    let least = keys.iter().map(|&key| if key == K::LOWEST { K::HIGHEST } else { key }).fold(K::HIGHEST, K::min);
+    let distance = |key: K| if key < least { 0 } else { key.into().abs_diff(least.into()) + 1 };
+    let (range, low) = (distance(keys.iter().copied().fold(K::LOWEST, K::max)), (keys.len() | 1).ilog2() + 1);
+    let lost = if size_of::<K>() < 4 { 0 } else { ((range | 1).ilog2() + 1 + low).saturating_sub(u64::BITS) };
+    for ((item, &key), position) in order.iter_mut().zip(keys).zip(0..) {
+        *item = ((distance(key) >> lost) as u64) << low | position;
+    }
+    sort(order, |&item| item);
+    let position = |item: u64| item & ((1 << low) - 1);
+    for alike in order.chunk_by_mut(|a, b| a >> low == b >> low).take_while(|_| lost > 0) {
+        if alike.len() > 1 {
+            sort(alike, |&item| keys[position(item) as usize]);
+        }
+    }
+    order.iter_mut().for_each(|item| *item = position(*item));
+}
+
+struct Plane<'a, F> {
+    args: &'a RanksArgs,
+    sides: &'a [Side],
+    /// Gives that of the cell at an offset.
+    level: F,
+}
+
+impl<F: Fn(isize) -> usize> Plane<'_, F> {
+    /// With `skips_lowest`, level 0 is that of masked cells.
+    ///
+    /// # Safety
+    /// The results are valid.
+    unsafe fn modes<K: Bits>(&self, mut tournament: Tournament<'_>, skips_lowest: bool, key: impl Fn(usize) -> K) {
+        let change = |tournament: &mut Tournament<'_>, level, by| {
+            if level >= usize::from(skips_lowest) {
+                tournament.change(level, by);
+            }
+        };
+        // SAFETY: that is the precondition.
+        unsafe { self.walk(&mut tournament, change, |tournament, _| [key(tournament.winner()); 2]) }
+    }
+
+    /// The levels before `valid` are those of masked cells, and the levels after it those of NaNs.
+    ///
+    /// # Safety
+    /// The results are valid.
+    unsafe fn quantiles<K: Bits, H: Ordered>(&self, histogram: H, valid: Range<usize>, key: impl Fn(usize) -> K) {
+        let query = self.args.query;
+        // SAFETY: that is the precondition.
+        unsafe {
+            self.walk(
+                &mut (histogram, [0usize; 2]),
+                #[inline(always)]
+                |(histogram, [masked, nans]), level, by| {
+                    histogram.change(level, by);
+                    *masked = masked.wrapping_add_signed(by * isize::from(level < valid.start));
+                    *nans = nans.wrapping_add_signed(by * isize::from(level >= valid.end));
+                },
+                #[inline(always)]
+                |&mut (ref mut histogram, [masked, nans]), cells| {
+                    if cells == masked || nans > 0 {
+                        return [if nans > 0 { key(valid.end) } else { K::LOWEST }; 2];
+                    }
+                    let [rank, above] = query.ranks(cells - masked).map(|rank| masked + rank);
+                    let level = histogram.level_at(rank);
+                    // Where cells are masked, the two ranks differ at random, which a branch could not predict.
+                    let next =
+                        if query.and_above && rank + 1 < cells { histogram.level_after(rank, level) } else { level };
+                    [key(level), key(std::hint::select_unpredictable(above > rank, next, level))]
+                },
+            )
+        }
+    }
+
+    /// Slides a histogram along each line of windows. `answer` is also told how many cells it holds.
+    ///
+    /// # Safety
+    /// The results are valid.
+    #[inline(always)]
+    unsafe fn walk<T, K: Bits>(
+        &self,
+        histogram: &mut T,
+        change: impl Fn(&mut T, usize, isize),
+        answer: impl Fn(&mut T, usize) -> [K; 2],
+    ) {
+        let (last @ Side { axis, windows, cells, .. }, across) = self.sides.split_last().expect("a dim is pooled");
+        // SAFETY: the arguments' rows and checkpoint outlive the call.
+        let (rows, checkpoint) = unsafe { (&*self.args.rows, &mut *self.args.checkpoint) };
+        // SAFETY: that is the result of a window of the plane.
+        let store = |line: isize, window: usize, keys| unsafe {
+            self.args.store(line + (window - windows.start) as isize * last.dst, keys)
+        };
+        if !rows.is_empty() {
+            return each_line(self.sides, rows, &mut |[all, entering, leaving], line| {
+                let mut cut = |histogram: &mut T, places: &Places, window, by| {
+                    checkpoint.pass(places.len() * KEY_CYCLES);
+                    places.each(last, window, |cell| change(histogram, (self.level)(cell), by))
+                };
+                let mut held = 0;
+                for window in windows.clone() {
+                    held += cut(histogram, if window == windows.start { all } else { entering }, window, 1);
+                    store(line, window, answer(histogram, held));
+                    held -= cut(histogram, if window + 1 == windows.end { all } else { leaving }, window, -1);
+                }
+            });
+        }
+        let (step, period) = (axis.dilation(), axis.period());
+        let unit = if axis.unit_kernel().is_some() { axis.interior() } else { 0..0 };
+        let offset = |column: usize| (column - cells.start) as isize * last.src;
+        each_window(across, &mut |section, line| {
+            let len = section.iter().map(|&(_, len, _)| len).product::<usize>();
+            // A last comb for the columns, which go in or out together.
+            let mut combs: PerAxis<Comb> = section.iter().copied().chain([(0, 0, 0)]).collect();
+            let mut cut = |histogram: &mut T, checkpoint: &mut _, columns: Range<usize>, by| {
+                if !columns.is_empty() {
+                    let pitch = (step as isize).wrapping_mul(last.src);
+                    combs[section.len()] = (offset(columns.start), columns.len().div_ceil(step), pitch);
+                    each_offset(&combs, checkpoint, |cell| change(histogram, (self.level)(cell), by));
+                }
+            };
+            // Windows a period apart have their cells on one grid, and move only forward.
+            for first_window in windows.clone().take(period) {
+                let (mut held, mut window) = (0..0, first_window);
+                while window < windows.end {
+                    let Span { first, cells } = axis.span(window);
+                    let (leaving, entering) = advance(&mut held, first..first + cells * step);
+                    cut(histogram, checkpoint, leaving, -1);
+                    cut(histogram, checkpoint, entering, 1);
+                    // Each whole window of stride 1 trades one column for another.
+                    let end = if unit.contains(&window) { unit.end.min(windows.end) } else { 0 };
+                    loop {
+                        store(line, window, answer(histogram, cells * len));
+                        window += period;
+                        if window >= end {
+                            break;
+                        }
+                        let (leaving, entering) = (offset(held.start), offset(held.end));
+                        let mut trade = |cell: isize| {
+                            change(histogram, (self.level)(leaving + cell), -1);
+                            change(histogram, (self.level)(entering + cell), 1);
+                        };
+                        if section.is_empty() {
+                            checkpoint.pass(KEY_CYCLES);
+                            trade(0);
+                        } else {
+                            each_offset(section, checkpoint, trade);
+                        }
+                        held = held.start + 1..held.end + 1;
+                    }
+                }
+                cut(histogram, checkpoint, held, -1);
+            }
+        });
+    }
+}

@@ -1,0 +1,186 @@
+//! Reduces long windows of stride 1 along a contiguous line, in one pass and without transposing it.
+//!
+//! ```text
+//! runs[x] = reduce(line[x..x + LANES])
+//! dst[x] = reduce(runs[x + row * LANES] for row in 0..kernel / LANES), and of the cells that are left
+//! ```
+//!
+//! The runs of a window lie a whole vector apart. So once the line is wrapped into rows of one vector,
+//! [van Herk's method](super::van_herk) has its lanes across them.
+
+use super::folding::Folding;
+use super::slide::{Slide, SlideArgs};
+use super::total::Total;
+use crate::cpu::kernel::reducers::monoids::Sum;
+use crate::cpu::simd::{Kernel, Lane, Vector};
+use std::marker::PhantomData;
+use std::ops::Range;
+
+/// The most lanes of a vector of floats.
+const MAX_LANES: usize = 16;
+/// The runs that are added between two settlements. With the additions of a run, that bounds a sum's error.
+const CHAIN: usize = 16;
+
+/// For floats. Positions lie side by side, the kernel fills a vector, and the room has as many lanes. It has no taps.
+pub(crate) struct VanHerkAlong<F>(PhantomData<F>);
+
+impl<F: Folding> Kernel for VanHerkAlong<F> {
+    type Lane = F::Lane;
+    type Args = SlideArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector<Lane = F::Lane>>(args: &SlideArgs) {
+        let (Slide { along, kernel, lead, cells }, setting) = (args.slide, args.setting);
+        let (rows, real) = (kernel / V::LANES, lead..lead + cells);
+        // The windows up to which vectors need no test for an edge, once they have left the padding behind.
+        let plain = along.len.min(real.end.saturating_sub(kernel + V::LANES));
+        // SAFETY: only real cells are loaded and only the line's results are stored, since a vector at an edge goes through
+        // the stack. A row of the room is written before it is read.
+        unsafe {
+            let (identity, constant) = (V::splat(F::IDENTITY), V::splat(Lane::with_bits(setting.constant)));
+            let whole_constant = if setting.counted { V::splat(count(kernel)) } else { constant };
+            let (room, prefetcher) = (args.room.cast::<V>(), &mut *args.prefetcher);
+            let (rest, mut edge) = (V::splat(count(kernel % V::LANES)), [F::IDENTITY; 2 * MAX_LANES]);
+            // The runs that start at some cells: cut down to what whole rows leave of a window, and whole.
+            macro_rules! runs {
+                ($src:expr) => {{
+                    let src: *const F::Lane = $src;
+                    let (mut cut, mut whole) = (identity, F::enter(V::load(src.cast()), constant, false));
+                    for tap in 1..V::LANES {
+                        cut = whole.select(rest.equals(V::splat(count(tap))), cut);
+                        whole = F::combine(whole, F::enter(V::load(src.add(tap).cast()), constant, false), false);
+                    }
+                    (cut, whole)
+                }};
+            }
+            for plane in 0..args.planes.len {
+                let at = args.at.advanced(&args.planes, plane);
+                let (src, dst) = (at.src.cast::<F::Lane>().wrapping_sub(lead), at.dst.cast::<F::Lane>());
+                for row in 0..rows {
+                    room.add(row).write(runs!(padded::<F, V>(src, row * V::LANES, &real, &mut edge)).1);
+                }
+                let mut window = 0;
+                while window < along.len {
+                    let mut before = Running::<F, V>::new();
+                    for first in (0..rows).step_by(CHAIN) {
+                        for row in first..rows.min(first + CHAIN) {
+                            let run = room.add(rows - 1 - row);
+                            before.push(*run);
+                            *run = before.total();
+                        }
+                        before.settle();
+                    }
+                    let (mut after, left) = (Running::<F, V>::new(), rows.min((along.len - window).div_ceil(V::LANES)));
+                    // The total of a vector of windows, whose last cells are at `$src`.
+                    macro_rules! total {
+                        ($row:ident, $src:expr) => {{
+                            let (cut, whole) = runs!($src);
+                            let total = F::combine(room.add($row).replace(whole), cut, false);
+                            let total = F::combine(total, after.total(), false);
+                            after.push(whole);
+                            total
+                        }};
+                    }
+                    for first in (0..left).step_by(CHAIN) {
+                        let chain = first..left.min(first + CHAIN);
+                        if window >= real.start && window + chain.len() * V::LANES <= plain {
+                            for row in chain {
+                                let total = total!(row, src.wrapping_add(window + rows * V::LANES));
+                                F::finish(total, whole_constant, false, &setting).store(dst.add(window).cast());
+                                window += V::LANES;
+                            }
+                        } else {
+                            for row in chain {
+                                let total =
+                                    total!(row, padded::<F, V>(src, window + rows * V::LANES, &real, &mut edge));
+                                let len = V::LANES.min(along.len - window);
+                                for (lane, cells) in edge[..V::LANES].iter_mut().enumerate() {
+                                    let window = window + lane.min(len - 1);
+                                    *cells = count(real.end.min(window + kernel) - real.start.max(window));
+                                }
+                                let constant = if setting.counted { V::load(edge.as_ptr().cast()) } else { constant };
+                                let result = F::finish(total, constant, false, &setting);
+                                if len == V::LANES {
+                                    result.store(dst.add(window).cast());
+                                } else {
+                                    result.store(edge.as_mut_ptr().cast());
+                                    dst.add(window).copy_from_nonoverlapping(edge.as_ptr(), len);
+                                }
+                                window += V::LANES;
+                            }
+                        }
+                        after.settle();
+                        prefetcher.tick(4 * CHAIN);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Two vectors of cells from a position of a line: in place if they are all real, and else in `edge`, with their padding.
+///
+/// # Safety
+/// The real positions of the line are valid.
+#[inline(always)]
+unsafe fn padded<F: Folding, V: Vector>(
+    line: *const F::Lane,
+    position: usize,
+    real: &Range<usize>,
+    edge: &mut [F::Lane; 2 * MAX_LANES],
+) -> *const F::Lane {
+    if position >= real.start && position + 2 * V::LANES <= real.end {
+        return line.wrapping_add(position);
+    }
+    for (cell, position) in edge[..2 * V::LANES].iter_mut().zip(position..) {
+        // SAFETY: the position is real.
+        *cell = if real.contains(&position) { unsafe { *line.wrapping_add(position) } } else { F::IDENTITY };
+    }
+    edge.as_ptr()
+}
+
+/// A number of cells, as a float.
+#[inline(always)]
+fn count<T: Lane>(cells: usize) -> T {
+    T::with_bits(if size_of::<T>() == 4 {
+        (cells as i64 as f32).to_bits().into()
+    } else {
+        (cells as i64 as f64).to_bits() as i64
+    })
+}
+
+/// A running total of one vector. A sum starts a new chain of additions each time that it settles, so that none waits for
+/// the one before.
+struct Running<F: Folding, V> {
+    chain: V,
+    settled: Total<Sum<F::Lane>, V, 1>,
+}
+
+impl<F: Folding, V: Vector<Lane = F::Lane>> Running<F, V> {
+    /// # Safety
+    /// The processor has `V`.
+    #[inline(always)]
+    unsafe fn new() -> Self {
+        // SAFETY: that is the precondition.
+        unsafe { Self { chain: V::splat(F::IDENTITY), settled: Total::new() } }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, next: V) {
+        self.chain = F::combine(self.chain, next, false);
+    }
+
+    #[inline(always)]
+    fn total(&self) -> V {
+        if F::IDEMPOTENT { self.chain } else { self.settled.value(0).add(self.chain) }
+    }
+
+    #[inline(always)]
+    fn settle(&mut self) {
+        if !F::IDEMPOTENT {
+            // SAFETY: there is a vector already.
+            self.settled.add(0, std::mem::replace(&mut self.chain, unsafe { V::splat(F::IDENTITY) }));
+            self.settled.settle();
+        }
+    }
+}
