@@ -120,7 +120,13 @@ class Network(Call):
         if self.extra != "gradient":
             return lambda: function(x)
         upstream, x = torch.ones_like(function(x)), x.detach().requires_grad_()
-        return lambda: torch.autograd.grad(function(x), x, upstream)[0]
+
+        def run():
+            gradient = torch.autograd.grad(function(x), x, upstream)[0]
+            # That of a global mean is a view of one number for each plane, as in `ndpool.torch`. `vjp` gives an array.
+            return gradient.contiguous() if 0 in gradient.stride() else gradient
+
+        return run
 
 
 class Masked(Call):

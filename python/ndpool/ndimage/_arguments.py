@@ -175,6 +175,8 @@ class Neighbourhood(NamedTuple):
     def check_constant(self, x: Array, output: Output) -> None:
         """Requires a constant that is the same in the input's type, as far as the output can tell."""
         value = self.constant
+        if value == 0:
+            return
         if x.dtype.kind == "f":
             require(math.isinf(value) or abs(value) <= np.finfo(x.dtype).max)
             require(output.dtype.itemsize == x.itemsize or float(x.dtype.type(value)) == value)

@@ -164,9 +164,13 @@ impl Axis {
     /// The [`span`](Self::span) of each of some windows. Covering bins follow from the one before, without a division.
     pub fn spans(&self, windows: Range<usize>) -> impl Iterator<Item = Span> {
         let (covers, count) = (self.forward().rule == Rule::Adaptive(Bins::Cover), self.count.max(1));
-        let (step, start) = ((self.len / count, self.len % count), windows.start as u128 * self.len as u128);
-        // Where the next bin starts, in whole cells and in parts of one.
-        let (mut cell, mut part) = ((start / count as u128) as usize, (start % count as u128) as usize);
+        // Where the next bin starts and how long one is, in whole cells and in parts of one.
+        let (mut cell, step) = if covers {
+            (scale(windows.start, self.len, count).0, (self.len / count, self.len % count))
+        } else {
+            (0, (0, 0))
+        };
+        let mut part = windows.start.wrapping_mul(self.len).wrapping_sub(cell.wrapping_mul(count));
         windows.map(move |window| {
             if !covers {
                 return self.span(window);

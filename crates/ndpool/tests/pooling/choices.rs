@@ -56,6 +56,10 @@ fn rare_case(choice: Choice, rng: &mut Rng) -> Option<Case> {
             let rules = [strided(), strided(), Rule::Keep];
             Case::dense(&[rng.usize(4..9), rng.usize(4..200), rng.usize(1..6)], &rules)
         }
+        Choice::JoinedRows => {
+            let (radius, longest) = (rng.i64(1..5), pick(rng, &[8, 70]));
+            Case::dense(&[rng.usize(5..12), rng.usize(2..longest)], &[small[0], window(2 * radius + 1, 1, radius)])
+        }
         Choice::RowMask => {
             Case::dense(&[rng.usize(30..60), rng.usize(64..140)], &[Rule::Adaptive(2, Bins::Cover), Rule::Keep])
         }
@@ -67,9 +71,10 @@ fn rare_case(choice: Choice, rng: &mut Rng) -> Option<Case> {
 
 fn is_possible(choice: Choice) -> bool {
     match choice {
-        Choice::Shuffled | Choice::RollingShuffled | Choice::Doubling | Choice::DirectFractional => {
+        Choice::Shuffled | Choice::RollingShuffled | Choice::Doubling => {
             SimdLevel::supported().any(|level| level == SimdLevel::Avx512)
         }
+        Choice::DirectFractional => SimdLevel::supported().any(|level| level == SimdLevel::Avx2),
         Choice::NonTemporal => cfg!(target_arch = "x86_64"),
         _ => choice != Choice::Halving,
     }

@@ -170,7 +170,7 @@ pub fn shapes() -> Vec<(&'static str, Case)> {
         ("Stencil[0, 1]", Case::dense(&[9, 9, 67], &[window(3, 2, 1), window(3, 2, 1), Keep])),
         ("Stencil[0, 1]", Case::dense(&[6, 259], &[window(2, 2, 0), window(2, 2, 0)])),
         ("Stencil[1, 0]", Case::dense(&[4, 7, 515], &[bins, bins, Keep])),
-        ("Stencil[0]", Case::dense(&[261], &[window(3, 1, 1)])),
+        ("Stencil[0]", Case::dense(&[261], &[window(3, 1, 2)])),
         ("Shuffled[1, 2]", Case::dense(&[3, 21, 45], &[Keep, window(3, 2, 1), window(3, 2, 1)])),
         ("Shuffled[1, 2]", Case::dense(&[5, 14, 14], &[Keep, window(2, 1, 1), window(3, 1, 1)])),
         ("RollingShuffled[1, 2]", Case::dense(&[5, 14, 14], &[Keep, window(3, 1, 1), window(3, 1, 1)])),
@@ -194,7 +194,11 @@ pub fn shapes() -> Vec<(&'static str, Case)> {
         ("Horizontal", Case::dense(&[19, 601], &[Keep, all])),
         ("Wrapped", Case::dense(&[2, 2500], &[Keep, all])),
         ("Wrapped", Case::dense(&[9000, 3], &[bins, Keep])),
-        ("Stacked", Case::dense(&[9001], &[window(41, 1, 20)])),
+        ("Stacked", Case::dense(&[19_001], &[window(41, 2, 20)])),
+        ("VanHerkAlong", Case::dense(&[9001], &[window(301, 1, 20)])),
+        ("JoinedRows", Case::dense(&[5, 14, 14], &[Keep, window(3, 1, 1), window(3, 1, 1)])),
+        ("Gathered", Case::dense(&[2, 1001], &[Keep, window(3, 3, 1)])),
+        ("Pixels", Case::dense(&[2, 301, 3], &[window(2, 2, 0), window(2, 2, 0), Keep])),
         ("BufferedDoubling", Case::dense(&[5001], &[window(131, 1, 65)])),
         ("BufferedDoubling", Case::dense(&[3, 400, 3], &[Keep, window(45, 1, 22), Keep])),
         ("\n", Case::dense(&[3, 26, 515], &[bins, Adaptive(2, Bins::Cover), Keep])),
@@ -216,7 +220,11 @@ fn every_loop_shape_is_reached_and_right() {
             let steps = plan.unwrap().explain(Request::default());
             // Only one instruction set can shuffle, and there that may well be the best way for the other stencils.
             let exempt = match level {
-                SimdLevel::Avx512 => words.starts_with("Stencil") && steps.contains("Shuffled"),
+                SimdLevel::Avx512 => {
+                    let stands_in =
+                        ["Stencil", "JoinedRows", "Gathered", "Pixels"].iter().any(|own| words.starts_with(own));
+                    stands_in && steps.contains("Shuffled")
+                }
                 _ => words.contains("Shuffled") || words.starts_with("Doubling"),
             };
             assert!(exempt || steps.trim_end().contains(words), "{case:?} at {level} runs {steps}, not {words:?}");

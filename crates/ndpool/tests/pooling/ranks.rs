@@ -7,6 +7,7 @@ use crate::oracle::{self, Rule};
 use fastrand::Rng;
 use ndarray::array;
 use ndpool::QuantileMethod::{self, Higher, Linear, Lower, Midpoint, Nearest};
+use ndpool::raw::DType;
 use ndpool::{Bins, Layout, Middle, Pool, Reduction, SimdLevel, Window, bf16, f16};
 
 pub const QUANTILES: [f64; 8] = [0.5, 0.5, 0.5, 0.0, 0.1, 0.25, 0.73, 1.0];
@@ -96,8 +97,11 @@ fn every_method_is_reached_and_right() {
         ("a volume", "SlidingHistogram", Case::dense(&[9, 9, 12], &[window(7, 1, 3); 3])),
         ("dilated windows", "SlidingHistogram", Case::dense(&[1300, 2], &[dilated, Rule::Keep])),
         ("selection", "Selection", Case::dense(&[3, 900], &[Rule::Keep, Rule::Adaptive(2, Bins::Cover)])),
+        ("series side by side", "Insertion", Case::dense(&[90, 70], &[window(30, 1, 29), Rule::Keep])),
     ] {
-        let plan = case.pool(Reduction::Median).raw_plan(&Layout::row_major(&case.shape), ndpool::raw::DType::U8, None);
+        // Bytes are counted, where wider cells are selected.
+        let dtype = if words == "Selection" { DType::F32 } else { DType::U8 };
+        let plan = case.pool(Reduction::Median).raw_plan(&Layout::row_major(&case.shape), dtype, None);
         let steps = plan.unwrap().explain(Default::default());
         assert!(steps.contains(words), "{why}: {steps}");
         CHECKS.iter().for_each(|check| (0..3).for_each(|_| check(&case, rng)));

@@ -140,8 +140,9 @@ impl RawPlan {
             self.machine.advise_huge_pages(output, cells * dtype.size());
         }
         let arrays = Arrays { operands, seed, starts: &starts, ..Arrays::default() };
+        let repairs = request.goal == Goal::Result;
         // SAFETY: the verifier has seen that the program stays inside the layouts which the caller vouches for.
-        while let Some(stopped) = unsafe { self.executables.get(self, request).attempt(&arrays, scratch)? } {
+        while let Some(stopped) = unsafe { self.executables.get(self, request).attempt(&arrays, scratch, repairs)? } {
             check_indices(scratch)?;
             // SAFETY: they are the same arrays.
             if unsafe { self.repair(request, self.executables.get(self, request), &stopped, &arrays, scratch)? } {

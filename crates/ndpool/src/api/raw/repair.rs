@@ -6,7 +6,6 @@ use crate::cpu::exec::run::{Arrays, Stopped};
 use crate::cpu::exec::scratch::Scratch;
 use crate::cpu::schedule::Executable;
 use crate::lower::Request;
-use crate::op::Goal;
 
 impl RawPlan {
     /// Finishes a forward run that has stopped in a few tiles of its last pass. Returns whether it did.
@@ -21,12 +20,7 @@ impl RawPlan {
         arrays: &Arrays<'_>,
         scratch: &mut Scratch,
     ) -> Result<bool> {
-        let ([tiled], (share, most)) = (&executable.passes[*pass..], self.machine.tuning.limits.repaired_tiles) else {
-            return Ok(false);
-        };
-        if request.goal != Goal::Result || jobs.len() > most.min((share * tiled.tiling.len() as f32) as usize) {
-            return Ok(false);
-        }
+        let ([tiled], Some(jobs)) = (&executable.passes[*pass..], jobs) else { return Ok(false) };
         while let Some(precision) = self.problem.next_precision(request) {
             request.precision = precision;
             let mut program = self.problem.lower(request);

@@ -66,8 +66,8 @@ impl Shared<'_> {
 /// Where a run has stopped: after a pass in some of whose jobs a float needs more range, or an index names no cell.
 pub(crate) struct Stopped {
     pub pass: usize,
-    /// In order.
-    pub jobs: Vec<usize>,
+    /// Those jobs in order, if they are few enough to repair. Otherwise the pass was left unfinished.
+    pub jobs: Option<Vec<usize>>,
 }
 
 impl Executable {
@@ -77,14 +77,14 @@ impl Executable {
     /// As for [`attempt`](Self::attempt).
     pub unsafe fn run(&self, arrays: &Arrays<'_>, scratch: &mut Scratch) -> Result<bool> {
         // SAFETY: that is the precondition.
-        unsafe { self.attempt(arrays, scratch) }.map(|stopped| stopped.is_none())
+        unsafe { self.attempt(arrays, scratch, false) }.map(|stopped| stopped.is_none())
     }
 
-    /// Runs all passes, or says where it has stopped.
+    /// Runs all passes, or says where it has stopped. If the caller `repairs`, a pass goes on while its failures are few.
     ///
     /// # Safety
     /// Each array that the program declares is aligned, and valid for its cells. One that is written overlaps no other.
-    pub unsafe fn attempt(&self, arrays: &Arrays<'_>, scratch: &mut Scratch) -> Result<Option<Stopped>> {
+    pub unsafe fn attempt(&self, arrays: &Arrays<'_>, scratch: &mut Scratch, repairs: bool) -> Result<Option<Stopped>> {
         let (threads, cycles_per_thread) = (useful_threads()?, self.tuning.memory.cycles_per_thread);
         let jobs = |pass: &TiledPass| pass.totals.map_or(pass.tiling.len(), |totals| totals.groups);
         let workers = |pass: &TiledPass| ((pass.cycles / cycles_per_thread) as usize).clamp(1, threads.min(jobs(pass)));
@@ -96,8 +96,11 @@ impl Executable {
         let temporaries = &scratch.temporaries(bytes)?;
         let shared = Shared { executable: self, arrays, temporaries };
         for (number, pass) in self.passes.iter().enumerate() {
-            let failed = Mutex::new(Vec::new());
+            let (failed, hopeless) = (Mutex::new(Vec::new()), AtomicBool::new(false));
             for_each_tile(jobs(pass), workers(pass), &|worker, job| {
+                if hopeless.load(Relaxed) {
+                    return;
+                }
                 let out_of_range = AtomicBool::new(false);
                 // SAFETY: the arrays are this function's precondition, and `for_each_tile` hands out each job once.
                 let run_job =
@@ -110,13 +113,16 @@ impl Executable {
                     }
                 };
                 if detected || out_of_range.load(Relaxed) {
-                    failed.lock().unwrap_or_else(PoisonError::into_inner).push(job);
+                    let (mut failed, (share, most)) =
+                        (failed.lock().unwrap_or_else(PoisonError::into_inner), self.tuning.limits.repaired_tiles);
+                    failed.push(job);
+                    hopeless.store(!repairs || failed.len() > most.min((share * jobs(pass) as f32) as usize), Relaxed);
                 }
             });
             let mut jobs = failed.into_inner().unwrap_or_else(PoisonError::into_inner);
             if !jobs.is_empty() {
                 jobs.sort_unstable();
-                return Ok(Some(Stopped { pass: number, jobs }));
+                return Ok(Some(Stopped { pass: number, jobs: Some(jobs).filter(|_| !hopeless.into_inner()) }));
             }
         }
         Ok(None)

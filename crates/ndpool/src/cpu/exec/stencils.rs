@@ -7,8 +7,8 @@ use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::loops::shuffled::{Group, ShuffledArgs};
 use crate::cpu::kernel::loops::slide::{Slide, SlideArgs};
 use crate::cpu::kernel::loops::stencil::{Setting, StencilArgs, Tap};
+use crate::cpu::kernel::numbers::real::float_bits;
 use crate::cpu::kernel::prefetch::Prefetcher;
-use crate::cpu::schedule::groups::float_bits;
 use crate::cpu::schedule::loops::Algorithm;
 use crate::cpu::schedule::steps::{Constant, SlideDim, StencilDim, StencilStep, Step};
 use crate::cpu::simd::Compiled;
@@ -276,7 +276,7 @@ impl<'a> Parts<'a> {
         let lead = (cells[dim].start as i64 - axis.origin(windows[dim].start)) as usize;
         let slide = Slide { along: self.walk.loops[dim], kernel: axis.extent(), lead, cells: cells[dim].len() };
         let mut nest = Nest::default();
-        let len = if matches!(self.step.algorithm, Algorithm::Doubling | Algorithm::VanHerkAlong) {
+        let len = if self.step.algorithm.takes_a_line() && self.groups.is_none() {
             self.walk.loops[..dim].iter().for_each(|&level| nest.push(level));
             cells[dim + 1..].iter().map(Range::len).product()
         } else {

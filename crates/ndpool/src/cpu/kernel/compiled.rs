@@ -7,6 +7,7 @@ use super::loops::formula_scan::{FormulaScan, FormulaStencil};
 use super::loops::fractional::FractionalKernels;
 use super::loops::gathered::Gathered;
 use super::loops::horizontal::Horizontal;
+use super::loops::joined_rows::JoinedRows;
 use super::loops::pixels::Pixels;
 use super::loops::ranks::query::RankQuery;
 use super::loops::rolling::{Rolling, RollingShuffled};
@@ -90,6 +91,7 @@ pub(crate) struct Slides {
     pub rolling_shuffled: Option<Widths<SlideArgs>>,
     pub blocks: Option<Widths<SlideArgs>>,
     pub doubling: Option<Widths<SlideArgs>>,
+    pub joined_rows: Option<Widths<SlideArgs>>,
     pub van_herk_along: Option<Widths<SlideArgs>>,
     /// For a stencil of ranks, which then takes no other loop.
     pub insertion: Option<Widths<SlideArgs>>,
@@ -103,6 +105,7 @@ impl Slides {
             slides.doubling = Compiled::shuffling::<Doubling<F>>(isa).map(Widths::from);
         }
         if const { F::Lane::IS_FLOAT } {
+            slides.joined_rows = Some(Compiled::widest::<JoinedRows<F>>(isa).into());
             slides.van_herk_along = Some(Compiled::widest::<VanHerkAlong<F>>(isa).into());
         }
         // Each type takes time to compile, and a stencil serves the others.
@@ -149,7 +152,7 @@ impl Scan {
 
     /// This scan of formulas, storing the result of each state.
     pub fn finishing(&self, parameters: Parameters) -> Self {
-        let ends = self.ends.map(|ends| Ends { finish: Some(parameters), ..ends });
+        let ends = self.ends.map(|ends| Ends { finishes: true, parameters, ..ends });
         Self { dst_size: self.dst_size / MAX_FIELDS, ends, ..self.clone() }
     }
 }

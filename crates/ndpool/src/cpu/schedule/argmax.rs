@@ -98,11 +98,11 @@ impl Scheduler<'_> {
         let size = step.indexed.cell.size();
         let cycles =
             self.tuning.costs.run_argmax * product(cell_shape(axes)) as f32 * size as f32 / step.kernel.lanes as f32;
-        let mut writer =
-            self.writer(axes, &Demands { fractional: sinks.fractional.is_some(), ..Demands::plain(size, cycles) });
+        let mut writer = self.writer(
+            axes,
+            &Demands { fractional: sinks.fractional.is_some(), is_sequential: true, ..Demands::plain(size, cycles) },
+        );
         let (cells, keys) = (writer.load(cells, Location::CELLS, size), writer.block(key_size, Location::WINDOWS, 0));
-        // It reads one stream in order, which hardware prefetches best.
-        writer.pass.streams.clear();
         writer.push(Action::RunArgmax(step.clone()), cells, None, &keys, None);
         self.push(writer.finish(vec![keys], sinks));
     }

@@ -1,7 +1,6 @@
 //! The rules that give a fold one stencil, which also does the work of the maps before and after it.
 
 use super::Scheduler;
-use super::groups::float_bits;
 use super::loops::{Algorithm, Schedule};
 use super::maps::{MapTree, Substitute, dtype_of};
 use super::steps::{Constant, Location};
@@ -13,7 +12,7 @@ use crate::cpu::kernel::loops::map::Map;
 use crate::cpu::kernel::maps::powers::ShareOf;
 use crate::cpu::kernel::numbers::dispatch::{with_real, with_type};
 use crate::cpu::kernel::numbers::order::HalfFloat;
-use crate::cpu::kernel::numbers::real::Real;
+use crate::cpu::kernel::numbers::real::{Real, float_bits};
 use crate::cpu::kernel::reducers::folds::{HalfMax, Mean, Norm};
 use crate::cpu::kernel::reducers::half_mean::{HalfMean, MAX_HALF_TAPS};
 use crate::cpu::kernel::reducers::monoids::{Max, Sum};
@@ -44,7 +43,7 @@ impl Fused {
     /// Whether it can be the last loop of a schedule.
     fn can_end(&self, schedule: &Schedule) -> bool {
         let [before @ .., last] = &schedule.stages[..] else { return false };
-        let counts_cells = !matches!(last.algorithm, Algorithm::Blocks | Algorithm::Doubling);
+        let counts_cells = !matches!(last.algorithm, Algorithm::Blocks | Algorithm::Doubling | Algorithm::JoinedRows);
         last.is_stencil()
             && (self.follows || before.is_empty())
             && (counts_cells || matches!(self.constant, Constant::Bits(_)))

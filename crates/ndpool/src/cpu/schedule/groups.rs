@@ -1,6 +1,7 @@
 //! Cuts a line of windows into the groups of a shuffled stencil.
 
 use crate::cpu::kernel::loops::shuffled::{Column, Group, GroupShape, LaneTable, first_lanes};
+use crate::cpu::kernel::numbers::real::float_bits;
 use crate::geometry::{Axis, Span};
 use std::ops::Range;
 
@@ -100,9 +101,4 @@ impl Line<'_> {
             columns: (0..spans.iter().map(|span| span.cells).max().unwrap_or(0)).map(column).collect(),
         }
     }
-}
-
-/// The bits of a float of `size` bytes.
-pub(crate) fn float_bits(value: f64, size: usize) -> i64 {
-    if size == size_of::<f32>() { (value as f32).to_bits().into() } else { value.to_bits() as i64 }
 }

@@ -8,6 +8,7 @@ use crate::cpu::kernel::loops::blocks::MAX_BLOCK_KERNEL;
 use crate::cpu::kernel::loops::doubling::{Cut, doubling_joins};
 use crate::cpu::kernel::loops::gathered::MAX_GATHERED;
 use crate::cpu::kernel::loops::horizontal::MAX_VECTORS;
+use crate::cpu::kernel::loops::joined_rows::MAX_RADIUS;
 use crate::cpu::kernel::loops::rolling::ROLLING_KERNELS;
 use crate::cpu::kernel::loops::transpose::Copier;
 use crate::cpu::simd::LaneCounts;
@@ -29,6 +30,7 @@ pub(crate) enum Algorithm {
     RollingShuffled(usize),
     Blocks,
     Doubling,
+    JoinedRows,
     VanHerkAlong,
     Insertion,
     Scan(ScanAlgorithm),
@@ -61,6 +63,7 @@ impl Algorithm {
                 | Self::Pixels
                 | Self::Gathered
                 | Self::Doubling
+                | Self::JoinedRows
                 | Self::VanHerkAlong
         )
     }
@@ -74,6 +77,7 @@ impl Algorithm {
             Self::Blocks => Choice::Blocks,
             Self::Doubling => Choice::Doubling,
             Self::Gathered => Choice::Gathered,
+            Self::JoinedRows => Choice::JoinedRows,
             Self::Pixels => Choice::Pixels,
             Self::VanHerkAlong => Choice::VanHerkAlong,
             Self::Insertion => Choice::Insertion,
@@ -117,7 +121,7 @@ impl Schedule {
 
     /// The first of the dims that tiles must not cut, if there are any.
     pub fn whole_from(&self) -> Option<usize> {
-        self.stages.iter().find_map(Stage::line).map(|dim| dim + 1)
+        self.stages.iter().find_map(|stage| Some(stage.line()? + usize::from(stage.algorithm != Algorithm::JoinedRows)))
     }
 
     /// Whether van Herk's loop reads the cells where they are.
@@ -151,6 +155,7 @@ impl Stage {
             Algorithm::Rolling
             | Algorithm::Blocks
             | Algorithm::Doubling
+            | Algorithm::JoinedRows
             | Algorithm::VanHerkAlong
             | Algorithm::Insertion => Some(self.dims.len() - 1),
             Algorithm::RollingShuffled(_) => Some(self.dims.len() - 2),
@@ -189,11 +194,7 @@ impl Chooser<'_> {
         let ending_together = (0..pooled.len()).filter_map(|split| {
             let (before, together) = pooled.split_at(split);
             let outer = together[..together.len() - 1].iter().map(|&dim| self.outer_taps(dim).unwrap_or(usize::MAX));
-            let endings = || {
-                [Self::shuffled, Self::pixels, Self::gathered, Self::rolling, Self::doubling, Self::van_herk_along]
-                    .map(|ending| ending(self, together))
-            };
-            let last = (product(outer) <= MAX_TAPS).then(endings)?.into_iter().flatten().reduce(Schedule::or)?;
+            let last = (product(outer) <= MAX_TAPS).then(|| self.ending(together))??;
             let mut schedule = self.dim_by_dim(0, before);
             schedule.append(last);
             Some(schedule)
@@ -207,6 +208,16 @@ impl Chooser<'_> {
         let disorder = if paged { 1.0 } else { self.disorder() };
         let sorted = sorted.map(|schedule| Schedule { cycles: schedule.cycles * disorder, ..schedule });
         transposed.chain(ending_together).chain(sorted).fold(self.dim_by_dim(0, &pooled), Schedule::or)
+    }
+
+    /// The fastest loop that pools the innermost pooled `dims` together, once all outer dims are pooled.
+    fn ending(&self, dims: &[usize]) -> Option<Schedule> {
+        let shuffled = self.shuffled(dims);
+        // These stand in for shuffles, and are not as fast.
+        let needed = shuffled.is_none() || !self.tuning.forced.is_empty();
+        let instead = [Self::pixels, Self::gathered, Self::joined_rows].into_iter().filter(|_| needed);
+        let others = [Self::rolling, Self::doubling, Self::van_herk_along].into_iter().chain(instead);
+        shuffled.into_iter().chain(others.filter_map(|ending| ending(self, dims))).reduce(Schedule::or)
     }
 
     /// The fastest way to pool `dims`, slowest first, with one stencil in a tile that is transposed already.
@@ -347,15 +358,30 @@ impl Chooser<'_> {
         (dim + 1 == self.axes.len()).then(|| self.single(dims, Algorithm::Gathered, cycles))
     }
 
+    /// The loop that pools the last dim across the ends of its rows, once all outer dims are pooled.
+    fn joined_rows(&self, dims: &[usize]) -> Option<Schedule> {
+        let (&[dim], Some(kernels)) = (dims, &self.stencils?.slides.joined_rows) else { return None };
+        let axis = &self.axes[dim];
+        let kernel =
+            axis.unit_kernel().filter(|&kernel| kernel as i64 == 1 - 2 * axis.origin(0) && kernel / 2 <= MAX_RADIUS)?;
+        let vectors = product(window_shape(self.axes)) as f32 / kernels.lanes() as f32;
+        (dim + 1 == self.axes.len() && axis.count == axis.len && axis.len <= self.tuning.limits.joined_row).then(|| {
+            self.single(dims, Algorithm::JoinedRows, vectors * self.tuning.costs.joined_rows.of(kernel as f32))
+        })
+    }
+
     /// The loop that pools long windows along the last dim, once all outer dims are pooled.
     fn van_herk_along(&self, dims: &[usize]) -> Option<Schedule> {
         let (&[dim], Some(kernels)) = (dims, &self.stencils?.slides.van_herk_along) else { return None };
-        let (axis, lanes, (each, at_edge)) = (&self.axes[dim], kernels.lanes(), self.tuning.costs.van_herk_along);
+        let (axis, lanes, (each, at_edge, each_block)) =
+            (&self.axes[dim], kernels.lanes(), self.tuning.costs.van_herk_along);
         // Padding must cost no memory.
         let fits = |kernel: &usize| (lanes..=2 * axis.len).contains(kernel) && dim + 1 == self.axes.len();
-        let cells = axis.count + axis.unit_kernel().filter(fits)?;
-        let edges = cells.saturating_sub(axis.len) + 2 * lanes;
-        let line = cells as f32 / lanes as f32 * each.of(lanes as f32) + at_edge * edges as f32;
+        let kernel = axis.unit_kernel().filter(fits)?;
+        let (vectors, edges) =
+            ((axis.count + kernel) / lanes, (axis.count + 2 * kernel).saturating_sub(axis.len) + 2 * lanes);
+        let line =
+            vectors as f32 * (each.of(lanes as f32) + each_block / (kernel / lanes) as f32) + at_edge * edges as f32;
         Some(self.single(dims, Algorithm::VanHerkAlong, product(window_shape(&self.axes[..dim])) as f32 * line))
     }
 

@@ -4,7 +4,7 @@
 //! the cache, the halo that neighbours both read, and having one for each of many threads.
 
 use super::Scheduler;
-use super::loops::{Schedule, Stage};
+use super::loops::{Algorithm, Schedule, Stage};
 use super::maps::Sinks;
 use super::writer::Writer;
 use crate::array::PerAxis;
@@ -51,6 +51,8 @@ pub(super) struct Demands<'a> {
     pub read_in_place: &'a [usize],
     /// Whether the first step reads the cells where they are, and leaves few.
     pub thins: bool,
+    /// As [`Writer::is_sequential`].
+    pub is_sequential: bool,
     /// Whether each plane of a tile has its fractional windows listed.
     pub fractional: bool,
     /// Whether indices are followed one by one, so that the halo costs as much as the tile's own cells.
@@ -71,6 +73,7 @@ impl Demands<'_> {
             transposed_at: 0,
             read_in_place: &[],
             thins: false,
+            is_sequential: false,
             fractional: false,
             scatters: false,
             whole_from: None,
@@ -106,6 +109,7 @@ impl<'a> Scheduler<'a> {
             transposed_at: schedule.transposed_at,
             read_in_place: if in_place { schedule.read_in_place() } else { &[] },
             thins,
+            is_sequential: matches!(schedule.stages[..], [Stage { algorithm: Algorithm::VanHerkAlong, .. }]),
             fractional: sinks.fractional.is_some(),
             whole_from: schedule.whole_from(),
             ..Demands::plain(size, schedule.cycles)
@@ -121,6 +125,7 @@ impl<'a> Scheduler<'a> {
         }
         let staggers = self.tuning.allows(Choice::Stagger) && tiler.stagger(&mut extents);
         let mut writer = Writer::new(axes.to_vec(), Tiling::new(axes, extents), demands.cycles, self.isa, self.tuning);
+        writer.is_sequential = demands.is_sequential;
         writer.pass.rules.extend(staggers.then_some(Choice::Stagger));
         writer
     }

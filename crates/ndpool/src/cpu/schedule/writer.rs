@@ -58,6 +58,8 @@ pub(super) struct Writer<'a> {
     isa: Isa,
     free_buffers: Vec<usize>,
     pub accesses: Vec<Access>,
+    /// Whether its main loop goes through its arrays in order as it computes. Hardware then prefetches them best.
+    pub is_sequential: bool,
     /// The fields of the windows' state, once they are pooled.
     state: Vec<Block>,
 }
@@ -77,7 +79,15 @@ impl<'a> Writer<'a> {
             detects: None,
             rules: Vec::new(),
         };
-        Self { pass, tuning, isa, free_buffers: Vec::new(), accesses: Vec::new(), state: Vec::new() }
+        Self {
+            pass,
+            tuning,
+            isa,
+            free_buffers: Vec::new(),
+            accesses: Vec::new(),
+            is_sequential: false,
+            state: Vec::new(),
+        }
     }
 
     /// The length of each dim of a block: in the whole array, and at most in a tile.
@@ -169,6 +179,7 @@ impl<'a> Writer<'a> {
         self.pass.cycles += bytes as f32 / memory.bytes_per_cycle;
         let suits = run * location.size >= memory.shortest_prefetched_run
             && self.tile_bytes(location) <= memory.largest_prefetched_tile;
+        let suits = suits && !self.is_sequential;
         let always = tuning.takes(Choice::Prefetch, suits && bytes >= memory.streamed);
         let may_be_cold = suits && bytes >= memory.smallest_prefetched && tuning.allows(Choice::Prefetch);
         let known = self.pass.streams.iter().any(|stream| stream.location == *location);
@@ -189,6 +200,8 @@ impl<'a> Writer<'a> {
         };
         let (memory, bytes) = (&self.tuning.memory, self.array_bytes(location));
         let pays = memory.non_temporal
+            && !self.is_sequential
+            && self.pass.cycles <= memory.non_temporal_cycles * bytes as f32
             && bytes >= memory.smallest_non_temporal
             && arrays().fold(bytes, |all, (_, read)| all.saturating_add(self.array_bytes(read)))
                 >= memory.smallest_non_temporal_pass
@@ -314,8 +327,13 @@ impl<'a> Writer<'a> {
         footprint: Option<&Arc<Footprint>>,
     ) -> Action {
         let room = stage.slide().map(|position| {
-            let kernel = self.pass.axes[stage.dims[position]].extent();
-            self.new_buffer(if stage.algorithm == Algorithm::VanHerkAlong { kernel * stencils.size } else { 0 })
+            let axis = &self.pass.axes[stage.dims[position]];
+            let lanes = match stage.algorithm {
+                Algorithm::VanHerkAlong => axis.extent(),
+                Algorithm::JoinedRows => axis.len + stencils.across.lanes(),
+                _ => 0,
+            };
+            self.new_buffer(lanes * stencils.size)
         });
         let (TiledPass { axes, tiling, .. }, mut dims, mut line) = (&self.pass, &stage.dims[..], None);
         if let (Algorithm::Shuffled(vectors) | Algorithm::RollingShuffled(vectors), &[ref outer @ .., dim]) =
@@ -338,6 +356,7 @@ impl<'a> Writer<'a> {
                 Algorithm::RollingShuffled(_) => &stencils.slides.rolling_shuffled,
                 Algorithm::Blocks => &stencils.slides.blocks,
                 Algorithm::VanHerkAlong => &stencils.slides.van_herk_along,
+                Algorithm::JoinedRows => &stencils.slides.joined_rows,
                 Algorithm::Insertion => &stencils.slides.insertion,
                 _ => &stencils.slides.doubling,
             };

@@ -1,6 +1,6 @@
 //! 256-bit vectors.
 
-use super::vector::{Kind, Lane, Vector, bits, by_size, float, methods, repeated};
+use super::vector::{Kind, Lane, Permute, Vector, bits, by_size, float, methods, repeated};
 use std::arch::x86_64::*;
 use std::marker::PhantomData;
 
@@ -177,6 +177,34 @@ impl<T: Lane> Vector for Ymm<T> {
                 4 => [ymm(_mm256_unpacklo_epi32(a, b)), ymm(_mm256_unpackhi_epi32(a, b))],
                 _ => [ymm(_mm256_unpacklo_epi64(a, b)), ymm(_mm256_unpackhi_epi64(a, b))],
             }
+        }
+    }
+}
+
+impl<T: Lane> Ymm<T> {
+    methods! {
+        unsafe [fn mask(lanes: u64) -> __m256i] {
+            // Only the top bit of each lane counts.
+            _mm256_sllv_epi32(_mm256_set1_epi32(lanes as i32), _mm256_setr_epi32(31, 30, 29, 28, 27, 26, 25, 24))
+        }
+    }
+}
+
+/// For lanes of 4 bytes.
+impl<T: Lane> Permute for Ymm<T> {
+    methods! {
+        unsafe [fn load_some(src: *const u8, lanes: u64) -> Self] { ymm(_mm256_maskload_epi32(src.cast(), Self::mask(lanes))) }
+        unsafe [fn store_some(self, dst: *mut u8, lanes: u64)] {
+            // On AMD's processors a masked store takes as long as twenty plain ones.
+            if lanes as u8 == u8::MAX { self.store(dst) } else { _mm256_maskstore_epi32(dst.cast(), Self::mask(lanes), self.0) }
+        }
+        [fn permute_two(self, second: Self, indices: Self) -> Self] {
+            let [first, second] = [_mm256_permutevar8x32_epi32(self.0, indices.0), _mm256_permutevar8x32_epi32(second.0, indices.0)];
+            let in_second = _mm256_slli_epi32::<28>(indices.0);
+            ymm(_mm256_blendv_ps(Bits::from_bits(first), Bits::from_bits(second), Bits::from_bits(in_second)).bits())
+        }
+        [fn only(self, lanes: u64, other: Self) -> Self] {
+            ymm(_mm256_blendv_ps(Bits::from_bits(other.0), Bits::from_bits(self.0), Bits::from_bits(Self::mask(lanes))).bits())
         }
     }
 }

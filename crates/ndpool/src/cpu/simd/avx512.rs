@@ -1,6 +1,6 @@
 //! 512-bit vectors.
 
-use super::vector::{Kind, Lane, Shuffle, Vector, bits, by_size, float, methods, repeated};
+use super::vector::{Kind, Lane, Permute, Shuffle, Vector, bits, by_size, float, methods, repeated};
 use std::arch::x86_64::*;
 use std::marker::PhantomData;
 
@@ -196,7 +196,7 @@ impl<T: Lane> Zmm<T> {
 }
 
 /// Permuting bytes needs VBMI too, which the entries for such lanes check.
-impl<T: Lane> Shuffle for Zmm<T> {
+impl<T: Lane> Permute for Zmm<T> {
     methods! {
         unsafe [fn load_some(src: *const u8, lanes: u64) -> Self] {
             zmm(by_size!(
@@ -214,6 +214,27 @@ impl<T: Lane> Shuffle for Zmm<T> {
                 _mm512_mask_storeu_epi64(dst.cast(), lanes as u8, self.0),
             )
         }
+        [fn permute_two(self, second: Self, indices: Self) -> Self] {
+            zmm(by_size!(
+                _mm512_permutex2var_epi8(self.0, indices.0, second.0),
+                _mm512_permutex2var_epi16(self.0, indices.0, second.0),
+                _mm512_permutex2var_epi32(self.0, indices.0, second.0),
+                _mm512_permutex2var_epi64(self.0, indices.0, second.0),
+            ))
+        }
+        [fn only(self, lanes: u64, other: Self) -> Self] {
+            zmm(by_size!(
+                _mm512_mask_blend_epi8(lanes, other.0, self.0),
+                _mm512_mask_blend_epi16(lanes as u32, other.0, self.0),
+                _mm512_mask_blend_epi32(lanes as u16, other.0, self.0),
+                _mm512_mask_blend_epi64(lanes as u8, other.0, self.0),
+            ))
+        }
+    }
+}
+
+impl<T: Lane> Shuffle for Zmm<T> {
+    methods! {
         unsafe [fn load_some_bytes(src: *const u8, lanes: u64) -> Self] {
             Self::widened(_mm_maskz_loadu_epi8(lanes as u16, src.cast()))
         }
@@ -236,22 +257,6 @@ impl<T: Lane> Shuffle for Zmm<T> {
                 _mm512_permutexvar_epi16(indices.0, self.0),
                 _mm512_permutexvar_epi32(indices.0, self.0),
                 _mm512_permutexvar_epi64(indices.0, self.0),
-            ))
-        }
-        [fn permute_two(self, second: Self, indices: Self) -> Self] {
-            zmm(by_size!(
-                _mm512_permutex2var_epi8(self.0, indices.0, second.0),
-                _mm512_permutex2var_epi16(self.0, indices.0, second.0),
-                _mm512_permutex2var_epi32(self.0, indices.0, second.0),
-                _mm512_permutex2var_epi64(self.0, indices.0, second.0),
-            ))
-        }
-        [fn only(self, lanes: u64, other: Self) -> Self] {
-            zmm(by_size!(
-                _mm512_mask_blend_epi8(lanes, other.0, self.0),
-                _mm512_mask_blend_epi16(lanes as u32, other.0, self.0),
-                _mm512_mask_blend_epi32(lanes as u16, other.0, self.0),
-                _mm512_mask_blend_epi64(lanes as u8, other.0, self.0),
             ))
         }
     }

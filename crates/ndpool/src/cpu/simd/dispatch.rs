@@ -1,7 +1,7 @@
 //! Compiles a kernel for each instruction set, and chooses among the copies.
 
 use super::one::One;
-use super::vector::{Lane, Shuffle, Vector};
+use super::vector::{Lane, Permute, Shuffle, Vector};
 use super::{Isa, SimdLevel};
 use arrayvec::ArrayVec;
 
@@ -54,6 +54,29 @@ pub(crate) trait ShuffleKernel {
     entry!(avx512, super::avx512::Zmm<Self::Lane>, "avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c");
     #[cfg(target_arch = "x86_64")]
     entry!(vbmi, super::avx512::Zmm<Self::Lane>, "avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi,avx2,fma,f16c");
+}
+
+/// A loop whose scalar form is so slow that even the permutes of AVX2 beat it.
+pub(crate) trait PermuteKernel {
+    type Lane: Lane;
+    type Args;
+
+    /// As [`Kernel::run`].
+    unsafe fn run<V: Permute<Lane = Self::Lane>>(args: &Self::Args);
+
+    #[cfg(target_arch = "x86_64")]
+    entry!(avx2, super::avx2::Ymm<Self::Lane>, "avx2,fma,f16c");
+}
+
+impl<K: PermuteKernel> ShuffleKernel for K {
+    type Lane = K::Lane;
+    type Args = K::Args;
+
+    #[inline(always)]
+    unsafe fn run<V: Shuffle<Lane = K::Lane>>(args: &K::Args) {
+        // SAFETY: the two have the same preconditions.
+        unsafe { <K as PermuteKernel>::run::<V>(args) }
+    }
 }
 
 /// The arguments of a kernel.
@@ -135,6 +158,15 @@ impl<A> Compiled<A> {
         }
         let _ = isa;
         None
+    }
+
+    /// The kernel at the full width of `isa`, if that can permute its lanes.
+    pub fn permuting<K: PermuteKernel<Args = A>>(isa: Isa) -> Option<Self> {
+        #[cfg(target_arch = "x86_64")]
+        if const { size_of::<K::Lane>() == 4 } && isa.level() == SimdLevel::Avx2 {
+            return Some(Self { lanes: 8, entry: K::avx2 });
+        }
+        Self::shuffling::<K>(isa)
     }
 
     /// # Safety

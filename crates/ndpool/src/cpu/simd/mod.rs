@@ -18,12 +18,12 @@ mod overflow;
 mod sse2;
 mod vector;
 
-pub(crate) use dispatch::{Compiled, Kernel, LaneCounts, Preconditions, ShuffleKernel, Widths};
+pub(crate) use dispatch::{Compiled, Kernel, LaneCounts, PermuteKernel, Preconditions, ShuffleKernel, Widths};
 pub(crate) use level::Isa;
 pub use level::{SimdLevel, simd_level};
 pub(crate) use non_temporal::{LINE, NonTemporal};
 pub(crate) use overflow::{HAS_FLAGS, leaves_range};
-pub(crate) use vector::{Kind, Lane, Shuffle, Vector};
+pub(crate) use vector::{Kind, Lane, Permute, Shuffle, Vector};
 
 /// Whether [`prefetch`] does anything on this target.
 pub(crate) const CAN_PREFETCH: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));

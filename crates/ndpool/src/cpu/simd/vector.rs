@@ -180,25 +180,26 @@ pub(crate) trait Vector: Copy {
 }
 
 /// A vector that can take any lanes from two others, and touch only some lanes in memory. Sets of lanes are bits.
-///
-/// Only AVX-512 has one: the permutes and masked stores of AVX2 are too slow for the loops that need it.
-pub(crate) trait Shuffle: Vector {
+pub(crate) trait Permute: Vector {
     /// The other lanes are 0.
     unsafe fn load_some(src: *const u8, lanes: u64) -> Self;
     unsafe fn store_some(self, dst: *mut u8, lanes: u64);
+    /// The lanes of `self`, and counting on those of `second`, that `indices` name.
+    fn permute_two(self, second: Self, indices: Self) -> Self;
+    /// These lanes of `self`, and the rest of `other`.
+    fn only(self, lanes: u64, other: Self) -> Self;
+}
+
+/// A vector that does all that in about a cycle, and more. Only AVX-512 has one.
+pub(crate) trait Shuffle: Permute {
     /// As [`load_bytes`](Vector::load_bytes).
     unsafe fn load_some_bytes(src: *const u8, lanes: u64) -> Self;
     /// As [`store_bytes`](Vector::store_bytes).
     unsafe fn store_some_bytes(self, dst: *mut u8, lanes: u64);
-
     /// The indices `first`, `first + 1` and so on.
     unsafe fn counting_from(first: usize) -> Self;
     /// The lanes of `self` that `indices` name.
     fn permute(self, indices: Self) -> Self;
-    /// Likewise, counting on into `second`.
-    fn permute_two(self, second: Self, indices: Self) -> Self;
-    /// These lanes of `self`, and the rest of `other`.
-    fn only(self, lanes: u64, other: Self) -> Self;
 }
 
 /// The bits of `lane`, repeated to fill 64.

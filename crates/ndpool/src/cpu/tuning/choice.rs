@@ -26,6 +26,8 @@ choices! {
     Rolling,
     /// The same, for a shuffled stencil.
     RollingShuffled,
+    /// Small windows of stride 1 along rows that keep their length, which are joined into one line.
+    JoinedRows,
     /// Van Herk's method for equal windows of stride 1 and up to 32 cells, which need no list.
     Blocks,
     /// Windows of stride 1 along the innermost axis, from runs of 2, 4 and 8 cells that shuffles make.

@@ -52,6 +52,8 @@ numbers! {
         rolling: Linear = linear(1.25, 1.0),
         rolling_shuffled: Linear = linear(1.25, 1.5),
         open_window: f32 = 0.5,
+        /// By taps.
+        joined_rows: Linear = linear(1.25, 1.0),
         /// By steps.
         doubling: Linear = linear(1.0, 3.5),
         /// For each cell and for each window.
@@ -59,8 +61,8 @@ numbers! {
 
         /// For each load or store, and for starting on a strip of four vectors of one window.
         van_herk: (f32, f32) = (1.5, 15.0),
-        /// Along a line: for each vector, by its lanes, and for each cell of a vector at an edge.
-        van_herk_along: (Linear, f32) = (linear(1.25, 9.0), 6.0),
+        /// Along a line: for each vector, by its lanes; for each cell of a vector at an edge; and for each pivot.
+        van_herk_along: (Linear, f32, f32) = (linear(1.25, 7.0), 6.0, 50.0),
         /// For each window, by its vectors.
         wrapped: Linear = linear(1.5, 60.0),
         horizontal: Linear = linear(1.5, 8.0),

@@ -40,6 +40,9 @@ numbers! {
         /// Tiles that need more range are done again alone, up to this share of all and this many. Each is scheduled anew.
         repaired_tiles: (f32, usize) = (0.5, 256),
 
+        /// The longest rows that are joined, since a tile must have them whole.
+        joined_row: usize = 4096,
+
         /// The vectors that a window needs to be wrapped.
         wrapped_vectors: f32 = 4.0,
         /// A horizontal reduction of long windows takes four planes at a time, which a tile has only if they are this short.

@@ -118,8 +118,7 @@ impl<S: RecordState, R: Real, V: Vector<Lane = R>> Running<S, V> {
     }
 }
 
-/// It takes a scan's arguments, without a row mask. Their room has [`States`] for each window that shares a cell with
-/// others.
+/// It takes a scan's arguments, without a row mask. Their room has [`States`] for each window.
 pub(crate) struct FormulaScan<S, R>(PhantomData<(S, R)>);
 
 impl<S: RecordState, R: Real> Kernel for FormulaScan<S, R> {
@@ -135,7 +134,7 @@ impl<S: RecordState, R: Real> Kernel for FormulaScan<S, R> {
             while !windows.is_empty() {
                 let group;
                 (group, windows) = windows.split_at(group_len(windows));
-                assert!((group.len() - 1) * size_of::<States<V>>() <= args.room.len(), "a group outgrew its room");
+                assert!(group.len() * size_of::<States<V>>() <= args.room.len(), "a group outgrew its room");
                 for strip in strips::<V>(args.len) {
                     // SAFETY: the strip lies inside `len`, and the room has just been checked.
                     unsafe { reduce_group::<S, R, V>(args, at.src, at.dst, group, strip, &mut levels) };
@@ -159,10 +158,15 @@ unsafe fn reduce_group<S: RecordState, R: Real, V: Vector<Lane = R>>(
     strip: [usize; WIDTH],
     levels: &mut Levels<V>,
 ) {
-    let ScanArgs { cell_stride, result_stride, lane_stride, ends: Ends { reads_cells, skips_nan, finish }, .. } = *args;
-    let (room, size) = (args.room.cast::<States<V>>(), size_of::<R>() * if finish.is_some() { 1 } else { MAX_FIELDS });
-    // SAFETY: these are cells of the group's windows, and their results. The walk back writes the room of each window but
-    // the first.
+    let ScanArgs {
+        cell_stride,
+        result_stride,
+        lane_stride,
+        ends: Ends { reads_cells, skips_nan, finishes, parameters },
+        ..
+    } = *args;
+    let (room, size) = (args.room.cast::<States<V>>(), size_of::<R>() * if finishes { 1 } else { MAX_FIELDS });
+    // SAFETY: these are cells of the group's windows, and their results. The walk back writes the room of each window.
     unsafe {
         let load = {
             #[inline(always)]
@@ -185,30 +189,26 @@ unsafe fn reduce_group<S: RecordState, R: Real, V: Vector<Lane = R>>(
                 running.push(levels, [load(cell, 0), load(cell, 1)]);
             }
             reached = window.start;
-            if place > 0 {
-                room.add(place - 1).write(running.total(levels));
+            room.add(place).write(running.total(levels));
+        }
+        (running, reached) = (Running::new(), group[0].end);
+        for (place, window) in group.iter().enumerate().skip(1) {
+            for cell in reached..window.end {
+                running.push(levels, [load(cell, 0), load(cell, 1)]);
+            }
+            reached = window.end;
+            if running.cells > 0 {
+                *room.add(place) = merged::<S, R, V>(*room.add(place), running.total(levels));
             }
         }
-        let mut total = running.total(levels);
-        (running, reached) = (Running::new(), group[0].end);
-        for (place, window) in group.iter().enumerate() {
-            if place > 0 {
-                for cell in reached..window.end {
-                    running.push(levels, [load(cell, 0), load(cell, 1)]);
-                }
-                (total, reached) = (*room.add(place - 1), window.end);
-                if running.cells > 0 {
-                    total = merged::<S, R, V>(total, running.total(levels));
-                }
-            }
+        // In a loop of its own, many of a result's slow divisions and roots are under way at once.
+        for place in 0..group.len() {
             for vector in 0..WIDTH {
-                let dst = dst.offset(place as isize * result_stride).add(strip[vector] * size);
-                match finish {
-                    Some(parameters) => S::result(total[vector], parameters).0.store(dst),
-                    None => store_record(total[vector], true, dst),
-                }
+                let (total, dst) =
+                    ((*room.add(place))[vector], dst.offset(place as isize * result_stride).add(strip[vector] * size));
+                if finishes { S::result(total, parameters).0.store(dst) } else { store_record(total, true, dst) }
             }
-            (*args.prefetcher).tick(MAX_FIELDS * WIDTH * if place == 0 { window.len() } else { 1 });
+            (*args.prefetcher).tick(MAX_FIELDS * WIDTH * if place == 0 { group[0].len() } else { 1 });
         }
     }
 }

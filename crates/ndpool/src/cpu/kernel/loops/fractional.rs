@@ -12,7 +12,7 @@ use super::folding::Combine;
 use super::shuffled::first_lanes;
 use crate::cpu::kernel::cursor::Cursor;
 use crate::cpu::kernel::prefetch::Prefetcher;
-use crate::cpu::simd::{Compiled, Isa, Kernel, Lane, Preconditions, Shuffle, ShuffleKernel, Vector, prefetch};
+use crate::cpu::simd::{Compiled, Isa, Kernel, Lane, Permute, PermuteKernel, Preconditions, Vector, prefetch};
 use crate::cpu::tuning::PREFETCH_DISTANCE;
 use arrayvec::ArrayVec;
 use std::marker::PhantomData;
@@ -71,8 +71,8 @@ impl FractionalKernels {
     pub fn new<M: Combine>(isa: Isa) -> Self {
         Self {
             scalar: Compiled::one_lane::<OneLane<M>>(),
-            along: Compiled::shuffling::<Along<M>>(isa),
-            across: Compiled::shuffling::<Across<M>>(isa),
+            along: Compiled::permuting::<Along<M>>(isa),
+            across: Compiled::permuting::<Across<M>>(isa),
         }
     }
 }
@@ -111,12 +111,12 @@ impl<M: Combine> Kernel for OneLane<M> {
 
 struct Across<M>(PhantomData<M>);
 
-impl<M: Combine> ShuffleKernel for Across<M> {
+impl<M: Combine> PermuteKernel for Across<M> {
     type Lane = M::Lane;
     type Args = FractionalArgs;
 
     #[inline(always)]
-    unsafe fn run<V: Shuffle<Lane = M::Lane>>(args: &FractionalArgs) {
+    unsafe fn run<V: Permute<Lane = M::Lane>>(args: &FractionalArgs) {
         // SAFETY: each window comes from the rows in `args`.
         unsafe {
             for row in split_windows(&*args.rows) {
@@ -131,9 +131,9 @@ impl<M: Combine> ShuffleKernel for Across<M> {
 }
 
 /// # Safety
-/// As for [`ShuffleKernel::run`], and `row` is a window of `args.rows`.
+/// As for [`PermuteKernel::run`], and `row` is a window of `args.rows`.
 #[inline(always)]
-unsafe fn across<M: Combine, V: Shuffle<Lane = M::Lane>>(args: &FractionalArgs, row: &[FractionalTap]) {
+unsafe fn across<M: Combine, V: Permute<Lane = M::Lane>>(args: &FractionalArgs, row: &[FractionalTap]) {
     let (dst, planes) = (args.at.dst.wrapping_offset(row[0].dst), row.iter().fold(0, |all, tap| all | tap.planes));
     // SAFETY: the conditions of `FractionalArgs`.
     unsafe {
@@ -168,12 +168,12 @@ struct Group<V> {
     results: u64,
 }
 
-impl<M: Combine> ShuffleKernel for Along<M> {
+impl<M: Combine> PermuteKernel for Along<M> {
     type Lane = M::Lane;
     type Args = FractionalArgs;
 
     #[inline(always)]
-    unsafe fn run<V: Shuffle<Lane = M::Lane>>(args: &FractionalArgs) {
+    unsafe fn run<V: Permute<Lane = M::Lane>>(args: &FractionalArgs) {
         // SAFETY: the conditions of `FractionalArgs`. Windows move only forward, so a group loads from its first to its last.
         unsafe {
             let mut cells = &*args.cells;
@@ -210,7 +210,7 @@ impl<M: Combine> ShuffleKernel for Along<M> {
 /// # Safety
 /// The processor has `V`, and the groups' cells are valid at each tap of `row`, and so are their results.
 #[inline(always)]
-unsafe fn along<M: Combine, V: Shuffle<Lane = M::Lane>>(
+unsafe fn along<M: Combine, V: Permute<Lane = M::Lane>>(
     at: Cursor,
     groups: &[Group<V>],
     row: &[FractionalTap],

@@ -29,7 +29,9 @@ pub(crate) struct Constants {
     pub real: f64,
     /// What rounding takes from `1 / real`. A root of a very large or small number would show it.
     pub reciprocal_residue: f64,
-    pub floor: Option<f64>,
+    /// It is 0 unless there is one. The unset bytes of an `Option` might set the overflow flag.
+    pub floor: f64,
+    pub has_floor: bool,
 }
 
 /// A function of one cell.
@@ -194,7 +196,7 @@ impl Map {
     }
 
     pub fn floor(mut self, floor: Option<f64>) -> Self {
-        self.constants.floor = floor;
+        (self.constants.floor, self.constants.has_floor) = (floor.unwrap_or(0.0), floor.is_some());
         self
     }
 

@@ -11,6 +11,7 @@
 //! | [`blocks`] | does so for equal windows of stride 1 and a few dozen cells |
 //! | [`van_herk_along`] | does so for long windows of stride 1 along a line |
 //! | [`doubling`] | reduces shorter ones, with shuffles |
+//! | [`joined_rows`] | reduces small ones, across the ends of rows |
 //! | [`horizontal`] | reduces one contiguous window in each of many planes |
 //! | [`formula_scan`] | is van Herk's method for states of several floats |
 //! | [`transpose`] | swaps two axes, so that the others can run on whole vectors |
@@ -32,6 +33,7 @@ pub(crate) mod fractional;
 pub(crate) mod gathered;
 pub(crate) mod halving;
 pub(crate) mod horizontal;
+pub(crate) mod joined_rows;
 pub(crate) mod map;
 pub(crate) mod pixels;
 pub(crate) mod ranks;

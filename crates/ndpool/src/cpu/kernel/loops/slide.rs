@@ -4,8 +4,9 @@
 use super::shuffled::Group;
 use super::stencil::{Setting, Tap};
 use crate::cpu::kernel::cursor::{Cursor, Loop};
+use crate::cpu::kernel::numbers::real::float_bits;
 use crate::cpu::kernel::prefetch::Prefetcher;
-use crate::cpu::simd::Preconditions;
+use crate::cpu::simd::{Lane, Preconditions};
 
 /// Windows along one loop, of which each has a real cell. The cursor is at the first cell and the first result.
 #[derive(Clone, Copy)]
@@ -44,6 +45,12 @@ pub(crate) struct SlideArgs {
     /// It is aligned for any vector.
     pub room: *mut u8,
     pub prefetcher: *mut Prefetcher,
+}
+
+/// A number as a lane, which must be a float.
+#[inline(always)]
+pub(super) fn float<T: Lane>(number: f64) -> T {
+    T::with_bits(float_bits(number, size_of::<T>()))
 }
 
 impl Preconditions for SlideArgs {

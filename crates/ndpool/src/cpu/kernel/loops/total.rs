@@ -2,11 +2,22 @@
 
 use super::folding::Combine;
 use crate::cpu::kernel::numbers::stored::Stored;
-use crate::cpu::simd::Vector;
+use crate::cpu::simd::{Lane, Vector};
 use std::marker::PhantomData;
 
 /// The most that are added between two settlements.
 pub(crate) const TERMS: usize = 8;
+
+/// The sum of a total and of some recent terms, and what rounding has taken from that.
+#[inline(always)]
+pub(super) fn settled_sum<V: Vector>(settled: V, recent: V) -> [V; 2] {
+    let total = settled.add(recent);
+    let lost = recent.sub(total.sub(settled));
+    // SAFETY: there is a vector already.
+    let zero = unsafe { V::splat(Lane::ZERO) };
+    // An infinite total has no error to carry, and its `lost` is not finite.
+    [total, zero.select(lost.sub(lost).is_nan(), lost)]
+}
 
 /// `U` vectors of running totals. A float sum settles every few terms and carries its rounding error forward, as in
 /// Kahan's method, so that its error does not grow with its length.
@@ -60,12 +71,7 @@ impl<M: Combine, V: Vector<Lane = M::Lane>, const U: usize> Total<M, V, U> {
             return;
         }
         for (recent, settled) in self.recent.iter_mut().zip(&mut self.settled) {
-            let total = settled.add(*recent);
-            let lost = recent.sub(total.sub(*settled));
-            // SAFETY: there is a vector already.
-            let zero = unsafe { V::splat(M::IDENTITY) };
-            // An infinite total has no error to carry, and its `lost` is not finite.
-            (*settled, *recent) = (total, zero.select(lost.sub(lost).is_nan(), lost));
+            [*settled, *recent] = settled_sum(*settled, *recent);
         }
         self.room = TERMS;
     }

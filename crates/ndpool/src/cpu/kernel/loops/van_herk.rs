@@ -48,8 +48,10 @@ pub(crate) struct Ends {
     /// Whether it reads floats and makes their states, and whether a NaN then stands for no cell.
     pub reads_cells: bool,
     pub skips_nan: bool,
-    /// Those of the result that it stores, in place of each state.
-    pub finish: Option<Parameters>,
+    /// Whether it stores each state's result in place of the state, and the parameters of that. They are no `Option`, whose
+    /// unset bytes the compiler might convert ahead of time, and so set the overflow flag.
+    pub finishes: bool,
+    pub parameters: Parameters,
 }
 
 impl Preconditions for ScanArgs {

@@ -9,9 +9,8 @@
 //! [van Herk's method](super::van_herk) has its lanes across them.
 
 use super::folding::Folding;
-use super::slide::{Slide, SlideArgs};
-use super::total::Total;
-use crate::cpu::kernel::reducers::monoids::Sum;
+use super::slide::{Slide, SlideArgs, float};
+use super::total::settled_sum;
 use crate::cpu::simd::{Kernel, Lane, Vector};
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -31,6 +30,7 @@ impl<F: Folding> Kernel for VanHerkAlong<F> {
     #[inline(always)]
     unsafe fn run<V: Vector<Lane = F::Lane>>(args: &SlideArgs) {
         let (Slide { along, kernel, lead, cells }, setting) = (args.slide, args.setting);
+        let count = |cells: usize| float::<F::Lane>(cells as i64 as f64);
         let (rows, real) = (kernel / V::LANES, lead..lead + cells);
         // The windows up to which vectors need no test for an edge, once they have left the padding behind.
         let plain = along.len.min(real.end.saturating_sub(kernel + V::LANES));
@@ -139,21 +139,13 @@ unsafe fn padded<F: Folding, V: Vector>(
     edge.as_ptr()
 }
 
-/// A number of cells, as a float.
-#[inline(always)]
-fn count<T: Lane>(cells: usize) -> T {
-    T::with_bits(if size_of::<T>() == 4 {
-        (cells as i64 as f32).to_bits().into()
-    } else {
-        (cells as i64 as f64).to_bits() as i64
-    })
-}
-
 /// A running total of one vector. A sum starts a new chain of additions each time that it settles, so that none waits for
 /// the one before.
-struct Running<F: Folding, V> {
+struct Running<F, V> {
     chain: V,
-    settled: Total<Sum<F::Lane>, V, 1>,
+    /// The earlier chains of a sum, and what rounding has taken from those.
+    settled: [V; 2],
+    fold: PhantomData<F>,
 }
 
 impl<F: Folding, V: Vector<Lane = F::Lane>> Running<F, V> {
@@ -162,7 +154,7 @@ impl<F: Folding, V: Vector<Lane = F::Lane>> Running<F, V> {
     #[inline(always)]
     unsafe fn new() -> Self {
         // SAFETY: that is the precondition.
-        unsafe { Self { chain: V::splat(F::IDENTITY), settled: Total::new() } }
+        unsafe { Self { chain: V::splat(F::IDENTITY), settled: [V::splat(F::IDENTITY); 2], fold: PhantomData } }
     }
 
     #[inline(always)]
@@ -172,15 +164,15 @@ impl<F: Folding, V: Vector<Lane = F::Lane>> Running<F, V> {
 
     #[inline(always)]
     fn total(&self) -> V {
-        if F::IDEMPOTENT { self.chain } else { self.settled.value(0).add(self.chain) }
+        if F::IDEMPOTENT { self.chain } else { self.settled[0].add(self.settled[1]).add(self.chain) }
     }
 
     #[inline(always)]
     fn settle(&mut self) {
         if !F::IDEMPOTENT {
             // SAFETY: there is a vector already.
-            self.settled.add(0, std::mem::replace(&mut self.chain, unsafe { V::splat(F::IDENTITY) }));
-            self.settled.settle();
+            let chain = std::mem::replace(&mut self.chain, unsafe { V::splat(F::IDENTITY) });
+            self.settled = settled_sum(self.settled[0], self.settled[1].add(chain));
         }
     }
 }

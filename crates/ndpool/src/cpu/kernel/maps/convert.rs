@@ -56,8 +56,11 @@ impl ByteDivisor {
     /// Halves go to even.
     #[inline(always)]
     pub fn mean(self, sum: u16) -> u16 {
+        // The sum's top bit is 0. It keeps the compiler from widening the factor outside the loop, and missing the
+        // instruction for a product's high half.
+        let reciprocal = self.reciprocal | (sum & 0x8000);
         // It is less than one and a half below the mean.
-        let low = ((u32::from(sum) * u32::from(self.reciprocal)) >> 16) as u16;
+        let low = ((u32::from(sum) * u32::from(reciprocal)) >> 16) as u16;
         let twice_rest = sum.wrapping_sub(low.wrapping_mul(self.count)) << 1;
         low.wrapping_add(((twice_rest | (low & 1)) as i16 > self.count as i16).into())
     }

@@ -24,8 +24,8 @@ impl<const P: u8> Exponent for Exactly<P> {
 /// What is raised to the power. NaN stays.
 #[inline(always)]
 fn base<R: Real>(cell: R, constants: &Constants) -> R {
-    let floor = R::of(constants.floor.unwrap_or(0.0));
-    let cell = if constants.floor.is_some() { cell } else { cell.magnitude() };
+    let floor = R::of(constants.floor);
+    let cell = if constants.has_floor { cell } else { cell.magnitude() };
     if cell < floor { floor } else { cell }
 }
 
@@ -73,7 +73,7 @@ cellwise! {
     Chain<A: Accumulator, P: Exponent>(sum: A, cell: A::Real, constants) -> A::Real {
         let base = base(cell, constants);
         let gradient = sum.times(lesser_power::<A, P>(A::lift(base), constants.real)).lower();
-        let flat = sum.is_zero() | (base == <A::Real>::ZERO) | (base > cell) & constants.floor.is_some();
+        let flat = sum.is_zero() | (base == <A::Real>::ZERO) | (base > cell) & constants.has_floor;
         if flat { <A::Real>::ZERO } else if cell < <A::Real>::ZERO { -gradient } else { gradient }
     }
 

@@ -163,6 +163,12 @@ reals! {
     f64 i64 to_f64, terms (11, 14), safe 1e-270 1e150;
 }
 
+/// The bits of a float of `size` bytes.
+#[inline(always)]
+pub(crate) fn float_bits(value: f64, size: usize) -> i64 {
+    if size == size_of::<f32>() { (value as f32).to_bits().into() } else { value.to_bits() as i64 }
+}
+
 /// The base 2 logarithm of a [split](Real::split) mantissa, by the series of `2 * atanh((m - 1) / (m + 1))`.
 #[inline(always)]
 fn log2<R: Real>(mantissa: R) -> R {

@@ -70,7 +70,7 @@ unsafe fn lines<V: Vector<Lane = i16>>(args: &StencilArgs, taps: &[Tap]) {
         for line in 0..planes.len * lines.len {
             let Cursor { mut src, mut dst, .. } =
                 at.advanced(&planes, line / lines.len).advanced(&lines, line % lines.len);
-            for _ in 0..vectors {
+            for vector in 0..vectors {
                 let mut sums = V::splat(0);
                 for tap in taps {
                     sums = sums.add(V::load_blocks(src.offset(tap.offset), src_block).shuffle_bytes(widening));
@@ -82,7 +82,9 @@ unsafe fn lines<V: Vector<Lane = i16>>(args: &StencilArgs, taps: &[Tap]) {
                 }
                 V::load(lanes.as_ptr().cast()).shuffle_bytes(narrowing).store_blocks(dst, dst_block);
                 (src, dst) = (src.wrapping_offset(step as isize * pixels.src), dst.add(step * channels));
-                (*args.prefetcher).tick(2);
+                if vector % 8 == 0 {
+                    (*args.prefetcher).tick(16);
+                }
             }
             for _ in vectors * step..pixels.len {
                 for channel in 0..channels {

@@ -3,7 +3,7 @@
 //! Their constant is the rank that the query wants of all taps. Few taps go through a sorting network, and more are bisected.
 
 use crate::cpu::kernel::cursor::{Cursor, Loop};
-use crate::cpu::kernel::loops::ranks::query::{at_least, choose, least_nan, unless_nan};
+use crate::cpu::kernel::loops::ranks::query::{MAX_COUNTED, at_least, choose, least_nan, unless_nan};
 use crate::cpu::kernel::loops::stencil::{Setting, StencilArgs, Tap, TapReducer, load, store, walk};
 use crate::cpu::kernel::numbers::order::Bits;
 use crate::cpu::simd::{Kernel, Vector};
@@ -13,8 +13,6 @@ use std::mem::MaybeUninit;
 
 /// The most taps of a sorting network. It must fit in registers to be worth having.
 pub(crate) const MAX_SORTED: usize = 25;
-/// The most taps that the narrowest lane can count.
-pub(crate) const MAX_COUNTED: usize = 255;
 
 pub(crate) struct Median<K>(PhantomData<K>);
 

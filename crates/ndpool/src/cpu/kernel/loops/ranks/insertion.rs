@@ -8,10 +8,9 @@
 //! That takes one pass of minima and maxima over the window, with no branch on the data. Padding is the lowest key, as
 //! masked cells are, so a rank counts on from those.
 
-use super::query::unless_nan;
+use super::query::{MAX_COUNTED, unless_nan};
 use crate::cpu::kernel::loops::slide::{Slide, SlideArgs};
 use crate::cpu::kernel::numbers::order::Bits;
-use crate::cpu::kernel::reducers::median::MAX_COUNTED;
 use crate::cpu::simd::{Kernel, Lane, Vector};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;

@@ -4,6 +4,9 @@ use crate::cpu::kernel::numbers::order::Bits;
 use crate::cpu::simd::Vector;
 use crate::op::{Quantile, Rounding};
 
+/// The most taps that the narrowest lane can count.
+pub(crate) const MAX_COUNTED: usize = 255;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct RankQuery {
     /// Whether it wants the most frequent key, and not the quantile.

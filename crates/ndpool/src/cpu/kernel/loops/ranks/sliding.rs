@@ -160,7 +160,7 @@ impl<F: Fn(isize) -> usize> Plane<'_, F> {
                 #[inline(always)]
                 |&mut (ref mut histogram, [masked, nans]), cells| {
                     if cells == masked || nans > 0 {
-                        return [if nans > 0 { key(valid.end) } else { K::LOWEST }; 2];
+                        return [if nans > 0 { key(histogram.level_at(cells - 1)) } else { K::LOWEST }; 2];
                     }
                     let [rank, above] = query.ranks(cells - masked).map(|rank| masked + rank);
                     let level = histogram.level_at(rank);
