@@ -44,16 +44,21 @@ pub fn operator<'py>(fields: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, Operat
     Ok(operator)
 }
 
-/// Whether a value is a known object, or has the very items of a known tuple, as a slice of a shape does each time.
+/// Whether a value is a known object, or is made of the same ones, as a slice of a shape is each time.
 fn is_same(value: &Bound<'_, PyAny>, known: &Bound<'_, PyAny>) -> bool {
-    if value.is(known) {
-        return true;
+    value.is(known) || is_alike(value, known)
+}
+
+#[cold]
+fn is_alike(value: &Bound<'_, PyAny>, known: &Bound<'_, PyAny>) -> bool {
+    if let (Ok(value), Ok(known)) = (value.cast_exact::<PyFloat>(), known.cast_exact::<PyFloat>()) {
+        return value.value().to_bits() == known.value().to_bits();
     }
     let Ok(known) = known.cast_exact::<PyTuple>() else { return false };
-    let items = || known.iter_borrowed().map(|item| item.as_ptr());
+    let items = known.iter_borrowed();
     match (value.cast_exact::<PyTuple>(), value.cast_exact::<PyList>()) {
-        (Ok(tuple), _) => tuple.iter_borrowed().map(|item| item.as_ptr()).eq(items()),
-        (_, Ok(list)) => list.iter().map(|item| item.as_ptr()).eq(items()),
+        (Ok(tuple), _) => tuple.len() == known.len() && tuple.iter_borrowed().zip(items).all(|(a, b)| is_same(&a, &b)),
+        (_, Ok(list)) => list.len() == known.len() && list.iter().zip(items).all(|(a, b)| is_same(&a, &b)),
         _ => false,
     }
 }

@@ -127,6 +127,17 @@ fn long_windows_along_few_lines() {
 }
 
 #[test]
+fn an_argmax_of_many_wide_rows() {
+    let rng = &mut Rng::with_seed(0);
+    for (rows, bins) in [(25, 1), (33, 1), (49, 1), (300, 1), (101, 3)] {
+        let case = Case::dense(&[rows, 263], &[Rule::Adaptive(bins, Bins::Cover), Rule::Keep]);
+        for check in [forward::check::<f32>, forward::check::<f64>, gradients::check::<f32>] {
+            (0..6).for_each(|_| check(&case, rng));
+        }
+    }
+}
+
+#[test]
 fn tiles_that_need_more_range_are_done_again_alone() {
     let (window, rng) = (Window::sliding([3, 3]).stride([1, 2]).padding([1, 1]), &mut Rng::with_seed(0));
     let plain = ndarray::Array3::from_shape_simple_fn((3, 500, 600), || rng.f32() + 0.5);

@@ -107,7 +107,7 @@ numbers! {
         /// For each tap, and for each window.
         selection: (f32, f32) = (10.0, 60.0),
         /// For sorting a cell that is no byte, for a window, and for a cell that enters one and later leaves it.
-        sliding_histogram: (f32, f32, f32) = (50.0, 35.0, 10.0),
+        sliding_histogram: (f32, f32, f32) = (50.0, 35.0, 20.0),
         /// For each vector of a histogram: for a cell, and for a window.
         column_histograms: (f32, f32) = (6.0, 4.0),
         /// How often each of these goes over its taps, in effect. It is once more for so many taps, from this many times.

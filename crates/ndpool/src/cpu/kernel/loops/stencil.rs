@@ -12,6 +12,7 @@ use super::ranks::query::RankQuery;
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::prefetch::Prefetcher;
 use crate::cpu::simd::{Kernel, Lane, Preconditions, Vector};
+use crate::cpu::tuning::{BAND_ROWS, FOLLOWED_ROWS, WIDE_ROW_VECTORS};
 use std::marker::PhantomData;
 use std::sync::atomic::AtomicBool;
 
@@ -61,6 +62,8 @@ pub(crate) trait TapReducer {
     type Lane: Lane;
     /// The bytes of a lane in memory.
     const CELL: usize = size_of::<Self::Lane>();
+    /// Whether a constant of 1 makes it go on from the results that earlier taps have left, if its run is contiguous.
+    const RESUMES: bool = false;
 
     /// Computes and stores `U` vectors of outputs that lie side by side along `run`.
     ///
@@ -150,13 +153,26 @@ unsafe fn by_taps<R: TapReducer, V: Vector<Lane = R::Lane>, const STRIDE: usize>
             [a, b, c] => walk::<R, V, 1, STRIDE>(args, &[a, b, c]),
             [a, b, c, d] => walk::<R, V, 1, STRIDE>(args, &[a, b, c, d]),
             ref taps if V::LANES == 1 => walk::<R, V, 1, STRIDE>(args, taps),
-            ref taps => walk::<R, V, 4, STRIDE>(args, taps),
+            ref taps => {
+                // Hardware follows only so many distant rows, so those are read a band at a time.
+                let is_wide = R::RESUMES && STRIDE == 1 && args.run.len >= WIDE_ROW_VECTORS * V::LANES;
+                let band = if is_wide && taps.len() > FOLLOWED_ROWS { BAND_ROWS } else { usize::MAX };
+                let (mut args, mut left) = (StencilArgs { ..*args }, taps);
+                loop {
+                    let (taps, rest) = left.split_at(band.min(left.len()));
+                    walk::<R, V, 4, STRIDE>(&args, taps);
+                    if !R::RESUMES || rest.is_empty() {
+                        break;
+                    }
+                    (args.setting.constant, left) = (1, rest);
+                }
+            }
         }
     }
 }
 
 /// # Safety
-/// As for [`by_taps`], and `taps` are those of `args`.
+/// As for [`by_taps`], and `taps` are among those of `args`.
 #[cfg_attr(not(unoptimized), inline(always))]
 pub(crate) unsafe fn walk<R: TapReducer, V: Vector<Lane = R::Lane>, const U: usize, const STRIDE: usize>(
     args: &StencilArgs,

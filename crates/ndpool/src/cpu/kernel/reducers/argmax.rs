@@ -48,6 +48,7 @@ impl<R: Real, const LARGEST: bool> Argmax<R, LARGEST> {
 
 impl<R: Real, const LARGEST: bool> TapReducer for Argmax<R, LARGEST> {
     type Lane = R;
+    const RESUMES: bool = true;
 
     #[inline(always)]
     unsafe fn reduce<V: Vector<Lane = R>, const U: usize, const STRIDE: usize>(
@@ -63,6 +64,15 @@ impl<R: Real, const LARGEST: bool> TapReducer for Argmax<R, LARGEST> {
             for index in 0..U {
                 sums[index] = load::<V, STRIDE>(at.src.offset(taps[0].offset), index);
                 best[index][0] = sums[index];
+                // Doing a vector twice changes nothing, also after the fast path has missed a NaN.
+                if STRIDE == 1 && setting.constant == 1 {
+                    let tap_indices = if setting.bytes {
+                        V::load_bytes(at.dst2.add(index * V::LANES))
+                    } else {
+                        load::<V, 1>(at.dst2, index)
+                    };
+                    best[index] = Self::of([load::<V, 1>(at.dst, index), tap_indices], best[index], false);
+                }
             }
             for tap in &taps[1..] {
                 let tap_index = V::splat(R::with_bits(tap.tap_index));

@@ -4,7 +4,7 @@
 //! byte is its own level. Wider keys get theirs by sorting the plane once.
 
 use super::histogram::{BYTE_LEVELS, BitSet, ByteCounts, Histogram, Ordered, Tournament};
-use super::planes::{KEY_CYCLES, RanksArgs, advance, each_offset, sort};
+use super::planes::{KEY_CYCLES, RanksArgs, advance, each_comb, each_offset, sort};
 use super::query::{RankQuery, least_nan};
 use super::sides::{Comb, Places, Side, each_line, each_window};
 use crate::array::PerAxis;
@@ -173,6 +173,17 @@ impl<F: Fn(isize) -> usize> Plane<'_, F> {
         }
     }
 
+    /// Takes some cells of one column out, and puts those of another in. It is a function of its own because the compiler
+    /// learns only from arguments that it may keep the histogram's counters in registers.
+    #[inline(always)]
+    fn trade<T>(&self, histogram: &mut T, change: &impl Fn(&mut T, usize, isize), columns: [isize; 2], comb: Comb) {
+        for cell in (0..comb.1 as isize).map(|cell| comb.0 + cell * comb.2) {
+            let [leaving, entering] = [(self.level)(columns[0] + cell), (self.level)(columns[1] + cell)];
+            change(histogram, leaving, -1);
+            change(histogram, entering, 1);
+        }
+    }
+
     /// Slides a histogram along each line of windows. `answer` is also told how many cells it holds.
     ///
     /// # Safety
@@ -235,16 +246,14 @@ impl<F: Fn(isize) -> usize> Plane<'_, F> {
                         if window >= end {
                             break;
                         }
-                        let (leaving, entering) = (offset(held.start), offset(held.end));
-                        let mut trade = |cell: isize| {
-                            change(histogram, (self.level)(leaving + cell), -1);
-                            change(histogram, (self.level)(entering + cell), 1);
-                        };
+                        let columns = [held.start, held.end].map(offset);
                         if section.is_empty() {
                             checkpoint.pass(KEY_CYCLES);
-                            trade(0);
+                            self.trade(histogram, &change, columns, (0, 1, 0));
                         } else {
-                            each_offset(section, checkpoint, trade);
+                            each_comb(section, 0, checkpoint, &mut |comb| {
+                                self.trade(histogram, &change, columns, comb)
+                            });
                         }
                         held = held.start + 1..held.end + 1;
                     }
