@@ -52,7 +52,9 @@ if __name__ == "__main__":
     results = [(call, *contest(call)) for call in map(draw, range(first_seed, first_seed + count))]
     failed = False
     for name, limit in LIMITS.items():
-        ranked = sorted(((ratios[name], own, str(call)) for call, own, ratios in results if name in ratios), reverse=True)
+        ranked = sorted(
+            ((ratios[name], own, str(call)) for call, own, ratios in results if name in ratios), reverse=True
+        )
         ratios = [ratio for ratio, *_ in ranked]
         over = sum(ratio > limit for ratio in ratios)
         print(f"Over {name}: geomean {geomean(ratios):.2f}, median {statistics.median(ratios):.2f}.", end=" ")

@@ -195,7 +195,7 @@ pub fn shapes() -> Vec<(&'static str, Case)> {
         ("Wrapped", Case::dense(&[2, 2500], &[Keep, all])),
         ("Wrapped", Case::dense(&[9000, 3], &[bins, Keep])),
         ("Stacked", Case::dense(&[19_001], &[window(41, 2, 20)])),
-        ("VanHerkAlong", Case::dense(&[9001], &[window(301, 1, 20)])),
+        ("VanHerkAlong", Case::dense(&[4001], &[window(301, 1, 20)])),
         ("JoinedRows", Case::dense(&[5, 14, 14], &[Keep, window(3, 1, 1), window(3, 1, 1)])),
         ("Gathered", Case::dense(&[2, 1001], &[Keep, window(3, 3, 1)])),
         ("Pixels", Case::dense(&[2, 301, 3], &[window(2, 2, 0), window(2, 2, 0), Keep])),

@@ -20,7 +20,7 @@ use crate::cpu::simd::Compiled;
 use crate::cpu::tuning::Choice;
 use crate::geometry::{Axis, cell_shape, product};
 use crate::ir::{Expr, IndexFormat, Leaf, Pass, Table};
-use crate::op::{Function, Tree, Type};
+use crate::op::{Function, Indexed, Tree, Type};
 
 /// Whether some tap index is too large for a lane of four bytes.
 pub(super) fn has_long_tap_indices(axes: &[Axis], index_strides: &[isize]) -> bool {
@@ -35,11 +35,17 @@ pub(super) fn origins(axes: &[Axis], index_strides: &[isize]) -> Leaf {
     Leaf::Table(Table::Origins(dims.collect()), DType::I64.into())
 }
 
+/// If these values are cells that are paired with their own positions: their type, the cells, and the indices' strides.
+fn with_positions(values: &Expr) -> Option<(Indexed, &Expr, &[isize])> {
+    let Tree::Apply(Function::WithIndex(indexed), cells, Some(positions)) = values else { return None };
+    let Tree::Leaf(Leaf::Table(Table::Positions(strides), _)) = &**positions else { return None };
+    Some((*indexed, cells, strides))
+}
+
 impl Scheduler<'_> {
     /// Finds an argmax of floats by comparing taps, if they are few. Returns whether it did.
     pub(super) fn direct_argmax(&mut self, pass: &Pass, values: &Expr) -> bool {
-        let Tree::Apply(Function::WithIndex(indexed), cells, Some(positions)) = values else { return false };
-        let Tree::Leaf(Leaf::Table(Table::Positions(strides), _)) = &**positions else { return false };
+        let Some((indexed, cells, strides)) = with_positions(values) else { return false };
         if !indexed.cell.is_float() || pass.stores.iter().any(|store| store.view.ty == values.ty()) {
             return false;
         }
@@ -69,20 +75,19 @@ impl Scheduler<'_> {
         let chains = [(Choice::DirectArgmax, direct), (Choice::SeparableArgmax, separates.then_some(separated))];
         let Some((_, rule, chain)) = self.fastest_chain(axes, chains) else { return false };
         self.rules.push(rule);
-        self.choose_taps(pass, &(**cells).clone().convert(real), &chain, SecondOperand::None, strides);
+        self.choose_taps(pass, &cells.clone().convert(real), &chain, SecondOperand::None, strides);
         true
     }
 
     /// If these are the keys of long windows along the last dim: the step that pools that, and the cells that it reads.
     pub(super) fn run_argmax(&mut self, axes: &[Axis], values: &Expr) -> Option<(RunArgmaxStep, MapTree)> {
-        let Tree::Apply(Function::WithIndex(indexed), cells, Some(positions)) = values else { return None };
-        let Tree::Leaf(Leaf::Table(Table::Positions(strides), _)) = &**positions else { return None };
+        let (indexed, cells, strides) = with_positions(values)?;
         let along = axes.last().filter(|axis| axis.dilation() == 1 && axis.max_cells() > 1)?;
         let pays = along.max_cells() >= self.tuning.limits.argmax_run && !along.overlaps_much();
         // The index is counted in a pointer.
         self.tuning.takes(Choice::RunArgmax, pays && size_of::<usize>() == size_of::<i64>()).then(|| {
             let kernel = with_type!(indexed.cell, T => Compiled::widest::<RunArgmax<T>>(self.isa));
-            (RunArgmaxStep { kernel, indexed: *indexed, index_strides: strides.clone() }, self.compile(cells))
+            (RunArgmaxStep { kernel, indexed, index_strides: strides.to_vec() }, self.compile(cells))
         })
     }
 

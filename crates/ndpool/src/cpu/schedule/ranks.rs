@@ -232,10 +232,10 @@ impl Scheduler<'_> {
         let has_network = query.network_keys(taps.min(MAX_COUNTED)) <= MAX_SORTED;
         let sorts = has_network && self.tuning.allows(Choice::SortingNetwork) && !self.tuning.forces(Choice::Bisection);
         let of_five = |axis: &&Axis| axis.sliding().is_some_and(|own| (own.kernel, own.stride) == (5, 1));
-        let is_square = taps == 25 && query.network_keys(taps) == taps && axes.iter().filter(of_five).count() == 2;
+        let shares_rows = taps == 25 && query.network_keys(taps) == taps && axes.iter().filter(of_five).count() == 2;
         let (choice, rounds) = match () {
             () if query.mode => (Choice::Vote, taps / costs.vote_rounds.0 + costs.vote_rounds.1),
-            () if sorts && is_square => (Choice::SortingNetwork, costs.square_rounds),
+            () if sorts && shares_rows => (Choice::SortingNetwork, costs.square_rounds),
             () if sorts => (Choice::SortingNetwork, taps / costs.network_rounds.0 + costs.network_rounds.1),
             () => (Choice::Bisection, costs.bisection_rounds * size_of::<K>()),
         };

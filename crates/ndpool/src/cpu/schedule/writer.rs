@@ -419,10 +419,10 @@ impl<'a> Writer<'a> {
             ScanAlgorithm::Stacked => states.saturating_mul(2),
         };
         let first = converting.unwrap_or(&reducer.scan).clone();
-        // Overlapping last vectors at most double the states of a tile's windows.
-        let windows =
-            Location { size: 2 * reducer.size, pooled: src.location.pooled | 1 << dim, ..src.location.clone() };
-        let room = self.tile_bytes(&windows).min(product([self.pass.tiling.extents[dim], first.strip, reducer.size]));
+        // Overlapping last vectors at most double the states of a tile's windows. A wrapped window takes a strip by itself.
+        let windows = Location::new(src.location.storage.clone(), 2 * reducer.size, src.location.pooled | 1 << dim);
+        let strip = first.strip * reducer.size;
+        let room = self.tile_bytes(&windows).min(product([self.pass.tiling.extents[dim], strip])).max(strip);
         let (room, size) = (self.new_buffer(if first.ends.is_some() { room } else { 0 }), first.dst_size);
         let scan = ScanStep {
             dim,

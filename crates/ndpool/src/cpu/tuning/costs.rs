@@ -20,7 +20,8 @@ const fn linear(each: f32, fixed: f32) -> Linear {
 numbers! {
     /// The estimates by which loops are chosen.
     CostTuning {
-        /// The factor on a pass that reads an array from memory out of order. Hardware prefetches only ordered reads.
+        /// The factor on a pass that reads an array from memory out of order. Hardware prefetches only ordered reads,
+        /// and prefetching by software does not make up for that.
         disorder: f32 = 2.0,
 
         /// By taps.

@@ -15,7 +15,8 @@ pub(crate) const SHORTEST_MEMCPY: usize = 16;
 /// A transpose follows its input if the rows on both sides are at most this many bytes apart.
 pub(crate) const NEAR_ROWS: isize = 1024;
 
-/// Van Herk's loop and an argmax read rows of this many vectors, this many bytes apart, in bands of rows that hardware can follow.
+/// Van Herk's loop and an argmax read rows of this many vectors, this many bytes apart, in bands of as many rows as the
+/// hardware's prefetcher can follow.
 pub(crate) const WIDE_ROW_VECTORS: usize = 16;
 pub(crate) const WIDE_ROW_PITCH: isize = 1024;
 pub(crate) const BAND_ROWS: usize = 16;

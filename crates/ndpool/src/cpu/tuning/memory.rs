@@ -21,7 +21,7 @@ numbers! {
         /// The tiles between two probes of an array that was in the cache, since it may be so only in part.
         tiles_per_probe: usize = 16,
 
-        /// Whether non-temporal stores pay at all. They have only been seen to on AMD's processors.
+        /// Whether non-temporal stores pay at all. They do on AMD's processors, and gain nothing on Sapphire Rapids.
         non_temporal: bool = is_amd(),
         /// A smaller result, or one of a pass that moves less in all, is better left in the cache for its reader.
         smallest_non_temporal: usize = 12 << 20,

@@ -1,6 +1,7 @@
 //! The maps of sums and means: into an accumulator, division, and back out with one rounding.
 
 use crate::cpu::kernel::loops::map::{Cellwise, Constants, cellwise};
+use crate::cpu::kernel::numbers::byte_divisor::ByteDivisor;
 use crate::cpu::kernel::numbers::cell::{Cell, Integer};
 use crate::cpu::kernel::numbers::real::{Accumulator, Real};
 use crate::cpu::simd::Vector;
@@ -33,39 +34,6 @@ halves! {
     NarrowHalf f32 f16 true;
 }
 
-/// The most bytes whose sum fits an `i16`.
-pub(crate) const NARROW_CELLS: usize = 128;
-
-/// Divides a sum of bytes by a count from 2 to [`NARROW_CELLS`], in lanes of two bytes.
-#[derive(Clone, Copy)]
-pub(crate) struct ByteDivisor {
-    count: u16,
-    reciprocal: u16,
-}
-
-impl ByteDivisor {
-    #[inline(always)]
-    pub fn new(count: usize) -> Self {
-        Self { count: count as u16, reciprocal: ((1 << 16) / count) as u16 }
-    }
-
-    pub fn bits(self) -> i128 {
-        i128::from(self.count) | i128::from(self.reciprocal) << 16
-    }
-
-    /// Halves go to even.
-    #[inline(always)]
-    pub fn mean(self, sum: u16) -> u16 {
-        // The sum's top bit is 0. It keeps the compiler from widening the factor outside the loop, and missing the
-        // instruction for a product's high half.
-        let reciprocal = self.reciprocal | (sum & 0x8000);
-        // It is less than one and a half below the mean.
-        let low = ((u32::from(sum) * u32::from(reciprocal)) >> 16) as u16;
-        let twice_rest = sum.wrapping_sub(low.wrapping_mul(self.count)) << 1;
-        low.wrapping_add(((twice_rest | (low & 1)) as i16 > self.count as i16).into())
-    }
-}
-
 /// `sum / divisor` to the nearest integer, halves to even.
 #[inline(always)]
 fn rounded_quotient(sum: i128, divisor: i128) -> i128 {
@@ -90,7 +58,7 @@ cellwise! {
     WidenByte(cell: u8, _: (), _) -> i16 { cell.into() }
     /// The integer constant is the bits of a [`ByteDivisor`].
     NarrowMean(sum: u16, _: (), constants) -> u8 {
-        let divisor = ByteDivisor { count: constants.integer as u16, reciprocal: (constants.integer >> 16) as u16 };
+        let divisor = ByteDivisor::from_bits(constants.integer);
         // It never is higher, but saying so keeps the compiler from narrowing each step on its own.
         (divisor.mean(sum) as i16).clamp(0, 255) as u8
     }

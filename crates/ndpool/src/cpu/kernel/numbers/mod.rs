@@ -1,5 +1,6 @@
 //! The types that kernels compute in.
 
+pub(crate) mod byte_divisor;
 pub(crate) mod cell;
 pub(crate) mod dispatch;
 pub(crate) mod lanes;

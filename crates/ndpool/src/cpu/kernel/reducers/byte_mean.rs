@@ -9,7 +9,7 @@
 
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::loops::stencil::{StencilArgs, Tap};
-use crate::cpu::kernel::maps::convert::ByteDivisor;
+use crate::cpu::kernel::numbers::byte_divisor::ByteDivisor;
 use crate::cpu::simd::{Kernel, Vector};
 
 /// The bytes of a block, and its lanes.
