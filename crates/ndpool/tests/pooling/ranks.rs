@@ -109,6 +109,15 @@ fn every_method_is_reached_and_right() {
 }
 
 #[test]
+fn a_huge_masked_window_of_bytes_is_counted_and_not_copied() {
+    let x = ndarray::Array1::from_shape_fn(3 << 20, |at| [7u8, 200, 9][at % 3]);
+    let (pool, mask) = (Pool::median(Window::global()), x.mapv(|cell| cell > 7));
+    assert_eq!(pool.forward(ndpool::Operands::new(&x).mask(&mask)).unwrap(), array![9]);
+    let steps = ndpool::raw::explain_kept_plans();
+    assert!(steps.contains("SlidingHistogram"), "{steps}");
+}
+
+#[test]
 fn a_midpoint_neither_overflows_nor_loses_a_subnormal() {
     let pool = Pool::median(Window::sliding([2])).middle(Middle::Midpoint);
     let tiny = f32::from_bits(1);

@@ -263,6 +263,12 @@ impl Scheduler<'_> {
             (Choice::Selection, costs.selection.0 * taps + costs.selection.1 * windows),
             (Choice::SlidingHistogram, sorting * cells + answering * windows + changing * changes),
         ];
+        if has_bytes(pass)
+            && query.masked
+            && product(axes.iter().map(Axis::max_cells)) > self.tuning.limits.masked_selection
+        {
+            offers.retain(|&(choice, _)| choice != Choice::Selection);
+        }
         let pooled = || axes.iter().filter(|axis| !axis.is_identity());
         let image = pooled().count() == 2 && pooled().all(|axis| axis.sliding().is_some() && axis.dilation() == 1);
         if let Some(bytes) = histogram_bytes(axes)

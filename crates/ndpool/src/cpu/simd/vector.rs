@@ -68,6 +68,9 @@ pub(crate) trait Vector: Copy {
     /// The lanes in a block: the 128 bits within which shuffles are cheap everywhere.
     const BLOCK: usize = 16 / size_of::<Self::Lane>();
     const BYTES: usize = Self::LANES * size_of::<Self::Lane>();
+    /// Whether its loops are worth their widest unrolling, which takes long to compile. Single lanes and x86's 16 bytes are
+    /// not: on all but old processors, they get only runs that are too short for a wider vector.
+    const UNROLLS: bool = Self::LANES > 1 && !(cfg!(target_arch = "x86_64") && Self::BYTES == 16);
 
     /// Whether [`max_ignoring_nan`](Self::max_ignoring_nan) keeps NaN all the same.
     const KEEPS_NAN: bool = false;

@@ -28,6 +28,8 @@ numbers! {
         network_windows: usize = 1 << 14,
         /// Its slots must stay in the second-level cache.
         network_slots: usize = 4096,
+        /// A masked window of more bytes than this gets a histogram. Its keys take two bytes each, and a selection would copy them.
+        masked_selection: usize = 1 << 20,
         /// Chords are tried unless padding makes an axis more than this many times as long.
         chord_padding: usize = 4,
         /// Borders get their own passes if they read at most this share of the cells, of which there are this many.

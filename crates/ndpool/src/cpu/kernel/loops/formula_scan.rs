@@ -177,28 +177,33 @@ unsafe fn reduce_group<S: RecordState, R: Real, V: Vector<Lane = R>>(
                 }
                 let (cell, zero) = (V::load(src), V::splat(R::ZERO));
                 let mut state = S::of_cell(Lanes(cell));
-                for field in 0..if skips_nan { MAX_FIELDS } else { 0 } {
-                    state[field].0 = zero.select(cell.is_nan(), state[field].0);
+                if skips_nan {
+                    for field in 0..MAX_FIELDS {
+                        state[field].0 = zero.select(cell.is_nan(), state[field].0);
+                    }
                 }
                 state
             }
         };
-        let (mut running, mut reached) = (Running::<S, V>::new(), group[0].end);
-        for (place, window) in group.iter().enumerate().rev() {
-            for cell in window.start..reached {
-                running.push(levels, [load(cell, 0), load(cell, 1)]);
+        // Both loops are over cells: one over windows would set up all the addresses of a load anew for each.
+        let (start, pivot, last) = (group[0].start, group[0].end, group.len() - 1);
+        let (mut running, mut place) = (Running::<S, V>::new(), last);
+        for step in 0..group[0].len() {
+            // A lone window is read forward, the way that memory streams best.
+            let cell = if last == 0 { start + step } else { pivot - 1 - step };
+            running.push(levels, [load(cell, 0), load(cell, 1)]);
+            while place > 0 && group[place].start == cell {
+                room.add(place).write(running.total(levels));
+                place -= 1;
             }
-            reached = window.start;
-            room.add(place).write(running.total(levels));
         }
-        (running, reached) = (Running::new(), group[0].end);
-        for (place, window) in group.iter().enumerate().skip(1) {
-            for cell in reached..window.end {
-                running.push(levels, [load(cell, 0), load(cell, 1)]);
-            }
-            reached = window.end;
-            if running.cells > 0 {
+        room.write(running.total(levels));
+        (running, place) = (Running::new(), group.iter().take_while(|window| window.end == pivot).count());
+        for cell in pivot..group[last].end {
+            running.push(levels, [load(cell, 0), load(cell, 1)]);
+            while place <= last && group[place].end == cell + 1 {
                 *room.add(place) = merged::<S, R, V>(*room.add(place), running.total(levels));
+                place += 1;
             }
         }
         // In a loop of its own, many of a result's slow divisions and roots are under way at once.

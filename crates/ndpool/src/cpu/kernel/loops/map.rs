@@ -90,8 +90,10 @@ impl<F: Cellwise, const BROADCASTS: bool> Kernel for EachCell<F, BROADCASTS> {
         // A copy, because a constant that had to be loaded in one arm of a select would make that a branch.
         let (MapArgs { at, rows, run, .. }, constants, mut out_of_range) = (args, &{ args.constants }, false);
         for row in 0..rows.len {
-            for start in (0..run.len).step_by(MAP_STRETCH) {
+            let mut start = 0;
+            while start < run.len {
                 let (at, len) = (at.advanced(rows, row).advanced(run, start), MAP_STRETCH.min(run.len - start));
+                start += len;
                 let src2: *const F::Src2 =
                     if size_of::<F::Src2>() == 0 { std::ptr::dangling() } else { at.src2.cast() };
                 // SAFETY: these are the conditions of `MapArgs`.
@@ -99,10 +101,10 @@ impl<F: Cellwise, const BROADCASTS: bool> Kernel for EachCell<F, BROADCASTS> {
                     let src: &[F::Src] = slice::from_raw_parts(at.src.cast(), len);
                     let dst: &mut [MaybeUninit<F::Dst>] = slice::from_raw_parts_mut(at.dst.cast(), len);
                     let (lanes, mut done) = (V::BYTES / size_of::<f32>(), 0);
-                    for _ in 0..len.checked_div(lanes).unwrap_or(0) {
-                        if F::at_once::<V>(src.as_ptr().add(done).cast(), dst.as_mut_ptr().add(done).cast()) {
-                            done += lanes;
-                        }
+                    while done + lanes <= len
+                        && F::at_once::<V>(src.as_ptr().add(done).cast(), dst.as_mut_ptr().add(done).cast())
+                    {
+                        done += lanes;
                     }
                     let (src, dst) = (&src[done..], &mut dst[done..]);
                     out_of_range |= if BROADCASTS && run.src2 == 0 {

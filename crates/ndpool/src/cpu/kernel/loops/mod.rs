@@ -46,5 +46,6 @@ pub(crate) mod slide;
 pub(crate) mod stencil;
 pub(crate) mod total;
 pub(crate) mod transpose;
+pub(crate) mod unroll;
 pub(crate) mod van_herk;
 pub(crate) mod van_herk_along;

@@ -152,7 +152,7 @@ unsafe fn by_taps<R: TapReducer, V: Vector<Lane = R::Lane>, const STRIDE: usize>
             [a, b] => walk::<R, V, 1, STRIDE>(args, &[a, b]),
             [a, b, c] => walk::<R, V, 1, STRIDE>(args, &[a, b, c]),
             [a, b, c, d] => walk::<R, V, 1, STRIDE>(args, &[a, b, c, d]),
-            ref taps if V::LANES == 1 => walk::<R, V, 1, STRIDE>(args, taps),
+            ref taps if const { !V::UNROLLS } => walk::<R, V, 1, STRIDE>(args, taps),
             ref taps => {
                 // Hardware follows only so many distant rows, so those are read a band at a time.
                 let is_wide = R::RESUMES && STRIDE == 1 && args.run.len >= WIDE_ROW_VECTORS * V::LANES;

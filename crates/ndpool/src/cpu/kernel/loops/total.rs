@@ -1,6 +1,7 @@
 //! Running totals in registers.
 
 use super::folding::Combine;
+use super::unroll::each_vector;
 use crate::cpu::kernel::numbers::stored::Stored;
 use crate::cpu::simd::{Lane, Vector};
 use std::marker::PhantomData;
@@ -59,10 +60,10 @@ impl<M: Combine, V: Vector<Lane = M::Lane>, const U: usize> Total<M, V, U> {
     #[inline(always)]
     pub unsafe fn push<C: Stored<M::Lane>>(&mut self, src: *const u8) {
         self.open();
-        for index in 0..U {
+        each_vector!(index < U, {
             // SAFETY: the caller vouches for `U` vectors.
             self.add(index, unsafe { C::load(src.add(index * V::LANES * size_of::<C>())) });
-        }
+        });
     }
 
     #[inline(always)]
@@ -70,9 +71,9 @@ impl<M: Combine, V: Vector<Lane = M::Lane>, const U: usize> Total<M, V, U> {
         if !M::ROUNDS {
             return;
         }
-        for (recent, settled) in self.recent.iter_mut().zip(&mut self.settled) {
-            [*settled, *recent] = settled_sum(*settled, *recent);
-        }
+        each_vector!(index < U, {
+            [self.settled[index], self.recent[index]] = settled_sum(self.settled[index], self.recent[index]);
+        });
         self.room = TERMS;
     }
 
@@ -85,22 +86,22 @@ impl<M: Combine, V: Vector<Lane = M::Lane>, const U: usize> Total<M, V, U> {
     /// `dst` has room for `U` vectors.
     #[inline(always)]
     pub unsafe fn store(&self, dst: *mut u8) {
-        for index in 0..U {
+        each_vector!(index < U, {
             // SAFETY: the caller vouches for `U` vectors.
             unsafe { self.value(index).store(dst.add(index * V::BYTES)) };
-        }
+        });
     }
 
     /// # Safety
     /// `dst` holds `U` vectors.
     #[inline(always)]
     pub unsafe fn combine_into(&self, dst: *mut u8) {
-        for index in 0..U {
+        each_vector!(index < U, {
             // SAFETY: the caller vouches for `U` vectors, which it has written.
             unsafe {
                 let dst = dst.add(index * V::BYTES);
                 M::combine(V::load(dst), self.value(index)).store(dst);
             }
-        }
+        });
     }
 }

@@ -12,6 +12,7 @@
 
 use super::folding::Combine;
 use super::total::{TERMS, Total};
+use super::unroll::each_vector;
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::numbers::stored::Stored;
 use crate::cpu::kernel::prefetch::Prefetcher;
@@ -116,7 +117,7 @@ impl<M: Combine, C: Stored<M::Lane>> Kernel for VanHerk<M, C> {
                         }
                         x = len;
                     }
-                    while x + 4 * V::LANES <= len {
+                    while const { V::UNROLLS } && x + 4 * V::LANES <= len {
                         strip(x).reduce::<4>(prefetcher);
                         x += 4 * V::LANES;
                     }
@@ -228,22 +229,24 @@ impl<M: Combine, C: Stored<M::Lane>, V: Vector<Lane = M::Lane>> Strip<'_, M, C, 
     /// `len` cells, which fill a vector, are valid at each of those and at the result.
     #[inline(always)]
     unsafe fn reduce_band(mut self, cells: Range<usize>, mut len: usize, prefetcher: &mut Prefetcher) {
-        // SAFETY: the strips make up `len`.
-        unsafe {
+        while len > 0 {
             // A narrow strip would cost nearly as much as a wide one, so the last takes all that is left.
-            while len > 6 * V::LANES {
-                self.reduce_alone::<4>(cells.clone(), 4 * V::LANES, prefetcher);
-                (self.at.src, self.at.dst) = (self.at.src.wrapping_add(4 * Self::READ), self.at.dst.add(4 * V::BYTES));
-                len -= 4 * V::LANES;
+            let most = if V::UNROLLS { 6 } else { 4 };
+            let strip = if len > most * V::LANES { (most - 2) * V::LANES } else { len };
+            // SAFETY: the strips make up `len`, and each fills a vector.
+            unsafe {
+                match strip.div_ceil(V::LANES) {
+                    1 => self.reduce_alone::<1>(cells.clone(), strip, prefetcher),
+                    2 => self.reduce_alone::<2>(cells.clone(), strip, prefetcher),
+                    3 => self.reduce_alone::<3>(cells.clone(), strip, prefetcher),
+                    5 if const { V::UNROLLS } => self.reduce_alone::<5>(cells.clone(), strip, prefetcher),
+                    6 if const { V::UNROLLS } => self.reduce_alone::<6>(cells.clone(), strip, prefetcher),
+                    _ => self.reduce_alone::<4>(cells.clone(), strip, prefetcher),
+                }
             }
-            match len.div_ceil(V::LANES) {
-                1 => self.reduce_alone::<1>(cells, len, prefetcher),
-                2 => self.reduce_alone::<2>(cells, len, prefetcher),
-                3 => self.reduce_alone::<3>(cells, len, prefetcher),
-                4 => self.reduce_alone::<4>(cells, len, prefetcher),
-                5 => self.reduce_alone::<5>(cells, len, prefetcher),
-                _ => self.reduce_alone::<6>(cells, len, prefetcher),
-            }
+            self.at.src = self.at.src.wrapping_add(strip * size_of::<C>());
+            self.at.dst = self.at.dst.wrapping_add(strip * size_of::<M::Lane>());
+            len -= strip;
         }
     }
 
@@ -261,11 +264,11 @@ impl<M: Combine, C: Stored<M::Lane>, V: Vector<Lane = M::Lane>> Strip<'_, M, C, 
         unsafe {
             let mut total = Total::<M, V, U>::new();
             // Most of a long window needs none of the tests below.
-            while U == 4 && V::LANES > 1 && start + TERMS < end && self.at.src2.is_null() && lead == 0 {
+            while const { U == 4 && V::UNROLLS } && start + TERMS < end && self.at.src2.is_null() && lead == 0 {
                 for at in start..start + TERMS {
-                    for index in 0..U {
+                    each_vector!(index < U, {
                         total.add(index, C::load(self.cell::<U>(at, 0).add(first(index) * size_of::<C>())));
-                    }
+                    });
                 }
                 total.settle();
                 prefetcher.tick(U * TERMS);
@@ -277,9 +280,9 @@ impl<M: Combine, C: Stored<M::Lane>, V: Vector<Lane = M::Lane>> Strip<'_, M, C, 
                 for at in cells {
                     if self.at.src2.is_null() || *self.at.src2.offset(at as isize * self.mask_stride) != 0 {
                         let src = self.cell::<U>(at, lead);
-                        for index in 0..U {
+                        each_vector!(index < U, {
                             total.add(index, C::load(src.add(first(index) * size_of::<C>())));
-                        }
+                        });
                     }
                 }
                 start += TERMS;
@@ -290,15 +293,15 @@ impl<M: Combine, C: Stored<M::Lane>, V: Vector<Lane = M::Lane>> Strip<'_, M, C, 
             }
             // All are read before any is written, since the last overlaps the one before.
             let mut results = [total.value(0); U];
-            for index in 0..U {
+            each_vector!(index < U, {
                 results[index] = total.value(index);
                 if continues {
                     results[index] = M::combine(V::load(result(index)), results[index]);
                 }
-            }
-            for index in 0..U {
+            });
+            each_vector!(index < U, {
                 results[index].store(result(index));
-            }
+            });
         }
     }
 

@@ -5,6 +5,7 @@ use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::loops::folding::any_nan;
 use crate::cpu::kernel::loops::shuffled::{Column, GroupShape, LineReducer, permuted};
 use crate::cpu::kernel::loops::stencil::{Setting, Tap, TapReducer, load, load_in_order, store};
+use crate::cpu::kernel::loops::unroll::each_vector;
 use crate::cpu::kernel::numbers::real::Real;
 use crate::cpu::simd::{Shuffle, Vector};
 use std::marker::PhantomData;
@@ -61,7 +62,7 @@ impl<R: Real, const LARGEST: bool> TapReducer for Argmax<R, LARGEST> {
         unsafe {
             let first = V::splat(R::with_bits(taps[0].tap_index));
             let (mut best, mut sums) = ([[first; 2]; U], [first; U]);
-            for index in 0..U {
+            each_vector!(index < U, {
                 sums[index] = load::<V, STRIDE>(at.src.offset(taps[0].offset), index);
                 best[index][0] = sums[index];
                 // Doing a vector twice changes nothing, also after the fast path has missed a NaN.
@@ -73,16 +74,17 @@ impl<R: Real, const LARGEST: bool> TapReducer for Argmax<R, LARGEST> {
                     };
                     best[index] = Self::of([load::<V, 1>(at.dst, index), tap_indices], best[index], false);
                 }
-            }
+            });
             for tap in &taps[1..] {
                 let tap_index = V::splat(R::with_bits(tap.tap_index));
-                for index in 0..U {
+                each_vector!(index < U, {
                     let cell = load::<V, STRIDE>(at.src.offset(tap.offset), index);
                     (best[index], sums[index]) =
                         (Self::of(best[index], [cell, tap_index], U > 1), sums[index].add(cell));
-                }
+                });
             }
-            for (index, &[cell, tap_index]) in best.iter().enumerate() {
+            each_vector!(index < U, {
+                let [cell, tap_index] = best[index];
                 store::<V, STRIDE>(cell, at.dst, index);
                 store_tap_indices(
                     if STRIDE == 1 { tap_index } else { tap_index.deinterleave() },
@@ -90,7 +92,7 @@ impl<R: Real, const LARGEST: bool> TapReducer for Argmax<R, LARGEST> {
                     index,
                     setting,
                 );
-            }
+            });
             U == 1 || !any_nan(&sums)
         }
     }
@@ -113,18 +115,18 @@ impl<R: Real, const LARGEST: bool> LineReducer for Argmax<R, LARGEST> {
             let first = V::splat(R::with_bits(taps[0].tap_index)).add_bits(columns[0].tap_indices.load());
             let (mut best, mut sums, mut lines) = ([[worst, first]; U], [zero; U], [[zero; N]; U]);
             for tap in taps {
-                for index in 0..U {
+                each_vector!(index < U, {
                     lines[index] = group.load(at.advanced(along, index).src.wrapping_offset(tap.offset));
                     for half in lines[index] {
                         sums[index] = sums[index].add(half);
                     }
-                }
+                });
                 for column in columns {
                     let tap_index = V::splat(R::with_bits(tap.tap_index)).add_bits(column.tap_indices.load());
-                    for index in 0..U {
+                    each_vector!(index < U, {
                         best[index] =
                             Self::of(best[index], [permuted(lines[index], column.indices.load()), tap_index], U > 1);
-                    }
+                    });
                 }
             }
             for (index, &[cell, tap_index]) in best.iter().enumerate() {
@@ -154,7 +156,7 @@ impl<R: Real> TapReducer for WeightedSampling<R> {
         taps: &[Tap],
         setting: &Setting,
     ) -> bool {
-        for index in 0..U {
+        each_vector!(index < U, {
             // SAFETY: the caller vouches for `U` vectors at each tap, at the draws and at both results.
             unsafe {
                 let zero = V::splat(R::ZERO);
@@ -176,7 +178,7 @@ impl<R: Real> TapReducer for WeightedSampling<R> {
                 store::<V, 1>(total.select(total.is_nan(), value), at.dst, index);
                 store_tap_indices(tap_index, at.dst2, index, setting);
             }
-        }
+        });
         true
     }
 }
@@ -250,31 +252,31 @@ impl<R: Real> LineReducer for Collect<R> {
             for tap in taps {
                 let src = at.src.wrapping_offset(tap.offset);
                 let chosen = chosen::<R>(at, src, setting);
-                for index in 0..U {
+                each_vector!(index < U, {
                     lines[index] = group.load(src.wrapping_offset(index as isize * along.src));
-                }
+                });
                 if setting.bytes {
-                    for index in 0..U {
+                    each_vector!(index < U, {
                         let chosen = chosen.wrapping_offset(index as isize * (along.src >> size_of::<R>().ilog2()));
                         for half in 0..N {
                             tap_indices[index][half] =
                                 V::load_some_bytes(chosen.wrapping_add(half * V::LANES), group.loads[half]);
                         }
-                    }
+                    });
                 } else {
-                    for index in 0..U {
+                    each_vector!(index < U, {
                         tap_indices[index] = group.load(chosen.wrapping_offset(index as isize * along.src));
-                    }
+                    });
                 }
                 for column in columns {
                     let tap_index = V::splat(R::with_bits(tap.tap_index))
                         .add_bits(column.tap_indices.load())
                         .only(column.real, never);
                     let indices = column.indices.load();
-                    for index in 0..U {
+                    each_vector!(index < U, {
                         let sum = sums[index].add(permuted(lines[index], indices));
                         sums[index] = sum.select(permuted(tap_indices[index], indices).equals(tap_index), sums[index]);
-                    }
+                    });
                 }
             }
             for (index, sum) in sums.iter().enumerate() {

@@ -5,6 +5,7 @@ use crate::cpu::kernel::loops::folding::{Combine, Folding, check_nan};
 use crate::cpu::kernel::loops::shuffled::{Column, GroupShape, LineReducer, permuted};
 use crate::cpu::kernel::loops::stencil::{Setting, Tap, TapReducer, load, store};
 use crate::cpu::kernel::loops::total::Total;
+use crate::cpu::kernel::loops::unroll::each_vector;
 use crate::cpu::kernel::numbers::real::Real;
 use crate::cpu::simd::{HAS_FLAGS, Lane, Shuffle, Vector};
 use std::marker::PhantomData;
@@ -131,16 +132,16 @@ impl<F: Folding> TapReducer for FoldTaps<F> {
             let mut totals = [V::splat(F::IDENTITY); U];
             let mut sums = totals;
             if let [first, rest @ ..] = taps {
-                for index in 0..U {
+                each_vector!(index < U, {
                     sums[index] = load::<V, STRIDE>(at.src.offset(first.offset), index);
                     totals[index] = F::enter(sums[index], constant, fast);
-                }
+                });
                 for tap in rest {
-                    for index in 0..U {
+                    each_vector!(index < U, {
                         let cell = load::<V, STRIDE>(at.src.offset(tap.offset), index);
                         check_nan(&mut sums[index], cell);
                         totals[index] = F::combine(totals[index], F::enter(cell, constant, fast), fast);
-                    }
+                    });
                 }
             }
             for (index, &total) in totals.iter().enumerate() {
@@ -169,33 +170,33 @@ impl<F: Folding> LineReducer for FoldTaps<F> {
                 (U > 1, V::splat(F::IDENTITY), V::splat(Lane::with_bits(setting.constant)));
             let (mut lines, mut sums) = ([[identity; N]; U], [[identity; N]; U]);
             if let [first, rest @ ..] = taps {
-                for index in 0..U {
+                each_vector!(index < U, {
                     sums[index] = group.load(at.advanced(along, index).src.wrapping_offset(first.offset));
                     for half in 0..N {
                         lines[index][half] = F::enter(sums[index][half], constant, fast);
                     }
-                }
+                });
                 for tap in rest {
-                    for index in 0..U {
+                    each_vector!(index < U, {
                         let cells: [V; N] = group.load(at.advanced(along, index).src.wrapping_offset(tap.offset));
                         for half in 0..N {
                             check_nan(&mut sums[index][half], cells[half]);
                             lines[index][half] =
                                 F::combine(lines[index][half], F::enter(cells[half], constant, fast), fast);
                         }
-                    }
+                    });
                 }
             }
             let mut totals = [identity; U];
             if let [first, rest @ ..] = columns {
-                for index in 0..U {
+                each_vector!(index < U, {
                     totals[index] = permuted(lines[index], first.indices.load()).only(first.real, identity);
-                }
+                });
                 for column in rest {
-                    for index in 0..U {
+                    each_vector!(index < U, {
                         let next = F::combine(totals[index], permuted(lines[index], column.indices.load()), fast);
                         totals[index] = if F::IDEMPOTENT { next } else { next.only(column.real, totals[index]) };
-                    }
+                    });
                 }
             }
             if F::Lane::IS_FLOAT && setting.counted {
@@ -227,13 +228,13 @@ impl<M: Combine> TapReducer for CompensatedTaps<M> {
             let mut total = Total::<M, V, U>::new();
             for tap in taps {
                 total.open();
-                for index in 0..U {
+                each_vector!(index < U, {
                     total.add(index, load::<V, STRIDE>(at.src.offset(tap.offset), index));
-                }
+                });
             }
-            for index in 0..U {
+            each_vector!(index < U, {
                 store::<V, STRIDE>(total.value(index), at.dst, index);
-            }
+            });
         }
         true
     }

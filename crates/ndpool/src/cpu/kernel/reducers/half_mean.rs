@@ -2,6 +2,7 @@
 
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::loops::stencil::{Setting, StencilArgs, Tap, TapReducer, walk};
+use crate::cpu::kernel::loops::unroll::each_vector;
 use crate::cpu::kernel::numbers::stored::Stored;
 use crate::cpu::simd::{Kernel, Vector};
 use std::marker::PhantomData;
@@ -46,15 +47,15 @@ impl<C: Stored<f32>> TapReducer for HalfMean<C> {
         unsafe {
             let mut sums = [V::splat(0.0); U];
             for tap in taps {
-                for index in 0..U {
+                each_vector!(index < U, {
                     sums[index] =
                         sums[index].add(C::load(at.src.offset(tap.offset).add(index * V::LANES * Self::CELL)));
-                }
+                });
             }
             let divisor = V::splat(if setting.constant == 0 { taps.len() as f32 } else { setting.constant as f32 });
-            for index in 0..U {
+            each_vector!(index < U, {
                 C::store(sums[index].div(divisor), at.dst.add(index * V::LANES * Self::CELL));
-            }
+            });
         }
         true
     }

@@ -7,6 +7,7 @@ use super::argmax::{Argmax, NOTHING, load_tap_indices, store_tap_indices};
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::loops::folding::any_nan;
 use crate::cpu::kernel::loops::stencil::{Setting, StencilArgs, Tap, TapReducer, load, store, walk};
+use crate::cpu::kernel::loops::unroll::each_vector;
 use crate::cpu::kernel::numbers::real::Real;
 use crate::cpu::simd::{Kernel, Vector};
 use std::marker::PhantomData;
@@ -56,16 +57,16 @@ impl<R: Real, const LARGEST: bool> TapReducer for ArgmaxOfArgmax<R, LARGEST> {
             }
             let zero = V::splat(R::ZERO);
             let (mut best, mut sums) = ([[zero; 2]; U], [zero; U]);
-            for index in 0..U {
+            each_vector!(index < U, {
                 best[index] = with_index!(taps[0], index);
                 sums[index] = best[index][0];
-            }
+            });
             for tap in &taps[1..] {
-                for index in 0..U {
+                each_vector!(index < U, {
                     let next = with_index!(tap, index);
                     (best[index], sums[index]) =
                         (Argmax::<R, LARGEST>::of(best[index], next, U > 1), sums[index].add(next[0]));
-                }
+                });
             }
             for (index, &[cell, tap_index]) in best.iter().enumerate() {
                 store::<V, 1>(cell, at.dst, index);
@@ -96,17 +97,17 @@ impl<R: Real> TapReducer for CollectRow<R> {
             let (mut sums, mut tap_indices) = ([zero; U], [V::splat(R::with_bits(NOTHING)); U]);
             for tap in taps {
                 let (src, less_row) = (at.src.offset(tap.offset), V::splat(R::with_bits(-tap.tap_index)));
-                for index in 0..U {
+                each_vector!(index < U, {
                     let tap_index = less_row.add_bits(load_tap_indices(at, src, index, setting));
                     let chosen = tap_index.within(width);
                     sums[index] = sums[index].add(load::<V, 1>(src, index)).select(chosen, sums[index]);
                     tap_indices[index] = tap_index.select(chosen, tap_indices[index]);
-                }
+                });
             }
-            for index in 0..U {
+            each_vector!(index < U, {
                 store::<V, 1>(sums[index], at.dst, index);
                 store_tap_indices(tap_indices[index], at.dst2, index, setting);
-            }
+            });
         }
         true
     }

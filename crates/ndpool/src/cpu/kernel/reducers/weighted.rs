@@ -5,6 +5,7 @@ use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::loops::shuffled::{Column, GroupShape, LineReducer, permuted};
 use crate::cpu::kernel::loops::stencil::{Setting, Stencil, StencilArgs, Tap, TapReducer, load, load_in_order, store};
 use crate::cpu::kernel::loops::total::Total;
+use crate::cpu::kernel::loops::unroll::each_vector;
 use crate::cpu::kernel::numbers::real::Real;
 use crate::cpu::simd::{Kernel, Shuffle, Vector};
 use std::marker::PhantomData;
@@ -100,7 +101,7 @@ impl<R: Real> LineReducer for Weigh<R> {
         taps: &[Tap],
         _: &Setting,
     ) -> bool {
-        for index in 0..U {
+        each_vector!(index < U, {
             // SAFETY: the caller vouches for the group at each position and tap, and for the weight that each tap index names.
             unsafe {
                 let (at, mut sum) = (at.advanced(along, index), V::splat(R::ZERO));
@@ -116,7 +117,7 @@ impl<R: Real> LineReducer for Weigh<R> {
                 }
                 sum.store_some(at.dst, group.results);
             }
-        }
+        });
         true
     }
 }

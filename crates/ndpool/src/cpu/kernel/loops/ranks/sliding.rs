@@ -218,6 +218,8 @@ impl<F: Fn(isize) -> usize> Plane<'_, F> {
         }
         let (step, period) = (axis.dilation(), axis.period());
         let unit = if axis.unit_kernel().is_some() { axis.interior() } else { 0..0 };
+        // After a plane's only window, nothing needs the histogram empty.
+        let is_lone = self.sides.iter().all(|side| side.windows.len() == 1);
         let offset = |column: usize| (column - cells.start) as isize * last.src;
         each_window(across, &mut |section, line| {
             let len = section.iter().map(|&(_, len, _)| len).product::<usize>();
@@ -258,7 +260,9 @@ impl<F: Fn(isize) -> usize> Plane<'_, F> {
                         held = held.start + 1..held.end + 1;
                     }
                 }
-                cut(histogram, checkpoint, held, -1);
+                if !is_lone {
+                    cut(histogram, checkpoint, held, -1);
+                }
             }
         });
     }
