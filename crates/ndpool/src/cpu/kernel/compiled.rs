@@ -45,6 +45,8 @@ pub(crate) struct Stencils {
     pub query: RankQuery,
     /// What a tap costs, relative to one of a maximum.
     pub effort: f32,
+    /// Whether it computes for long enough, on rows that it reads in order, for hardware to prefetch them in time.
+    pub is_sequential: bool,
 }
 
 impl Stencils {
@@ -80,6 +82,7 @@ impl Stencils {
             strides: true,
             query: RankQuery::default(),
             effort: 1.0,
+            is_sequential: false,
         }
     }
 }

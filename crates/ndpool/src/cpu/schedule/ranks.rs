@@ -241,7 +241,9 @@ impl Scheduler<'_> {
         };
         // At an edge, where few of a large window's taps are left, the network is still the faster.
         let query = RankQuery { bisects: has_network && !sorts, ..query };
-        let stencils = Stencils { effort: rounds as f32, query, ..Stencils::across::<Median<K>>(self.isa) };
+        let is_sequential = axes.iter().all(|axis| axis.is_identity() || axis.unit_kernel().is_some());
+        let stencils =
+            Stencils { effort: rounds as f32, query, is_sequential, ..Stencils::across::<Median<K>>(self.isa) };
         let stencil = Taps::by_index(stencils, axes, &vec![0; axes.len()]).within(pass.footprint.as_ref());
         let cycles = || self.tuning.weigh(choice, self.chain_schedule(axes, std::slice::from_ref(&stencil)).cycles);
         (taps <= MAX_COUNTED).then(cycles).map(|cycles| (if taps == 1 { f32::MIN } else { cycles }, choice, stencil))

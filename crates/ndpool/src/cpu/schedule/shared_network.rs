@@ -26,7 +26,8 @@ impl Scheduler<'_> {
         let (axes, limits, costs) = (&pass.axes, &self.tuning.limits, &self.tuning.costs);
         let (taps, windows) = (product(axes.iter().map(Axis::max_cells)), product(window_shape(axes)));
         let is_whole = axes.iter().all(|axis| axis.interior().len() == axis.count);
-        let pays = taps > limits.network_taps.0 && windows >= limits.network_windows;
+        let enough = taps.saturating_mul(limits.network_windows.0).min(limits.network_windows.1);
+        let pays = taps > limits.network_taps.0 && windows >= enough;
         if query.mode
             || query.masked
             || !is_whole

@@ -128,7 +128,9 @@ impl<'a> Scheduler<'a> {
     ) -> (Writer<'a>, Block, Vec<Action>) {
         let (schedule, Stencils { size, across, .. }) = (self.chain_schedule(axes, chain), &chain[0].stencils);
         let in_place = cells.is_in_place();
-        let mut writer = self.writer(axes, &self.demands(axes, &schedule, in_place, *size, across.lanes(), sinks));
+        let mut demands = self.demands(axes, &schedule, in_place, *size, across.lanes(), sinks);
+        demands.is_sequential |= chain[0].stencils.is_sequential && in_place && schedule.transposed_at == 0;
+        let mut writer = self.writer(axes, &demands);
         let cells = writer.load(cells, Location::CELLS, *size);
         let cells = writer.fit(cells, &schedule.stages[0], schedule.transposed_at);
         let action = |(taps, stage): (&Taps, _)| {

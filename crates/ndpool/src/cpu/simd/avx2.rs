@@ -114,6 +114,9 @@ impl<T: Lane> Vector for Ymm<T> {
                 _ => _mm256_or_si256(other.is_nan(), self.min_ignoring_nan(other).0),
             })
         }
+        [fn sorted_unsigned(self, other: Self) -> [Self; 2]] {
+            [ymm(_mm256_min_epu16(self.0, other.0)), ymm(_mm256_max_epu16(self.0, other.0))]
+        }
         [fn max_ignoring_nan(self, other: Self) -> Self] { ymm(float!(_mm256_max_ps, _mm256_max_pd; other.0, self.0)) }
         [fn min_ignoring_nan(self, other: Self) -> Self] { ymm(float!(_mm256_min_ps, _mm256_min_pd; other.0, self.0)) }
         [fn flip_negative(self) -> Self] {

@@ -114,6 +114,9 @@ impl<T: Lane> Vector for Zmm<T> {
             let lower = self.min(other);
             [lower, zmm(_mm512_ternarylogic_epi32::<0x96>(self.0, other.0, lower.0))]
         }
+        [fn sorted_unsigned(self, other: Self) -> [Self; 2]] {
+            [zmm(_mm512_min_epu16(self.0, other.0)), zmm(_mm512_max_epu16(self.0, other.0))]
+        }
         [fn max_ignoring_nan(self, other: Self) -> Self] { zmm(float!(_mm512_max_ps, _mm512_max_pd; other.0, self.0)) }
         [fn min_ignoring_nan(self, other: Self) -> Self] { zmm(float!(_mm512_min_ps, _mm512_min_pd; other.0, self.0)) }
         [fn flip_negative(self) -> Self] {

@@ -136,6 +136,14 @@ pub(crate) trait Vector: Copy {
     fn sorted(self, other: Self) -> [Self; 2] {
         [self.min(other), self.max(other)]
     }
+    /// For `i16`: the same, with the lanes taken as unsigned.
+    #[inline(always)]
+    fn sorted_unsigned(self, other: Self) -> [Self; 2] {
+        // SAFETY: there is a vector already.
+        let sign = unsafe { Self::splat(Self::Lane::LOWEST) };
+        let [low, high] = self.xor(sign).sorted(other.xor(sign));
+        [low.xor(sign), high.xor(sign)]
+    }
 
     /// For floats: [`max`](Self::max) in one instruction, which may lose a NaN.
     fn max_ignoring_nan(self, other: Self) -> Self;

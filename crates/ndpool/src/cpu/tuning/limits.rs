@@ -23,9 +23,10 @@ numbers! {
         /// Runs of channels of this many bytes stream well in any order.
         page: usize = 4096,
 
-        /// A shared network is built for more taps than the first and up to the second, and for at least this many windows.
+        /// A shared network is built for more taps than the first and up to the second.
         network_taps: (usize, usize) = (9, 1100),
-        network_windows: usize = 1 << 14,
+        /// Building it is repaid by this many windows for each tap, or by this many in all.
+        network_windows: (usize, usize) = (32, 1 << 14),
         /// Its slots must stay in the second-level cache.
         network_slots: usize = 4096,
         /// A masked window of more bytes than this gets a histogram. Its keys take two bytes each, and a selection would copy them.

@@ -49,7 +49,12 @@ unsafe fn by_taps<K: Bits, V: Vector<Lane = K>, const STRIDE: usize>(args: &Sten
             (true, taps) => walk::<Vote<K>, V, 1, STRIDE>(args, taps),
             (_, taps) if keys > MAX_SORTED => walk::<Bisect<K>, V, 1, STRIDE>(args, taps),
             (_, taps) if V::LANES > 1 && keys == 9 && is_square(args, 3) => {
-                square_of_three::<K, V, STRIDE>(args, [taps[0], taps[1], taps[2]])
+                let row = [taps[0], taps[1], taps[2]];
+                if const { size_of::<K>() == 2 && STRIDE == 1 && V::UNROLLS } && query.other_signedness {
+                    square_of_three::<K, V, STRIDE, true>(args, row)
+                } else {
+                    square_of_three::<K, V, STRIDE, false>(args, row)
+                }
             }
             (_, taps) if V::LANES > 1 && STRIDE == 1 && keys == 25 && is_square(args, 5) => {
                 square_of_five::<K, V>(args, [taps[0], taps[1], taps[2], taps[3], taps[4]])
@@ -183,18 +188,45 @@ unsafe fn is_square(args: &StencilArgs, side: usize) -> bool {
     taps.len() == side * side && args.rows.len >= SHARING && !masked && taps.iter().zip(&taps[side..]).all(below)
 }
 
-#[inline(always)]
-fn sorted<V: Vector>([a, b, c]: [V; 3]) -> [V; 3] {
-    let [low, high] = a.sorted(b);
-    let [low, middle] = low.sorted(c);
-    let [middle, high] = middle.sorted(high);
-    [low, middle, high]
-}
+/// Compares keys. With `UNSIGNED` they are `u16`s, whose signs then need no flipping.
+struct Order<const UNSIGNED: bool>;
 
-#[inline(always)]
-fn middle<V: Vector>([a, b, c]: [V; 3]) -> V {
-    let [low, high] = a.sorted(b);
-    low.max(c).min(high)
+impl<const UNSIGNED: bool> Order<UNSIGNED> {
+    #[inline(always)]
+    fn pair<V: Vector>(a: V, b: V) -> [V; 2] {
+        if UNSIGNED { a.sorted_unsigned(b) } else { a.sorted(b) }
+    }
+
+    #[inline(always)]
+    fn min<V: Vector>(a: V, b: V) -> V {
+        if UNSIGNED { Self::pair(a, b)[0] } else { a.min(b) }
+    }
+
+    #[inline(always)]
+    fn max<V: Vector>(a: V, b: V) -> V {
+        if UNSIGNED { Self::pair(a, b)[1] } else { a.max(b) }
+    }
+
+    #[inline(always)]
+    fn sorted<V: Vector>([a, b, c]: [V; 3]) -> [V; 3] {
+        let [low, high] = Self::pair(a, b);
+        let [low, middle] = Self::pair(low, c);
+        let [middle, high] = Self::pair(middle, high);
+        [low, middle, high]
+    }
+
+    #[inline(always)]
+    fn middle<V: Vector>([a, b, c]: [V; 3]) -> V {
+        let [low, high] = Self::pair(a, b);
+        Self::min(Self::max(low, c), high)
+    }
+
+    /// The median of three sorted lines of three.
+    #[inline(always)]
+    fn median<V: Vector>([a, b, c]: [[V; 3]; 3]) -> V {
+        let (low, high) = (Self::max(Self::max(a[0], b[0]), c[0]), Self::min(Self::min(a[2], b[2]), c[2]));
+        Self::middle([low, Self::middle([a[1], b[1], c[1]]), high])
+    }
 }
 
 /// The 3x3 median filter. With its rows sorted, a window's median is that of the highest low, the middle middle and
@@ -203,9 +235,13 @@ fn middle<V: Vector>([a, b, c]: [V; 3]) -> V {
 /// # Safety
 /// As for [`by_taps`], and [`is_square`] holds. `row` is the first three taps.
 #[inline(always)]
-unsafe fn square_of_three<K: Bits, V: Vector<Lane = K>, const STRIDE: usize>(args: &StencilArgs, row: [Tap; 3]) {
+unsafe fn square_of_three<K: Bits, V: Vector<Lane = K>, const STRIDE: usize, const UNSIGNED: bool>(
+    args: &StencilArgs,
+    row: [Tap; 3],
+) {
     let StencilArgs { at, planes, rows, run, .. } = *args;
     let (nans, sign) = (size_of::<K>() > 1 && args.setting.query.nans, args.setting.query.sign());
+    let (nans, sign) = if UNSIGNED { (false, K::ZERO) } else { (nans, sign) };
     for plane in 0..planes.len {
         for first in (0..rows.len).step_by(SHARING) {
             let at = at.advanced(&planes, plane).advanced(&rows, first.min(rows.len - SHARING));
@@ -220,13 +256,12 @@ unsafe fn square_of_three<K: Bits, V: Vector<Lane = K>, const STRIDE: usize>(arg
                             let src = at.advanced(&rows, index).src.wrapping_offset(row[tap].offset);
                             lines[index][tap] = load::<V, STRIDE>(src, 0).xor(sign);
                         }
-                        lines[index] = sorted(lines[index]);
+                        lines[index] = Order::<UNSIGNED>::sorted(lines[index]);
                     }
                     for index in 0..SHARING {
                         // A pair of windows has two lines in common, so what is made of those is made once.
                         let [a, b, c] = [lines[index | 1], lines[(index | 1) + 1], lines[index + 2 * (index & 1)]];
-                        let median =
-                            middle([a[0].max(b[0]).max(c[0]), middle([a[1], b[1], c[1]]), a[2].min(b[2]).min(c[2])]);
+                        let median = Order::<UNSIGNED>::median([a, b, c]);
                         let result = if nans { unless_nan(median, a[2].max(b[2]).max(c[2])) } else { median.xor(sign) };
                         store::<V, STRIDE>(result, at.advanced(&rows, index).dst, 0);
                     }
