@@ -90,6 +90,18 @@ impl<'a> Shader<'a> {
         start
     }
 
+    /// Adds a number for each of `len` positions, and returns what writes the lookup of one. The positions from `first` to
+    /// `last` share one entry, so a long axis needs no long table.
+    pub fn tabulate_axis<F: Fn(usize) -> usize>(
+        &mut self,
+        len: usize,
+        [first, last]: [usize; 2],
+        number: F,
+    ) -> impl Fn(&str) -> String + use<F> {
+        let shared = self.tabulate((0..=first).chain(last + 1..len).map(number)) + first;
+        move |at| format!("load_table({shared}u + {at} - clamp({at}, {first}u, {last}u))")
+    }
+
     /// A `u32` that is read from the table. Unlike a constant, it is no part of the source, and so of the cache's key.
     /// Whatever depends on the size of a batch is such a word.
     pub fn word(&mut self, word: usize) -> String {

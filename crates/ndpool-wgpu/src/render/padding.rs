@@ -14,13 +14,12 @@ impl Renderer<'_> {
         let mut is_copy = "true".to_string();
         for (dim, extension) in padded.extensions.iter().enumerate() {
             let Some(extension @ Extension { len, start, .. }) = *extension else { continue };
-            // The table has the distance to each source. The cells that are no padding have one entry for them all.
+            // The table has the distance to each source. It is the same for all the cells that are no padding.
             let (first, cells) = ((-start).max(0) as usize, self.padded_shape[dim]);
             let last = ((len as i64 - start - 1) as usize).max(first);
             let distance = |at: usize| extension.source(at).unwrap_or(len).wrapping_sub(at);
-            let table = body.shader.tabulate((0..=first).chain(last + 1..cells).map(distance)) + first;
-            let own = &source[dim];
-            let at = body.name(format!("{own} + load_table({table}u + {own} - clamp({own}, {first}u, {last}u))"));
+            let (lookup, own) = (body.shader.tabulate_axis(cells, [first, last], distance), &source[dim]);
+            let at = body.name(format!("{own} + {}", lookup(own)));
             source[dim] = format!("min({at}, {}u)", len - 1);
             is_copy += &format!(" & ({at} < {len}u)");
         }

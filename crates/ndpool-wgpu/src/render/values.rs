@@ -198,20 +198,14 @@ fn is_share(expr: &Expr) -> bool {
 fn cells(shader: &mut Shader<'_>, axes: &[Axis], padding: bool, spot: &str) -> Result<String> {
     let (mut constant, mut factors) = (1.0, String::new());
     for (dim, axis) in axes.iter().enumerate() {
-        // The interior has one entry for all its windows, so a long axis needs no long table.
-        let interior = axis.interior();
+        let (interior, divisor) = (axis.interior(), |at: usize| axis.divisor(at, padding));
         let (first, last) = if interior.is_empty() { (0, 0) } else { (interior.start, interior.end - 1) };
-        let divisors: Vec<usize> =
-            (0..=first).chain(last + 1..axis.count).map(|at| axis.divisor(at, padding)).collect();
-        if divisors.iter().all(|&divisor| divisor == divisors[0]) {
-            constant *= divisors[0] as f64;
+        if (0..=first).chain(last + 1..axis.count).all(|at| divisor(at) == divisor(0)) {
+            constant *= divisor(0) as f64;
             continue;
         }
-        let start = shader.tabulate(divisors.into_iter().map(|divisor| (divisor as f32).to_bits() as usize)) + first;
-        let part = |part: usize| {
-            let at = format!("({spot}.d{dim} + {part}u)");
-            format!("bitcast<f32>(load_table({start}u + {at} - clamp({at}, {first}u, {last}u))), ")
-        };
+        let lookup = shader.tabulate_axis(axis.count, [first, last], |at| (divisor(at) as f32).to_bits() as usize);
+        let part = |part: usize| format!("bitcast<f32>({}), ", lookup(&format!("({spot}.d{dim} + {part}u)")));
         let parts = if dim + 1 == axes.len() { shader.width } else { 1 };
         factors += &format!(" * F({})", (0..parts).map(part).collect::<String>());
     }
