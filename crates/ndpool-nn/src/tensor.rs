@@ -3,6 +3,7 @@
 use crate::backend::{self, Arithmetic, Storage};
 use crate::error::ensure;
 use crate::{Cell, DType, Device};
+use ndpool::ndarray::{Array, ArrayRef, ArrayView, CowArray, Dimension, IxDyn};
 use ndpool::{Error, Result};
 use std::borrow::Cow;
 use std::fmt;
@@ -54,6 +55,20 @@ impl Tensor {
         Ok(Self::new(backend::from_vec(cells), shape, T::TYPE))
     }
 
+    /// A tensor on the CPU with a copy of an `ndarray`'s cells, which may have any strides.
+    ///
+    /// ```
+    /// use ndpool::ndarray::array;
+    /// use ndpool_nn::Tensor;
+    ///
+    /// let tensor = Tensor::from_array(&array![[1.0f32, 2.0], [3.0, 4.0]].t())?;
+    /// assert_eq!(tensor.to_array::<f32>()?, array![[1.0, 3.0], [2.0, 4.0]].into_dyn());
+    /// # Ok::<(), ndpool::Error>(())
+    /// ```
+    pub fn from_array<T: Cell, D: Dimension>(array: &ArrayRef<T, D>) -> Result<Self> {
+        Ok(Self::new(backend::from_array(array)?, array.shape(), T::TYPE))
+    }
+
     /// A tensor whose cells are all `value`, rounded to `dtype`.
     pub fn full(value: f64, shape: &[usize], dtype: DType, device: &Device) -> Result<Self> {
         Ok(Self::new(backend::full(value, count(shape)?, dtype, device)?, shape, dtype))
@@ -96,6 +111,15 @@ impl Tensor {
     pub fn cells<T: Cell>(&self) -> Result<Cow<'_, [T]>> {
         ensure!(Mismatch: T::TYPE == self.dtype, "the tensor holds {}, not {}", self.dtype, T::TYPE);
         backend::read(self)
+    }
+
+    /// The tensor as an `ndarray`, whose cells must be of type `T`. Those on the CPU are borrowed.
+    pub fn to_array<T: Cell>(&self) -> Result<CowArray<'_, T, IxDyn>> {
+        let array = match self.cells()? {
+            Cow::Borrowed(cells) => ArrayView::from_shape(self.shape(), cells).map(CowArray::from),
+            Cow::Owned(cells) => Array::from_shape_vec(self.shape(), cells).map(CowArray::from),
+        };
+        array.map_err(|error| Error::Invalid(format!("an ndarray cannot have shape {:?}: {error}", self.shape)))
     }
 
     /// The value of a tensor that has one cell, such as a loss.

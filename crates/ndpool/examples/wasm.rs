@@ -5,8 +5,7 @@
 //! node crates/ndpool/examples/wasm.mjs target/wasm32-unknown-unknown/debug/examples/wasm.wasm
 //! ```
 
-use ndarray::Array2;
-use ndpool::{Pool, Window};
+use ndpool::{Pool, Window, ndarray::Array2};
 
 /// Takes a square of twos through three operators, none of which changes a two, and adds up the result.
 // SAFETY: nothing else in a program has this name.

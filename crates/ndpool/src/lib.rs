@@ -4,14 +4,23 @@
 //! for plain slices.
 //!
 //! ```
-//! use ndarray::Array4;
-//! use ndpool::{Pool, Window};
+//! use ndpool::{Pool, Window, ndarray::Array4};
 //!
 //! let images = Array4::<f32>::ones((8, 64, 112, 112));
 //! let pool = Pool::max(Window::sliding([3, 3]).stride([2, 2]).padding([1, 1])).axes([2, 3]);
 //! assert_eq!(pool.forward(&images)?.dim(), (8, 64, 56, 56));
 //! # Ok::<(), ndpool::Error>(())
 //! ```
+//!
+//! Unoptimised, ndpool is about a hundred times slower. These lines in your `Cargo.toml` optimise it in debug builds too:
+//!
+//! ```toml
+//! [profile.dev.package.ndpool]
+//! opt-level = 3
+//! debug-assertions = false
+//! ```
+//!
+//! A *cell* is one element of an array.
 
 // Some loops are reached only from x86's instruction sets.
 #![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
@@ -42,6 +51,7 @@ pub use cpu::exec::scratch::Scratch;
 pub use cpu::simd::{SimdLevel, simd_level};
 pub use cpu::threads::{num_threads, set_num_threads};
 pub use half::{bf16, f16};
+pub use ndarray;
 pub use op::{Bins, Middle, Padding, PaddingMode, QuantileMethod, Reduction, Regions, Window};
 
 /// What the project's own front ends and back ends need of the inside. It may change in any release.
@@ -77,3 +87,7 @@ pub mod raw {
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;

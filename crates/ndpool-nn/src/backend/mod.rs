@@ -8,6 +8,7 @@ use crate::call::{Call, Record};
 use crate::error::ensure;
 use crate::{Cell, DType, Device, Tensor};
 use ndpool::Result;
+use ndpool::ndarray::{ArrayRef, Dimension};
 use ndpool::raw::Goal;
 use std::borrow::Cow;
 use std::ops::Range;
@@ -48,6 +49,15 @@ fn common_device<'a>(first: &Tensor, others: impl IntoIterator<Item = &'a Tensor
 
 pub(crate) fn from_vec<T: Cell>(cells: Vec<T>) -> Storage {
     cpu::store(cells)
+}
+
+pub(crate) fn from_array<T: Cell, D: Dimension>(array: &ArrayRef<T, D>) -> Result<Storage> {
+    let mut cells = cpu::allocate(array.len())?;
+    match array.as_slice() {
+        Some(row_major) => cells.extend_from_slice(row_major),
+        None => array.iter().for_each(|&cell| cells.push(cell)),
+    }
+    Ok(cpu::store(cells))
 }
 
 pub(crate) fn read<T: Cell>(tensor: &Tensor) -> Result<Cow<'_, [T]>> {

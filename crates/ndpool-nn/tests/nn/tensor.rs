@@ -1,5 +1,6 @@
 use crate::support::values;
-use ndpool::{Result, bf16};
+use ndpool::ndarray::{Array, arr0, s};
+use ndpool::{Error, Result, bf16};
 use ndpool_nn::{DType, Device, Tensor};
 
 #[test]
@@ -11,6 +12,26 @@ fn clones_reshapes_and_idle_moves_share_their_cells() -> Result<()> {
     {
         assert_eq!((other.cells::<bf16>()?.as_ptr(), other.len(), other.device()), (start, 6, Device::Cpu));
     }
+    Ok(())
+}
+
+#[test]
+fn ndarrays_of_any_strides_come_back_equal() -> Result<()> {
+    let (array, scalar) = (Array::from_shape_fn((2, 3, 4), |(i, j, k)| (100 * i + 10 * j + k) as f32), arr0(7.0));
+    for (why, view) in [
+        ("row-major", array.view().into_dyn()),
+        ("transposed", array.t().into_dyn()),
+        ("reversed, with gaps", array.slice(s![.., ..;-1, ..;2]).into_dyn()),
+        ("broadcast", array.broadcast((2, 2, 3, 4)).unwrap().into_dyn()),
+        ("empty", array.slice(s![.., ..0, ..]).into_dyn()),
+        ("no axes", scalar.view().into_dyn()),
+    ] {
+        let tensor = Tensor::from_array(&view)?;
+        assert_eq!(tensor.to_array::<f32>()?, view, "{why}");
+        assert!(tensor.to_array::<f32>()?.is_view(), "{why}");
+        assert!(matches!(tensor.to_array::<f64>(), Err(Error::Mismatch(_))), "{why}");
+    }
+    assert!(matches!(Tensor::from_array(&scalar.broadcast([1 << 60]).unwrap()), Err(Error::OutOfMemory(_))));
     Ok(())
 }
 

@@ -46,7 +46,7 @@ impl<T: Cell> Drop for Block<T> {
 }
 
 /// An empty vector with room for `len` cells.
-pub(super) fn allocate<T: Cell>(len: usize) -> Result<Vec<T>> {
+pub(crate) fn allocate<T: Cell>(len: usize) -> Result<Vec<T>> {
     let bytes = len as u128 * size_of::<T>() as u128;
     let reused = || {
         let mut spares = spares();

@@ -6,5 +6,5 @@ pub(super) mod memory;
 mod pooling;
 
 pub(super) use joins::{combine, concatenate, convert, full, scale, slice};
-pub(super) use memory::{Cells, cells, store};
+pub(super) use memory::{Cells, allocate, cells, store};
 pub(super) use pooling::{forward, gradient};
