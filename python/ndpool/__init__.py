@@ -1,6 +1,23 @@
-"""Pooling over any axes of any array, at the speed of memory."""
+"""Pooling over any axes of any array, at the speed of memory.
+
+Pooling reduces each window of an array to one value, such as its maximum, mean or median. A cell is one element.
+
+`pool` does so with any reduction and any windows, `global_pool` over whole axes, and `pyramid` at several scales.
+`max_pool2d` and its like have PyTorch's names and arguments, and `vjp` gives gradients. For other libraries, import
+`ndpool.torch`, `ndpool.ndimage` (SciPy) or `ndpool.xarray`. `ndpool.nn` has layers on NumPy arrays.
+
+Examples:
+    >>> import numpy as np
+    >>> import ndpool
+    >>> photo = np.zeros((480, 640, 3), np.uint8)
+    >>> ndpool.pool(photo, "mean", 4, axes=(0, 1)).shape  # a quarter of the height and width
+    (120, 160, 3)
+    >>> ndpool.pool(photo, "median", 5, stride=1, padding="same", axes=(0, 1)).shape  # a median filter
+    (480, 640, 3)
+"""
 
 from ._general import global_pool, pool
+from ._help import shorten_signatures as _shorten_signatures
 from ._named import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -68,3 +85,5 @@ __all__ = [
     "stochastic_pool2d",
     "vjp",
 ]
+
+_shorten_signatures(globals())

@@ -86,7 +86,9 @@ def pool(
 ) -> Any:
     """Reduce windows over any axes of an array.
 
-    Sizes follow the order of `axes`, and one number serves them all. An option of another reduction is a `TypeError`.
+    Windows do not overlap unless you give a `stride`: for a filter, give `stride=1, padding="same"`. A mean of integers
+    is rounded unless you give a `dtype`. Sizes follow the order of `axes`, and one number serves them all. An option of
+    another reduction is a `TypeError`.
 
     Args:
         x: The array, with any strides. It is read in place. A masked array is pooled under its mask, and gives one
@@ -130,6 +132,15 @@ def pool(
 
     Returns:
         An array whose axes have the same order in memory as those of `x`, or that and the indices.
+
+    Examples:
+        >>> x = np.array([[1.0, 5.0, 4.0, 2.0], [3.0, 0.0, 8.0, 6.0]])
+        >>> ndpool.pool(x, "max", (2, 2)).tolist()  # of blocks
+        [[5.0, 8.0]]
+        >>> ndpool.pool(x, "median", 3, stride=1, padding="same", padding_mode="edge", axes=1).tolist()  # a filter
+        [[1.0, 4.0, 4.0, 2.0], [3.0, 3.0, 6.0, 6.0]]
+        >>> ndpool.pool(x, "mean", (2, 2), mask=x > 0).tolist()  # of some cells only
+        [[3.0, 5.0]]
     """
     plain = dtype is None and weights is None and seed is None and mask is None
     operands = None if plain else Operands(dtype, weights, seed, mask=mask)
@@ -181,7 +192,13 @@ def global_pool(
     q: float | None = None,
     method: Method | None = None,
 ) -> Any:
-    """Reduce whole axes, which the result lacks unless `keepdims` is set. The other options are those of `pool`."""
+    """Reduce whole axes, which the result lacks unless `keepdims` is set. The other options are those of `pool`.
+
+    Examples:
+        >>> x = np.array([[1.0, 5.0, 4.0, 2.0], [3.0, 0.0, 8.0, 6.0]])
+        >>> ndpool.global_pool(x, "mean", axes=1).tolist()
+        [3.0, 4.25]
+    """
     plain = dtype is None and weights is None and seed is None and mask is None
     operands = None if plain else Operands(dtype, weights, seed, mask=mask)
     names = (

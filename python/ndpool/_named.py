@@ -20,6 +20,20 @@ _LAYOUTS = """
     The input is `(N, C, {spatial})` or `(C, {spatial})`, or with `channels_last` has its channels last. The result goes
     to `out` if that is given. `ndpool.pool` describes the other arguments.
     """
+_EXAMPLE = """
+    Examples:
+        >>> x = np.array([[[1.0, 5.0, 4.0, 2.0], [3.0, 0.0, 8.0, 6.0]]])
+        >>> ndpool.{name}(x, {arguments}).tolist()
+        {result}
+    """
+# The arguments and the result of that example, for the functions that have it.
+_EXAMPLES = {
+    "max_pool2d": ("2", "[[[5.0, 8.0]]]"),
+    "avg_pool2d": ("2, stride=1", "[[[2.25, 4.25, 5.0]]]"),
+    "lp_pool2d": ("1, 2", "[[[9.0, 20.0]]]"),
+    "adaptive_max_pool2d": ("(2, 1)", "[[[5.0], [8.0]]]"),
+    "adaptive_avg_pool2d": ("1", "[[[3.625]]]"),
+}
 
 
 def _axes(dims: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -36,6 +50,9 @@ def _public(dims: int) -> Callable[[_F], _F]:
         function.__doc__ = (function.__doc__ or "").rstrip() + _LAYOUTS.format(
             spatial=("L", "H, W", "D, H, W")[dims - 1]
         )
+        if function.__name__ in _EXAMPLES:
+            arguments, result = _EXAMPLES[function.__name__]
+            function.__doc__ += _EXAMPLE.format(name=function.__name__, arguments=arguments, result=result)
         return function
 
     return name

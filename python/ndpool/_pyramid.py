@@ -51,6 +51,11 @@ def pyramid(
 
     Returns:
         The levels, largest first.
+
+    Examples:
+        >>> x = np.array([1.0, 5.0, 4.0, 2.0, 3.0, 0.0, 8.0, 6.0])
+        >>> [level.tolist() for level in ndpool.pyramid(x, "max", 2)]
+        [[5.0, 4.0, 3.0, 8.0], [5.0, 8.0], [8.0]]
     """
     source: Any = x if isinstance(x, Proxy) or is_dask(x) else as_input(x)
     if is_dask(source):

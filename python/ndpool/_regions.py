@@ -33,6 +33,11 @@ def roi_align(
 
     Returns:
         An array of shape `(K, C, *output_size)`.
+
+    Examples:
+        >>> image = np.arange(16.0).reshape(1, 1, 4, 4)
+        >>> ndpool.roi_align(image, [[0, 0, 0, 4, 2]], (1, 2), aligned=True).tolist()
+        [[[[2.5, 4.5]]]]
     """
     return _pooled(Regions(output_size, spatial_scale, (sampling_ratio, aligned)), False, input, boxes)
 
@@ -43,6 +48,11 @@ def roi_pool(
     """Round each box to whole cells, and pool it to a grid of maxima. The arguments are those of `roi_align`.
 
     A bin is NaN if one of its cells is, and 0 if it has none.
+
+    Examples:
+        >>> image = np.arange(16.0).reshape(1, 1, 4, 4)
+        >>> ndpool.roi_pool(image, [[0, 0, 0, 3, 1]], (1, 2)).tolist()
+        [[[[5.0, 7.0]]]]
     """
     return _pooled(Regions(output_size, spatial_scale, None), True, input, boxes)
 

@@ -73,6 +73,11 @@ def vjp(function: Callable[..., Any], x: ArrayLike, /, *args: Any, **kwargs: Any
 
     The gradients of "lp", "gem", "weighted", "median", "quantile", "var", "std" and "stochastic" in evaluation read `x`
     again, and so do those of "sum" and "mean" with `skip_nan`, so leave it unchanged.
+
+    Examples:
+        >>> y, pullback = ndpool.vjp(ndpool.pool, np.array([1.0, 5.0, 4.0, 2.0]), "max", 2)
+        >>> y.tolist(), pullback([10.0, 20.0]).tolist()
+        ([5.0, 4.0], [0.0, 10.0, 20.0, 0.0])
     """
     result = function(Traced(as_input(x)), *args, **kwargs)
     traced, *rest = result if isinstance(result, tuple) else (result,)

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from ._general import pool
+from ._help import shorten_signatures
 from ._types import Op
 
 __all__ = ["coarsen", "rolling"]
@@ -44,6 +45,11 @@ def rolling(
         min_periods: The values that a window needs, by default all. One with fewer gives NaN.
         options: Those of `ndpool.pool`, such as `ddof`, `q` or `padding_mode`. A `mask` that is a DataArray is aligned
             by name. The axes of `weights` and `footprint` are in the order of `dim`.
+
+    Examples:
+        >>> rain = xr.DataArray([1.0, 3.0, np.nan, 8.0], dims="time")
+        >>> ndpool.xarray.rolling(rain, "mean", {"time": 2}, min_periods=1).values.tolist()
+        [1.0, 2.0, 3.0, 8.0]
     """
     # xarray checks the arguments.
     obj.rolling(dim, min_periods, center)
@@ -84,6 +90,11 @@ def coarsen(
         boundary: Whether a last block that is cut short is an error ("exact"), dropped ("trim") or kept ("pad"):
             for all dimensions, or by name.
         options: As for `rolling`.
+
+    Examples:
+        >>> rain = xr.DataArray([1.0, 3.0, np.nan, 8.0], dims="time")
+        >>> ndpool.xarray.coarsen(rain, "sum", {"time": 2}).values.tolist()
+        [4.0, 8.0]
     """
     boundaries = boundary if isinstance(boundary, Mapping) else dict.fromkeys(dim, boundary)
     # xarray does the coordinates, and checks the arguments. A variable along each dimension has it check them all.
@@ -160,3 +171,6 @@ def _count(variable: xr.Variable, sizes: Sizes, mask: xr.Variable | None, option
     if "padding_mode" in options and "constant" in options["padding_mode"]:
         options = options | {"padding_value": int(not math.isnan(options.get("padding_value", 0)))}
     return _pool(variable.notnull(), "sum", sizes, mask, options)
+
+
+shorten_signatures(globals())

@@ -2,8 +2,14 @@
 
 Call these functions in place of SciPy's, or call `enable()` once to speed up SciPy's own, and so scikit-image too.
 What is no pooling goes to SciPy, and so do bad arguments.
+
+Examples:
+    >>> import ndpool.ndimage
+    >>> ndpool.ndimage.median_filter([1, 9, 2, 3, 4], size=3).tolist()
+    [1, 2, 3, 3, 4]
 """
 
+from .._help import shorten_signatures as _shorten_signatures
 from ._filters import (
     maximum_filter,
     maximum_filter1d,
@@ -56,3 +62,5 @@ __all__ = [
     "uniform_filter1d",
     "white_tophat",
 ]
+
+_shorten_signatures(globals())

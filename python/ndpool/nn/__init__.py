@@ -1,5 +1,16 @@
-"""Pooling layers on NumPy arrays, with `forward` and `backward`, named as in `torch.nn`."""
+"""Pooling layers on NumPy arrays, with `forward` and `backward`, named as in `torch.nn`.
 
+Examples:
+    >>> import numpy as np
+    >>> from ndpool import nn
+    >>> layer = nn.MaxPool1d(2)
+    >>> layer(np.array([[1.0, 5.0, 4.0, 2.0]])).tolist()
+    [[5.0, 4.0]]
+    >>> layer.backward(np.array([[10.0, 20.0]])).tolist()
+    [[0.0, 10.0, 20.0, 0.0]]
+"""
+
+from .._help import shorten_signatures as _shorten_signatures
 from ._layer import Layer
 from ._more import GeM, LearnablePool2d, Pool, SpatialPyramidPool2d, StochasticPool2d
 from ._named import (
@@ -58,6 +69,8 @@ __all__ = [
     "SpatialPyramidPool2d",
     "StochasticPool2d",
 ]
+
+_shorten_signatures(globals())
 
 # Pickles name a class by its module, and only this one is sure to stay.
 for _name in __all__:

@@ -1,5 +1,20 @@
-"""ndpool for PyTorch: `enable()` for existing models, and every operator as a function and a module."""
+"""ndpool for PyTorch: `enable()` for existing models, and every operator as a function and a module.
 
+The functions are those of `ndpool`, on tensors and with autograd.
+
+Examples:
+    >>> import torch
+    >>> import ndpool.torch
+    >>> x = torch.tensor([[[1.0, 5.0], [4.0, 2.0]]], requires_grad=True)
+    >>> ndpool.torch.max_pool2d(x, 2).sum().backward()
+    >>> x.grad.tolist()
+    [[[0.0, 1.0], [0.0, 0.0]]]
+    >>> with ndpool.torch.enabled():  # PyTorch's own functions and modules now run on ndpool
+    ...     torch.nn.AvgPool2d(2)(x).item()
+    3.0
+"""
+
+from .._help import shorten_signatures as _shorten_signatures
 from . import _stored  # noqa: F401
 from ._functions import (
     adaptive_avg_pool1d,
@@ -115,6 +130,8 @@ __all__ = [
     "spatial_pyramid_pool2d",
     "stochastic_pool2d",
 ]
+
+_shorten_signatures(globals())
 
 # Pickles name the public module, so that they outlive any change to the private ones.
 for _name in __all__:

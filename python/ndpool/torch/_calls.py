@@ -15,6 +15,7 @@ from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from .. import _native
 from .._call import NO_OPERANDS, Fields, Operands, Proxy, Spec, by_name
+from .._help import for_tensors
 from ._kernels import Call
 from ._private import is_plain
 from ._translation import check, namesake, only_in_windows, translated
@@ -37,6 +38,7 @@ def on_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(_Input(x), *args[1:], **kwargs)
         return function(**{name: _Input(x) if name == first else value for name, value in kwargs.items()})
 
+    wrapper.__doc__ = for_tensors(function.__doc__)
     return wrapper
 
 

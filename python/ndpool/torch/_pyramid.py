@@ -34,6 +34,10 @@ def pyramid(x: Tensor, op: Any, factor: Any, levels: Any = None, *, axes: Any = 
     """`ndpool.pyramid` on a tensor, with autograd.
 
     Each level pools `x` anew if a gradient is wanted, on a GPU, under a compiler, and for bfloat16.
+
+    Examples:
+        >>> [tuple(level.shape) for level in ndpool.torch.pyramid(torch.rand(3, 8, 8), "mean", 2, axes=(1, 2))]
+        [(3, 4, 4), (3, 2, 2), (3, 1, 1)]
     """
     if not isinstance(x, Tensor):
         recorded: list[Tensor] = not_a_tensor(pyramid, x, x, op, factor, levels, axes=axes, **options)

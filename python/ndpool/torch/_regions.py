@@ -109,14 +109,26 @@ def roi_align(
     sampling_ratio: int = -1,
     aligned: bool = False,
 ) -> Any:
-    """`ndpool.roi_align` on tensors, with the gradient of `input`."""
+    """`ndpool.roi_align` on tensors, with the gradient of `input`.
+
+    Examples:
+        >>> image, boxes = torch.arange(16.0).reshape(1, 1, 4, 4), torch.tensor([[0.0, 0, 0, 4, 2]])
+        >>> ndpool.torch.roi_align(image, boxes, (1, 2), aligned=True).tolist()
+        [[[[2.5, 4.5]]]]
+    """
     if not isinstance(input, Tensor):
         return not_a_tensor(roi_align, input, input, boxes, output_size, spatial_scale, sampling_ratio, aligned)
     return _pooled(input, boxes, output_size, spatial_scale, (sampling_ratio, aligned))
 
 
 def roi_pool(input: Tensor, boxes: Tensor | Sequence[Tensor], output_size: Size, spatial_scale: float = 1.0) -> Any:
-    """`ndpool.roi_pool` on tensors, with the gradient of `input`."""
+    """`ndpool.roi_pool` on tensors, with the gradient of `input`.
+
+    Examples:
+        >>> image, boxes = torch.arange(16.0).reshape(1, 1, 4, 4), torch.tensor([[0.0, 0, 0, 3, 1]])
+        >>> ndpool.torch.roi_pool(image, boxes, (1, 2)).tolist()
+        [[[[5.0, 7.0]]]]
+    """
     if not isinstance(input, Tensor):
         return not_a_tensor(roi_pool, input, input, boxes, output_size, spatial_scale)
     return _pooled(input, boxes, output_size, spatial_scale, None)
