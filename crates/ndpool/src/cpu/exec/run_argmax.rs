@@ -20,8 +20,7 @@ impl Tile<'_> {
         }
         let (along, mut lines) = (walk.loops[last], Nest::default());
         walk.nest(&mut lines, Some(last));
-        for (place, window) in self.windows[last].clone().enumerate() {
-            let Span { first, cells: len } = self.pass.axes[last].span(window);
+        for (place, Span { first, cells: len }) in self.pass.axes[last].spans(self.windows[last].clone()).enumerate() {
             let at = walk.at.advanced(&Loop { dst: 0, ..along }, first.saturating_sub(self.cells[last].start));
             lines.for_each(at, |at| {
                 workspace.checkpoint.pass(len / 8);

@@ -26,7 +26,7 @@ pub(crate) const DISTANT_ROW_PITCH: isize = 2048;
 /// A long window is wrapped into rows until fewer cells are left than this, or than this many vectors if a horizontal
 /// reduction can finish it.
 pub(crate) const WRAPPED_CELLS: usize = 16;
-pub(crate) const WRAPPED_VECTORS: usize = 8;
+pub(crate) const WRAPPED_VECTORS: usize = 16;
 
 /// The groups of a rolling shuffled stencil alternate over about this many rows, which stay in the nearest cache.
 pub(crate) const ROLLING_ROWS: usize = 32;
@@ -56,3 +56,5 @@ pub(crate) const KEPT_PLANS: usize = 64;
 
 /// The bytes of a long run that share one maximum. Only the block with the highest is read again, for its argmax.
 pub(crate) const ARGMAX_BLOCK: usize = 4096;
+/// A run of fewer cells is searched one cell at a time, since setting up the vectors would take longer.
+pub(crate) const SHORT_ARGMAX_RUN: usize = 32;

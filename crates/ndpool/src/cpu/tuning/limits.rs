@@ -8,8 +8,9 @@ numbers! {
         separable_argmax_taps: usize = 22,
         /// The first of those for windows that share few cells, where channels fill at least so many bytes.
         disjoint_argmax: (usize, usize) = (8192, 64),
-        /// From this many contiguous cells on, it is faster to find their maximum first.
-        argmax_run: usize = 64,
+        /// From this many contiguous cells on, it is faster to find their maximum first. The second is for keys of 16 bytes,
+        /// which no vector holds.
+        argmax_run: (usize, usize) = (64, 8),
 
         /// A stencil takes a call for each adaptive window, and every tile looks through their list. So there must be few
         /// windows, and each call must be shared: by many channels, by many small planes, or by many equal windows.

@@ -10,7 +10,7 @@
 
 use crate::cpu::kernel::numbers::order::{Key, Ranked};
 use crate::cpu::simd::{Kernel, Preconditions, Vector};
-use crate::cpu::tuning::ARGMAX_BLOCK;
+use crate::cpu::tuning::{ARGMAX_BLOCK, SHORT_ARGMAX_RUN};
 use std::marker::PhantomData;
 
 /// Valid if `len` cells are at `src`, and there is room for a key at `dst`: an `i128` if it is `long`, else an `i64`.
@@ -54,7 +54,9 @@ impl<T: Ranked> Kernel for RunArgmax<T> {
             };
         }
         // Ranks of the cells' own size fill a vector as the cells do.
-        let place = if const { size_of::<T>() == 1 } {
+        let place = if cells.len() < SHORT_ARGMAX_RUN {
+            search_short(cells, reverse)
+        } else if const { size_of::<T>() == 1 } {
             search::<T, i8, u8>(cells, reverse, |rank| rank as i8)
         } else if const { size_of::<T>() == 2 } {
             search::<T, i16, u16>(cells, reverse, |rank| rank as i16)
@@ -73,6 +75,18 @@ impl<T: Ranked> Kernel for RunArgmax<T> {
             }
         }
     }
+}
+
+/// As [`search`], a cell at a time.
+#[inline(always)]
+fn search_short<T: Ranked>(cells: &[T], reverse: i64) -> usize {
+    let (mut best, mut found) = (i64::MIN, 0);
+    for (place, &cell) in cells.iter().enumerate() {
+        let rank = cell.rank(reverse);
+        found = std::hint::select_unpredictable((rank > best) | cell.unordered(), place, found);
+        best = best.max(rank);
+    }
+    found
 }
 
 /// The same bits as another type.
