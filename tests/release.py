@@ -12,8 +12,10 @@ import numpy as np
 import torch
 
 import ndpool
+import ndpool.ndimage
 import ndpool.nn
 import ndpool.torch as P
+import ndpool.xarray
 
 FOLDER = Path(__file__).with_name("released")
 
@@ -21,7 +23,7 @@ FOLDER = Path(__file__).with_name("released")
 def public():
     """Each public function, class and method by its full name. What a class inherits from PyTorch is not ours."""
     found = {"pullback": ndpool.vjp(ndpool.pool, [1.0], "max", 1)[1]}
-    for module in ndpool, ndpool.nn, P:
+    for module in ndpool, ndpool.ndimage, ndpool.nn, P, ndpool.xarray:
         for name in module.__all__:
             found[f"{module.__name__}.{name}"] = item = getattr(module, name)
             ours = [base for base in getattr(item, "__mro__", ()) if base.__module__.startswith("ndpool")]

@@ -249,7 +249,7 @@ def test_pickles_hold_the_state_and_no_cache(make):
 
 
 def test_pickles_of_the_first_release_open():
-    with Path(__file__).with_name("layers-0.1.pickle").open("rb") as file:
+    with (Path(__file__).parent / "released/0.1.0/every_layer.pickle").open("rb") as file:
         layers = pickle.load(file)
     for name, layer in layers.items():
         made = LAYERS[name]()
