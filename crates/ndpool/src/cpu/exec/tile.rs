@@ -130,6 +130,7 @@ impl<'a> Tile<'a> {
         if fetched().next().is_some() {
             self.move_to(index + 1);
         }
+        prefetcher.nearest = memory.prefetch_nearest;
         prefetcher.aim(fetched().map(|(stream, _)| self.stretches(&stream.location)));
     }
 

@@ -32,6 +32,8 @@ pub(crate) struct Prefetcher {
     period: isize,
     streams: [Stream; Self::STREAMS],
     len: usize,
+    /// Whether lines go into the nearest cache, not the second.
+    pub nearest: bool,
 }
 
 impl Prefetcher {
@@ -67,13 +69,18 @@ impl Prefetcher {
     fn burst(&mut self) {
         self.left += self.period.max(1);
         self.due += self.period.max(1);
+        let nearest = self.nearest;
         for Stream { left, done, burst } in self.streams.iter_mut().take(self.len) {
             if left.runs > 0 {
                 let end = left.run.min(*done + *burst);
                 let (start, mut at) = (left.start, *done);
                 while at < end {
-                    // Into the second-level cache. Asking for the nearest takes up to 1.7 times as long on Zen 4.
-                    prefetch::<false>(std::ptr::without_provenance(start.wrapping_add(at)));
+                    let line = std::ptr::without_provenance(start.wrapping_add(at));
+                    if nearest {
+                        prefetch::<true>(line)
+                    } else {
+                        prefetch::<false>(line)
+                    }
                     at += LINE;
                 }
                 *done = at;

@@ -16,6 +16,9 @@ numbers! {
         shortest_prefetched_run: usize = 256,
         /// A larger tile, if prefetched, would push the one before it out of the cache.
         largest_prefetched_tile: usize = 512 << 10,
+        /// Whether to prefetch into the nearest cache, not the second. That saves up to a sixth on Zen 5, and takes up to 1.7
+        /// times as long on Zen 4.
+        prefetch_nearest: bool = is_zen_5(),
         /// A load from the last cache takes 10 to 30 ns, and one from memory 100 or more.
         slow_load: Duration = Duration::from_nanos(55),
         /// The tiles between two probes of an array that was in the cache, since it may be so only in part.
@@ -51,6 +54,14 @@ numbers! {
         totals_bytes: usize = 4 << 20,
         totals_copies: (usize, usize) = (2, 128),
     }
+}
+
+/// Or a later Zen: VP2INTERSECT tells them from the earlier ones.
+fn is_zen_5() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_amd() && is_x86_feature_detected!("avx512vp2intersect");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 /// AMD is the only maker to have SSE4a.

@@ -41,9 +41,9 @@ pub(crate) trait Folding {
 
     fn combine<V: Vector<Lane = Self::Lane>>(so_far: V, next: V, fast: bool) -> V;
 
-    /// Whether the fast path may have got these totals wrong. `sums` are the NaN checks of their cells.
+    /// Whether the fast path may have got these totals wrong, other than by losing a NaN.
     #[inline(always)]
-    fn needs_redo<V: Vector<Lane = Self::Lane>>(_totals: &[V], _sums: &[V]) -> bool {
+    fn needs_redo<V: Vector<Lane = Self::Lane>>(_totals: &[V]) -> bool {
         false
     }
 
@@ -74,11 +74,11 @@ impl<M: Combine> Folding for M {
     fn combine<V: Vector<Lane = M::Lane>>(so_far: V, next: V, fast: bool) -> V {
         if fast && M::Lane::IS_FLOAT { M::combine_ignoring_nan(so_far, next) } else { M::combine(so_far, next) }
     }
+}
 
-    #[inline(always)]
-    fn needs_redo<V: Vector<Lane = M::Lane>>(_: &[V], sums: &[V]) -> bool {
-        M::Lane::IS_FLOAT && M::IDEMPOTENT && !V::KEEPS_NAN && any_nan(sums)
-    }
+/// Whether this fold has a fast path that needs the NaN check.
+pub(crate) const fn loses_nan<F: Folding, V: Vector>() -> bool {
+    F::IDEMPOTENT && F::Lane::IS_FLOAT && !V::KEEPS_NAN
 }
 
 /// Adds a cell to a NaN check. The compiler drops this unless the check is read.
@@ -93,7 +93,7 @@ pub(crate) fn check_nan<V: Vector>(sum: &mut V, cell: V) {
 macro_rules! fast_path_first {
     ($fold:ty, $fast:ident => $work:expr) => {
         let mut done = false;
-        if const { <$fold>::IDEMPOTENT && <$fold>::Lane::IS_FLOAT && !V::KEEPS_NAN } {
+        if const { super::folding::loses_nan::<$fold, V>() } {
             let $fast = true;
             done = !$work;
         }

@@ -1,13 +1,14 @@
 //! Stencils that combine all their taps, with what happens to a cell before that and to the result after.
 
 use crate::cpu::kernel::cursor::{Cursor, Loop};
-use crate::cpu::kernel::loops::folding::{Combine, Folding, check_nan};
+use crate::cpu::kernel::loops::folding::{Combine, Folding, any_nan, check_nan, loses_nan};
 use crate::cpu::kernel::loops::shuffled::{Column, GroupShape, LineReducer, permuted};
 use crate::cpu::kernel::loops::stencil::{Setting, Tap, TapReducer, load, store};
 use crate::cpu::kernel::loops::total::Total;
 use crate::cpu::kernel::loops::unroll::each_vector;
 use crate::cpu::kernel::numbers::real::Real;
 use crate::cpu::simd::{HAS_FLAGS, Lane, Shuffle, Vector};
+use std::hint::black_box;
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -66,7 +67,7 @@ impl<R: Real> Folding for Norm<R> {
     }
 
     #[inline(always)]
-    fn needs_redo<V: Vector<Lane = R>>(totals: &[V], _: &[V]) -> bool {
+    fn needs_redo<V: Vector<Lane = R>>(totals: &[V]) -> bool {
         let mut outside = Self::outside(totals[0]);
         for &total in &totals[1..] {
             outside = V::either(outside, Self::outside(total));
@@ -147,7 +148,7 @@ impl<F: Folding> TapReducer for FoldTaps<F> {
             for (index, &total) in totals.iter().enumerate() {
                 store::<V, STRIDE>(F::finish(total, constant, fast, setting), at.dst, index);
             }
-            !(fast && F::needs_redo(&totals, &sums))
+            !(fast && (const { loses_nan::<F, V>() } && any_nan(&sums) || F::needs_redo(&totals)))
         }
     }
 }
@@ -187,6 +188,8 @@ impl<F: Folding> LineReducer for FoldTaps<F> {
                     });
                 }
             }
+            // Left to itself, the compiler makes these sums last, and spills the cells meanwhile.
+            let lost_nan = fast && const { loses_nan::<F, V>() } && black_box(any_nan(sums.as_flattened()));
             let mut totals = [identity; U];
             if let [first, rest @ ..] = columns {
                 each_vector!(index < U, {
@@ -205,7 +208,7 @@ impl<F: Folding> LineReducer for FoldTaps<F> {
             for (index, &total) in totals.iter().enumerate() {
                 F::finish(total, constant, fast, setting).store_some(at.advanced(along, index).dst, group.results);
             }
-            !(fast && F::needs_redo(&totals, sums.as_flattened()))
+            !(lost_nan || fast && F::needs_redo(&totals))
         }
     }
 }
