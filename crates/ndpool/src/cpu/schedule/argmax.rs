@@ -83,8 +83,9 @@ impl Scheduler<'_> {
     pub(super) fn run_argmax(&mut self, axes: &[Axis], values: &Expr) -> Option<(RunArgmaxStep, MapTree)> {
         let (indexed, cells, strides) = with_positions(values)?;
         let along = axes.last().filter(|axis| axis.dilation() == 1 && axis.max_cells() > 1)?;
-        let (usual, long) = self.tuning.limits.argmax_run;
-        let pays = along.max_cells() >= if indexed.long { long } else { usual } && !along.overlaps_much();
+        let (usual, doubles) = self.tuning.limits.argmax_run;
+        let pays =
+            along.max_cells() >= if indexed.cell == DType::F64 { doubles } else { usual } && !along.overlaps_much();
         // The index is counted in a pointer.
         self.tuning.takes(Choice::RunArgmax, pays && size_of::<usize>() == size_of::<i64>()).then(|| {
             let kernel = with_type!(indexed.cell, T => Compiled::widest::<RunArgmax<T>>(self.isa));

@@ -56,5 +56,5 @@ pub(crate) const KEPT_PLANS: usize = 64;
 
 /// The bytes of a long run that share one maximum. Only the block with the highest is read again, for its argmax.
 pub(crate) const ARGMAX_BLOCK: usize = 4096;
-/// A run of fewer cells is searched one cell at a time, since setting up the vectors would take longer.
-pub(crate) const SHORT_ARGMAX_RUN: usize = 32;
+/// A run of fewer `f64`s is searched one cell at a time, since setting up the vectors would take longer.
+pub(crate) const SHORT_ARGMAX_RUN: usize = 64;

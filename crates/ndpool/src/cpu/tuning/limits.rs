@@ -8,8 +8,8 @@ numbers! {
         separable_argmax_taps: usize = 22,
         /// The first of those for windows that share few cells, where channels fill at least so many bytes.
         disjoint_argmax: (usize, usize) = (8192, 64),
-        /// From this many contiguous cells on, it is faster to find their maximum first. The second is for keys of 16 bytes,
-        /// which no vector holds.
+        /// From this many contiguous cells on, it is faster to find their maximum first. The second is for `f64`s, whose
+        /// keys of 16 bytes no vector holds.
         argmax_run: (usize, usize) = (64, 8),
 
         /// A stencil takes a call for each adaptive window, and every tile looks through their list. So there must be few

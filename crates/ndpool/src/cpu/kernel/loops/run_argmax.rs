@@ -11,6 +11,7 @@
 use crate::cpu::kernel::numbers::order::{Key, Ranked};
 use crate::cpu::simd::{Kernel, Preconditions, Vector};
 use crate::cpu::tuning::{ARGMAX_BLOCK, SHORT_ARGMAX_RUN};
+use std::hint::select_unpredictable;
 use std::marker::PhantomData;
 
 /// Valid if `len` cells are at `src`, and there is room for a key at `dst`: an `i128` if it is `long`, else an `i64`.
@@ -53,9 +54,10 @@ impl<T: Ranked> Kernel for RunArgmax<T> {
                 }
             };
         }
+        let short = const { T::IS_FLOAT && size_of::<T>() == 8 } && cells.len() < SHORT_ARGMAX_RUN;
         // Ranks of the cells' own size fill a vector as the cells do.
-        let place = if cells.len() < SHORT_ARGMAX_RUN {
-            search_short(cells, reverse)
+        let place = if short && let Some(place) = search_short(cells, reverse) {
+            place
         } else if const { size_of::<T>() == 1 } {
             search::<T, i8, u8>(cells, reverse, |rank| rank as i8)
         } else if const { size_of::<T>() == 2 } {
@@ -77,16 +79,17 @@ impl<T: Ranked> Kernel for RunArgmax<T> {
     }
 }
 
-/// As [`search`], a cell at a time.
+/// As [`search`], a cell at a time, for `f64`s. It gives up if their sum is NaN, as any NaN among them makes it.
 #[inline(always)]
-fn search_short<T: Ranked>(cells: &[T], reverse: i64) -> usize {
-    let (mut best, mut found) = (i64::MIN, 0);
-    for (place, &cell) in cells.iter().enumerate() {
-        let rank = cell.rank(reverse);
-        found = std::hint::select_unpredictable((rank > best) | cell.unordered(), place, found);
-        best = best.max(rank);
+fn search_short<T: Ranked>(cells: &[T], reverse: i64) -> Option<usize> {
+    let value = |cell: T| f64::from_bits(bits::<T, u64>(cell) ^ (reverse << 63) as u64);
+    let (mut best, mut found, mut sum) = (value(cells[0]), 0, 0.0);
+    for (place, value) in cells.iter().copied().map(value).enumerate() {
+        found = select_unpredictable(value > best, place, found);
+        best = if value > best { value } else { best };
+        sum += value;
     }
-    found
+    (!sum.is_nan()).then_some(found)
 }
 
 /// The same bits as another type.
