@@ -146,7 +146,7 @@ unsafe fn walk<M: Move>(
 ) {
     let [ScatterLevel { offsets, cell_stride, index_stride }, inner @ ..] = levels else { return };
     let (offsets, cell_stride, index_stride) = (&args.offsets[offsets.clone()], *cell_stride, *index_stride);
-    let (target, len, mut elsewhere) = (args.target.cast::<M::Cell>(), args.len, M::Cell::ZERO);
+    let (target, len, mut elsewhere) = (args.target.cast::<M::Cell>(), args.len, [M::Cell::ZERO; SCATTER_BATCH]);
     if !inner.is_empty() {
         for &offset in offsets {
             // SAFETY: the pointers have moved to one block of this level, for which the caller vouches.
@@ -155,12 +155,13 @@ unsafe fn walk<M: Move>(
         }
         return;
     }
-    // Hidden, or the compiler would see that nothing reads it, and branch after all.
-    let elsewhere = std::hint::black_box(&raw mut elsewhere);
-    let address = |offset: isize, index| {
+    // Each place in a batch has its own cell to waste, or its sums would wait for each other. They are hidden, or the
+    // compiler would see that nothing reads them, and branch after all.
+    let elsewhere = std::hint::black_box(elsewhere.as_mut_ptr());
+    let address = |place: usize, offset: isize, index| {
         let position = base.wrapping_add(offset).wrapping_add(decode(index)) as usize;
         // At the edge of a tile the indices fall in or out at random, which a branch could not predict.
-        std::hint::select_unpredictable(position < len, target.wrapping_add(position), elsewhere)
+        std::hint::select_unpredictable(position < len, target.wrapping_add(position), elsewhere.wrapping_add(place))
     };
     let (batches, rest) = offsets.as_chunks::<SCATTER_BATCH>();
     // SAFETY: `cell` stays in the block, and each address is in the target or on the stack.
@@ -168,8 +169,9 @@ unsafe fn walk<M: Move>(
         let prefetcher = &mut *args.prefetcher;
         for batch in batches {
             // Addresses first: a processor may hold back each load until it knows where the stores before it go.
-            let addresses: [_; SCATTER_BATCH] =
-                std::array::from_fn(|next| address(batch[next], index.wrapping_offset(next as isize * index_stride)));
+            let addresses: [_; SCATTER_BATCH] = std::array::from_fn(|next| {
+                address(next, batch[next], index.wrapping_offset(next as isize * index_stride))
+            });
             for address in addresses {
                 M::apply(cell.cast(), address);
                 cell = cell.wrapping_offset(cell_stride);
@@ -177,8 +179,8 @@ unsafe fn walk<M: Move>(
             index = index.wrapping_offset(SCATTER_BATCH as isize * index_stride);
             prefetcher.tick(2 * SCATTER_BATCH);
         }
-        for &offset in rest {
-            M::apply(cell.cast(), address(offset, index));
+        for (place, &offset) in rest.iter().enumerate() {
+            M::apply(cell.cast(), address(place, offset, index));
             (cell, index) = (cell.wrapping_offset(cell_stride), index.wrapping_offset(index_stride));
         }
     }
