@@ -68,7 +68,7 @@ def integer(value: Any) -> int:
 
 def each(value: Any, count: int) -> list[Any]:
     """An argument's entry for each of `count` axes."""
-    if isinstance(value, str) or not np.iterable(value):
+    if isinstance(value, (str, int)) or not np.iterable(value):
         return [value] * count
     require(isinstance(value, (list, tuple, np.ndarray)) and len(value) == count)
     return list(value)
