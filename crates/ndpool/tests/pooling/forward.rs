@@ -274,6 +274,22 @@ fn a_nan_or_a_tie_in_any_lane() {
     small.for_each(|(_, case)| check_every_lane(&case));
 }
 
+#[test]
+fn short_runs_of_doubles_with_ties_and_special_values() {
+    let rng = &mut Rng::with_seed(0);
+    for len in [8, 19, 63, 64, 65] {
+        let case = Case::dense(&[3, 40 * len + 7], &[Rule::Keep, Rule::Adaptive(40, Bins::Cover)]);
+        let plan = case.pool(Reduction::Max).raw_plan(&Layout::row_major(&case.shape), DType::F64, None);
+        assert!(plan.unwrap().explain(with_indices()).contains("RunArgmax"));
+        for rare in [[2.0, -2.0], [f64::MAX, f64::MIN], [f64::INFINITY, f64::NEG_INFINITY], [f64::NAN, -f64::NAN]] {
+            let mut cell = || if rng.usize(..len) < 2 { pick(rng, &rare) } else { pick(rng, &[0.0, -0.0, -1.0]) };
+            let cells: Vec<f64> = (0..case.shape.iter().product()).map(|_| cell()).collect();
+            check_extreme(&case, &cells, Reduction::Max);
+            check_extreme(&case, &cells, Reduction::Min);
+        }
+    }
+}
+
 fn with_indices() -> Request {
     Request { indices: Some(IndexFormat::Index), ..Request::default() }
 }

@@ -58,7 +58,8 @@ pub(super) struct Writer<'a> {
     isa: Isa,
     free_buffers: Vec<usize>,
     pub accesses: Vec<Access>,
-    /// Whether its main loop goes through its arrays in order as it computes. Hardware then prefetches them best.
+    /// Whether its main loop goes through its arrays in order as it computes. Prefetching the next tile then
+    /// only gets in its way.
     pub is_sequential: bool,
     /// The fields of the windows' state, once they are pooled.
     state: Vec<Block>,

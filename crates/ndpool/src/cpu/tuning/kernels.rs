@@ -40,7 +40,7 @@ pub(crate) const HISTOGRAM_STRIP: usize = 64;
 pub(crate) const FORMULA_VECTORS: usize = 8;
 /// The indices that a scatter decodes before it stores to any.
 pub(crate) const SCATTER_BATCH: usize = 4;
-/// How many bytes ahead the halving loop prefetches its source, and a fractional loop its results.
+/// How many bytes ahead a loop prefetches, if it goes through its arrays in order and does that for itself.
 pub(crate) const PREFETCH_DISTANCE: usize = 4 << 10;
 
 /// The bytes of scratch that a thread keeps between calls, and more for each worker: about the buffers of a usual tile.

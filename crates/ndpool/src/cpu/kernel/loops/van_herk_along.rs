@@ -11,7 +11,8 @@
 use super::folding::Folding;
 use super::slide::{Slide, SlideArgs, float};
 use super::total::settled_sum;
-use crate::cpu::simd::{Kernel, Lane, Vector};
+use crate::cpu::simd::{Kernel, Lane, Vector, prefetch};
+use crate::cpu::tuning::PREFETCH_DISTANCE;
 use std::marker::PhantomData;
 use std::ops::Range;
 
@@ -84,10 +85,22 @@ impl<F: Folding> Kernel for VanHerkAlong<F> {
                     for first in (0..left).step_by(CHAIN) {
                         let chain = first..left.min(first + CHAIN);
                         if window >= real.start && window + chain.len() * V::LANES <= plain {
+                            // Each result is stored a turn late. A load waits for an earlier store that looks the same in
+                            // its low 12 bits, as it does if the arrays are about a whole number of pages apart.
+                            let mut late = None;
                             for row in chain {
-                                let total = total!(row, src.wrapping_add(window + rows * V::LANES));
-                                F::finish(total, whole_constant, false, &setting).store(dst.add(window).cast());
+                                let last = src.wrapping_add(window + rows * V::LANES);
+                                prefetch::<true>(last.cast::<u8>().wrapping_add(PREFETCH_DISTANCE));
+                                prefetch::<true>(dst.add(window).cast::<u8>().wrapping_add(PREFETCH_DISTANCE));
+                                let total = total!(row, last);
+                                let result = (F::finish(total, whole_constant, false, &setting), dst.add(window));
+                                if let Some((result, dst)) = late.replace(result) {
+                                    result.store(dst.cast());
+                                }
                                 window += V::LANES;
+                            }
+                            if let Some((result, dst)) = late {
+                                result.store(dst.cast());
                             }
                         } else {
                             for row in chain {
