@@ -12,7 +12,9 @@ use ndpool_wgpu::wgpu::DeviceType;
 const MIB: usize = 1 << 20;
 
 fn software(test: &str) -> Option<Gpu> {
-    gpu().filter(|gpu| gpu.device().adapter_info().device_type == DeviceType::Cpu && is_alone(test, &[]))
+    // glibc reserves and trims a heap for each of the driver's threads, at any moment, which would move the figures.
+    let one_heap = [("MALLOC_ARENA_MAX", "1")];
+    gpu().filter(|gpu| gpu.device().adapter_info().device_type == DeviceType::Cpu && is_alone(test, &one_heap))
 }
 
 /// A figure of this process's memory, in bytes.
