@@ -184,7 +184,9 @@ def test_under_query_planning():
     subprocess.run([sys.executable, "-c", script], env=planning, cwd=Path(__file__).parent, check=True)
 
 
-SMALL, SPARSE = da.ones((2, 8, 8), chunks=4), sparse.coo_array((1, 1, 1))
+SMALL = da.ones((2, 8, 8), chunks=4)
+# Dask keeps the type of its chunks only if it can slice one.
+SPARSE = SMALL[0].map_blocks(sparse.csr_array, meta=sparse.csr_array((1, 1)))
 
 
 @pytest.mark.parametrize(
@@ -197,7 +199,7 @@ SMALL, SPARSE = da.ones((2, 8, 8), chunks=4), sparse.coo_array((1, 1, 1))
         (lambda: ndpool.spatial_pyramid_pool2d(SMALL, [1, 2]), TypeError, "spatial pyramid pooling cannot"),
         (lambda: ndpool.max_unpool2d(SMALL, SMALL.astype(int), 2), TypeError, "unpooling cannot"),
         (lambda: ndpool.vjp(ndpool.max_pool2d, SMALL, 2), TypeError, "is a dask array"),
-        (lambda: ndpool.max_pool2d(SMALL.map_blocks(sparse.coo_array, meta=SPARSE), 2), TypeError, "are coo_array"),
+        (lambda: ndpool.max_pool1d(SPARSE, 2), TypeError, "are csr_array"),
         (lambda: ndpool.global_pool(TERABYTES, "median", (0, 1, 2)), ValueError, "the limit is 1.00 GiB"),
         (
             lambda: ndpool.pyramid(TERABYTES, "mode", (2, 2, 2)),
