@@ -182,7 +182,8 @@ fn filters_are_right_whatever_is_chosen() {
         override_tuning(Some(Tuning { forced: forced.into(), ..Tuning::default() }));
         for (case, mut rng) in filters::filters(seed, 160).filter(|(case, _)| case.size() < 4000) {
             filters::check::<f32>(&case, &mut rng);
-            pick(&mut rng, &[ranks::check::<u8>, ranks::check::<u16>, ranks::check::<f64>])(&case, &mut rng);
+            let checks = [ranks::check::<u8>, ranks::check::<u16>, ranks::check::<f64>];
+            pick(&mut rng, &checks)(&case, &mut rng);
         }
     }
     override_tuning(None);
