@@ -63,6 +63,7 @@ struct Shared<'a> {
     /// Each worker's buffers: for cells, bins, indices, and half floats.
     buffers: Vec<*mut u8>,
     cycles_per_bin: usize,
+    prefetch_nearest: bool,
 }
 
 // SAFETY: a worker has its own buffers, and jobs write disjoint cells.
@@ -140,6 +141,7 @@ impl Machine {
             }),
             buffers: scratch.temporaries(bytes.into_iter().cycle().take(bytes.len() * workers))?,
             cycles_per_bin: costs.regions.1 as usize,
+            prefetch_nearest: self.tuning.memory.prefetch_nearest,
         };
         for_each_tile(jobs, workers, &|worker, job| {
             let (image, channel) = (job / blocks.len(), blocks[job % blocks.len()]);
@@ -163,7 +165,7 @@ struct Job<'a> {
 impl<'a> Job<'a> {
     fn new(shared: &'a Shared<'a>, worker: usize, channel: usize, kernel: &'a Compiled<RegionArgs>) -> Self {
         let mut prefetcher = Prefetcher::default();
-        prefetcher.aim(std::iter::empty());
+        prefetcher.aim(std::iter::empty(), shared.prefetch_nearest);
         Self { shared, buffers: &shared.buffers[4 * worker..][..4], channel, kernel, prefetcher }
     }
 
@@ -195,7 +197,8 @@ impl<'a> Job<'a> {
                     // A job has only a few lines of each box's bins, too few for the hardware to fetch ahead.
                     let next = numbers.get(place + 1).into_iter();
                     let transfers = || [&of_values].into_iter().chain(&of_indices);
-                    self.prefetcher.aim(next.flat_map(|&next| transfers().map(move |each| each.stretches(next))));
+                    let targets = next.flat_map(|&next| transfers().map(move |each| each.stretches(next)));
+                    self.prefetcher.aim(targets, self.shared.prefetch_nearest);
                     let (indices, prefetcher) = (tile_indices.cast(), &raw mut self.prefetcher);
                     let args = RegionArgs { work, bins, region, image: origin, strides, values, indices, prefetcher };
                     if !backward {

@@ -130,8 +130,7 @@ impl<'a> Tile<'a> {
         if fetched().next().is_some() {
             self.move_to(index + 1);
         }
-        prefetcher.nearest = memory.prefetch_nearest;
-        prefetcher.aim(fetched().map(|(stream, _)| self.stretches(&stream.location)));
+        prefetcher.aim(fetched().map(|(stream, _)| self.stretches(&stream.location)), memory.prefetch_nearest);
     }
 
     fn move_to(&mut self, index: usize) {

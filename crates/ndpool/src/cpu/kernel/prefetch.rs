@@ -32,15 +32,16 @@ pub(crate) struct Prefetcher {
     period: isize,
     streams: [Stream; Self::STREAMS],
     len: usize,
-    /// Whether lines go into the nearest cache, not the second.
-    pub nearest: bool,
+    nearest: bool,
 }
 
 impl Prefetcher {
     pub const STREAMS: usize = 4;
 
-    /// Sets what to prefetch during this tile, spread over as many ticks as the last tile took.
-    pub fn aim(&mut self, targets: impl Iterator<Item = Stretches>) {
+    /// Sets what to prefetch during this tile, spread over as many ticks as the last tile took. Lines go into the
+    /// `nearest` cache, or else the second.
+    pub fn aim(&mut self, targets: impl Iterator<Item = Stretches>, nearest: bool) {
+        self.nearest = nearest;
         let ticks = self.due.abs_diff(self.left);
         self.len = self.streams.iter_mut().zip(targets).map(|(stream, left)| stream.left = left).count();
         let streams = &mut self.streams[..self.len];

@@ -11,7 +11,7 @@
 
 use crate::array::{DType, Element};
 use crate::cpu::kernel::cursor::Loop;
-use crate::cpu::simd::{Compiled, Isa, Kernel, Preconditions, Vector, prefetch};
+use crate::cpu::simd::{Compiled, Isa, Kernel, Preconditions, Vector, prefetch_range};
 use std::marker::PhantomData;
 use std::mem::{MaybeUninit, transmute_copy};
 use std::ops::Add;
@@ -204,7 +204,7 @@ unsafe fn groups<F: Addend<T::Sum>, T: Cell, const ROWS: usize, const WIDTH: usi
                 std::array::from_fn(|row| &*args.src[row].cast::<[F; WIDTH]>().add(start).cast());
             for row in src {
                 let later = std::ptr::from_ref(row).cast::<u8>().wrapping_offset(args.prefetch_offset);
-                (0..size_of_val(row)).step_by(64).for_each(|line| prefetch::<false>(later.wrapping_add(line)));
+                prefetch_range::<false>(later, size_of_val(row));
             }
             let (sums, means) = (args.sums.cast::<T::Sum>().add(start), args.means.cast::<T>().add(start));
             one_group::<F, T, ROWS, WIDTH, N>(src, &mut *sums.cast(), &mut *means.cast(), shift);

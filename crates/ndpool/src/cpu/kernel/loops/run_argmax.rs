@@ -9,7 +9,7 @@
 //! So a cell is neither widened nor packed with its index, and the loops are plain enough for the compiler to vectorise.
 
 use crate::cpu::kernel::numbers::order::{Key, Ranked};
-use crate::cpu::simd::{Kernel, LINE, Preconditions, Vector, prefetch};
+use crate::cpu::simd::{Kernel, Preconditions, Vector, prefetch_range};
 use crate::cpu::tuning::{ARGMAX_BLOCK, PREFETCH_DISTANCE, SHORT_ARGMAX_RUN};
 use std::hint::select_unpredictable;
 use std::marker::PhantomData;
@@ -111,9 +111,7 @@ fn search<T: Ranked, R: Ord + Copy + Into<i64>, U: Ord + Copy>(
     let rank = |cell: T| narrow(cell.rank(reverse));
     let (mut best, mut start) = (rank(cells[0]), 0);
     for (number, block) in cells.chunks(len).enumerate() {
-        for line in (0..size_of_val(block)).step_by(LINE) {
-            prefetch::<true>(block.as_ptr().cast::<u8>().wrapping_add(PREFETCH_DISTANCE + line));
-        }
+        prefetch_range::<true>(block.as_ptr().cast::<u8>().wrapping_add(PREFETCH_DISTANCE), size_of_val(block));
         let mut top = rank(block[0]);
         if T::IS_FLOAT {
             // A rank takes many instructions, and the highest is that of one of the extremes of the cells' bits.

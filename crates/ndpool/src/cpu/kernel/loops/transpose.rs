@@ -11,7 +11,7 @@
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::numbers::dispatch::with_size;
 use crate::cpu::kernel::prefetch::Prefetcher;
-use crate::cpu::simd::{Isa, Kernel, Lane, Preconditions, Vector, Widths, prefetch};
+use crate::cpu::simd::{Isa, Kernel, Lane, Preconditions, Vector, Widths, prefetch_range};
 use crate::cpu::tuning::{CostTuning, NEAR_ROWS};
 use std::marker::PhantomData;
 
@@ -65,9 +65,7 @@ impl<T: Lane, const GATHER: bool> Kernel for Transpose<T, GATHER> {
                 // SAFETY: the patch is moved back from the ends of both loops until it fits.
                 unsafe { patch::<V, GATHER>(corner, write.src, read.dst) };
                 if streaming {
-                    for line in 0..V::LANES.div_ceil(4) {
-                        prefetch::<true>(next.wrapping_add(64 * line));
-                    }
+                    prefetch_range::<true>(next, 16 * V::LANES);
                     next = next.wrapping_add(16 * V::LANES);
                 }
                 prefetcher.tick(if V::LANES > 1 { 3 * V::BLOCK } else { 0 });

@@ -16,7 +16,7 @@ use super::unroll::each_vector;
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::numbers::stored::Stored;
 use crate::cpu::kernel::prefetch::Prefetcher;
-use crate::cpu::simd::{Kernel, LINE, Preconditions, Vector, prefetch};
+use crate::cpu::simd::{Kernel, Preconditions, Vector, prefetch_range};
 use crate::cpu::tuning::{BAND_ROWS, DISTANT_ROW_PITCH, FOLLOWED_ROWS, WIDE_ROW_PITCH, WIDE_ROW_VECTORS};
 use crate::op::Parameters;
 use std::marker::PhantomData;
@@ -217,8 +217,7 @@ impl<M: Combine, C: Stored<M::Lane>, V: Vector<Lane = M::Lane>> Strip<'_, M, C, 
     fn cell<const U: usize>(&self, cell: usize, lead: usize) -> *const u8 {
         let cell = self.at.src.wrapping_offset(cell as isize * self.cell_stride);
         if lead > 0 {
-            (0..(U * Self::READ).div_ceil(LINE))
-                .for_each(|line| prefetch::<false>(cell.wrapping_add(lead + LINE * line)));
+            prefetch_range::<false>(cell.wrapping_add(lead), U * Self::READ);
         }
         cell
     }
