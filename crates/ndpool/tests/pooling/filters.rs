@@ -8,7 +8,7 @@ use crate::{gradients, masks, ranks, variance};
 use fastrand::Rng;
 use ndarray::{Array1, Array2, array};
 use ndpool::raw::{Choice, DType, Request, Tuning, explain_kept_plans, override_tuning};
-use ndpool::{Layout, Operands, Padding, PaddingMode, Pool, Reduction, Unpool, Window, bf16, f16};
+use ndpool::{Layout, Operands, Padding, PaddingMode, Pool, Reduction, SimdLevel, Unpool, Window, bf16, f16};
 
 pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
     match rng.u8(..if T::EPSILON > 0.0 { 9 } else { 5 }) {
@@ -97,8 +97,17 @@ fn each_shape_takes_its_own_path() {
     };
     let (disk, plain) = (round(&[2048, 2048], 15, None), Case::dense(&[2048, 2048], &[window(5, 1, 2); 2]));
     assert!(explain(&disk, Reduction::Mean).contains("Chords"));
-    assert!(explain(&disk, Reduction::Median).contains("SharedNetwork"));
-    assert!(explain(&round(&[2048, 2048], 25, None), Reduction::Median).contains("SlidingHistogram"));
+    for level in SimdLevel::supported().filter(|&level| cfg!(target_arch = "x86_64") || level != SimdLevel::Baseline) {
+        // A network has a window in each lane, so narrow vectors give way to the histogram sooner.
+        let is_wide = matches!(level, SimdLevel::Avx2 | SimdLevel::Avx512);
+        for (radius, by_network) in [(5, true), (15, is_wide), (25, false)] {
+            let median = round(&disk.shape, radius, None).pool(Reduction::Median).simd_level(level);
+            let plan = median.raw_plan(&Layout::row_major(&disk.shape), DType::F32, None);
+            let steps = plan.unwrap().explain(Request::default());
+            assert_eq!(steps.contains("SharedNetwork"), by_network, "{level}, radius {radius}: {steps}");
+            assert!(by_network || steps.contains("SlidingHistogram"), "{level}, radius {radius}: {steps}");
+        }
+    }
     let with = |filter| Case { filter, ..plain.clone() };
     let full = with(Filter { footprint: Some(vec![true; 25]), ..Filter::default() });
     assert_eq!(explain(&full, Reduction::Mean), explain(&plain, Reduction::Mean));
