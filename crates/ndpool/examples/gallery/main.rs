@@ -10,7 +10,7 @@ mod sheet;
 use ndpool::ndarray::{Array, Array2, Array3, Array4, Axis, Dimension, array, s};
 use ndpool::{Operands, Padding, Pool, Pyramid, Regions, Unpool, Window};
 use picture::Picture;
-use sheet::{PANEL, Sheet};
+use sheet::{PANEL, Sheet, fitted};
 use std::error::Error;
 use std::time::{Duration, Instant};
 
@@ -96,7 +96,7 @@ fn filters(sheet: &mut Sheet, x: &Picture) -> ndpool::Result<()> {
     show(sheet, "weighted sum", x, || weighted.forward(Operands::new(x).weights(&relief)), |y| y + 0.5)?;
 
     // On a small copy, where single pixels can be seen.
-    let small = Pool::mean(Window::adaptive([PANEL.1 / 3, PANEL.0 / 3])).axes([0, 1]).forward(x)?;
+    let small = fitted(x, (PANEL.0 / 3, PANEL.1 / 3))?;
     let there_and_back = || {
         let (values, indices) = Pool::max(blocks(2)).axes([0, 1]).forward_with_indices(&small)?;
         Unpool::new(blocks(2)).axes([0, 1]).forward(&values, &indices)

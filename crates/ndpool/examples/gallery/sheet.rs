@@ -16,6 +16,14 @@ const ROWS: usize = 3;
 const MARGIN: usize = 6;
 const LABEL: usize = 22;
 
+/// Scales a picture to fit this width and height, and keeps its proportions.
+pub fn fitted(picture: &Picture, frame: (usize, usize)) -> ndpool::Result<Picture> {
+    let (height, width, _) = picture.dim();
+    let scale = (frame.0 as f32 / width as f32).min(frame.1 as f32 / height as f32);
+    let size = [height, width].map(|side| ((side as f32 * scale) as usize).max(1));
+    Pool::mean(Window::adaptive(size)).axes([0, 1]).forward(picture)
+}
+
 pub struct Sheet {
     pub image: RgbImage,
     panels: usize,
@@ -33,10 +41,8 @@ impl Sheet {
         let top = self.panels / COLUMNS * (PANEL.1 + LABEL) + LABEL;
         self.panels += 1;
 
-        let (height, width, _) = picture.dim();
-        let scale = (PANEL.0 as f32 / width as f32).min(PANEL.1 as f32 / height as f32);
-        let [height, width] = [height, width].map(|side| ((side as f32 * scale) as usize).max(1));
-        let fitted = Pool::mean(Window::adaptive([height, width])).axes([0, 1]).forward(picture)?;
+        let fitted = fitted(picture, PANEL)?;
+        let (height, width, _) = fitted.dim();
         let pixel = |x, y| Rgb([0, 1, 2].map(|channel| (fitted[[y as usize, x as usize, channel]] * 255.0) as u8));
         let panel = RgbImage::from_fn(width as u32, height as u32, pixel);
         imageops::replace(&mut self.image, &panel, left as i64, top as i64);
