@@ -1,7 +1,7 @@
 //! Padding modes and footprints: every reduction and gradient against the oracle.
 
 use crate::cases::{Case, Number, pick};
-use crate::forward::window;
+use crate::forward::{vector_levels, window};
 use crate::masks::Masking;
 use crate::oracle::{Filter, Rule};
 use crate::{gradients, masks, ranks, variance};
@@ -97,7 +97,7 @@ fn each_shape_takes_its_own_path() {
     };
     let (disk, plain) = (round(&[2048, 2048], 15, None), Case::dense(&[2048, 2048], &[window(5, 1, 2); 2]));
     assert!(explain(&disk, Reduction::Mean).contains("Chords"));
-    for level in SimdLevel::supported().filter(|&level| cfg!(target_arch = "x86_64") || level != SimdLevel::Baseline) {
+    for level in vector_levels() {
         // A network has a window in each lane, so narrow vectors give way to the histogram sooner.
         let is_wide = matches!(level, SimdLevel::Avx2 | SimdLevel::Avx512);
         for (radius, by_network) in [(5, true), (15, is_wide), (25, false)] {

@@ -207,13 +207,16 @@ pub fn shapes() -> Vec<(&'static str, Case)> {
     ]
 }
 
+/// The supported levels that have vectors. Only on x86-64 is the baseline one of them.
+pub fn vector_levels() -> impl Iterator<Item = SimdLevel> {
+    SimdLevel::supported().filter(|&level| cfg!(target_arch = "x86_64") || level != SimdLevel::Baseline)
+}
+
 #[test]
 fn every_loop_shape_is_reached_and_right() {
     let rng = &mut Rng::with_seed(0);
     for (words, case) in shapes() {
-        for level in
-            SimdLevel::supported().filter(|&level| cfg!(target_arch = "x86_64") || level != SimdLevel::Baseline)
-        {
+        for level in vector_levels() {
             let dtype = if words == "BufferedDoubling" { DType::U8 } else { DType::F32 };
             let plan =
                 case.pool(Reduction::Max).simd_level(level).raw_plan(&Layout::row_major(&case.shape), dtype, None);
