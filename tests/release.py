@@ -18,6 +18,8 @@ import ndpool.torch as P
 import ndpool.xarray
 
 FOLDER = Path(__file__).with_name("released")
+CROSS = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], bool)
+MIRRORED = {"padding": 1, "padding_mode": "reflect"}
 
 
 def public():
@@ -64,6 +66,13 @@ def layers():
         "Pool": nn.Pool("median", 2, 1, axes=(1, 3), median="midpoint", skip_nan=True, min_count=2, empty=0),
         "Pool, weighted": nn.Pool("weighted", (2, 2), 1, axes=(1, 2), weights=[[1, 2], [3, -4]]),
         "Pool, gem": nn.Pool("gem", output_size=2, axes=2, p=2),
+        "Pool, quantile": nn.Pool(
+            "quantile", footprint=CROSS, stride=1, axes=(2, 3), q=0.3, method="linear", **MIRRORED
+        ),
+        "Pool, std": nn.Pool("std", 3, 2, 1, axes=(2, 3), ddof=1, padding_mode=("constant", "wrap"), padding_value=2),
+        "Pool, area": nn.Pool("mean", output_size=(4, 3), axes=(2, 3), bins="area"),
+        "LearnablePool2d, mirrored": nn.LearnablePool2d(3, 1, **MIRRORED),
+        "GeM, of lines": nn.GeM(dims=1),
         "Flatten": nn.Flatten(2),
         "Reshape": nn.Reshape((-1, 10)),
         "Sequential": nn.Sequential(nn.LearnablePool2d(2, 1), nn.Sequential(nn.GeM(), nn.Flatten())),
@@ -79,6 +88,7 @@ def untrained_modules():
         "LearnablePool2d": P.LearnablePool2d((2, 3), 1, "same", channels=2),
         "SpatialPyramidPool2d": P.SpatialPyramidPool2d([1, 2], "mean", bins="partition"),
         "StochasticPool2d": P.StochasticPool2d(3, 2, 1),
+        "GeM, of lines": P.GeM(dims=1),
     }
 
 

@@ -96,7 +96,7 @@ def test_pickled_layers_open(folder):
 def test_pickled_modules_open(folder):
     modules = torch.load(folder / "modules.pt", weights_only=False)
     for name, want in stored_results(folder, "modules").items():
-        assert repr(modules[name]).startswith(name)
+        assert repr(modules[name]).startswith(name.partition(",")[0])
         assert_same(release.module_results(name, modules[name]), want, name)
 
 
