@@ -32,6 +32,8 @@ def random_input(rng, op):
     numbers = np.random.default_rng(rng.getrandbits(32))
     if dtype.kind in "iu" and op != "mode" and rng.random() < 0.6:
         x = numbers.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+        # A sum must fit its type.
+        x >>= 16 * (op == "sum" and dtype.itemsize == 8)
     else:
         # These tie often, and add exactly in any order.
         x = numbers.integers(0, 6, shape).astype(dtype)
@@ -106,7 +108,9 @@ def random_call(kind, seed):
     if rng.random() < 0.4:
         mask = numbers.random([rng.choice([length, length, 1]) for length in x.shape]) < rng.choice([0.02, 0.7])
         options |= {"mask": mask, "empty": rng.choice([None, 1])}
-    options |= {"skip_nan": rng.random() < 0.3, "min_count": rng.choice([1, 1, 1, 3])}
+    options |= {"skip_nan": rng.random() < 0.3, "min_count": rng.choice([None, None, 1, 3])}
+    if x.dtype.kind != "f" and options.get("empty") is None:
+        options["empty"] = 0
     return function, x, options
 
 

@@ -2,13 +2,8 @@
 
 from collections import Counter
 
-import pytest
-
 import ndpool.ndimage
 from ndpool.ndimage import _arguments, _override
-
-# They compare the last bits of a float mean.
-LAST_BITS = {"test_multiple_modes_sequentially"}
 
 served = Counter()
 
@@ -27,12 +22,6 @@ def pytest_configure():
     _override.SMALLEST = 0
     _arguments.FUNCTIONS.update({name: counted(name, function) for name, function in _arguments.FUNCTIONS.items()})
     ndpool.ndimage.enable()
-
-
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.originalname in LAST_BITS:
-            item.add_marker(pytest.mark.skip("the last bits of a float mean"))
 
 
 def pytest_sessionfinish(session):

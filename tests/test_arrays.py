@@ -161,3 +161,15 @@ def test_a_list_that_has_changed_is_read_again():
     kernel.append(4)
     with pytest.raises(ValueError, match="kernel_size"):
         ndpool.max_pool1d(x, kernel)
+
+
+def test_a_frame_of_nullable_numbers():
+    whole = pd.DataFrame({"a": [1, 2, 3, 4], "b": [5, 6, 7, 8]}, dtype="Int32")
+    assert ndpool.pool(whole, "max", 2, axes=0).tolist() == [[2, 6], [4, 8]]
+    gappy = pd.DataFrame({"a": [1, None, 3, 4], "b": [5.5, 6.5, None, None]}).convert_dtypes()
+    np.testing.assert_array_equal(ndpool.pool(gappy, "mean", 2, axes=0, skip_nan=True), [[1, 6], [3.5, np.nan]])
+
+
+def test_sizes_of_a_small_type_do_not_overflow():
+    x = np.arange(300.0)
+    assert ndpool.pool(x, "max", np.int8(100), np.int8(100), dilation=np.int8(2)).tolist() == [198, 298]

@@ -212,7 +212,7 @@ SPARSE = SMALL[0].map_blocks(sparse.csr_array, meta=sparse.csr_array((1, 1)))
         (lambda: ndpool.pool(SMALL, "sum", 2, axes=1, seed=1), TypeError, "seed"),
         (lambda: ndpool.pool(SMALL, "weighted", 2, axes=1, weights=[1, 2, 3]), ValueError, "weights has shape"),
         (lambda: ndpool.pool(SMALL, "sum", 2, axes=1, mask=SMALL[..., 0] > 0), ValueError, "mask has shape"),
-        (lambda: ndpool.pool(SMALL, "sum", 2, axes=1, mask=SMALL), TypeError, "mask has dtype"),
+        (lambda: ndpool.pool(SMALL, "sum", 2, axes=1, mask=SMALL * 1j), TypeError, "mask has dtype"),
     ],
 )
 def test_refusals_come_before_anything_is_computed(call, error, message):

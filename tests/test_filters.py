@@ -78,7 +78,7 @@ def test_named_functions_and_layers_take_a_mode(name, layer, args):
         ({"kernel_size": 3, "padding_mode": ["edge", "circular"]}, ValueError, 'PyTorch\'s word.* "wrap"'),
         ({"kernel_size": 3, "padding_mode": "ramp"}, ValueError, "must be one of"),
         ({"kernel_size": 5, "footprint": CROSS}, ValueError, r"kernel_size is \[5\], but footprint has shape \[3, 3\]"),
-        ({"footprint": np.ones((3, 3))}, TypeError, "footprint has dtype float64"),
+        ({"footprint": np.full((3, 3), 0.5)}, ValueError, "footprint holds 0.5"),
         ({"footprint": CROSS, "output_size": 1}, TypeError, "give footprint or output_size"),
     ],
 )

@@ -12,12 +12,20 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's l
 PRELUDE = """
 import resource, threading, numpy as np, pytest, ndpool
 resource.setrlimit(resource.RLIMIT_AS, (4 << 30,) * 2)
+
+def allow_more(megabytes):
+    # Than the process has once its threads have started.
+    ndpool.max_pool2d(np.ones((8, 500, 500)), 3, 1)
+    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + megabytes * 10**6,) * 2)
 """
 
 
 def run(code, **variables):
     command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code)]
-    variables = os.environ | {"NDPOOL_NUM_THREADS": "4", "OPENBLAS_NUM_THREADS": "1"} | variables
+    variables = (
+        os.environ | {"NDPOOL_NUM_THREADS": "4", "OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"} | variables
+    )
     done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
 
@@ -106,4 +114,56 @@ def test_a_million_calls_take_no_more_memory():
             return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
         assert -peak_after(10_000) + peak_after(250_000) < 1024
+    """)
+
+
+def test_long_boxes_take_memory_for_one_at_a_time():
+    run("""
+        x = np.arange(10**6, dtype="f4")[None, None]
+        allow_more(150)
+        assert (ndpool.roi_pool(x, [[0, 0, 10**6]] * 100, 1) == x.max()).all()
+        assert ndpool.roi_align(x, [[0, 0, 10**6]] * 100, 1, aligned=True) == pytest.approx(x.mean(), rel=1e-4)
+    """)
+
+
+@pytest.mark.parametrize("op", ["max", "mean", "median"])
+@pytest.mark.parametrize("megabytes", [20, 100, 450])
+def test_a_huge_footprint_works_or_is_refused(op, megabytes):
+    run(f"""
+        footprint = np.random.default_rng(0).integers(0, 2, (3001, 3001), dtype=bool)
+        x = np.ones((3001, 3003), "u1")
+        allow_more({megabytes})
+        try:
+            assert ndpool.pool(x, "{op}", footprint=footprint, stride=1).tolist() == [[1, 1, 1]]
+        except MemoryError:
+            assert {megabytes} < 450
+    """)
+
+
+def test_the_plans_that_are_kept_take_little_memory():
+    run("""
+        x = np.ones((600, 600), "u1")
+        allow_more(80)
+        for radius in range(236, 300):
+            y = np.arange(-radius, radius + 1) ** 2
+            assert ndpool.pool(x, "max", footprint=y + y[:, None] <= radius**2, stride=1).all()
+    """)
+
+
+def test_a_few_long_area_bins_take_little_memory():
+    run("""
+        x = np.full(10**8, 7, "u1")
+        allow_more(30)
+        assert ndpool.pool(x, "mean", output_size=3, bins="area").tolist() == [7] * 3
+    """)
+
+
+@pytest.mark.parametrize("mode", ["wrap", "reflect", "symmetric", "edge", "constant"])
+def test_a_dilation_far_beyond_the_array_takes_little_memory(mode):
+    run(f"""
+        x = np.random.default_rng(0).random((64, 64))
+        cells = np.pad(np.arange(1, 65), 3000, "{mode}")[np.arange(64)[:, None] + [0, 3000, 6000]]
+        want = np.pad(x, (1, 0))[cells][..., cells].max((1, 3))
+        allow_more(20)
+        assert (ndpool.pool(x, "max", (3, 3), 1, 3000, dilation=3000, padding_mode="{mode}") == want).all()
     """)

@@ -8,6 +8,7 @@ import netCDF4
 import numpy as np
 import pytest
 import torch
+import xarray as xr
 from astropy.nddata import CCDData
 from astropy.utils.masked import Masked
 from lazy_calls import KINDS, assert_same, random_call, random_chunks
@@ -16,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ndpool
 import ndpool.nn
 import ndpool.torch
+import ndpool.xarray
 
 CELLS, HIDDEN = np.array([280, 1e36, 282, 284, 1e36, 1e36]), np.array([0, 1, 0, 0, 1, 1], bool)
 GAPPY, MEANS = np.ma.array(CELLS, mask=HIDDEN, fill_value=-9), [280, 283, None]
@@ -33,7 +35,7 @@ def test_a_netcdf_variable(variable):
     assert ndpool.global_pool(variable, "mean", 0) == 282
     assert ndpool.pool(variable, "mean", 2).tolist() == MEANS
     assert ndpool.pool([variable, variable], "mean", (2, 2)).tolist() == [MEANS]
-    assert ndpool.pool(da.from_array(variable, 3), "mean", 2).compute().tolist() == MEANS
+    assert ndpool.pool(da.from_array(variable, 3, lock=True), "mean", 2).compute().tolist() == MEANS
 
 
 @pytest.mark.parametrize(
@@ -69,8 +71,9 @@ def test_random_calls_equal_those_with_a_mask(kind):
         hidden = np.random.default_rng(seed).random(x.shape) < random.Random(seed).choice([0, 0.3, 0.98])
         joined = options | {"mask": ~hidden & (np.asarray(options.get("mask", True)) != 0)}
         masked, want = np.ma.array(x, mask=hidden), function(x, **joined)
-        # Empty windows are those that follow `empty`.
-        zeros, ones = (function(x, **joined | {"empty": value}) for value in (0, 1))
+        # Empty windows are those that follow `empty`. A variance needs more cells than its `ddof`.
+        least = {"min_count": max(options["min_count"] or 1, options.get("ddof", 0) + 1)}
+        zeros, ones = (function(x, **joined | least | {"empty": value}) for value in (0, 1))
         lazy = function(da.from_array(masked, random_chunks(random.Random(seed), x.shape)), **options)
         for got in function(masked, **options), dask.compute(lazy, scheduler="synchronous")[0]:
             parts = [[each] if isinstance(want, np.ndarray) else list(each) for each in (got, want, zeros, ones)]
@@ -84,6 +87,43 @@ def test_random_calls_equal_those_with_a_mask(kind):
 
 def test_the_fill_value_stays_with_the_type():
     assert ndpool.pool(GAPPY, "max", 2).filled().tolist() == [280, 284, -9]
+
+
+@pytest.mark.parametrize("dtype", [">i2", ">f4", "i2"])
+def test_the_fill_value_of_any_byte_order_stays(dtype):
+    x = np.ma.masked_equal(np.array([1, 2, -9999, -9999], dtype), -9999)
+    assert ndpool.pool(x, "max", 2).filled().tolist() == [2, -9999]
+
+
+def test_the_fill_value_of_netcdf_stays_through_dask(tmp_path):
+    with netCDF4.Dataset(tmp_path / "data.nc", "w") as file:
+        file.createDimension("x", 4)
+        file.createVariable("height", "i2", ["x"], fill_value=-9999)[:] = [1, 2, -9999, -9999]
+        y = ndpool.pool(da.from_array(file["height"], 2), "max", 2).compute(scheduler="synchronous")
+    assert y.filled().tolist() == [2, -9999]
+
+
+def test_packed_netcdf_that_belies_its_type_is_refused(tmp_path):
+    with netCDF4.Dataset(tmp_path / "data.nc", "w") as file:
+        file.createDimension("x", 4)
+        packed = file.createVariable("rain", "i2", ["x"])
+        packed.scale_factor, packed[:] = 0.1, [0.3, 0.3, 0.7, 0.7]
+        lazy = da.from_array(packed, 2)
+        with pytest.raises(TypeError, match="dtype float64, but its Dask array declares int16"):
+            ndpool.pool(lazy, "max", 2).compute(scheduler="synchronous")
+        honest = lazy.map_blocks(lambda chunk: chunk, dtype="float64")
+        assert_allclose(ndpool.pool(honest, "max", 2).compute(scheduler="synchronous"), [0.3, 0.7])
+
+
+@pytest.mark.parametrize("op", ["std", "var"])
+def test_a_spread_of_too_few_cells_is_masked(op):
+    assert_array_equal(ndpool.pool(GAPPY, op, 2, ddof=1).mask, getattr(GAPPY.reshape(3, 2), op)(1, ddof=1).mask)
+
+
+def test_a_mask_inside_a_data_array():
+    x = xr.DataArray(Masked(CELLS, HIDDEN), dims="time")
+    assert ndpool.pool(x, "mean", 2).tolist() == MEANS
+    assert_array_equal(ndpool.xarray.coarsen(x, "mean", {"time": 2}), [280, 283, np.nan])
 
 
 def test_named_functions():
@@ -102,6 +142,22 @@ def test_a_masked_out(wrap):
         assert ndpool.pool(x, "mean", 2, mask=mask, out=out) is out
         assert (cells[:2].tolist(), out.mask.tolist()) == (MEANS[:2], [False, False, True])
     assert not ndpool.pool(CELLS, "mean", 2, out=out).mask.any()
+
+
+@pytest.mark.parametrize("wrap", [np.ma.array, Masked])
+def test_a_view_as_out_masks_the_array_that_it_is_of(wrap):
+    whole = wrap(np.zeros((2, 3)), mask=np.zeros((2, 3), bool))
+    ndpool.pool(GAPPY, "mean", 2, out=whole[1])
+    assert whole.mask.tolist() == [[False] * 3, [False, False, True]]
+
+
+def test_a_view_as_out_that_would_lose_the_mask_is_refused():
+    whole = np.ma.zeros((2, 3))
+    with pytest.raises(ValueError, match="no mask to share"):
+        ndpool.pool(GAPPY, "mean", 2, out=whole[1])
+    assert not whole.any()
+    ndpool.pool(GAPPY[:4], "mean", 2, out=whole[1, :2])
+    assert whole[1].tolist() == [280, 283, 0]
 
 
 def test_a_plain_out_and_one_that_overlaps():
@@ -125,6 +181,13 @@ def test_a_masked_mask_leaves_its_masked_cells_out():
         assert_array_equal(ndpool.pool(x, "mean", 2, mask=GAPPY > 0, empty=0), [280, 283, 0])
 
 
+def test_a_masked_mask_or_footprint_of_tensors():
+    x = torch.from_numpy(CELLS)
+    assert ndpool.torch.pool(x, "mean", 2, mask=GAPPY > 0, empty=0).tolist() == [280, 283, 0]
+    for pool in ndpool.pool, ndpool.torch.pool:
+        assert pool(x, "max", footprint=GAPPY > 0).tolist() == [284]
+
+
 def on_tensors(x, *args, mask, **options):
     return ndpool.torch.pool(torch.from_numpy(x), *args, mask=torch.from_numpy(mask), **options)
 
@@ -144,6 +207,15 @@ FRONT_ENDS = [
     on_tensors,
     translated,
 ]
+
+
+@pytest.mark.parametrize("pool", FRONT_ENDS)
+def test_a_mask_and_a_footprint_of_floats(pool):
+    x, flags = np.arange(16.0).reshape(4, 4), 1 - np.eye(4)
+    want = ndpool.pool(x, "sum", footprint=np.tri(3) != 0, stride=1, mask=flags != 0)
+    assert_array_equal(pool(x, "sum", footprint=np.tri(3), stride=1, mask=flags), want)
+    with pytest.raises((ValueError, RuntimeError), match="mask"):
+        np.asarray(pool(x, "sum", (2, 2), mask=flags / 2))
 
 
 @pytest.mark.parametrize("pool", FRONT_ENDS)

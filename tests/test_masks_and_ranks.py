@@ -60,7 +60,7 @@ def test_a_pullback_keeps_its_own_mask():
 
 def test_out_may_be_the_mask():
     flags = np.array([True, False, False, True])
-    ndpool.pool(np.ones(4, bool), "max", 3, 1, 1, mask=flags, min_count=2, out=flags)
+    ndpool.pool(np.ones(4, bool), "max", 3, 1, 1, mask=flags, min_count=2, empty=0, out=flags)
     assert not flags.any()
 
 
@@ -96,7 +96,8 @@ def test_tensors_and_layers_agree_with_the_function(op):
     ("options", "error", "words"),
     [
         ({"mask": MASK[..., 0]}, ValueError, r"mask has shape \[3, 12\], but .* reshape it to \[3, 12, 1\]"),
-        ({"mask": MASK * 1.0}, TypeError, "mask has dtype .*float64, but must be bool or an integer"),
+        ({"mask": MASK * 0.5}, ValueError, "mask holds 0.5"),
+        ({"mask": MASK * 1j}, TypeError, "mask has dtype .*complex128"),
         ({"min_count": -1}, ValueError, "min_count is -1"),
         ({"skip_nan": "yes"}, TypeError, "skip_nan must be True or False"),
         ({"empty": "0"}, TypeError, "empty must be a number"),

@@ -1,5 +1,6 @@
 """`ndpool.ndimage` against SciPy, and `enable()` under SciPy's own tests and scikit-image."""
 
+import contextvars
 import inspect
 import os
 import random
@@ -13,13 +14,15 @@ import pytest
 import scipy.ndimage
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.ndimage import median_filter as imported_earlier
-from skimage import data, feature, filters, metrics, morphology, segmentation
+from skimage import data, feature, filters, morphology, segmentation
 
 import ndpool.ndimage
 from ndpool._native import override_choices
-from ndpool.ndimage._arguments import FUNCTIONS, ForScipy
+from ndpool.ndimage import _override
+from ndpool.ndimage._arguments import FUNCTIONS, ForScipy, bit_for_bit
 
 PHOTO = data.camera()[100:320, 150:350]
+MODES = ["reflect", "constant", "nearest", "mirror", "wrap", "grid-constant", "grid-mirror", "grid-wrap"]
 
 
 def ran_on_ndpool(call):
@@ -35,7 +38,7 @@ def random_call(name, rng):
     x = numbers.integers(0 if "u" in dtype else -100, 100, shape) * numbers.random(shape).round(dtype[-2:-1] == "f")
     x = (x * (1.1 if "f" in dtype else 1)).astype(dtype, order=rng.choice("CF"))
     parameters, options = inspect.signature(FUNCTIONS[name]).parameters, {}
-    axes = sorted(rng.sample(range(rank), rng.randint(1, rank))) if rng.random() < 0.4 else None
+    axes = rng.sample(range(rank), rng.randint(1, rank)) if rng.random() < 0.4 else None
     sizes = [rng.choice([1, 2, 3, 3, 4, 5, 9]) for _ in axes or shape]
     origins = [rng.randint(-(size // 2), (size - 1) // 2) * (rng.random() < 0.5) for size in sizes]
     footprint = numbers.random(sizes) < 0.7
@@ -48,12 +51,13 @@ def random_call(name, rng):
         window = {"footprint": footprint} if "footprint" in parameters and rng.random() < 0.6 else {"size": sizes}
         options |= window | {"origin": origins, "axes": axes}
     if "mode" in parameters:
-        options |= {"mode": rng.choice(["reflect", "constant", "nearest", "mirror", "wrap"]), "cval": rng.randint(0, 1)}
+        options |= {"mode": rng.choice(MODES), "cval": rng.randint(0, 1)}
     if "rank" in parameters:
         options["rank"] = rng.randint(-2, 2)
     if "percentile" in parameters:
         options["percentile"] = rng.choice([0, 10, 37.5, -20, 100])
-    return x, options, rng.choice([None, None, None, np.float64, np.zeros(shape, x.dtype), np.zeros(shape, "f8")])
+    outputs = [None, None, None, np.float64, np.float32, np.zeros(shape, x.dtype), np.zeros(shape, "f8")]
+    return x, options, rng.choice(outputs)
 
 
 def reference(name, x, options, output):
@@ -69,23 +73,26 @@ def reference(name, x, options, output):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_random_calls_give_scipys_results(name):
-    served = 0
+@pytest.mark.parametrize("exactly", [False, True], ids=["direct", "enabled"])
+def test_random_calls_give_scipys_results(name, exactly):
+    served, context = 0, contextvars.copy_context()
+    context.run(bit_for_bit.set, exactly)
     for seed in range(250):
         x, options, output = random_call(name, random.Random(f"{name} {seed}"))
         own = output.copy() if isinstance(output, np.ndarray) else output
         try:
-            got = FUNCTIONS[name](x, **options, output=own)
+            got = context.run(FUNCTIONS[name], x, **options, output=own)
         except ForScipy:
             continue
         want, why = reference(name, x, options, output), f"seed {seed}"
         assert (got.dtype, got.flags.c_contiguous, got is own) == (want.dtype, True, isinstance(own, np.ndarray)), why
-        if name.startswith("uniform") and want.dtype.kind == "f":
-            assert_allclose(got, want, atol=1e-4 if want.itemsize == 4 else 1e-12, err_msg=why)
+        assert got.flags.owndata, why
+        if name.startswith("uniform") and want.dtype.kind == "f" and not exactly:
+            assert_allclose(got, want, atol=1e-5 if want.itemsize == 4 else 1e-12, err_msg=why)
         else:
             assert_array_equal(got, want, err_msg=why)
         served += 1
-    assert served > 150
+    assert served > (50 if exactly and name.startswith("uniform") else 150)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -108,7 +115,6 @@ def test_means_of_integers_in_many_slabs(mode, axes):
     ("name", "x", "options"),
     [
         ("grey_erosion", PHOTO, {"structure": [[0, 1, 0]]}),
-        ("uniform_filter", PHOTO * 1j, {}),
         ("binary_dilation", PHOTO > 200, {"mask": PHOTO > 100, "iterations": 3}),
         ("binary_erosion", PHOTO > 100, {"iterations": 0}),
         ("minimum_filter", PHOTO, {"size": 3, "mode": "constant", "cval": 0.5}),
@@ -137,6 +143,74 @@ def test_a_nan_fills_just_its_windows_but_stays_with_scipy_under_enable():
     want = scipy.ndimage.uniform_filter(x, 3), scipy.ndimage.median_filter(x, 3)
     with ndpool.ndimage.enabled():
         assert_array_equal((scipy.ndimage.uniform_filter(x, 3), scipy.ndimage.median_filter(x, 3)), want)
+
+
+@pytest.mark.parametrize("name", ["uniform_filter", "maximum_filter", "median_filter"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"output": np.float32},
+        {"mode": "grid-wrap"},
+        {"mode": "grid-constant"},
+        {"mode": "grid-mirror"},
+        {"mode": "constant", "cval": np.nan},
+        {"axes": (1, 0)},
+        {"size": np.int8(3)},
+    ],
+)
+def test_no_option_lets_a_nan_spread(name, options):
+    x = PHOTO / 255
+    x[50, 50] = np.nan
+    y = getattr(ndpool.ndimage, name)(x, **{"size": 3} | options)
+    assert np.isnan(y[1:-1, 1:-1]).sum() == 9 and np.isnan(y[0]).all() == ("cval" in options)
+
+
+def test_a_mean_of_f32_is_added_in_f64():
+    flat = np.full((200, 200), 0.1, "f4")
+    for size in 3, 5, 31:
+        assert_array_equal(ndpool.ndimage.uniform_filter(flat, size), flat)
+
+
+def test_a_mean_of_complex_numbers():
+    x = PHOTO + 1j * PHOTO[::-1]
+    assert_allclose(ndpool.ndimage.uniform_filter(x, 3), scipy.ndimage.uniform_filter(x, 3))
+
+
+def test_enable_changes_no_bit_of_a_local_deviation():
+    def deviation(x):
+        with np.errstate(invalid="ignore"):
+            return np.sqrt(scipy.ndimage.uniform_filter(x * x, 5) - scipy.ndimage.uniform_filter(x, 5) ** 2)
+
+    page = data.page().astype("f4") / 255
+    want = deviation(page), scipy.ndimage.uniform_filter(data.page(), 5, np.float32)
+    with ndpool.ndimage.enabled():
+        assert_array_equal((deviation(page), scipy.ndimage.uniform_filter(data.page(), 5, np.float32)), want)
+
+
+def test_a_small_integer_is_a_rank_or_a_size():
+    want = scipy.ndimage.rank_filter(PHOTO, -100, 13)
+    assert_array_equal(ndpool.ndimage.rank_filter(PHOTO, np.int8(-100), np.int8(13)), want)
+
+
+@pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
+def test_a_switch_that_stops_halfway_leaves_nothing_patched(error, monkeypatch):
+    def codes():
+        return [getattr(scipy.ndimage, name).__code__ for name in FUNCTIONS]
+
+    def failing(name, original):
+        if name == list(FUNCTIONS)[5]:
+            raise error
+        return dispatcher(name, original)
+
+    before, dispatcher = codes(), _override._dispatcher
+    monkeypatch.setattr(_override, "_dispatcher", failing)
+    with pytest.raises(error):
+        ndpool.ndimage.enable()
+    assert codes() == before and not ndpool.ndimage.is_enabled()
+    monkeypatch.undo()
+    with ndpool.ndimage.enabled():
+        assert ran_on_ndpool(lambda: scipy.ndimage.median_filter(PHOTO, 3))[1]
+    assert codes() == before
 
 
 @pytest.mark.parametrize("shape", [(2000, 2000), (4_000_000,), (100, 200, 200)])
@@ -169,7 +243,6 @@ def test_enable_reaches_earlier_imports_and_can_be_undone():
         lambda: filters.median(PHOTO.astype("u2") * 257, morphology.disk(7)),
         lambda: segmentation.find_boundaries(PHOTO.astype(int) // 40),
         lambda: feature.peak_local_max(PHOTO, min_distance=5),
-        lambda: metrics.structural_similarity(PHOTO, PHOTO // 16 * 16),
     ],
 )
 def test_scikit_image_gives_the_same_results(call):
@@ -177,7 +250,7 @@ def test_scikit_image_gives_the_same_results(call):
     with ndpool.ndimage.enabled():
         got, loops = ran_on_ndpool(call)
     assert any(word in loops for word in ("Chords", "Pad", "Stencil", "Blocks", "Shuffled", "VanHerk"))
-    assert_allclose(got, want, rtol=1e-12 if np.ndim(want) == 0 else 0)
+    assert_array_equal(got, want)
 
 
 def test_scipys_own_tests_pass():

@@ -132,6 +132,63 @@ def test_ctrl_c_stops_a_long_call(library, threads):
     ) == [str(201 * 201)]
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs setitimer")
+@pytest.mark.parametrize(
+    "call",
+    [
+        "ndpool.roi_align(np.zeros((1, 1, 50, 50), 'f4'), [[0, 0, 0, 49, 49]] * 3000, 999, sampling_ratio=4096)",
+        "ndpool.pool(np.zeros((9, 9), 'u1'), 'max', footprint=footprint, stride=1, padding='same')",
+    ],
+    ids=["samples", "footprint"],
+)
+def test_ctrl_c_is_heard_while_a_call_is_prepared(call):
+    # A handler runs only when the call looks for signals. Processor time does not count the host's other work.
+    assert printed(
+        "import signal, time\n"
+        "footprint, looks = np.random.default_rng(0).random((3001, 3001)) < 0.5, []\n"
+        "def look(*_):\n"
+        "    looks.append(time.thread_time())\n"
+        "    if len(looks) == 8:\n"
+        "        raise KeyboardInterrupt\n"
+        "signal.signal(signal.SIGALRM, look)\n"
+        "signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)\n"
+        "try:\n"
+        f"    {call}\n"
+        "except KeyboardInterrupt:\n"
+        "    signal.setitimer(signal.ITIMER_REAL, 0)\n"
+        "    print('stopped', np.diff(looks).max(), file=sys.stderr);print('stopped')"
+    ) == ["stopped"]
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs setitimer")
+def test_a_signal_handler_may_use_floats():
+    # NumPy clears the processor's flag that says that a sum has overflowed.
+    assert printed(
+        "import signal\n"
+        "x, handled = np.zeros(1 << 26, 'f4'), []\n"
+        "x[::2048] = x[1::2048] = np.finfo('f4').min\n"
+        "signal.signal(signal.SIGALRM, lambda *_: handled.append(np.ones(3) * 2))\n"
+        "signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)\n"
+        "means = [np.isfinite(ndpool.pool(x, 'mean', k, 1)).all() for k in (2, 9, 300)]\n"
+        "signal.setitimer(signal.ITIMER_REAL, 0)\n"
+        "print(all(means), len(handled) > 3)",
+        NDPOOL_NUM_THREADS="1",
+    ) == ["True", "True"]
+
+
+@on_several_cores
+@pytest.mark.parametrize("first", [True, False])
+def test_helpers_treat_subnormals_as_their_caller_does(first):
+    assert printed(
+        "import torch\n"
+        "x = np.full((64, 512, 512), 1e-40, 'f4')\n"
+        f"for flush in {first}, {not first}:\n"
+        "    torch.set_flush_denormal(flush)\n"
+        "    print({bool(each) for _ in range(5) for each in np.unique(ndpool.avg_pool2d(x, 2).view('i4'))} == {not flush})",
+        NDPOOL_NUM_THREADS="2",
+    ) == ["True", "True"]
+
+
 def test_importing_does_not_import_pytorch():
     assert python("print('torch' in sys.modules)").stdout.split() == ["False"]
 

@@ -47,7 +47,7 @@ def test_each_level_pools_the_source(op, dtype, options, order):
     if options.get("skip_nan"):
         x[x < 3] = np.nan
     for mask in None, rng.integers(0, 3, (51, 1, 70)):
-        options = options | {"axes": (2, 0), "mask": mask}
+        options = {"empty": 7} | options | {"axes": (2, 0), "mask": mask}
         got = ndpool.pyramid(x, op, [(2, 1), (2, 2), (2, 3), (5, 5)], **options)
         assert_levels(got, pooled_levels(x, op, [(2, 1), (4, 2), (8, 6), (40, 30)], **options))
         assert all(level.flags[order] for level in got)
@@ -127,7 +127,7 @@ def test_tensors(op, options, dtype):
     torch.manual_seed(0)
     x = torch.randint(0, 9, (3, 21, 60)).to(dtype)
     for mask in None, x[:1] > 2:
-        options = options | {"axes": (1, 2), "mask": mask}
+        options = options | {"axes": (1, 2), "mask": mask, "empty": None if x.is_floating_point() else 7}
         want = [ndpool.torch.pool(x, op, kernel, ceil_mode=True, **options) for kernel in (2, 4, 8)]
         torch.testing.assert_close(ndpool.torch.pyramid(x, op, 2, 3, **options), want, equal_nan=True)
 

@@ -195,6 +195,6 @@ def test_area_bins_reach_dask_and_pytorch(op):
         y = P.pool(tensor.as_subclass(Watched), op, **options)
         assert_allclose(y.detach(), want)
         assert_allclose(torch.autograd.grad(y, tensor, torch.ones_like(y))[0], pullback(np.ones_like(want)))
-        whole = (x * 1000).astype("i2")
+        whole, options["empty"] = (x * 1000).astype("i2"), -1
         got = P.pool(torch.tensor(whole).as_subclass(Watched), "mean", **options)
         assert_array_equal(got, ndpool.pool(whole, "mean", **options))

@@ -63,7 +63,9 @@ def test_names_arguments_and_defaults_stay(folder):
     now = release.public()
     for line in (folder / "signatures.txt").read_text().splitlines():
         name, _, arguments = line[:-1].partition("(")
-        assert breaks(signature(arguments), inspect.signature(now[name])) == [], name
+        # The default of `min_count` is a break that CHANGELOG.md explains.
+        old = signature(arguments.replace("min_count=1", "min_count=None"))
+        assert breaks(old, inspect.signature(now[name])) == [], name
     assert isinstance(ndpool.__version__, str)
 
 

@@ -261,3 +261,42 @@ def test_models(name, runs):
         # A last bit can move a cell across a ReLU's corner, so this judges all cells together.
         assert theirs.double().norm() > 0 and (ours - theirs).double().norm() <= 1e-3 * theirs.double().norm()
     assert any(backward for backward, _ in runs)
+
+
+def moved(indices):
+    indices[..., 0, 0] = 63
+    return indices
+
+
+def moved_unseen(indices):
+    indices.numpy()[..., 0, 0] = 63
+    return indices
+
+
+def gradient_at(indices, adaptive):
+    dy = torch.arange(float(indices.numel())).view(indices.shape)
+    if adaptive:
+        return torch.ops.aten.adaptive_max_pool2d_backward(dy, X, indices)
+    return torch.ops.aten.max_pool2d_with_indices_backward(dy, X, [2, 2], [2, 2], [0, 0], [1, 1], False, indices)
+
+
+@pytest.mark.parametrize("adaptive", [False, True])
+@pytest.mark.parametrize("stray", [torch.zeros_like, lambda at: at.flip(-1), lambda at: at.mT, moved, moved_unseen])
+def test_a_gradient_follows_indices_outside_their_windows(stray, adaptive, runs):
+    def gradients():
+        def indices():
+            pool, size = (F.adaptive_max_pool2d, 4) if adaptive else (F.max_pool2d, 2)
+            return stray(pool(X, size, return_indices=True)[1])
+
+        direct = gradient_at(indices(), adaptive)
+        if stray is moved_unseen:
+            return direct
+        # As a function with a backward of its own would call it.
+        x, saved = X.clone().requires_grad_(), indices()
+        x.register_hook(lambda _: gradient_at(saved, adaptive))
+        return direct, torch.autograd.grad(x.sum(), x)
+
+    want = gradients()
+    with P.enabled():
+        assert_close(gradients(), want)
+    assert runs

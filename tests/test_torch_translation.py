@@ -45,7 +45,7 @@ def random_call(op, dtype, seed):
         else:
             options |= sometimes(0.2, footprint=(torch.rand(kernel) < 0.7).tolist())
     options |= sometimes(mask=torch.rand([rng.choice([1, n]) for n in shape]) < 0.7) | sometimes(0.2, min_count=2)
-    options |= sometimes(0.2, empty=1)
+    options |= sometimes(0.2 if dtype.is_floating_point else 0.7, empty=1)
     if dtype.is_floating_point and rng.random() < 0.2:
         x[torch.rand(shape) < 0.2] = torch.nan
         options["skip_nan"] = True
@@ -85,8 +85,9 @@ def test_random_calls(op, dtype):
         x, options = random_call(op, dtype, seed)
         try:
             want = outcome(x, op, options, False)
-        except ValueError:
-            with pytest.raises(ValueError):
+        except ValueError as error:
+            # What only the cells can tell is an assertion of PyTorch's.
+            with pytest.raises((ValueError, RuntimeError) if "empty" in str(error) else ValueError):
                 P.pool(x.as_subclass(Watched), op, **options)
             continue
         accepted += 1

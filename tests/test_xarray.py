@@ -2,9 +2,11 @@
 
 import random
 
+import astropy.units
 import dask
 import numpy as np
 import pandas as pd
+import pint
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
@@ -138,6 +140,7 @@ def test_a_mask_is_aligned_by_name(op, chunks):
         (lambda: rolling(GRID, "mean", {"x": 2}, mask=GRID[:, 1:] > 0), ValueError, "lacks 1 of the data's labels"),
         (lambda: rolling(GRID[0], "mean", {"x": 2}, mask=GRID > 0), ValueError, "has the dimension 'time'"),
         (lambda: rolling(GRID.astype(str), "max", {"x": 2}), TypeError, "t holds <U"),
+        (lambda: coarsen(xr.DataTree(GRID.to_dataset()), "max", {"x": 2}), TypeError, "call map_over_datasets"),
     ],
 )
 def test_refusals(call, error, words):
@@ -145,8 +148,81 @@ def test_refusals(call, error, words):
         call()
 
 
-def test_pool_warns_when_it_loads_a_lazy_data_array():
-    with pytest.warns(UserWarning, match=r"ndpool\.xarray") as caught:
-        y = ndpool.pool(GRID.chunk(2), "max", 2, axes=0)
-    assert caught[0].filename == __file__
-    assert_array_equal(y, ndpool.pool(GRID, "max", 2, axes=0))
+@pytest.mark.parametrize("chunks", [None, 1])
+def test_a_sum_of_too_few_values_is_nan(chunks):
+    rain = xr.DataArray([np.nan, np.nan, 1, np.nan], dims="time")
+    rain = rain.chunk(chunks) if chunks else rain
+    assert_array_equal(coarsen(rain, "sum", {"time": 2}, min_count=2), [np.nan, np.nan])
+    assert_array_equal(coarsen(rain, "sum", {"time": 2}), [0, 1])
+    assert_array_equal(
+        coarsen(rain.notnull().astype(int), "sum", {"time": 3}, boundary="pad", min_count=2), [1, np.nan]
+    )
+
+
+def climate():
+    """As a file that follows the CF conventions is opened."""
+    days = pd.date_range("2020-01-01", periods=7).values
+    bounds = np.stack([days[:-1], days[1:]], 1)
+    variables = {"t": GRID.copy(), "time_bnds": (("time", "side"), bounds), "height": GRID[0].copy()}
+    dataset = xr.Dataset(variables, {"time": ("time", days[:-1], {"bounds": "time_bnds"}), "crs": 0}, {"title": "grid"})
+    for name in "t", "height", "time", "y":
+        dataset[name].encoding = {"grid_mapping": "crs", "scale_factor": 0.01}
+    return dataset
+
+
+def encodings(obj):
+    variables = obj.variables if isinstance(obj, xr.Dataset) else {None: obj, **obj.coords}
+    return {name: variable.encoding for name, variable in variables.items()}
+
+
+@pytest.mark.parametrize("function", [rolling, coarsen])
+@pytest.mark.parametrize("obj", [climate().drop_vars("time_bnds"), climate().t], ids=["Dataset", "DataArray"])
+@pytest.mark.parametrize("keep_attrs", [None, True, False])
+def test_metadata_stay_as_in_xarray(function, obj, keep_attrs):
+    want = getattr(obj, function.__name__)(time=2).max(keep_attrs=keep_attrs)
+    got = function(obj, "max", {"time": 2}, keep_attrs=keep_attrs)
+    xr.testing.assert_identical(got, want)
+    assert encodings(got) == encodings(want)
+
+
+@pytest.mark.parametrize("function", [rolling, coarsen])
+def test_a_result_shares_no_variable_with_its_input(function):
+    dataset = climate()
+    result = function(dataset, "mean", {"time": 2})
+    result["height"].values[:] = -1
+    result["height"].attrs["units"] = result["height"].encoding["grid_mapping"] = "other"
+    xr.testing.assert_identical(dataset, climate())
+    assert encodings(dataset) == encodings(climate())
+
+
+def test_the_bounds_of_times():
+    dataset = climate()
+    xr.testing.assert_allclose(coarsen(dataset, "mean", {"time": 2}), dataset.coarsen(time=2).mean())
+    assert coarsen(dataset, "sum", {"time": 2}).time_bnds.equals(dataset.coarsen(time=2).mean().time_bnds)
+    assert rolling(dataset, "mean", {"time": 2}).time_bnds.equals(dataset.time_bnds)
+
+
+@pytest.mark.parametrize("metres", [pint.Quantity(GRID.values, "m"), GRID.values * astropy.units.m])
+def test_units_stay(metres):
+    x = xr.DataArray(metres, dims=GRID.dims)
+    for op in "mean", "var":
+        got, want = coarsen(x, op, {"time": 6}).data, getattr(np, op)(metres, axis=0, keepdims=True)
+        assert hasattr(got, "to") and np.allclose(got, want, atol=0)
+
+
+def test_skipna_and_options_that_are_none():
+    gappy = GRID.where(GRID > 0.2)
+    for skipna in None, True, False:
+        want = gappy.coarsen(time=2).reduce(np.mean if skipna is False else np.nanmean)
+        xr.testing.assert_allclose(coarsen(gappy, "mean", {"time": 2}, skipna=skipna, min_count=None, mask=None), want)
+    assert rolling(GRID, "std", {"x": np.int8(2)}, ddof=None, footprint=None).equals(rolling(GRID, "std", {"x": 2}))
+
+
+def test_pool_keeps_a_lazy_data_array_lazy():
+    def compute(*_, **__):
+        raise AssertionError("it was computed")
+
+    with dask.config.set(scheduler=compute):
+        lazy = ndpool.pool(GRID.chunk(2), "max", 2, axes=0), ndpool.pyramid(GRID.chunk(2), "max", 2, axes=0)[0]
+    for y in lazy:
+        assert_array_equal(y.compute(), ndpool.pool(GRID, "max", 2, axes=0))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
-from ._arrays import as_array, as_input, is_dask, is_masked, zero_filled
+from ._arrays import as_array, as_lazy_input, is_dask, is_masked, zero_filled
 from ._native import Operator, operator
 from ._types import Bins, Method, Middle, Op, Padding, PaddingMode, Size
 
@@ -40,7 +40,7 @@ class Spec(NamedTuple):
     q: float | None = None
     method: Method | None = None
     skip_nan: bool = False
-    min_count: SupportsIndex = 1
+    min_count: SupportsIndex | None = None
     empty: float | None = None
 
     def fields(self) -> Fields:
@@ -78,8 +78,8 @@ class Operands(NamedTuple):
 
 
 NO_OPERANDS = Operands()
-# Pools an input, given `return_indices`, `out` and the operands.
-Run = Callable[[Any, bool, Any, Operands], Any]
+# Pools an input, given the fields, `return_indices`, `out` and the operands.
+Run = Callable[[Any, Fields, bool, Any, Operands], Any]
 
 
 class Proxy(ABC):
@@ -97,20 +97,21 @@ def call(x: Any, fields: Fields, return_indices: bool, out: Any, operands: Opera
     if isinstance(x, Proxy):
         return x.pooled(fields, return_indices, out, operands or NO_OPERANDS)
 
-    def run(x: Any, return_indices: bool, out: Any, operands: Operands) -> Any:
-        if not is_dask(x):
-            return operator(fields).forward(x, return_indices, out, operands.as_arrays())
-        from ._dask import lazy_pool
+    return under_masks(_run, as_lazy_input(x), fields, return_indices, out, operands or NO_OPERANDS)
 
-        return lazy_pool(x, Spec(**by_name(fields)), return_indices, out, operands)
 
-    return under_masks(run, x if is_dask(x) else as_input(x), fields, return_indices, out, operands or NO_OPERANDS)
+def _run(x: Any, fields: Fields, return_indices: bool, out: Any, operands: Operands) -> Any:
+    if not is_dask(x):
+        return operator(fields).forward(x, return_indices, out, operands.as_arrays())
+    from ._dask import lazy_pool
+
+    return lazy_pool(x, Spec(**by_name(fields)), return_indices, out, operands)
 
 
 def under_masks(run: Run, x: Any, fields: Fields, return_indices: bool, out: Any, operands: Operands) -> Any:
     """Calls `run`, which takes plain arrays, also where `x` or `out` is a masked one."""
     if not (is_masked(x) or is_masked(out) or hasattr(out, "unmasked")):
-        return run(x, return_indices, out, operands)
+        return run(x, fields, return_indices, out, operands)
     from ._masked import pool_masked
 
     return pool_masked(run, x, Spec(**by_name(fields)), return_indices, out, operands)

@@ -15,7 +15,7 @@ class Options(TypedDict, total=False):
     out: Array | None
     mask: ArrayLike | None
     skip_nan: bool
-    min_count: SupportsIndex
+    min_count: SupportsIndex | None
     empty: float | None
     count_include_pad: bool | None
     divisor_override: SupportsIndex | None
@@ -70,7 +70,7 @@ def pool(
     out: Array | None = None,
     mask: ArrayLike | None = None,
     skip_nan: bool = False,
-    min_count: SupportsIndex = 1,
+    min_count: SupportsIndex | None = None,
     empty: float | None = None,
     count_include_pad: bool | None = None,
     divisor_override: SupportsIndex | None = None,
@@ -92,7 +92,7 @@ def pool(
 
     Args:
         x: The array, with any strides. It is read in place. A masked array is pooled under its mask, and gives one
-            that is masked where a window is empty.
+            that is masked where a window is empty. A Dask array, bare or in a DataArray, gives a lazy one.
         op: "max", "min", "sum", "mean", "var", "std", "median" or "quantile"; for floats "lp", "gem", "weighted" or
             "stochastic"; and for integers and bool "mode", which is the smallest of the most frequent values.
         kernel_size: The cells of a sliding window. Give this, `footprint` or `output_size`.
@@ -104,8 +104,8 @@ def pool(
         output_size: The number of adaptive bins. `None` in a sequence keeps that axis.
         bins: How bins divide an axis: "cover" (as in PyTorch), "partition", "block", or "area", which cuts cells as
             OpenCV's `INTER_AREA` does.
-        footprint: The window as an array of bools or integers, with an axis for each pooled axis. Only its nonzero
-            entries belong to a window.
+        footprint: The window as an array with an axis for each pooled axis. Only its nonzero entries belong to a
+            window. Floats must be 0 or 1.
         padding_mode: What the padding holds, as in `numpy.pad`: "constant", "edge", "reflect", "symmetric" or "wrap".
             It may be a sequence with one of those, or `None`, for each axis.
         padding_value: The value of "constant" padding.
@@ -113,10 +113,11 @@ def pool(
         return_indices: For "max" and "min": also return each chosen cell's index, row-major over the pooled axes.
         dtype: For "sum", "mean", "var", "std", "median" and "quantile": a float type for the result.
         out: An array of the result's shape and type to write it to. It may overlap `x`.
-        mask: Bools or integers that are 0 for cells to leave out. It is broadcast to the shape of `x`.
+        mask: It is 0 for cells to leave out, and is broadcast to the shape of `x`. Floats must be 0 or 1.
         skip_nan: Whether to leave NaNs out too.
-        min_count: The real cells that a window needs. One with fewer gives `empty`, the index -1 and no gradient.
-        empty: By default 0 for "sum" and for a result of integers or bools, and else NaN.
+        min_count: The valid cells that a window needs. One with fewer gives `empty`, the index -1 and no gradient.
+            By default it needs one, but the "sum" of none is 0.
+        empty: By default NaN. Integers and bools have none, so without this an empty window of those is an error.
         count_include_pad: For "mean": whether the divisor counts padding. It does not by default.
         divisor_override: For "mean": the divisor.
         p: The exponent of "lp" (2 by default) or "gem" (3).
@@ -178,7 +179,7 @@ def global_pool(
     out: Array | None = None,
     mask: ArrayLike | None = None,
     skip_nan: bool = False,
-    min_count: SupportsIndex = 1,
+    min_count: SupportsIndex | None = None,
     empty: float | None = None,
     count_include_pad: bool | None = None,
     divisor_override: SupportsIndex | None = None,

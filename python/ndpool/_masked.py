@@ -1,23 +1,27 @@
 """Masked arrays, in memory or as Dask's chunks. Their mask joins the call's, and an empty window's result is masked."""
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ._arrays import is_dask, is_masked, zero_filled
+from ._arrays import is_dask, is_masked, unlabelled, zero_filled
 from ._call import WINDOW_FIELDS, Operands, Run, Spec, call
-from ._native import Whole
+from ._native import Plan, Whole, check_flags
 
 
 class Unmasked:
-    """A call on an array that may be masked, as one on a plain array."""
+    """A call on an array that may be masked, as one on a plain array.
 
-    def __init__(self, x: Any, spec: Spec, operands: Operands) -> None:
+    Unless the result `has_mask`, an empty window of integers is an error, as in any other call.
+    """
+
+    def __init__(self, x: Any, spec: Spec, operands: Operands, has_mask: bool = True) -> None:
         self.data, self.spec = _map(np.ma.getdata, x, x.dtype), spec
-        self._source = x._meta if is_dask(x) else x
-        mask = operands.mask
+        self._fill_value = _own_fill_value(x)
+        mask = unlabelled(operands.mask) if is_dask(x) else operands.mask
         if mask is not None:
             mask = mask if is_dask(mask) and is_dask(x) else zero_filled(mask, "mask")
             # Before NumPy broadcasts it, which would hide a wrong or an ambiguous shape.
@@ -27,12 +31,19 @@ class Unmasked:
             kept = _map(_is_kept, x, bool)
             mask = kept if mask is None else kept & mask
         self.operands = operands._replace(mask=mask)
+        # The core refuses bad options, before they are used here.
+        spec.operator()
+        # The valid cells that a window needs in order to have a result.
+        self._least = max(operator.index(spec.min_count or 1), operator.index(spec.ddof or 0) + 1)
         # Which cells are real, if a window can lack them. It is settled now, since `out` may overwrite the input.
         self.real = mask
         if spec.skip_nan:
             self.real = _map(_is_number, self.data, bool) & (True if mask is None else mask)
-        elif mask is not None or spec.min_count != 1 or spec.footprint is not None:
+        elif mask is not None or self._least > 1 or spec.footprint is not None:
             self.real = mask if is_dask(x) else np.broadcast_to(True if mask is None else mask, x.shape)
+        if has_mask and self.real is not None and spec.empty is None and _gives_integers(x, spec, operands):
+            # The mask will hide it.
+            self.spec = spec._replace(empty=0)
 
     def counting(self) -> Spec:
         """The operator that makes of `real` what `masked` needs."""
@@ -42,33 +53,89 @@ class Unmasked:
             windows["padding_value"] = int(not spec.skip_nan or _is_number(spec.padding_value))
         if spec.bins == "area":
             windows["bins"] = "cover"
-        return Spec(spec.form, "max" if spec.min_count == 1 else "sum", **windows)
+        return Spec(spec.form, "max", empty=0, **windows) if self._least == 1 else Spec(spec.form, "sum", **windows)
 
     def masked(self, result: Any, counts: Any) -> Any:
-        same_type = result.dtype == self._source.dtype
-        wrap = partial(_masked, self.spec.min_count, getattr(self._source, "fill_value", None) if same_type else None)
+        wrap = partial(_masked, self._least, _in_type(self._fill_value, result.dtype))
         if not is_dask(result):
             return wrap(result, counts)
-        meta = np.ma.MaskedArray(result._meta)
-        return result.map_blocks(wrap, counts.rechunk(result.chunks), dtype=result.dtype, meta=meta)
+        return result.map_blocks(wrap, counts.rechunk(result.chunks), dtype=result.dtype, meta=wrap(result._meta, None))
 
 
 def pool_masked(run: Run, x: Any, spec: Spec, return_indices: bool, out: Any, operands: Operands) -> Any:
-    plain = Unmasked(x, spec, operands)
+    plain_out = np.ma.getdata(out) if is_masked(out) else getattr(out, "unmasked", out)
+    plain = Unmasked(x, spec, operands, has_mask=out is None or plain_out is not out)
+    # Such an `out` is written last, once it is known that no mask would be lost.
+    is_delayed = plain_out is not out and _cannot_pass_on_a_mask(out)
     # A second call would draw other windows, so here it is the index that tells which are empty.
     by_index = spec.form.startswith("fractional")
-    plain_out = np.ma.getdata(out) if is_masked(out) else getattr(out, "unmasked", out)
-    results = run(plain.data, True if by_index else return_indices, plain_out, plain.operands)
+    written = np.empty_like(plain_out) if is_delayed else plain_out
+    results = run(plain.data, plain.spec.fields(), True if by_index else return_indices, written, plain.operands)
     result, indices = results if isinstance(results, tuple) else (results, None)
     if by_index:
         counts = indices >= 0
     else:
         counts = None if plain.real is None else call(plain.real, plain.counting().fields(), False, None)
     result = plain.masked(result, counts)
-    if plain_out is not out:
+    if is_delayed:
+        if np.ma.is_masked(result):
+            raise ValueError(
+                "out is a view of a larger array that has no mask to share, so its empty windows would not be masked "
+                "there: make that array with a mask of its own shape, as mask=False does"
+            )
+        plain_out[...] = written
+    elif is_masked(out):
         out.mask = np.ma.getmaskarray(result)
-        result = out
+    elif plain_out is not out:
+        _set_astropy_mask(out, np.ma.getmaskarray(result))
+    result = result if plain_out is out else out
     return (result, indices) if return_indices else result
+
+
+def _has_full_mask(out: Any) -> bool:
+    return isinstance(out.mask, np.ndarray) and out.mask.shape == out.shape and out.mask.flags.writeable
+
+
+def _cannot_pass_on_a_mask(out: Any) -> bool:
+    whole = out
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    return not _has_full_mask(out) and whole.nbytes > out.nbytes
+
+
+def _set_astropy_mask(out: Any, mask: Any) -> None:
+    # In place if it can be, since a view would else get a mask apart from its array's.
+    if _has_full_mask(out):
+        out.mask[...] = mask
+    else:
+        out.mask = mask
+
+
+def _gives_integers(x: Any, spec: Spec, operands: Operands) -> bool:
+    if x.dtype.kind not in "biu" or (operands.dtype is not None and np.dtype(operands.dtype).kind not in "biu"):
+        return False
+    return "float" not in Plan(spec.operator(), x.shape, [0] * x.ndim, x.dtype.name, None).dtype
+
+
+def _own_fill_value(x: Any) -> Any:
+    """That of a masked array, unless it is NumPy's default, which may not even fit the type."""
+    if not is_masked(x):
+        return None
+    value = (x._meta if is_dask(x) else x).fill_value
+    if value != np.ma.MaskedArray(np.empty(0, x.dtype)).fill_value:
+        return value
+    if not is_dask(x):
+        return None
+    from ._dask import stored_fill_value
+
+    return stored_fill_value(x)
+
+
+def _in_type(value: Any, dtype: Any) -> Any:
+    """The number in another type, or `None` if that cannot hold it."""
+    with np.errstate(all="ignore"):
+        cast = None if value is None else np.array(value).astype(dtype)[()]
+    return cast if cast == value or (value != value and cast != cast) else None
 
 
 def _map(function: Callable[[Any], Any], array: Any, dtype: Any) -> Any:
@@ -82,12 +149,14 @@ def _is_kept(array: Any) -> Any:
 
 
 def _is_nonzero(mask: Any) -> Any:
-    return np.ma.filled(mask, 0).astype(bool, copy=False)
+    flags = np.ma.filled(mask, 0)
+    check_flags("mask", flags)
+    return flags.astype(bool, copy=False)
 
 
 def _is_number(cells: Any) -> Any:
     return cells == cells
 
 
-def _masked(min_count: Any, fill_value: Any, result: Any, counts: Any) -> Any:
-    return np.ma.MaskedArray(result, np.ma.nomask if counts is None else counts < min_count, fill_value=fill_value)
+def _masked(least: int, fill_value: Any, result: Any, counts: Any) -> Any:
+    return np.ma.MaskedArray(result, np.ma.nomask if counts is None else counts < least, fill_value=fill_value)

@@ -5,7 +5,7 @@ from typing import Any, SupportsIndex
 
 from numpy.typing import ArrayLike
 
-from ._arrays import as_input, is_dask, is_masked
+from ._arrays import as_lazy_input, is_dask, is_masked
 from ._call import Operands, Proxy, Spec
 from ._levels import Kernels, in_memory, level_by_level
 from ._masked import Unmasked
@@ -23,7 +23,7 @@ def pyramid(
     dtype: DType = None,
     mask: ArrayLike | None = None,
     skip_nan: bool = False,
-    min_count: SupportsIndex = 1,
+    min_count: SupportsIndex | None = None,
     empty: float | None = None,
     count_include_pad: bool | None = None,
     divisor_override: SupportsIndex | None = None,
@@ -57,7 +57,7 @@ def pyramid(
         >>> [level.tolist() for level in ndpool.pyramid(x, "max", 2)]
         [[5.0, 4.0, 3.0, 8.0], [5.0, 8.0], [8.0]]
     """
-    source: Any = x if isinstance(x, Proxy) or is_dask(x) else as_input(x)
+    source: Any = x if isinstance(x, Proxy) else as_lazy_input(x)
     if is_dask(source):
         from ._dask import check_chunks
 
@@ -72,7 +72,7 @@ def pyramid(
     if not is_masked(source):
         return _levels(source, spec, kernels, operands)
     plain = Unmasked(source, spec, operands)
-    results = _levels(plain.data, spec, kernels, plain.operands)
+    results = _levels(plain.data, plain.spec, kernels, plain.operands)
     counts = [None] * len(results) if plain.real is None else _levels(plain.real, plain.counting(), kernels, Operands())
     return list(map(plain.masked, results, counts))
 

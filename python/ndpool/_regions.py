@@ -118,7 +118,9 @@ def _pooled(regions: Regions, has_indices: bool, input: Any, boxes: Any) -> Any:
     x = as_array(traced.value if traced else input, "the input")
     x, rows = _addressable(x, x.dtype), _rows(boxes, x.ndim)
     y = np.empty_like(x, shape=regions.shape(x.dtype.name, x.shape, rows.shape))
-    # The caller may change its boxes before it asks for the gradient.
-    call = _Call(regions, x, rows.copy(), y.shape, np.empty_like(y, np.int32) if traced and has_indices else None)
+    # The caller may change its boxes, or reshape its input, before it asks for the gradient.
+    call = _Call(
+        regions, x.view(), rows.copy(), y.shape, np.empty_like(y, np.int32) if traced and has_indices else None
+    )
     call.run(False, x, y)
     return Traced(y, (*traced.calls, call)) if traced else y

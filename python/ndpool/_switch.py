@@ -6,7 +6,11 @@ from contextlib import contextmanager
 
 
 class Switch:
-    """Calls `change` with each new state. Any thread may use it, and blocks may overlap in any order."""
+    """Calls `change` with each new state. Any thread may use it, and blocks may overlap in any order.
+
+    If a change fails or is interrupted, the switch is off. So `change(False)` must undo any part of `change(True)`, and
+    be fit to run twice.
+    """
 
     def __init__(self, change: Callable[[bool], None]) -> None:
         self.is_on = False
@@ -16,9 +20,15 @@ class Switch:
 
     def set(self, on: bool) -> None:
         with self._lock:
-            if on != self.is_on:
+            if on == self.is_on:
+                return
+            try:
                 self._change(on)
                 self.is_on = on
+            except BaseException:
+                self.is_on = False
+                self._change(False)
+                raise
 
     @contextmanager
     def block(self) -> Iterator[None]:

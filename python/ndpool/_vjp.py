@@ -34,7 +34,7 @@ class Traced(Proxy):
     def pooled(self, fields: Fields, return_indices: bool, out: Any, operands: Operands) -> Any:
         calls = list(self.calls)
 
-        def run(x: Array, return_indices: bool, out: Any, operands: Operands) -> Any:
+        def run(x: Array, fields: Fields, return_indices: bool, out: Any, operands: Operands) -> Any:
             result, saved = operator(fields).forward_saving(x, return_indices, out, operands.as_arrays())
             calls.append(saved)
             return result
@@ -71,8 +71,7 @@ def vjp(function: Callable[..., Any], x: ArrayLike, /, *args: Any, **kwargs: Any
     `function` is one of ndpool's, or passes `x` through several. `pullback(dy)` is the gradient of `x`, and
     `pullback(dy, wrt="weights")` or `wrt="p"` that of the weights or of GeM's exponent.
 
-    The gradients of "lp", "gem", "weighted", "median", "quantile", "var", "std" and "stochastic" in evaluation read `x`
-    again, and so do those of "sum" and "mean" with `skip_nan`, so leave it unchanged.
+    A gradient that needs `x` again keeps a copy, so `x` may be changed afterwards.
 
     Examples:
         >>> y, pullback = ndpool.vjp(ndpool.pool, np.array([1.0, 5.0, 4.0, 2.0]), "max", 2)

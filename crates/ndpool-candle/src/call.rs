@@ -53,8 +53,9 @@ impl Call {
             parameter = Some((Goal::PGradient, p));
         }
         let mask = mask.map(|mask| {
-            if !mask.dtype().is_int() {
-                bail!("mask must hold integers, but holds {:?}", mask.dtype());
+            if !mask.dtype().is_int() && mask.ne(0u8)?.mul(&mask.ne(1u8)?)?.flatten_all()?.to_vec1::<u8>()?.contains(&1)
+            {
+                bail!("mask holds {:?}, so its cells must all be 0 or 1", mask.dtype());
             }
             let order = Order::of(&plan.expects(Operand::Mask, mask.dims()).map_err(Error::wrap)?.1);
             Ok((mask.dims().to_vec(), order.store(&mask.ne(0u8)?)?))

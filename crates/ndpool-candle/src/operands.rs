@@ -29,7 +29,7 @@ impl<'a> Operands<'a> {
         Self { p: Some(p), ..self }
     }
 
-    /// As [`ndpool::Operands::mask`], of any integer type.
+    /// As [`ndpool::Operands::mask`]: integers, or floats that are all 0 or 1.
     #[must_use]
     pub fn mask(self, mask: &'a Tensor) -> Self {
         Self { mask: Some(mask), ..self }

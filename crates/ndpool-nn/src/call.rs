@@ -1,5 +1,6 @@
 //! One run of an operator on tensors, and its gradients. Layers and graph nodes both go through here.
 
+use crate::dtype::{Sealed, with_type};
 use crate::error::ensure;
 use crate::operator::Operator;
 use crate::{DType, Operands, Tensor, backend};
@@ -72,9 +73,8 @@ impl Call {
         let plan = operator.plan(input.shape(), input.dtype())?;
         let kept = plan.needs_input().then(|| input.clone());
         let mask = operands.mask.take().map(|mask| {
-            ensure!(Mismatch: mask.dtype() == DType::I64, "mask must hold {}, but holds {}", DType::I64, mask.dtype());
             plan.expects(Operand::Mask, mask.shape())?;
-            Ok((mask.shape().to_vec(), mask.cells::<i64>()?.iter().map(|&cell| cell != 0).collect()))
+            Ok((mask.shape().to_vec(), kept_cells(&mask)?))
         });
         Ok(Self {
             mask: mask.transpose()?,
@@ -141,4 +141,14 @@ impl fmt::Debug for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Call").field("operator", &self.operator).finish_non_exhaustive()
     }
+}
+
+/// Which cells a mask keeps.
+fn kept_cells(mask: &Tensor) -> Result<Arc<[bool]>> {
+    let is_kept = |cell: f64| {
+        let is_flag = mask.dtype() == DType::I64 || cell == 0.0 || cell == 1.0;
+        ensure!(is_flag, "mask holds {cell}, but its floats must all be 0 or 1");
+        Ok(cell != 0.0)
+    };
+    with_type!(mask.dtype(), T => mask.cells::<T>()?.iter().map(|&cell| is_kept(cell.widen())).collect())
 }

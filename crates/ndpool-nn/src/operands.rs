@@ -31,7 +31,7 @@ impl<T> Operands<T> {
         Self { p: Some(p), ..self }
     }
 
-    /// As [`ndpool::Operands::mask`], of `i64`s. It may be on any device.
+    /// As [`ndpool::Operands::mask`]: `i64`s, or floats that are all 0 or 1. It may be on any device.
     #[must_use]
     pub fn mask(self, mask: T) -> Self {
         Self { mask: Some(mask), ..self }

@@ -1,12 +1,13 @@
 //! Reads Python arguments, with errors that name them.
 
+use crate::array::{Descr, element_type};
 use ndpool::raw::Choice;
 use ndpool::{Bins, Middle, Padding, PaddingMode, QuantileMethod, Reduction, Window};
-use numpy::PyUntypedArray;
-use numpy::ndarray::ArrayD;
 use numpy::prelude::*;
+use numpy::{PyReadonlyArrayDyn, PyUntypedArray};
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::pyclass::CompareOp;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyInt, PyString, PyTuple};
 
 pub type Object<'py> = Bound<'py, PyAny>;
@@ -155,21 +156,43 @@ pub fn padding_mode(value: &Object<'_>) -> PyResult<Option<PaddingMode>> {
 
 /// The windows of a footprint. `kernel` is the `kernel_size` that was given too, if one was.
 pub fn footprint(value: &Object<'_>, kernel: Option<Vec<usize>>) -> PyResult<Window> {
-    let array = value.py().import("numpy")?.call_method1("asarray", (value,))?.cast_into::<PyUntypedArray>()?;
-    let (dtype, shape) = (array.dtype(), array.shape());
-    if !b"biu".contains(&dtype.kind()) {
-        return Err(PyTypeError::new_err(format!(
-            "footprint has dtype {dtype}, but must be bool or an integer type: try footprint != 0"
-        )));
-    }
+    let numpy = value.py().import("numpy")?;
+    // The masked entries of a masked array belong to no window.
+    let value = if value.hasattr("filled")? { &value.call_method1("filled", (0,))? } else { value };
+    let array = numpy.call_method1("asarray", (value,))?.cast_into::<PyUntypedArray>()?;
+    let shape = array.shape();
+    check_flags("footprint", &array)?;
     if let Some(kernel) =
         kernel.filter(|kernel| kernel != shape && !(kernel.len() == 1 && shape.iter().all(|len| *len == kernel[0])))
     {
         return Err(PyValueError::new_err(format!("kernel_size is {kernel:?}, but footprint has shape {shape:?}")));
     }
-    let kept = array.call_method1("__ne__", (0,))?.call_method0("tobytes")?;
-    let kept = kept.cast::<PyBytes>()?.as_bytes().iter().map(|&byte| byte != 0).collect();
-    Ok(Window::footprint(&ArrayD::from_shape_vec(shape, kept).expect("it has a byte for each entry")))
+    let kept: PyReadonlyArrayDyn<'_, bool> =
+        numpy.call_method1("asarray", (numpy.call_method1("not_equal", (&array, 0))?,))?.extract()?;
+    Ok(Window::footprint(&kept.as_array()))
+}
+
+/// Refuses a type that a mask or a footprint cannot have.
+pub fn check_flag_type(name: &str, dtype: &Descr<'_>) -> PyResult<()> {
+    let refusal =
+        |_| PyTypeError::new_err(format!("{name} has dtype {dtype}, but must hold bools, integers or floats"));
+    element_type(name, dtype).map(drop).map_err(refusal)
+}
+
+/// Refuses a mask or a footprint unless it holds bools, integers, or floats that are all 0 or 1. Other floats are more
+/// likely weights.
+#[pyfunction]
+pub fn check_flags(name: &str, array: &Bound<'_, PyUntypedArray>) -> PyResult<()> {
+    check_flag_type(name, &array.dtype())?;
+    if b"biu".contains(&array.dtype().kind()) {
+        return Ok(());
+    }
+    let is_other = array.rich_compare(0, CompareOp::Ne)?.bitand(array.rich_compare(1, CompareOp::Ne)?)?;
+    if !is_other.call_method0("any")?.is_truthy()? {
+        return Ok(());
+    }
+    let other = array.call_method1("item", (is_other.call_method0("argmax")?,))?;
+    Err(PyValueError::new_err(format!("{name} holds {other}, but its floats must all be 0 or 1")))
 }
 
 pub fn bins(value: &Object<'_>) -> PyResult<Bins> {

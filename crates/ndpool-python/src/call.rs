@@ -1,20 +1,17 @@
 //! One run of an operator on NumPy arrays, and its gradients.
 
-use crate::arguments::{self, Object, choice};
+use crate::arguments::{self, Object, check_flags, choice};
 use crate::array::{Array, Descr, element_type, native};
 use crate::operator::Operator;
 use crate::{raise, signals};
-use ndpool::raw::{ByOperand, DType, Goal, Operand, RawArgs, RawPlan, Samples};
+use ndpool::raw::{ByOperand, DType, Goal, Operand, RawArgs, RawPlan, Samples, Scalar};
 use ndpool::{Layout, Scratch};
 use numpy::prelude::*;
-use numpy::{PyArrayDescr, PyUntypedArray};
+use numpy::{PyArrayDescr, PyReadonlyArrayDyn, PyUntypedArray};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use std::sync::Arc;
-
-/// Calls on fewer cells than this keep the GIL: getting it back from a busy thread would take far longer than they do.
-const TINY: usize = 8192;
 
 pub type NumPy<'py> = Bound<'py, PyUntypedArray>;
 
@@ -58,8 +55,8 @@ pub fn operand(name: &Object<'_>) -> PyResult<Operand> {
 pub unsafe fn run(py: Python<'_>, plan: &RawPlan, args: &RawArgs<'_>) -> PyResult<()> {
     // SAFETY: that is this function's precondition.
     let run = || Scratch::with_local(|scratch| unsafe { plan.run(args, scratch) });
-    let tiny = plan.input_layout().len().max(plan.output_layout().len()) < TINY;
-    if tiny { run().map_err(raise) } else { signals::detach(py, run) }
+    // Getting the GIL back from a busy thread would take far longer than a tiny call does.
+    if plan.is_tiny() { run().map_err(raise) } else { signals::detach(py, run) }
 }
 
 /// Operands that have been checked, and are in the layouts of their plan.
@@ -140,8 +137,7 @@ impl<'a, 'py> Call<'a, 'py> {
             )?
         };
 
-        let saved =
-            saving.then(|| self.saved(out.as_ref(), argmax.clone(), (shape.to_vec(), strides.to_vec()))).transpose()?;
+        let saved = saving.then(|| self.saved(argmax.clone(), (shape.to_vec(), strides.to_vec()))).transpose()?;
         let result = match out {
             Some(out) if !out.object.is(&output.object) => out.assign(&output.object).map(|()| out)?,
             _ => output,
@@ -152,16 +148,13 @@ impl<'a, 'py> Call<'a, 'py> {
         }
     }
 
-    /// Keeps what the gradients need. What the user can reach and is written now, or may well be later, is copied.
-    fn saved(
-        &self,
-        out: Option<&Array<'py>>,
-        argmax: Option<(Operand, Array<'py>)>,
-        result: (Vec<usize>, Vec<isize>),
-    ) -> PyResult<Saved> {
+    /// Keeps what the gradients need. All that the user can reach is copied, since it may be changed before they are.
+    fn saved(&self, argmax: Option<(Operand, Array<'py>)>, result: (Vec<usize>, Vec<isize>)) -> PyResult<Saved> {
         let (mut plan, mut input) = (Arc::clone(&self.plan), self.input.clone());
-        if plan.needs_input() && out.is_some_and(|out| out.may_overlap(&input)) {
-            input = input.copy()?;
+        if plan.needs_input() {
+            let dense = plan.gradient_layout();
+            input = Array::empty(input.object.dtype(), dense.shape(), dense.strides())?;
+            input.assign(&self.input.object)?;
             plan = self.operator.plan(input.shape(), input.strides(), (input.dtype, Some(plan.output_type())))?;
         }
         // No argmax names a masked cell.
@@ -182,13 +175,6 @@ fn expected<'py>(plan: &RawPlan, operand: Operand, array: &NumPy<'py>, input: &A
     conformed(operand, array, input, plan.expects(operand, array.shape()).map_err(raise)?.1)
 }
 
-pub fn check_mask_type(dtype: &Descr<'_>) -> PyResult<()> {
-    if b"biu".contains(&dtype.kind()) {
-        return Ok(());
-    }
-    Err(PyTypeError::new_err(format!("mask has dtype {dtype}, but must be bool or an integer type")))
-}
-
 /// An operand of this input, in a dense layout and in the type that it must have.
 pub fn conformed<'py>(
     operand: Operand,
@@ -198,7 +184,7 @@ pub fn conformed<'py>(
 ) -> PyResult<Array<'py>> {
     let (py, name, own) = (array.py(), operand.name(), array.dtype());
     let descr = match operand {
-        Operand::Mask => check_mask_type(&own).map(|()| numpy::dtype::<bool>(py))?,
+        Operand::Mask => check_flags(name, array).map(|()| numpy::dtype::<bool>(py))?,
         Operand::Indices if !b"iu".contains(&own.kind()) && !array.is_empty() => {
             return Err(PyTypeError::new_err(format!("{name} has dtype {own}, but must hold integers")));
         }
@@ -206,7 +192,23 @@ pub fn conformed<'py>(
         _ => input.object.dtype(),
     };
     // A view of our own, since a run reads its shape without the GIL.
-    Array::conformed(name, &array.call_method0("view")?.cast_into()?, descr, "", layout.shape(), layout.strides())
+    let view = array.call_method0("view")?.cast_into()?;
+    if operand == Operand::Weights && !own.is_equiv_to(&descr) {
+        check_weights_fit(&view, input.dtype)?;
+    }
+    Array::conformed(name, &view, descr, "", layout.shape(), layout.strides())
+}
+
+/// Refuses finite weights that would be infinite in the input's type.
+fn check_weights_fit(weights: &NumPy<'_>, dtype: DType) -> PyResult<()> {
+    let doubles = Array::row_major("weights", weights, numpy::dtype::<f64>(weights.py()))?.object;
+    let doubles: PyReadonlyArrayDyn<'_, f64> = doubles.extract()?;
+    match doubles.as_array().iter().find(|&&weight| !Scalar::Real(weight).fits(dtype)) {
+        Some(weight) => {
+            Err(PyValueError::new_err(format!("weights holds {weight}, which the input's {dtype} cannot hold")))
+        }
+        None => Ok(()),
+    }
 }
 
 /// PyTorch's `_random_samples`, in the core's order.

@@ -13,13 +13,14 @@ mod signals;
 mod states;
 mod torch_threads;
 
-use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyMemoryError, PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
 /// The exception for a refusal of the core's.
 fn raise(error: ndpool::Error) -> PyErr {
     match error {
         ndpool::Error::Mismatch(message) => PyTypeError::new_err(message),
+        ndpool::Error::Overflow(message) => PyOverflowError::new_err(message),
         ndpool::Error::OutOfMemory(_) => PyMemoryError::new_err(error.to_string()),
         _ => PyValueError::new_err(error.to_string()),
     }
@@ -35,6 +36,7 @@ mod _native {
 
     #[pymodule_export]
     use super::{
+        arguments::check_flags,
         parts::{Whole, override_threads, part_operator},
         pyramid::{one_pass_pyramid, pyramid_kernels},
         regions::Regions,

@@ -1,7 +1,7 @@
 //! Arrays that are pooled a part at a time, as Dask's are.
 
+use crate::arguments::check_flag_type;
 use crate::array::{Descr, element_type};
-use crate::call::check_mask_type;
 use crate::operator::Operator;
 use crate::raise;
 use ndpool::Layout;
@@ -48,7 +48,7 @@ impl Whole {
     /// Refuses a mask that a run would.
     fn check_mask(&self, shape: Vec<usize>, dtype: Descr<'_>) -> PyResult<()> {
         self.plan.expects(Operand::Mask, &shape).map_err(raise)?;
-        check_mask_type(&dtype)
+        check_flag_type("mask", &dtype)
     }
 
     /// The start and the end of the cells that windows `start..end` of an axis need.

@@ -59,9 +59,9 @@ impl Plan {
         })
     }
 
-    /// What a cell along each axis adds to a pick of one byte.
-    fn tap_strides(&self) -> Vec<isize> {
-        self.plan.tap_strides()
+    /// For each axis, what a cell adds to a pick of one byte, and the cells from one tap to the next.
+    fn tap_strides(&self) -> Vec<(isize, usize)> {
+        self.plan.tap_strides().into_iter().zip(self.plan.dilations()).collect()
     }
 
     /// The dtype and the strides that a run wants for an operand of this shape. It refuses a wrong shape.

@@ -27,6 +27,8 @@ pub(crate) enum Slot {
     Randomness,
     /// The shader's own numbers.
     Table,
+    /// The device's word that says whether an index of an unpooling has lain outside its result.
+    Strayed,
     Temporary(usize),
 }
 

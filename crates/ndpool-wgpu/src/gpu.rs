@@ -7,7 +7,7 @@ use crate::watch::Watch;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use wgpu::{BufferUsages, ErrorFilter};
 
 /// What debuggers and errors call our objects.
@@ -27,6 +27,8 @@ pub(crate) struct Shared {
     pub pipelines: Mutex<HashMap<String, Pipeline>>,
     /// All plans can share these, because a recording is done with them before the queue starts on the next.
     pub temporaries: Mutex<HashMap<usize, wgpu::Buffer>>,
+    /// That of [`Slot::Strayed`](crate::array::Slot::Strayed), once an unpooling has been recorded.
+    pub strayed: OnceLock<wgpu::Buffer>,
     /// The latest at the end.
     pub spares: Mutex<Vec<wgpu::Buffer>>,
     pub backlog: Mutex<Backlog>,
@@ -62,8 +64,8 @@ impl Gpu {
 
     pub(crate) fn with_watch(device: wgpu::Device, queue: wgpu::Queue, watched: bool) -> Self {
         let (limits, watch) = (device.limits(), watched.then(|| Watch::new(&device, &queue)));
-        let (pipelines, temporaries, spares, backlog, failed) = Default::default();
-        let shared = Shared { device, queue, limits, pipelines, temporaries, spares, backlog, watch, failed };
+        let (pipelines, temporaries, strayed, spares, backlog, failed) = Default::default();
+        let shared = Shared { device, queue, limits, pipelines, temporaries, strayed, spares, backlog, watch, failed };
         Self { shared: Arc::new(shared) }
     }
 

@@ -84,7 +84,20 @@ impl Gpu {
     }
 
     /// Waits for all that has been submitted, and reads the first `len` cells of a buffer that has `COPY_SRC`.
+    ///
+    /// It is an error if an unpooling has met an index outside its result since the last download, of any buffer.
     pub fn download<T: Pod>(&self, buffer: &Buffer, len: usize) -> Result<Vec<T>> {
+        let cells = self.copy_to_host(buffer, len)?;
+        if let Some(strayed) = self.shared.strayed.get()
+            && self.copy_to_host::<u32>(strayed, 1)? != [0]
+        {
+            self.write(strayed, 0, &[0; 4])?;
+            return Err(invalid!("an unpooling has met an index outside its result: Plan::check_indices tells which"));
+        }
+        Ok(cells)
+    }
+
+    pub(crate) fn copy_to_host<T: Pod>(&self, buffer: &Buffer, len: usize) -> Result<Vec<T>> {
         let total = padded_bytes(len, size_of::<T>());
         check_buffer("download", buffer, total, BufferUsages::COPY_SRC)?;
         let mut cells = Vec::new();

@@ -34,7 +34,7 @@ struct Step {
     grid: [u32; 3],
 }
 
-/// A program, and a buffer for each of its slots but tables and temporaries.
+/// A program, and a buffer for each of its slots but those that the device or the step has.
 pub(crate) type Run<'a> = (Arc<Compiled>, Vec<(Slot, &'a Buffer)>);
 
 impl Gpu {
@@ -83,6 +83,7 @@ impl Gpu {
             let entry = |((array, bytes), binding): (&(Array, Range<u64>), u32)| {
                 let buffer = match array.slot {
                     Slot::Table => step.table.as_ref(),
+                    Slot::Strayed => self.shared.strayed.get(),
                     Slot::Temporary(index) => temporaries.get(&index),
                     slot => buffers.iter().find(|(other, _)| *other == slot).map(|(_, buffer)| *buffer),
                 };
@@ -109,10 +110,14 @@ impl Gpu {
         Ok(())
     }
 
-    /// Grows the temporaries to what these steps need.
+    /// Grows the device's own buffers to what these steps need, and returns its temporaries.
     fn reserve<'a>(&self, steps: impl Iterator<Item = &'a Step>) -> Result<HashMap<usize, Buffer>> {
         let mut temporaries = lock(&self.shared.temporaries);
         for (array, _) in steps.flat_map(|step| &step.bindings) {
+            if array.slot == Slot::Strayed && self.shared.strayed.get().is_none() {
+                let word = self.allocate::<u32>(1)?;
+                self.shared.strayed.get_or_init(|| word);
+            }
             if let Slot::Temporary(index) = array.slot
                 && temporaries.get(&index).is_none_or(|buffer| buffer.size() < array.bytes())
             {

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-const LAYERS: [&str; 18] = [
+const LAYERS: [&str; 19] = [
     "array",
     "op",
     "geometry",
     "ir",
     "lower",
     "cpu::tuning",
+    "cpu::floats",
     "cpu::threads",
     "cpu::simd",
     "cpu::kernel::cursor",

@@ -2,6 +2,6 @@
 
 from .pool import lazy_pool
 from .pyramid import lazy_pyramid
-from .request import check_chunks
+from .request import check_chunks, stored_fill_value
 
-__all__ = ["check_chunks", "lazy_pool", "lazy_pyramid"]
+__all__ = ["check_chunks", "lazy_pool", "lazy_pyramid", "stored_fill_value"]

@@ -85,6 +85,7 @@ class Boxes:
 
     def __init__(self, array: Lazy, spans: Sequence[Sequence[Span]]) -> None:
         self.source, self.name = array.name, f"piece-{tokenize(array.name, spans)}"
+        self.dtype = array.dtype
         # For each axis: its distinct pieces, and which of them make up each span.
         self.pieces: list[list[Piece]] = []
         self.spans: list[list[list[int]]] = []
@@ -185,13 +186,24 @@ def for_each_cut(label: str, function: Callable[..., Any], cuts: Cuts, *arrays: 
 
 def _box_task(function: Callable[..., Any], cuts: Cuts, inputs: Sequence[Boxes], key: Any, index: Index) -> Task:
     place = tuple(map(operator.getitem, cuts, index))
-    return Task(key, _run, function, place, *(boxes.box(index) for boxes in inputs))
+    return Task(key, _run, function, place, [boxes.dtype for boxes in inputs], *(boxes.box(index) for boxes in inputs))
 
 
-def _run(function: Callable[..., Any], place: Sequence[Cut], *boxes: Any) -> Any:
+def _run(function: Callable[..., Any], place: Sequence[Cut], dtypes: Sequence[np.dtype[Any]], *boxes: Any) -> Any:
     # Dask already runs a task on each core.
     with threads(1):
-        return function(place, *(as_array(box, "a chunk") for box in boxes))
+        return function(place, *map(_checked, boxes, dtypes))
+
+
+def _checked(box: Any, declared: np.dtype[Any]) -> Array:
+    """A box as an array. The results of one of another type would be cast, unseen, to the type that was declared."""
+    array = as_array(box, "a chunk")
+    if not np.can_cast(array.dtype, declared, "equiv"):
+        raise TypeError(
+            f"a chunk has dtype {array.dtype}, but its Dask array declares {declared}. A packed netCDF variable "
+            f"does that: open it with xarray, or call map_blocks(lambda chunk: chunk, dtype='{array.dtype}') first"
+        )
+    return array
 
 
 def chunks_of(cuts: Cuts) -> list[list[int]]:

@@ -10,9 +10,9 @@ import numpy as np
 from dask.array.core import Array as Lazy
 from dask.array.core import from_array
 
-from .._arrays import is_dask, is_masked, zero_filled
+from .._arrays import is_dask, is_masked, unlabelled, zero_filled
 from .._call import WINDOW_FIELDS, Operands, Spec, call
-from .._native import Whole
+from .._native import Whole, check_flags
 from .expressions import as_graph
 
 _UNSERVED = {
@@ -68,14 +68,29 @@ def check_chunks(array: Lazy, name: str) -> None:
         raise TypeError(f"the chunks of {name} are {type(array._meta).__name__}, but must be NumPy arrays")
 
 
+def stored_fill_value(array: Any) -> Any:
+    """That of the netCDF variable that an array was made from, if there is just one. Only chunks with gaps have it."""
+    layers = as_graph(array).dask.layers
+    sources = [layer[name] for name, layer in layers.items() if str(name).startswith("original-") and name in layer]
+    own = [source for source in sources if getattr(source, "dtype", None) == array.dtype]
+    values = {np.ravel(value)[0] for value in map(_fill_attribute, own) if value is not None}
+    return values.pop() if len(values) == 1 else None
+
+
+def _fill_attribute(variable: Any) -> Any:
+    return getattr(variable, "_FillValue", getattr(variable, "missing_value", None))
+
+
 def _read_mask(x: Lazy, whole: Whole, mask: Any) -> Lazy:
     """The mask, with all the input's axes."""
+    mask = unlabelled(mask)
     if is_dask(mask):
         check_chunks(mask, "mask")
         if is_masked(mask):
             mask = mask.map_blocks(np.ma.filled, 0, dtype=mask.dtype, meta=np.asarray(mask._meta))
     else:
         mask = zero_filled(mask, "mask")
+        check_flags("mask", mask)
     whole.check_mask(mask.shape, mask.dtype)
     if mask.ndim < x.ndim:
         mask = mask[(None,) * (x.ndim - mask.ndim)]
@@ -90,7 +105,7 @@ def _try_on_one_cell(x: Lazy, spec: Spec, return_indices: bool, operands: Operan
     if operands.weights is not None:
         operands = operands._replace(weights=np.ones((1,) * len(whole.axes), operands.weights.dtype))
     window = Spec(spec.form, spec.op, whole.axes, kernel_size=1)._asdict()
-    fields = spec._replace(**{name: window[name] for name in WINDOW_FIELDS}).fields()
+    fields = spec._replace(min_count=None, **{name: window[name] for name in WINDOW_FIELDS}).fields()
     result = call(np.ones(cell, x.dtype), fields, return_indices, None, operands)
     dtype: np.dtype[Any] = (result[0] if return_indices else result).dtype
     return dtype

@@ -3,7 +3,9 @@
 import functools
 import math
 import numbers
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sized
+from contextvars import ContextVar
 from typing import Any, NamedTuple, ParamSpec, SupportsIndex
 
 import numpy as np
@@ -17,11 +19,13 @@ _P = ParamSpec("_P")
 
 _MODES = {
     "constant": "constant",
+    "grid-constant": "constant",
     "nearest": "edge",
     "mirror": "reflect",
     "reflect": "symmetric",
     "grid-mirror": "symmetric",
     "wrap": "wrap",
+    "grid-wrap": "wrap",
 }
 # SciPy computes in float64, and so rounds larger integers.
 EXACT = 2**53
@@ -36,6 +40,15 @@ class ForScipy(Exception):
 def require(condition: Any) -> None:
     if not condition:
         raise ForScipy
+
+
+# Whether a call must give SciPy's very bits, as it must under `enable()`.
+bit_for_bit = ContextVar("bit_for_bit", default=False)
+
+
+def may_differ() -> None:
+    """Comes before what SciPy would do in another way."""
+    require(not bit_for_bit.get())
 
 
 # By name, each function without its way back to SciPy.
@@ -70,7 +83,7 @@ def each(value: Any, count: int) -> list[Any]:
     """An argument's entry for each of `count` axes."""
     if isinstance(value, (str, int)) or not np.iterable(value):
         return [value] * count
-    require(isinstance(value, (list, tuple, np.ndarray)) and len(value) == count)
+    require(isinstance(value, Sized) and len(value) == count)
     return list(value)
 
 
@@ -87,12 +100,36 @@ def read_grey(input: Any) -> Array:
     return x
 
 
+def extremes(x: Array) -> tuple[Any, Any]:
+    """The smallest cell and the largest, which are NaN if any is."""
+    axes = tuple(range(x.ndim))
+    return global_pool(x, "min", axes).item(), global_pool(x, "max", axes).item()
+
+
+def has_nan(x: Array) -> bool:
+    return x.dtype.kind == "f" and math.isnan(global_pool(x, "max", tuple(range(x.ndim))))
+
+
+def limits(dtype: np.dtype[Any]) -> tuple[int, int]:
+    """Those of an integer type or of bool."""
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def holds(dtype: np.dtype[Any], value: float) -> bool:
+    """Whether a type has this very number, and SciPy would not round it."""
+    if dtype.kind == "f":
+        return not math.isfinite(value) or (
+            abs(value) <= float(np.finfo(dtype).max) and float(dtype.type(value)) == value
+        )
+    low, high = limits(dtype)
+    return max(low, -EXACT) <= value <= min(high, EXACT) and value == int(value)
+
+
 def largest_magnitude(x: Array) -> int:
     """A bound on that of an array of integers."""
     if x.itemsize < 8:
         return 1 << 8 * x.itemsize
-    axes = tuple(range(x.ndim))
-    return max(int(global_pool(x, "max", axes)), -int(global_pool(x, "min", axes)))
+    return max(abs(int(cell)) for cell in extremes(x))
 
 
 def read_axes(axes: Any, rank: int) -> list[int]:
@@ -106,35 +143,47 @@ def read_axes(axes: Any, rank: int) -> list[int]:
 
 
 class Output(NamedTuple):
-    """Where a result goes: into an array that was given, or else a new one in C order."""
+    """The array that a result goes into: one that was given, or else a new one in C order that owns its cells."""
 
-    dtype: np.dtype[Any]
-    array: Array | None = None
+    array: Array
 
     @classmethod
     def read(cls, output: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "Output":
-        """It must hold every value of `dtype`, since SciPy's own casts come between its axes."""
-        if output is None:
-            return cls(dtype.newbyteorder("="))
-        if type(output) is np.ndarray:
+        """`dtype` is that of the result if `output` does not say."""
+        if isinstance(output, np.ndarray):
             require(output.shape == shape and output.flags.writeable)
-            own = cls(output.dtype, output)
-        else:
-            require(isinstance(output, (type, np.dtype)))
-            own = cls(np.dtype(output))
-        require((own.dtype.kind in "biu" or own.dtype.char in "fd") and np.can_cast(dtype, own.dtype))
-        return own
+            return cls(np.asarray(output))
+        require(output is None or isinstance(output, (type, np.dtype, str)))
+        return cls(np.empty(shape, dtype.newbyteorder("=") if output is None else output))
 
-    def out(self, dtype: np.dtype[Any]) -> Array | None:
-        """The array, if a result of this type can go straight into it."""
-        return self.array if self.dtype == dtype and dtype.isnative else None
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.array.dtype
+
+    def is_real(self) -> bool:
+        """Whether SciPy can write it."""
+        return self.dtype.kind in "biu" or self.dtype.char in "fd"
+
+    def keeps_order(self, dtype: np.dtype[Any]) -> bool:
+        """Whether a cast from `dtype` keeps cells in order. Otherwise it matters that SciPy casts after each axis."""
+        return bool(np.can_cast(dtype, self.dtype)) or dtype.kind == self.dtype.kind == "f"
+
+    def refuse_integers(self) -> None:
+        """For a result that has a NaN or an infinity."""
+        if self.dtype.kind != "f":
+            raise ValueError(f"the input or cval is not finite, which an output of {self.dtype} cannot hold")
 
     def deliver(self, result: Array) -> Array:
-        if self.array is None:
-            return np.asarray(result, self.dtype, order="C")
         if result is not self.array:
-            self.array[...] = result
+            # A float that is too large for the output becomes infinite without a word, as in SciPy.
+            with np.errstate(over="ignore"):
+                self.array[...] = result
         return self.array
+
+
+def _box_side(size: Any) -> int:
+    require(isinstance(size, (int, float, np.integer, np.floating)) and math.isfinite(size))
+    return max(int(size), 1)
 
 
 class Neighbourhood(NamedTuple):
@@ -147,7 +196,7 @@ class Neighbourhood(NamedTuple):
     # The cells before the centre.
     before: list[int]
     modes: list[Any]
-    constant: Any
+    constant: float
 
     @classmethod
     def read(
@@ -155,34 +204,42 @@ class Neighbourhood(NamedTuple):
     ) -> "Neighbourhood":
         """`separable` says whether SciPy would filter a box an axis at a time."""
         pooled = read_axes(axes, x.ndim)
-        require((size is None) != (footprint is None))
-        if footprint is None:
-            shape = [integer(entry) for entry in each(size, len(pooled))]
-        else:
+        require(size is not None or footprint is not None)
+        if size is not None and footprint is not None:
+            may_differ()
+            warnings.warn("ignoring size because footprint is set", stacklevel=6)
+        origins = each(origin, len(pooled))
+        if footprint is not None:
             footprint = np.asarray(footprint, bool)
             require(footprint.ndim == len(pooled) and footprint.any())
             shape, footprint = list(footprint.shape), None if footprint.all() else footprint
-        # Otherwise SciPy takes one mode, and ignores the order of the axes in some arguments.
-        require((separable and footprint is None) or (isinstance(mode, str) and pooled == sorted(pooled)))
-        before = [n // 2 + integer(shift) for n, shift in zip(shape, each(origin, len(pooled)), strict=True)]
-        require(all(0 <= cells < n <= _LARGEST_SIZE for cells, n in zip(before, shape, strict=True)))
-        modes = each(mode, len(pooled))
-        require(all(isinstance(word, str) and word in _MODES for word in modes) and isinstance(cval, numbers.Real))
-        return cls(
-            pooled, shape, footprint, before, [_MODES[word] for word in modes], cval if "constant" in modes else 0
-        )
-
-    def check_constant(self, x: Array, output: Output) -> None:
-        """Requires a constant that is the same in the input's type, as far as the output can tell."""
-        value = self.constant
-        if value == 0:
-            return
-        if x.dtype.kind == "f":
-            require(math.isinf(value) or abs(value) <= np.finfo(x.dtype).max)
-            require(output.dtype.itemsize == x.itemsize or float(x.dtype.type(value)) == value)
         else:
-            low, high = (0, 1) if x.dtype.kind == "b" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-            require(max(low, -EXACT) <= value <= min(high, EXACT) and value == int(value))
+            shape = [(_box_side if separable else integer)(entry) for entry in each(size, len(pooled))]
+        if separable and footprint is None:
+            # SciPy skips an axis that has a size of 1 or less.
+            origins = [shift if n > 1 else 0 for n, shift in zip(shape, origins, strict=True)]
+        else:
+            # Here it takes one mode, and the footprint's axes are in the array's order, whatever the order of `axes`.
+            require(isinstance(mode, str))
+            if pooled != sorted(pooled) and len(pooled) < x.ndim:
+                # The origins do follow `axes`, but not the shift of an even dilation.
+                require(has_nan(x) or cval != cval)
+                origins = [origins[pooled.index(axis)] for axis in sorted(pooled)]
+            pooled = sorted(pooled)
+        before = [n // 2 + integer(shift) for n, shift in zip(shape, origins, strict=True)]
+        require(all(0 <= cells < n <= _LARGEST_SIZE for cells, n in zip(before, shape, strict=True)))
+        words = each(mode, len(pooled))
+        require(all(isinstance(word, str) and word in _MODES for word in words) and np.ndim(cval) == 0)
+        require(isinstance(np.asarray(cval).item(), numbers.Real))
+        modes = [_MODES[word] for word in words]
+        return cls(pooled, shape, footprint, before, modes, float(cval) if "constant" in modes else 0)
+
+    def has_exact_constant(self, x: Array, output: Output) -> bool:
+        """Whether the constant is the same in the input's type, as far as the output can tell."""
+        if holds(x.dtype, self.constant):
+            return True
+        is_rounded_anyway = x.dtype.kind == output.dtype.kind == "f" and output.dtype.itemsize == x.itemsize
+        return is_rounded_anyway and bool(abs(self.constant) <= float(np.finfo(x.dtype).max))
 
     def area(self) -> int:
         return math.prod(self.shape) if self.footprint is None else int(np.count_nonzero(self.footprint))
@@ -206,6 +263,6 @@ class Neighbourhood(NamedTuple):
 
     def pool(self, x: Array, op: Op, output: Output | None = None, **options: Any) -> Array:
         """A result of the input's type, in any order unless it has an `output`."""
-        out = None if output is None else output.out(x.dtype)
+        out = output.array if output is not None and output.dtype == x.dtype and x.dtype.isnative else None
         result: Array = self.spec(op, **options).operator().forward(x, False, out, None)
         return result if output is None else output.deliver(result)

@@ -7,11 +7,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._call import Operands
-from .._native import Whole, part_operator
+from .._native import Operator, Whole, part_operator
 from .._types import Array, Op
-from ._arguments import EXACT, Neighbourhood, Output, integer, largest_magnitude, like_scipy, read_grey, require
+from ._arguments import (
+    EXACT,
+    Neighbourhood,
+    Output,
+    extremes,
+    has_nan,
+    holds,
+    integer,
+    largest_magnitude,
+    like_scipy,
+    limits,
+    may_differ,
+    read_grey,
+    read_input,
+    require,
+)
 
-# Means of integers go through floats a slab at a time: about this share of the array, or this many cells.
+# Means go through wider floats a slab at a time: about this share of the array, or this many cells.
 _SLAB_SHARE, _SLAB_CELLS = 1 / 128, 1 << 16
 
 
@@ -21,7 +36,14 @@ def read_filter(input: ArrayLike, output: Any, *window: Any, separable: bool) ->
     size, footprint, mode, cval, origin, axes = window
     around = Neighbourhood.read(x, size, footprint, mode, cval, origin, axes, separable)
     result = Output.read(output, x.shape, x.dtype)
-    around.check_constant(x, result)
+    require(result.is_real())
+    if math.isnan(around.constant):
+        may_differ()
+    if not (result.keeps_order(x.dtype) and around.has_exact_constant(x, result)):
+        # SciPy's own casts decide such a result. So the call is SciPy's, unless that would spread a NaN.
+        require(math.isnan(around.constant) or has_nan(x))
+        result.refuse_integers()
+        x = x.astype(np.float64)
     return x, around, result
 
 
@@ -32,7 +54,7 @@ def _extreme(op: Op, input: ArrayLike, output: Any, *window: Any) -> Array:
 
 def _along(size: Any, axis: Any, mode: Any, cval: float, origin: Any) -> tuple[Any, ...]:
     """The window of a 1-D filter, whose arguments are no sequences."""
-    require(isinstance(mode, str))
+    require(isinstance(mode, str) and (integer(size) > 1 or (size, origin) == (1, 0)))
     return integer(size), None, mode, cval, integer(origin), integer(axis)
 
 
@@ -97,7 +119,7 @@ def rank_filter(
 ) -> Array:  # fmt: skip
     """The cell of this rank around each cell. A negative rank counts from the largest."""
     x, around, result = read_filter(input, output, size, footprint, mode, cval, origin, axes, separable=False)
-    return _ranked(x, around, result, rank + around.area() if integer(rank) < 0 else rank)
+    return _ranked(x, around, result, integer(rank) + (around.area() if rank < 0 else 0))
 
 
 @like_scipy
@@ -112,28 +134,56 @@ def percentile_filter(
     return _ranked(x, around, result, area - 1 if share == 100 else int(float(area) * share / 100.0))
 
 
-def _uniform(input: ArrayLike, output: Any, *window: Any) -> Array:
-    x, around, result = read_filter(input, output, *window, separable=True)
-    require(x.dtype.kind != "b" and math.isfinite(around.constant))
+def _uniform(input: ArrayLike, output: Any, size: Any, mode: Any, cval: Any, origin: Any, axes: Any) -> Array:
+    if np.iscomplexobj(input):
+        may_differ()
+        cells = np.asarray(input)
+        both = Output.read(output, cells.shape, cells.dtype).array
+        require(both.dtype.kind == "c")
+        for part in np.real, np.imag:
+            _uniform(part(cells), part(both), size, mode, part(cval), origin, axes)
+        return both
+    x = read_input(input)
+    around = Neighbourhood.read(x, size, None, mode, cval, origin, axes, separable=True)
+    result = Output.read(output, x.shape, x.dtype)
+    require(result.is_real())
+    return _means(x, around, result.array, _accumulator(x, around, result))
+
+
+def _accumulator(x: Array, around: Neighbourhood, result: Output) -> type[np.floating[Any]]:
+    """The float to add in. It requires a call that is not better left to SciPy's running sums."""
+    if "f" not in (x.dtype.kind, result.dtype.kind):
+        largest_sum = (largest_magnitude(x) + abs(around.constant)) * max(around.shape)
+        if largest_sum <= EXACT // 2:
+            require("b" not in (x.dtype.kind, result.dtype.kind))
+            require(result.keeps_order(x.dtype) and holds(x.dtype, around.constant))
+            # In this type, no quotient rounds to an integer that it is not.
+            return np.float32 if largest_sum < 2**22 else np.float64
+    # A running sum keeps the rounding errors of all that it has passed, and any NaN or infinity.
+    may_differ()
     if result.dtype.kind != "f":
-        return _truncated_means(x, around, result)
-    dtype = result.dtype.newbyteorder("=")
-    return result.deliver(around.spec("mean").operator().forward(x, False, result.out(dtype), Operands(dtype)))
+        cells, (low, high) = (*extremes(x), around.constant), limits(result.dtype)
+        if not all(map(math.isfinite, cells)):
+            result.refuse_integers()
+        require(all(low <= cell <= high for cell in cells))
+    return np.float64
 
 
-def _truncated_means(x: Array, around: Neighbourhood, result: Output) -> Array:
-    """SciPy takes the mean along one axis after another, and truncates each to the integers of its output."""
-    largest_sum = max(largest_magnitude(x), abs(around.constant)) * max(around.shape)
-    require(largest_sum <= EXACT // 2)
-    # In this type, no quotient rounds to an integer that it is not.
-    real = Operands(np.float32 if largest_sum < 2**22 else np.float64)
-    first, *later = (around.along(position).spec("mean").operator() for position in range(len(around.axes)))
-    out = np.empty(x.shape, result.dtype) if result.array is None else result.array
+def _means(x: Array, around: Neighbourhood, out: Array, real: type[np.floating[Any]]) -> Array:
+    """As SciPy does, takes the mean along one axis after another, and casts each to the type of the output."""
+    positions = [position for position, size in enumerate(around.shape) if size > 1] or [0]
+    axes = [around.axes[position] for position in positions]
+    first, *later = (around.along(position).spec("mean").operator() for position in positions)
     x = x.copy() if np.may_share_memory(x, out) else x
 
+    def store_mean(operator: Operator, cells: Array, slab: Array) -> None:
+        cells = cells if holds(cells.dtype, around.constant) else cells.astype(np.float64)
+        with np.errstate(over="ignore", invalid="ignore"):
+            np.copyto(slab, operator.forward(cells, False, None, Operands(real)), "unsafe")
+
     # Only the first pass can see past its slab.
-    cut = 0 if 0 not in around.axes and x.shape[0] * _SLAB_SHARE >= 1 else around.axes[0]
-    whole, length = Whole(first, x.shape, x.dtype, None), x.shape[cut]
+    cut = 0 if 0 not in axes and x.shape[0] * _SLAB_SHARE >= 1 else axes[0]
+    whole, length = Whole(first, x.shape, np.dtype(np.float64), None), x.shape[cut]
     step = math.ceil(length * max(_SLAB_SHARE, _SLAB_CELLS / x.size))
     for start in range(0, length, step):
         windows = [(start, min(start + step, length)) if axis == cut else (0, n) for axis, n in enumerate(x.shape)]
@@ -146,9 +196,9 @@ def _truncated_means(x: Array, around: Neighbourhood, result: Output) -> Array:
                 if wraps
                 else cells[(*[slice(None)] * axis, slice(low, high))]
             )
-        np.copyto(slab, part_operator(first, x.shape, windows).forward(cells, False, None, real), "unsafe")
+        store_mean(part_operator(first, x.shape, windows), cells, slab)
         for operator in later:
-            np.copyto(slab, operator.forward(slab, False, None, real), "unsafe")
+            store_mean(operator, slab, slab)
     return out
 
 
@@ -158,7 +208,7 @@ def uniform_filter(
     axes: Any = None,
 ) -> Array:  # fmt: skip
     """The mean around each cell. That of integers is truncated after each axis."""
-    return _uniform(input, output, size, None, mode, cval, origin, axes)
+    return _uniform(input, output, size, mode, cval, origin, axes)
 
 
 @like_scipy
@@ -167,4 +217,5 @@ def uniform_filter1d(
     origin: Any = 0,
 ) -> Array:  # fmt: skip
     """The mean around each cell, along one axis. That of integers is truncated."""
-    return _uniform(input, output, *_along(size, axis, mode, cval, origin))
+    size, _, *window = _along(size, axis, mode, cval, origin)
+    return _uniform(input, output, size, *window)

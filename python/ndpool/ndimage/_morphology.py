@@ -79,9 +79,10 @@ def morphological_gradient(
     output: Any = None, mode: Any = "reflect", cval: float = 0.0, origin: Any = 0, *, axes: Any = None,
 ) -> Array:  # fmt: skip
     """The dilation less the erosion, which outlines edges."""
+    # SciPy ignores an output that is only a type, and refuses bools.
+    output = output if isinstance(output, np.ndarray) else None
     x, around, result = _read_grey(input, size, footprint, structure, output, mode, cval, origin, axes)
-    # SciPy refuses bools, and ignores an output that is only a type.
-    require(result.dtype.kind != "b" and (output is None or result.array is not None))
+    require(result.dtype.kind != "b")
     dilated, eroded = _in_turn(x, around, None, "max"), _in_turn(x, around, result, "min")
     return _difference(dilated, eroded, eroded)
 
@@ -118,6 +119,7 @@ def _binary(
         structure = scipy.ndimage.generate_binary_structure(len(read_axes(axes, x.ndim)), 1)
     around = Neighbourhood.read(x, None, structure, "constant", border_value, origin, axes, separable=False)
     result = Output.read(output if isinstance(output, np.ndarray) else None, x.shape, np.dtype(bool))
+    require(result.is_real())
     return _in_turn(x.astype(bool, copy=False), around, result, *(op for op in steps for _ in range(iterations)))
 
 

@@ -4,7 +4,6 @@ Each keeps its identity and gets other code. So it makes no difference who has i
 """
 
 import inspect
-import math
 import types
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -13,9 +12,8 @@ from typing import Any
 import numpy as np
 import scipy.ndimage
 
-from .._general import global_pool
 from .._switch import Switch
-from ._arguments import FUNCTIONS, ForScipy
+from ._arguments import FUNCTIONS, ForScipy, bit_for_bit, has_nan
 
 # SciPy is the faster for fewer cells than this, since its calls cost less.
 SMALLEST = 8192
@@ -48,10 +46,8 @@ def _serves(name: str, arguments: dict[str, Any]) -> bool:
             return False
     if x.dtype.char not in "fd":
         return True
-    # What a NaN does in SciPy depends on where it lies, and its running sums turn an infinity into one.
-    if name.startswith("uniform"):
-        return math.isfinite(global_pool(np.asarray(x), "sum", tuple(range(x.ndim))))
-    return not math.isnan(global_pool(np.asarray(x), "max", tuple(range(x.ndim))))
+    # Its running sums round in their own way, and what a NaN does there depends on where it lies.
+    return not name.startswith("uniform") and not has_nan(np.asarray(x))
 
 
 def _dispatcher(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
@@ -62,10 +58,13 @@ def _dispatcher(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
         arguments = dict(zip(parameters, args, strict=False)) | kwargs
         # A later SciPy may have more arguments.
         if "input" in arguments and arguments.keys() <= parameters.keys() and _serves(name, arguments):
+            before = bit_for_bit.set(True)
             try:
                 return ours(*args, **kwargs)
             except ForScipy:
                 pass
+            finally:
+                bit_for_bit.reset(before)
         return original(*args, **kwargs)
 
     return dispatch
@@ -84,10 +83,10 @@ def _change(on: bool) -> None:
         function.__signature__ = inspect.signature(function)
         function.__kwdefaults__ = {**(original.__kwdefaults__ or {}), "_dispatch": _dispatcher(name, original)}
         function.__code__ = _trampoline.__code__.replace(co_name=name)
-    while _originals and not on:
-        function, original = _originals.popitem()
+    for function, original in [] if on else list(_originals.items()):
         function.__code__, function.__kwdefaults__ = original.__code__, original.__kwdefaults__
-        del function.__dict__["__signature__"]
+        function.__dict__.pop("__signature__", None)
+        del _originals[function]
 
 
 _switch = Switch(_change)
@@ -96,8 +95,8 @@ _switch = Switch(_change)
 def enable() -> None:
     """Make `scipy.ndimage`'s filters and morphology run on ndpool, in the whole process.
 
-    Results stay the same, but for the last bits of a float mean. Inputs that have a NaN stay with SciPy, and so do
-    calls for which SciPy is faster.
+    No bit of a result changes. So means of floats and inputs that have a NaN stay with SciPy, and so do calls for
+    which SciPy is faster.
     """
     _switch.set(True)
 

@@ -46,7 +46,7 @@ class Layer(ABC):
 
     @abstractmethod
     def forward(self, x: ArrayLike) -> Any:
-        """The output. In training, the layer keeps what `backward` needs, which may be `x`: leave that unchanged."""
+        """The output. In training, the layer keeps what `backward` needs."""
 
     @abstractmethod
     def backward(self, dy: ArrayLike) -> Array:

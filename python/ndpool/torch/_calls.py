@@ -14,10 +14,11 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from .. import _native
+from .._arrays import as_array, zero_filled
 from .._call import NO_OPERANDS, Fields, Operands, Proxy, Spec, by_name
 from .._help import for_tensors
 from ._kernels import Call
-from ._private import is_plain
+from ._private import demand, is_plain
 from ._translation import check, namesake, only_in_windows, translated
 from ._windows import each, is_global, is_namesake, pooled_axes
 
@@ -78,6 +79,9 @@ def _key(fields: Fields, x: Tensor, return_indices: Any) -> Any:
     """What a call can be remembered by, if anything. Arguments that cannot change give the same operator each time."""
     if fields[2] == "stochastic" or ("p" in fields[0] and isinstance(fields[fields[0].index("p") + 1], Tensor)):
         return None
+    # An array gives a new operator each time, whose plan may be large.
+    if "footprint" in fields[0] and not isinstance(fields[fields[0].index("footprint") + 1], (tuple, type(None))):
+        return None
     try:
         operator = _native.operator(fields)
     except (TypeError, ValueError):
@@ -90,6 +94,8 @@ def _key(fields: Fields, x: Tensor, return_indices: Any) -> Any:
 def _of_fields(fields: Fields, x: Tensor, return_indices: bool, operands: tuple[Any, ...], key: Any) -> Any:
     kept = {name: value for name, value in by_name(fields).items() if name in ("p", "footprint")}
     kept = {name: value for name, value in kept.items() if isinstance(value, Tensor)}
+    if "footprint" in kept and kept["footprint"].is_floating_point():
+        kept["footprint"] = _as_flags("footprint", kept["footprint"])
     spec = Spec(**{name: kept[name] if name in kept else _plain(value) for name, value in by_name(fields).items()})
     if spec.footprint is not None and spec.kernel_size is None and spec.output_size is None:
         spec = spec._replace(kernel_size=_shape(spec.footprint))
@@ -109,7 +115,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, torch.SymFloat):
         return float(value)
     if hasattr(value, "tolist"):
-        return _plain(value.tolist())
+        # The masked entries of a footprint belong to no window.
+        return _plain((value.filled(0) if hasattr(value, "filled") else value).tolist())
     return [_plain(entry) for entry in value] if hasattr(value, "__len__") else value
 
 
@@ -178,20 +185,36 @@ def _pytorch_lp(spec: Spec, x: Tensor) -> Any:
     return (mean.sign() * mean.abs().relu() * math.prod(each(spec.kernel_size, len(each(spec.axes, 1))))).pow(1 / p)
 
 
+def _as_tensor(name: str, value: Any, device: torch.device) -> Tensor | None:
+    if value is None or isinstance(value, Tensor):
+        return None if value is None else value.to(device)
+    if hasattr(value, "__array__"):
+        # A copy, since autograd would not notice a change to the array.
+        value = (zero_filled if name == "mask" else as_array)(value, name).copy()
+    return torch.as_tensor(value, device=device)
+
+
+def _as_flags(name: str, floats: Tensor) -> Tensor:
+    """The bools of a mask or a footprint whose floats must all be 0 or 1."""
+    if floats.is_complex():
+        raise TypeError(f"{name} has dtype {floats.dtype}, but must hold bools, integers or floats")
+    flags = floats != 0
+    if not is_plain(floats):
+        demand(floats == flags, f"the floats of {name} must all be 0 or 1")
+    elif (floats != flags).any():
+        raise ValueError(f"{name} holds {floats[floats != flags][0].item()}, but its floats must all be 0 or 1")
+    return flags
+
+
 def _with_tensors(spec: Spec, x: Tensor, operands: Operands) -> Operands:
     """The operands as tensors on the input's device, with PyTorch's own draws."""
     weights, samples, indices, mask = (
-        None
-        if value is None
-        else value.to(x.device)
-        if isinstance(value, Tensor)
-        else torch.as_tensor(value, device=x.device)
-        for value in (operands.weights, operands.samples, operands.indices, operands.mask)
+        _as_tensor(name, getattr(operands, name), x.device) for name in ("weights", "samples", "indices", "mask")
     )
     if indices is not None and (indices.is_floating_point() or indices.dtype == torch.bool):
         raise TypeError(f"indices has dtype {indices.dtype}, but must hold integers")
     if mask is not None and (mask.is_floating_point() or mask.is_complex()):
-        raise TypeError(f"mask has dtype {mask.dtype}, but must be bool or an integer type")
+        mask = _as_flags("mask", mask)
     seed: Any = operands.seed
     if seed is None and spec.op == "stochastic" and spec.training:
         seed = torch.randint(2**62, (), device=x.device)

@@ -7,7 +7,7 @@ original kernel, which then also raises its own errors.
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +16,7 @@ from torch import Tensor
 from .._call import Spec
 from .._native import Plan
 from .._switch import Switch
-from ._private import is_plain
+from ._private import is_plain, is_saved_unchanged
 from ._regions import TORCHVISION_KERNELS
 from ._run import empty, format_of, has_strides, make_plan, ordered_samples, run
 from ._windows import each
@@ -26,6 +26,8 @@ _FEW_CELLS = 4096
 _FULL = torch.float32, torch.float64
 _FLOATS = (*_FULL, torch.float16, torch.bfloat16)
 _ORDERED = (*_FLOATS, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+# An attribute of the storage of indices, which says what call has made them.
+_ORIGIN = "_ndpool_origin"
 
 
 def _spec(form: str, op: Any, lengths: Any, **fields: Any) -> Spec:
@@ -38,6 +40,8 @@ def _half_padded(kernel: Any, padding: Any, dims: int) -> bool:
 
 def _max(lengths: Any, kernel: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False) -> Any:
     fits = _half_padded(kernel, padding, len(lengths)) and dilation != ()
+    # A call leaves out its defaults and its backward does not, but both must get the same spec.
+    padding, dilation = tuple(each(padding, len(lengths))), tuple(each(dilation, len(lengths)))
     window = {"kernel_size": kernel, "stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil}
     return fits and _spec("named", "max", lengths, **window)
 
@@ -80,6 +84,7 @@ class _Family(NamedTuple):
 
 
 class _Route(NamedTuple):
+    spec: Spec
     plan: Plan
     memory_format: torch.memory_format
     # Those that PyTorch would give the result, and the gradient.
@@ -109,7 +114,7 @@ def _route(family: _Family, shape: Any, strides: Any, dtype: torch.dtype, args: 
     result = meta(plan.shape)
     if result.numel() == 0 or not has_strides(result, plan.strides):
         return None
-    return _Route(plan, memory_format, plan.shape, result.stride(), dense.stride())
+    return _Route(spec, plan, memory_format, plan.shape, result.stride(), dense.stride())
 
 
 def _find(family: _Family, x: Tensor, args: Any) -> _Route | None:
@@ -137,6 +142,7 @@ def _with_indices(family: _Family, x: Tensor, *args: Any) -> Any:
     if not (route := _find(family, x, args)):
         return None
     y, indices = empty(route.shape, route.strides, x.dtype), empty(route.shape, route.strides, torch.int64)
+    setattr(indices.untyped_storage(), _ORIGIN, (route.spec, x.shape, indices.stride()))
     return run(route.plan, None, y, _dense(x, route), indices, samples=samples), indices
 
 
@@ -147,6 +153,15 @@ def _unpooled(family: _Family, x: Tensor, indices: Tensor, *args: Any) -> Any:
     return run(route.plan, None, empty(route.shape, route.strides, x.dtype), _dense(x, route), _dense(indices, route))
 
 
+def _lie_in_windows(indices: Tensor, x: Tensor, route: _Route) -> bool:
+    """ndpool's gradient looks for an index only within its window, and PyTorch's follows any.
+
+    To check each would take as long as the gradient. So only those count that autograd has saved from ndpool's own call.
+    """
+    origin = getattr(indices.untyped_storage(), _ORIGIN, None)
+    return origin == (route.spec, x.shape, indices.stride()) and is_saved_unchanged(indices)
+
+
 def _backward(family: _Family, dy: Tensor, x: Tensor, *args: Any) -> Any:
     indices = args[-1] if args and isinstance(args[-1], Tensor) else None
     options = args if indices is None else args[:-1]
@@ -154,7 +169,7 @@ def _backward(family: _Family, dy: Tensor, x: Tensor, *args: Any) -> Any:
     if not route or (list(dy.shape), dy.dtype) != (route.shape, x.dtype):
         return None
     if indices is not None:
-        if (indices.shape, indices.dtype) != (dy.shape, torch.int64):
+        if (indices.shape, indices.dtype) != (dy.shape, torch.int64) or not _lie_in_windows(indices, x, route):
             return None
         indices = _dense(indices, route)
     return run(route.plan, "input", empty(x.shape, route.gradient_strides, x.dtype), None, indices, _dense(dy, route))
@@ -191,7 +206,8 @@ def _register(namespace: str, name: str, key: str, ours: Callable[..., Any], the
         result = _attempt(ours, *args) if _switch.is_on else None
         return theirs(keys, *args) if result is None else result
 
-    _libraries[namespace].impl(name, kernel, key, with_keyset=True)
+    # An attempt that was interrupted may have registered it already.
+    _library(namespace).impl(name, kernel, key, with_keyset=True, allow_override=True)
 
 
 def _replace(name: str, key: str, ours: Callable[..., Any]) -> None:
@@ -208,7 +224,7 @@ def _precede(namespace: str, name: str, ours: Callable[..., Any]) -> None:
     _register(namespace, name, "BackendSelect", ours, theirs)
 
 
-def _max_without_indices(dims: int) -> None:
+def _max_without_indices(dims: int) -> Iterator[Callable[[], None]]:
     """`max_pool2d` is `max_pool2d_with_indices` and the dropping of those, which only a gradient would have needed.
 
     It must get no kernel for the CPU, or export would stop decomposing it. And inference mode skips autograd's.
@@ -218,26 +234,35 @@ def _max_without_indices(dims: int) -> None:
     def ours(x: Tensor, *args: Any) -> Any:
         return _values(family, x, *args) if is_plain(x) and not (x.requires_grad and torch.is_grad_enabled()) else None
 
-    _replace(name, "AutogradCPU", ours)
-    _precede("aten", name, ours)
+    yield partial(_replace, name, "AutogradCPU", ours)
+    yield partial(_precede, "aten", name, ours)
 
 
-_libraries: dict[str, torch.library.Library] = {}
+@cache
+def _library(namespace: str) -> torch.library.Library:
+    return torch.library.Library(namespace, "IMPL")
 
 
-def _install(_: bool) -> None:
-    """Registers the kernels once and for good, since another thread may be inside one at any time."""
-    if _libraries:
-        return
-    _libraries.update({namespace: torch.library.Library(namespace, "IMPL") for namespace in ("aten", "torchvision")})
+@cache
+def _pending() -> list[Callable[[], None]]:
+    """The registrations that have not been made yet."""
+    steps: list[Callable[[], None]] = []
+    steps += [partial(_replace, name, "CPU", partial(kernel, family)) for name, kernel, family in _kernels()]
+    steps += [step for dims in (1, 2, 3) for step in _max_without_indices(dims)]
+    return steps + [partial(_precede, "torchvision", name, kernel) for name, kernel in TORCHVISION_KERNELS.items()]
+
+
+def _install(on: bool) -> None:
+    """Registers the kernels once and for good, since another thread may be inside one at any time.
+
+    They hand on every call while the switch is off. So after a failure PyTorch works as before, and the next attempt
+    registers the rest.
+    """
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for name, kernel, family in _kernels():
-            _replace(name, "CPU", partial(kernel, family))
-        for dims in 1, 2, 3:
-            _max_without_indices(dims)
-        for name, kernel in TORCHVISION_KERNELS.items():
-            _precede("torchvision", name, kernel)
+        while on and _pending():
+            _pending()[0]()
+            del _pending()[0]
 
 
 _switch = Switch(_install)

@@ -57,6 +57,11 @@ def is_tracing() -> bool:
     return torch._C._get_tracing_state() is not None
 
 
+def is_saved_unchanged(tensor: Tensor) -> bool:
+    """Whether autograd's backward pass runs, and no operator has written to `tensor` since it was made."""
+    return torch._C._current_graph_task_id() != -1 and not tensor.is_inference() and tensor._version == 0
+
+
 def is_profiling() -> bool:
     return profiler._is_profiler_enabled
 
@@ -66,3 +71,12 @@ def example(size: Any) -> Any:
     if not isinstance(size, torch.SymInt):
         return size
     return _UNKNOWN_SIZE if size.node.hint is None else int(size.node.hint)
+
+
+def demand(condition: Tensor, message: str) -> None:
+    """Makes a `RuntimeError` of any cell that is false, without waiting for a GPU or splitting a compiled program."""
+    # Under `vmap` the operator has no rule, so it is given the cells of the whole batch.
+    while torch._C._functorch.is_functorch_wrapped_tensor(condition):
+        condition = torch._C._functorch.get_unwrapped(condition)
+    with torch._C._DisableFuncTorch():
+        torch._assert_async(condition.all(), message)

@@ -26,7 +26,18 @@ _INDICES, _SAVED = 1, 2
 @lru_cache(256)
 def _read(recipe: str) -> tuple[Spec, torch.dtype | None, int | None]:
     values, dtype, seed = json.loads(recipe)
-    return Spec(**dict(zip(_FIELDS, values, strict=True))), dtype and getattr(torch, dtype), seed
+    spec = Spec(**dict(zip(_FIELDS, values, strict=True)))
+    return spec._replace(min_count=None) if spec.min_count == 1 else spec, dtype and getattr(torch, dtype), seed
+
+
+def _pooled_as_exported(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) -> Any:
+    """A program keeps its results, and the types that its later operators expect, though defaults have changed."""
+    is_whole = not (operands.dtype or x.dtype).is_floating_point
+    if spec.empty is None and spec.form != "unpool" and (is_whole or spec.op == "sum"):
+        spec = spec._replace(empty=0)
+    if is_whole and x.dtype == torch.bool and spec.op == "mean":
+        return pooled(spec, x.byte(), False, operands._replace(dtype=None)).bool()
+    return pooled(spec, x, return_indices, operands)
 
 
 def _pool(x: Tensor, weights: Any, p: Any, random: Any, indices: Any, mask: Any, recipe: str, picks: int) -> Any:
@@ -37,7 +48,7 @@ def _pool(x: Tensor, weights: Any, p: Any, random: Any, indices: Any, mask: Any,
     if picks == _SAVED:
         y, chosen = Call(spec, x, dtype, False).forward(x, operands, True)
         return y, nothing if chosen is None or indices is not None else chosen
-    result = pooled(spec, x, picks == _INDICES, operands)
+    result = _pooled_as_exported(spec, x, picks == _INDICES, operands)
     return result if picks == _INDICES else (result, nothing)
 
 

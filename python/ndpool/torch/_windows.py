@@ -24,7 +24,12 @@ def pooled_axes(spec: Spec, rank: int) -> list[int]:
 
 def counts_cells(spec: Spec, mask: Any) -> bool:
     """Whether some cell may not be real, or some window have too few that are."""
-    return mask is not None or bool(spec.skip_nan) or spec.min_count != 1
+    return mask is not None or bool(spec.skip_nan) or needs_several(spec)
+
+
+def needs_several(spec: Spec) -> bool:
+    """Whether a window needs more than one valid cell."""
+    return spec.min_count not in (None, 1)
 
 
 def is_global(spec: Spec) -> bool:

@@ -50,7 +50,7 @@ impl FromIterator<Box<dyn Layer>> for Sequential {
 }
 
 fn blame(index: usize, layer: &dyn Layer, mut error: Error) -> Error {
-    if let Error::Invalid(message) | Error::Mismatch(message) = &mut error {
+    if let Error::Invalid(message) | Error::Mismatch(message) | Error::Overflow(message) = &mut error {
         *message = format!("layer {index} ({}): {message}", layer.name());
     }
     error

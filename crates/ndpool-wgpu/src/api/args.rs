@@ -49,8 +49,8 @@ impl<'a> Args<'a> {
         Self { picks: Picks::Saved(picks), ..self }
     }
 
-    /// As [`ndpool::Args::at`]: an `i64` for each value to unpool. One that lies outside the result is skipped, so
-    /// [check](crate::Plan::check_indices) those that may.
+    /// As [`ndpool::Args::at`]: an `i64` for each value to unpool. One that lies outside the result makes the next
+    /// [download](crate::Gpu::download) fail. [`Plan::check_indices`](crate::Plan::check_indices) finds it beforehand.
     #[must_use]
     pub fn at(self, indices: &'a Buffer) -> Self {
         Self { picks: Picks::At(indices), ..self }

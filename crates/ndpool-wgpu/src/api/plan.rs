@@ -152,8 +152,8 @@ impl Plan {
                 &[(search, vec![(Slot::Operand(Operand::Indices), indices), (Slot::Operand(Operand::Output), &found)])],
             )
         })?;
-        if gpu.download::<u32>(&found, 1)? != [0] {
-            raw.check_index_values(&gpu.download(indices, len)?)?;
+        if gpu.copy_to_host::<u32>(&found, 1)? != [0] {
+            raw.check_index_values(&gpu.copy_to_host(indices, len)?)?;
         }
         Ok(())
     }

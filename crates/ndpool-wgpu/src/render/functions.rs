@@ -70,7 +70,11 @@ impl Body<'_, '_> {
             Function::Formula(formula) => {
                 self.formula(formula, &first.parts, second.map_or(&[], |second| &second.parts))
             }
-            Function::DivideRounding(_) | Function::Midpoint | Function::Weight(_) | Function::TapOf => {
+            Function::Within(..)
+            | Function::DivideRounding(_)
+            | Function::Midpoint
+            | Function::Weight(_)
+            | Function::TapOf => {
                 unreachable!("{function} is for integers, ranks or tap indices")
             }
         })

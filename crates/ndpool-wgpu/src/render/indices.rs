@@ -93,6 +93,8 @@ impl Renderer<'_> {
             Value { kind: Kind::Indexed { reversed: false }, parts: vec!["rank(value)".into(), "index".into()] };
         let finish = self.stores(&mut shader, &pass.stores, &[drawn])?;
         shader.add(&format!("fn finish(here: Spot, value: F, index: U) {{ {finish} }}"));
+        let zero = shader.word(0);
+        shader.add(&format!("fn zero() -> u32 {{ return {zero}; }}"));
         shader.add(include_str!("../wgsl/draw.wgsl"));
         let groups = (windows.outputs() / shader.width).div_ceil(group / lanes);
         dispatches.list.push(shader.finish(groups)?);
@@ -132,7 +134,8 @@ impl Renderer<'_> {
         dispatches.fold(&Windows::of_axes(&axes), &fold)
     }
 
-    /// A shader over unpooling's values, and statements that say where the `n`th goes: to `spot`, if it is `inside`.
+    /// A shader over unpooling's values, and statements that say where the `n`th goes: to `spot`, if it is `inside`. One
+    /// that is not is reported to the next download.
     fn by_value<'a>(
         &self,
         limits: &'a wgpu::Limits,
@@ -141,14 +144,17 @@ impl Renderer<'_> {
         cells: &[usize],
     ) -> (Shader<'a>, String) {
         let (mut shader, plane) = (moving(limits, values, cells, indices), plane(indices, cells));
-        shader.bind([self.problem.array(Operand::Indices, &self.job)]);
-        let find = "let here = spot_of(n); let index = load_indices(n);";
-        (shader, format!("{find} let inside = index < {plane}u; let spot = moved(here, select(0u, index, inside)); "))
+        shader.bind([
+            self.problem.array(Operand::Indices, &self.job),
+            Array::new("strayed", Slot::Strayed, Cell::Largest, 1).written(),
+        ]);
+        let find = format!("let here = spot_of(n); let index = load_indices(n); let inside = index < {plane}u;");
+        let report = "if !inside { store_strayed(0u, 1u); }";
+        (shader, format!("{find} {report} let spot = moved(here, select(0u, index, inside)); "))
     }
 
     /// Any value may go to any cell of its plane, so a cell cannot look for its value. Instead each value claims its cell
-    /// with an atomic maximum, whose outcome does not depend on timing, and then each cell fetches the last claimant. An
-    /// index outside the result is skipped.
+    /// with an atomic maximum, whose outcome does not depend on timing, and then each cell fetches the last claimant.
     pub(super) fn scatter(
         &self,
         pass: &Pass,

@@ -5,7 +5,13 @@ const SLOTS = GROUP / LANES;
 
 struct Winner { value: F, index: U }
 
-var<workgroup> sums: array<F, select(1u, GROUP, (LANES > 1u))>;
+// A sum of chances, and the same of shrunken ones, which cannot overflow.
+struct Sums { plain: F, shrunken: F }
+
+fn plus(a: Sums, b: Sums) -> Sums { return Sums(a.plain + b.plain, a.shrunken + b.shrunken); }
+fn sums_of(cell: F) -> Sums { return Sums(cell, shrink(cell, zero())); }
+
+var<workgroup> sums: array<Sums, select(1u, GROUP, (LANES > 1u))>;
 var<workgroup> winners: array<Winner, select(1u, GROUP, (LANES > 1u))>;
 
 // A cell that is positive or NaN, and else 0.
@@ -25,20 +31,23 @@ fn work(group: u32, thread: u32) {
     let start = lane * SHARE;
     let end = min(start + SHARE, TAPS);
 
-    var total = F(0.0);
-    var below = F(0.0);
+    var all = Sums();
+    var before = Sums();
     for (var t = start; t < end; t++) {
-        total += chance(tap_of(here, t));
+        all = plus(all, sums_of(chance(tap_of(here, t))));
     }
     if LANES > 1u {
-        sums[thread] = total;
+        sums[thread] = all;
         workgroupBarrier();
-        total = F(0.0);
+        all = Sums();
         for (var other = 0u; other < LANES; other++) {
-            below = select(below, total, other == lane);
-            total += sums[thread - lane + other];
+            if other == lane { before = all; }
+            all = plus(all, sums[thread - lane + other]);
         }
     }
+    let is_huge = exceeds(all.shrunken, F(0x1p60f));
+    let total = select(all.plain, all.shrunken, is_huge);
+    var below = select(before.plain, before.shrunken, is_huge);
 
     let ticket = max(bitcast<U>(total * fraction_at(here)), U(1u));
     var winner = Winner(F(0.0), U(NOTHING));
@@ -46,7 +55,7 @@ fn work(group: u32, thread: u32) {
         let tap = tap_of(here, t);
         let cell = chance(tap);
         winner = later(winner, Winner(cell, U(index_of(tap.spot))), !is_zero(cell) & (ticket > bitcast<U>(below)));
-        below += cell;
+        below += select(cell, sums_of(cell).shrunken, is_huge);
     }
     if LANES > 1u {
         winners[thread] = winner;

@@ -91,6 +91,41 @@ fn the_mean_of_huge_cells_is_finite() {
 }
 
 #[test]
+fn draws_from_huge_cells_are_the_cpus() {
+    let Some(gpu) = gpu() else { return };
+    let case = dense(Stochastic, Window::sliding([3]), &[0], &[600]).drawing();
+    check_on::<f32>(&gpu, &case, [3e38, 2e38, 1e38].repeat(200), &mut Rng::with_seed(0));
+}
+
+#[test]
+fn a_spread_of_one_ulp_has_its_gradient_and_equal_cells_have_none() {
+    let Some(gpu) = gpu() else { return };
+    let mut cells = [0.1f32; 12];
+    cells[5] = cells[5].next_up();
+    let plan = gpu.plan::<f32>(&Pool::std(Window::sliding([3]).stride([1])), &Layout::row_major(&[12])).unwrap();
+    let (input, upstream) = (gpu.upload(&cells).unwrap(), gpu.upload(&[1f32; 10]).unwrap());
+    let gradient = gpu.allocate::<f32>(12).unwrap();
+    gpu.submit(|encoder| plan.record_backward(encoder, BackwardArgs::new(&upstream, &gradient).input(&input))).unwrap();
+    let want =
+        [0.0, 0.0, 0.0, -1.0, -2.0, 6.0, -2.0, -1.0, 0.0, 0.0, 0.0, 0.0].map(|sixths| sixths * 2f32.sqrt() / 6.0);
+    let got = gpu.download::<f32>(&gradient, 12).unwrap();
+    assert!(got.iter().zip(want).all(|(got, want)| (got - want).abs() <= 1e-5 * want.abs()), "{got:?}");
+}
+
+#[test]
+fn a_computed_nan_has_the_bits_of_one() {
+    let Some(gpu) = gpu() else { return };
+    let input = gpu.upload(&[f32::NAN, 1.0, f32::INFINITY, f32::NEG_INFINITY, 1.0, 2.0]).unwrap();
+    let output = gpu.allocate::<f32>(3).unwrap();
+    for reduction in [Sum, Mean, Var, Std] {
+        let plan = gpu.plan::<f32>(&Pool::new(reduction, Window::sliding([2])), &Layout::row_major(&[6])).unwrap();
+        gpu.submit(|encoder| plan.record(encoder, Args::new(&input, &output))).unwrap();
+        let are_nan: Vec<bool> = gpu.download::<f32>(&output, 3).unwrap().iter().map(|cell| cell.is_nan()).collect();
+        assert_eq!(are_nan, [true, true, false], "{reduction}");
+    }
+}
+
+#[test]
 fn a_cell_in_no_window_has_no_gradient() {
     let Some(gpu) = gpu() else { return };
     let case = |reduction| dense(reduction, Window::sliding([2]), &[0], &[3]);

@@ -1,6 +1,6 @@
 //! Unpooling, with indices that point anywhere and often collide.
 
-use crate::adapter::gpu;
+use crate::adapter::{gpu, own_gpu};
 use crate::cases;
 use crate::compare::{Float, expect, upload};
 use fastrand::Rng;
@@ -46,8 +46,9 @@ fn random_indices_and_layouts() {
 }
 
 #[test]
-fn an_index_outside_is_refused_by_the_check_and_skipped_by_a_run() {
-    let Some(gpu) = gpu() else { return };
+fn an_index_outside_is_refused_by_the_check_and_by_the_next_download() {
+    // Another test's download would take the error.
+    let Some(gpu) = own_gpu(Default::default()) else { return };
     let plan = gpu.plan_unpool::<f32>(&Unpool::new(Window::sliding([2])), &Layout::row_major(&[2])).unwrap();
     let (input, output) = (gpu.upload(&[5f32, 6.0]).unwrap(), gpu.allocate::<f32>(4).unwrap());
     for bad in [4, -1, 1 << 32] {
@@ -55,6 +56,8 @@ fn an_index_outside_is_refused_by_the_check_and_skipped_by_a_run() {
         let error = plan.check_indices(&indices).unwrap_err().to_string();
         assert!(error.contains(&format!("indices holds {bad}, which is outside the 4 cells")), "{error}");
         gpu.submit(|encoder| plan.record(encoder, Args::new(&input, &output).at(&indices))).unwrap();
+        let error = gpu.download::<f32>(&output, 4).unwrap_err().to_string();
+        assert!(error.contains("an index outside its result"), "{error}");
         assert_eq!(gpu.download::<f32>(&output, 4).unwrap(), [0.0, 5.0, 0.0, 0.0]);
     }
 }

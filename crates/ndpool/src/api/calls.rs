@@ -6,7 +6,7 @@ use super::pool::Pool;
 use super::raw::operands::{RawArgs, Samples};
 use super::raw::plan::RawPlan;
 use super::unpool::Unpool;
-use crate::array::{Element, Layout, Result, mismatch, reserve};
+use crate::array::{Element, Layout, Result, Scalar, require, reserve};
 use crate::cpu::exec::scratch::Scratch;
 use crate::op::{Goal, Operand};
 use std::borrow::Cow;
@@ -62,7 +62,8 @@ impl<'a, X: Input + ?Sized> Operands<'a, X> {
         Self { weights: Some(weights.cells(&layout).map(|cells| (layout, cells))), ..self }
     }
 
-    /// Leaves out the cells where `mask`, of `bool` or integers, is 0, whatever they hold. It is broadcast as in NumPy:
+    /// Leaves out the cells where `mask`, is 0, whatever they hold. It has `bool`s, integers, or floats that are all 0 or 1.
+    /// It is broadcast as in NumPy:
     /// along its axes of length 1, and along the input's first axes if it has fewer. If it would fit those first axes
     /// as well as the last, that is an error.
     ///
@@ -123,7 +124,12 @@ impl<'a, X: Input + ?Sized> Operands<'a, X> {
 /// A byte for each cell, which is 0 where that is.
 fn mask_bytes<M: Element>(cells: Cow<'_, [M]>) -> Result<Cow<'_, [u8]>> {
     if M::DTYPE.is_float() {
-        return Err(mismatch!("mask is {}, but must be bool or an integer type", M::DTYPE));
+        let mut kept = reserve(cells.len())?;
+        for cell in cells.iter().map(|&cell| Scalar::of(cell).real()) {
+            require!(cell == 0.0 || cell == 1.0, "mask holds {cell}, but its floats must all be 0 or 1");
+            kept.push(u8::from(cell == 1.0));
+        }
+        return Ok(kept.into());
     }
     // SAFETY: no element has padding, and the bytes live as long as the cells: they are returned only if borrowed.
     let bytes: &[u8] = unsafe { std::slice::from_raw_parts(cells.as_ptr().cast(), size_of_val(&*cells)) };
@@ -172,7 +178,7 @@ impl Pool {
     }
 
     /// Pools an array into another type: a sum, a mean or a variance into any float, or a sum of integers into its `i64`
-    /// or `u64`.
+    /// or `u64`. The mean of `bool`s needs this too.
     ///
     /// ```
     /// use ndpool::{Pool, Window};

@@ -175,16 +175,17 @@ impl Pool {
         self
     }
 
-    /// Sets how many real cells a window needs, 1 by default. One with fewer gives [`empty`](Self::empty), the index
-    /// -1 and no gradient.
+    /// Sets how many real cells a window needs. One with fewer is [empty](Self::empty), and has the index -1 and no
+    /// gradient. By default it needs one, but a sum of none is 0.
     #[must_use]
     pub fn min_count(mut self, min_count: usize) -> Self {
-        self.options_mut().min_count = min_count;
+        self.options_mut().min_count = Some(min_count);
         self
     }
 
-    /// Sets the result of a window with too few real cells: by default 0 for a sum, an integer or a `bool`, and else
-    /// NaN. The value may be of any type, as long as the result's can hold it.
+    /// Sets the result of a window with too few real cells. It may be of any type, as long as the result's can hold it.
+    ///
+    /// By default it is NaN. Integers and `bool` have none, so for those such a window is an error unless this is set.
     #[must_use]
     pub fn empty<T: Element>(mut self, empty: T) -> Self {
         self.options_mut().empty = Some(Scalar::of(empty));

@@ -6,8 +6,9 @@ use crate::cpu::exec::regions::{RawBatch, RegionArrays};
 use crate::cpu::exec::scratch::Scratch;
 use crate::cpu::schedule::Machine;
 use crate::cpu::simd::{Isa, SimdLevel, simd_level};
+use crate::cpu::threads::Checkpoint;
 use crate::cpu::tuning::Tuning;
-use crate::geometry::RegionBins;
+use crate::geometry::Boxes;
 use crate::op::Regions;
 
 impl Regions {
@@ -96,16 +97,19 @@ impl Regions {
             arrays.indices.is_some() == self.has_indices() || !(arrays.backward || self.interpolates),
             "a maximum's gradient has indices"
         );
-        let bins = RegionBins::new(self, shape, &output, boxes, arrays.dtype == DType::F64)?;
+        let mut checkpoint = Checkpoint::default();
+        let boxes = Boxes::new(self, [shape, &output], boxes, arrays.dtype == DType::F64, &mut |cycles| {
+            checkpoint.pass(cycles)
+        })?;
         if shape[..2].contains(&0) || (output.contains(&0) && !arrays.backward) {
             return Ok(());
         }
         let machine = Machine { isa: Isa::new(level.map_or_else(simd_level, Ok)?)?, tuning: Tuning::current() };
         let (written, cells) = if arrays.backward { (arrays.images, shape) } else { (arrays.regions, &output[..]) };
         machine.advise_huge_pages(written.start, cells.iter().product::<usize>() * arrays.dtype.size());
-        // SAFETY: the bins are those of the shapes that the caller vouches for.
+        // SAFETY: the boxes are those of the shapes that the caller vouches for.
         Scratch::with_local(|scratch| unsafe {
-            machine.pool_regions(&bins, [shape[0], shape[1]], self.interpolates, arrays, scratch)
+            machine.pool_regions(&boxes, [shape[0], shape[1]], self.interpolates, arrays, scratch)
         })
     }
 }

@@ -13,6 +13,9 @@ pub enum Error {
     /// An element type or an option does not go with the reduction.
     #[error("{0}")]
     Mismatch(String),
+    /// A sum of integers does not fit the result's type.
+    #[error("{0}")]
+    Overflow(String),
     /// Memory could not be had.
     #[error("could not allocate {0} bytes")]
     OutOfMemory(u128),
@@ -41,8 +44,13 @@ pub(crate) use {invalid, mismatch, require};
 /// An empty vector with room for `len` items, or an error where `Vec::with_capacity` would abort.
 pub(crate) fn reserve<T>(len: usize) -> Result<Vec<T>> {
     let mut items = Vec::new();
-    items.try_reserve_exact(len).map_err(|_| Error::OutOfMemory(len as u128 * size_of::<T>() as u128))?;
-    Ok(items)
+    make_room(&mut items, len).map(|()| items)
+}
+
+/// Lets a vector hold `len` items in all without growing, which would abort if it failed.
+pub(crate) fn make_room<T>(items: &mut Vec<T>, len: usize) -> Result<()> {
+    let more = len.saturating_sub(items.len());
+    items.try_reserve_exact(more).map_err(|_| Error::OutOfMemory(len as u128 * size_of::<T>() as u128))
 }
 
 /// A debug assertion that also runs in the tests' profile, where `debug_assert!` is off. See `build.rs`.

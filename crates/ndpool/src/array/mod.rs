@@ -7,7 +7,7 @@ mod scalar;
 
 pub use element::{DType, Element};
 pub use error::{Error, Result};
-pub(crate) use error::{debug_check, invalid, mismatch, require, reserve};
+pub(crate) use error::{debug_check, invalid, make_room, mismatch, require, reserve};
 pub use layout::Layout;
 pub(crate) use layout::PerAxis;
 pub use scalar::Scalar;

@@ -61,13 +61,17 @@ impl Scalar {
         }
     }
 
-    /// Whether a type can hold this number. A float can hold any, once it is rounded.
-    pub(crate) fn fits(self, dtype: DType) -> bool {
-        dtype.is_float()
-            || match self {
-                Self::Integer(integer) => self.bits(dtype) == integer,
-                Self::Real(real) => real.fract() == 0.0 && Self::Integer(real as i128).fits(dtype),
-            }
+    /// Whether a type can hold this number. A float may round it, but not to infinity.
+    pub fn fits(self, dtype: DType) -> bool {
+        let real = self.real();
+        match (dtype, self) {
+            (DType::F16, _) => f16::from_f64(real).is_finite() == real.is_finite(),
+            (DType::BF16, _) => bf16::from_f64(real).is_finite() == real.is_finite(),
+            (DType::F32, _) => (real as f32).is_finite() == real.is_finite(),
+            (DType::F64, _) => true,
+            (_, Self::Integer(integer)) => self.bits(dtype) == integer,
+            (_, Self::Real(_)) => real.fract() == 0.0 && Self::Integer(real as i128).fits(dtype),
+        }
     }
 }
 

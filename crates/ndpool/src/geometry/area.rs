@@ -41,6 +41,36 @@ impl Axis {
         Areas { bin: self.len / unit, cell: self.count / unit, phase: 0 }
     }
 
+    /// Two axes that sum its long bins between them: the first in plain sums, and the second by their weights.
+    ///
+    /// The whole cells of a bin weigh the same, so the first merges all but one or two of them. That leaves bins of
+    /// fewer than three cells, which cut the same cells at the same points.
+    pub(crate) fn in_two_sums(&self) -> Option<[Self; 2]> {
+        let Areas { bin, cell, phase } = self.areas();
+        let merged = (bin / cell).checked_sub(2).filter(|&merged| merged > 0)?;
+        if !self.cuts_cells() {
+            return Some([self.clone(), Self::identity(self.count)]);
+        }
+        let (mut windows, mut next) = (Vec::new(), 0);
+        for number in 0..self.count as u128 {
+            let first_whole = (phase as u128 + number * bin as u128).div_ceil(cell as u128) as usize;
+            windows.extend((next..first_whole).map(|cell| cell..cell + 1));
+            next = first_whole + 1 + merged;
+            windows.push(first_whole..next);
+        }
+        windows.extend((next..self.len).map(|cell| cell..cell + 1));
+        Some([Self::listed(self.len, windows), self.shortened(merged)])
+    }
+
+    /// Area bins that each have so many whole cells fewer.
+    fn shortened(&self, cells: usize) -> Self {
+        let rule = match &self.rule {
+            Rule::Part(whole, first) => Rule::Part(Box::new(whole.shortened(cells)), *first),
+            rule => rule.clone(),
+        };
+        Self { len: self.len - self.count * cells, count: self.count, rule }
+    }
+
     /// The same windows, with each of their cells counted whole.
     pub(crate) fn uncut(&self) -> Self {
         let rule = match &self.rule {

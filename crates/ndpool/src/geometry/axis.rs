@@ -302,7 +302,11 @@ impl Axis {
 
     /// Whether a cell lies in more than about two windows.
     pub fn overlaps_much(&self) -> bool {
-        self.count.saturating_mul(self.max_cells()) / 2 > self.len
+        let cells = match &self.rule {
+            Rule::Listed(windows) => windows.iter().map(Range::len).sum(),
+            _ => self.count.saturating_mul(self.max_cells()),
+        };
+        cells / 2 > self.len
     }
 }
 

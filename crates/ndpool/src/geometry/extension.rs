@@ -84,6 +84,37 @@ impl Extension {
         (low as usize..high as usize, Some(Self { len: (high - low) as usize, start: start - low, ..*self }))
     }
 
+    /// The same windows on a shorter padded axis, if their taps are so far apart that nearer ones have the same sources.
+    pub(crate) fn tightened(self, padded: Axis) -> (Axis, Self) {
+        let sliding = *padded.sliding().expect("only sliding windows have padding");
+        let (n, wide, last) = (self.len as i64, sliding.dilation as i64, padded.count - 1);
+        let period = match self.mode {
+            PaddingMode::Wrap => Some(n),
+            PaddingMode::Symmetric => Some(2 * n),
+            PaddingMode::Reflect => Some((2 * n - 2).max(1)),
+            PaddingMode::Constant | PaddingMode::Edge => None,
+        };
+        // The cells that one tap passes over, from the first window to the last.
+        let sweep = sliding.position(last, 0) + 1;
+        let (dilation, start) = match period {
+            // It stays above 1, at which other rules would take a window's cells for neighbours in the source.
+            Some(period) => ((wide - 2).rem_euclid(period) + 2, self.start % period),
+            None => {
+                // At most this one tap meets the source. It stays where it is, and the others stay on their sides.
+                let tap = ((-self.start - sweep).div_euclid(wide) + 1).clamp(0, sliding.kernel as i64 - 1);
+                (sweep + n, (self.start + tap * wide).min(n) - tap.saturating_mul(sweep + n))
+            }
+        };
+        if dilation >= wide {
+            return (padded, self);
+        }
+        let tight = Sliding { dilation: dilation as usize, ..sliding };
+        // The axis ends after the last window, or at the first tap that `ceil_mode` has added to that.
+        let taps = padded.span(last).cells;
+        let len = if taps < tight.kernel { tight.position(last, taps) } else { tight.position(last, taps - 1) + 1 };
+        (Axis { len: len as usize, count: padded.count, rule: Rule::Sliding(tight) }, Self { start, ..self })
+    }
+
     /// The windows of the padded axis over the source itself, with padding that takes no part.
     pub(crate) fn unpadded(&self, padded: &Axis) -> Axis {
         let sliding = padded.sliding().expect("only sliding windows have padding");

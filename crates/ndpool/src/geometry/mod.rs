@@ -28,7 +28,7 @@ pub use footprint::Footprint;
 pub use fractional::Fractional;
 pub(crate) use multiscale::level_kernels;
 pub(crate) use part::PartAxis;
-pub(crate) use regions::{REGION_AXES, RegionBins, Weighted};
+pub(crate) use regions::{Bounds, Boxes, REGION_AXES, RegionBins, Weighted};
 pub(crate) use resolve::{Geometry, Placement, pooled_axes, resolve, resolve_unpooled};
 pub(crate) use segments::Segments;
 pub use sliding::Sliding;

@@ -2,7 +2,8 @@
 //!
 //! Coordinates are worked out step by step as torchvision does, since rounding decides which cells a bin has.
 
-use crate::array::{Result, require, reserve};
+use super::dims::product;
+use crate::array::{Result, make_room, require, reserve};
 use crate::op::Regions;
 use std::ops::Range;
 
@@ -16,13 +17,36 @@ pub(crate) struct Weighted {
     pub weight: f64,
 }
 
+/// A range of cells along each axis.
+pub(crate) type Bounds = [Range<usize>; REGION_AXES];
+
+/// The taps that are always worth keeping in one table. Beyond them, it is no larger than the result.
+const FEW_TAPS: usize = 1 << 19;
+/// About what it takes to place a sample, or to list a tap.
+const SAMPLE_CYCLES: usize = 32;
+
+/// The boxes of a call, which have been checked.
+pub(crate) struct Boxes<'a> {
+    regions: &'a Regions,
+    rows: &'a [f64],
+    dims: usize,
+    /// Rounds to the float that coordinates are worked in.
+    round: fn(f64) -> f64,
+    /// For each box: its image, and the smallest range of each axis that holds its taps.
+    pub images: Vec<usize>,
+    pub bounds: Vec<Bounds>,
+    /// The bins of the first `listed` boxes. Those of the rest would take too much memory, and are made when needed.
+    pub bins: RegionBins,
+    listed: usize,
+    /// The most taps of any of the rest.
+    most_taps: usize,
+}
+
 /// The taps of every bin of some boxes. Each names a cell of its axis, whatever the boxes hold.
 pub(crate) struct RegionBins {
     /// The cells and the bins along each axis.
     pub lens: [usize; REGION_AXES],
     pub counts: [usize; REGION_AXES],
-    /// The image of each box.
-    pub images: Vec<usize>,
     /// Where each bin's taps start, by box and then by axis, and where the last ends.
     starts: Vec<usize>,
     taps: Vec<Weighted>,
@@ -38,19 +62,32 @@ struct Side<'a> {
     count: usize,
 }
 
-impl RegionBins {
-    /// The shapes have been checked, and `boxes` is row-major. Coordinates are `f32`s unless they are `double`.
-    pub fn new(regions: &Regions, input: &[usize], output: &[usize], boxes: &[f64], double: bool) -> Result<Self> {
-        let (dims, round) = (input.len() - 2, if double { |value| value } else { |value| f64::from(value as f32) });
+impl<'a> Boxes<'a> {
+    /// The shapes have been checked, and `rows` is row-major. Coordinates are `f32`s unless they are `double`.
+    /// `spend` is told about how many cycles each piece of work takes.
+    pub fn new(
+        regions: &'a Regions,
+        [input, output]: [&[usize]; 2],
+        rows: &'a [f64],
+        double: bool,
+        spend: &mut dyn FnMut(usize),
+    ) -> Result<Self> {
+        let dims = input.len() - 2;
         let padded = |shape: &[usize]| {
             std::array::from_fn(|axis| if axis + dims < REGION_AXES { 1 } else { shape[axis + dims - 1] })
         };
-        let (lens, counts): ([usize; REGION_AXES], [usize; REGION_AXES]) = (padded(input), padded(output));
-        let is_empty = output.contains(&0);
-        let starts = reserve(if is_empty { 1 } else { output[0].saturating_mul(counts.iter().sum()) + 1 })?;
-        let mut bins = Self { lens, counts, images: reserve(output[0])?, starts, taps: Vec::new() };
-        bins.starts.push(0);
-        for (number, row) in boxes.chunks_exact(1 + 2 * dims).enumerate() {
+        let mut boxes = Self {
+            regions,
+            rows,
+            dims,
+            round: if double { |value| value } else { |value| f64::from(value as f32) },
+            images: reserve(output[0])?,
+            bounds: reserve(output[0])?,
+            bins: RegionBins { lens: padded(input), counts: padded(output), starts: vec![0], taps: Vec::new() },
+            listed: 0,
+            most_taps: 0,
+        };
+        for (number, row) in rows.chunks_exact(1 + 2 * dims).enumerate() {
             let (image, images) = (row[0], input[0]);
             let names_one = image >= 0.0 && image < images as f64 && image.fract() == 0.0;
             require!(
@@ -58,30 +95,98 @@ impl RegionBins {
                 "row {number} of boxes names image {image}, but the input has {images}, numbered from 0"
             );
             require!(row.iter().all(|value| value.is_finite()), "row {number} of boxes is {row:?}, but must be finite");
-            bins.images.push(image as usize);
-            for axis in (0..REGION_AXES).filter(|_| !is_empty) {
-                let column = REGION_AXES - axis;
-                if column > dims {
-                    bins.taps.push(Weighted { cell: 0, weight: 1.0 });
-                    bins.starts.push(bins.taps.len());
-                    continue;
-                }
-                let corners =
-                    [column, column + dims].map(|column| round(round(row[column]) * round(regions.spatial_scale)));
-                let side = Side { regions, round, corners, len: lens[axis], count: counts[axis] };
-                for bin in 0..side.count {
-                    if regions.interpolates {
-                        side.sample(bin, &mut bins.taps)
-                    } else {
-                        side.cover(bin, &mut bins.taps)
-                    }
-                    bins.starts.push(bins.taps.len());
-                }
-            }
+            boxes.images.push(image as usize);
         }
-        Ok(bins)
+        if !output.contains(&0) {
+            boxes.measure(FEW_TAPS.max(product(output.iter().copied()) / size_of::<Weighted>()), spend)?;
+        }
+        Ok(boxes)
     }
 
+    /// Finds the bounds of all boxes, and keeps the bins of the first, up to so many taps.
+    fn measure(&mut self, most_taps: usize, spend: &mut dyn FnMut(usize)) -> Result<()> {
+        let mut bins = self.spare_bins()?;
+        make_room(&mut bins.starts, self.images.len().saturating_mul(bins.counts.iter().sum()) + 1)?;
+        for region in 0..self.images.len() {
+            let (starts, taps) = (bins.starts.len(), bins.taps.len());
+            self.add(region, &mut bins, spend)?;
+            self.bounds.push(bins.bounds(self.listed));
+            if region == self.listed && bins.taps.len() <= most_taps {
+                self.listed += 1;
+            } else {
+                self.most_taps = self.most_taps.max(bins.taps.len() - taps);
+                bins.starts.truncate(starts);
+                bins.taps.truncate(taps);
+            }
+        }
+        bins.taps.shrink_to_fit();
+        self.bins = bins;
+        Ok(())
+    }
+
+    /// Room for the bins of any one box that is not listed.
+    pub fn spare_bins(&self) -> Result<RegionBins> {
+        let bins = if self.listed < self.bounds.len() { self.bins.counts.iter().sum() } else { 0 };
+        let mut starts = reserve(bins + 1)?;
+        starts.push(0);
+        Ok(RegionBins { starts, taps: reserve(self.most_taps)?, ..self.bins })
+    }
+
+    /// The table that has a box's bins, and the box's number in it.
+    pub fn bins_of<'b>(
+        &'b self,
+        region: usize,
+        spare: &'b mut RegionBins,
+        spend: &mut dyn FnMut(usize),
+    ) -> (&'b RegionBins, usize) {
+        if region < self.listed {
+            return (&self.bins, region);
+        }
+        spare.starts.truncate(1);
+        spare.taps.clear();
+        self.add(region, spare, spend).expect("spare bins have room for any box");
+        (spare, 0)
+    }
+
+    /// Appends a box's bins.
+    fn add(&self, region: usize, bins: &mut RegionBins, spend: &mut dyn FnMut(usize)) -> Result<()> {
+        let Self { regions, round, dims, .. } = *self;
+        let row = &self.rows[region * (1 + 2 * dims)..];
+        for axis in 0..REGION_AXES {
+            let column = REGION_AXES - axis;
+            if column > dims {
+                push(&mut bins.taps, 0, 1.0)?;
+                bins.starts.push(bins.taps.len());
+                continue;
+            }
+            let corners =
+                [column, column + dims].map(|column| round(round(row[column]) * round(regions.spatial_scale)));
+            let side = Side { regions, round, corners, len: bins.lens[axis], count: bins.counts[axis] };
+            for bin in 0..side.count {
+                let before = bins.taps.len();
+                if regions.interpolates {
+                    side.sample(bin, &mut bins.taps)?
+                } else {
+                    side.cover(bin, &mut bins.taps)?
+                }
+                spend((1 + bins.taps.len() - before + regions.sampling_ratio) * SAMPLE_CYCLES);
+                bins.starts.push(bins.taps.len());
+            }
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn push(taps: &mut Vec<Weighted>, cell: usize, weight: f64) -> Result<()> {
+    if taps.len() == taps.capacity() {
+        make_room(taps, 2 * taps.len() + 64)?;
+    }
+    taps.push(Weighted { cell, weight });
+    Ok(())
+}
+
+impl RegionBins {
     fn first_bin(&self, region: usize, axis: usize) -> usize {
         region * self.counts.iter().sum::<usize>() + self.counts[..axis].iter().sum::<usize>()
     }
@@ -93,10 +198,9 @@ impl RegionBins {
         self.starts[first..=first + self.counts[axis]].windows(2).map(|ends| &self.taps[ends[0]..ends[1]])
     }
 
-    /// The smallest range of each axis that holds all taps of some boxes.
-    pub fn bounds(&self, regions: &[usize]) -> [Range<usize>; REGION_AXES] {
+    fn bounds(&self, region: usize) -> Bounds {
         std::array::from_fn(|axis| {
-            let cells = || regions.iter().flat_map(|&region| self.along(region, axis).flatten()).map(|tap| tap.cell);
+            let cells = || self.along(region, axis).flatten().map(|tap| tap.cell);
             cells().min().unwrap_or(0)..cells().max().map_or(0, |last| last + 1)
         })
     }
@@ -104,7 +208,7 @@ impl RegionBins {
 
 impl Side<'_> {
     /// Appends the weights that a bin's samples give the cells on both sides of them.
-    fn sample(&self, bin: usize, taps: &mut Vec<Weighted>) {
+    fn sample(&self, bin: usize, taps: &mut Vec<Weighted>) -> Result<()> {
         let Self { regions: &Regions { sampling_ratio, aligned, .. }, round, len, .. } = *self;
         let [start, end] = self.corners.map(|corner| round(corner - if aligned { 0.5 } else { 0.0 }));
         let size = round(round(end - start).max(if aligned { f64::NEG_INFINITY } else { 1.0 }) / self.count as f64);
@@ -128,18 +232,19 @@ impl Side<'_> {
             {
                 match taps[first_tap..].iter_mut().rev().take(3).find(|tap| tap.cell == cell) {
                     Some(tap) => tap.weight += weight / samples,
-                    None => taps.push(Weighted { cell, weight: weight / samples }),
+                    None => push(taps, cell, weight / samples)?,
                 }
             }
         }
+        Ok(())
     }
 
     /// Appends the cells that a bin of the rounded box touches.
-    fn cover(&self, bin: usize, taps: &mut Vec<Weighted>) {
+    fn cover(&self, bin: usize, taps: &mut Vec<Weighted>) -> Result<()> {
         let (round, [start, end]) = (self.round, self.corners.map(f64::round));
         let size = round(round((end - start + 1.0).max(1.0)) / self.count as f64);
         let (first, end) = (round(bin as f64 * size).floor() + start, round((bin + 1) as f64 * size).ceil() + start);
         // These casts saturate.
-        taps.extend((first as usize..self.len.min(end as usize)).map(|cell| Weighted { cell, weight: 1.0 }));
+        (first as usize..self.len.min(end as usize)).try_for_each(|cell| push(taps, cell, 1.0))
     }
 }

@@ -111,13 +111,14 @@ pub(crate) fn resolve(window: &Window, axes: Option<&[isize]>, shape: &[usize]) 
 
 /// The window's footprint, unless it has none or that is a box.
 fn footprint(window: &Window, pooled_axes: usize) -> Result<Option<Footprint>> {
-    let (Size::Kernel(shape), Some(kept)) = (&window.size, &window.footprint) else { return Ok(None) };
+    let (Size::Kernel(shape), Some(bits)) = (&window.size, &window.footprint) else { return Ok(None) };
     require!(
         shape.len() == pooled_axes,
         "footprint has shape {shape:?}, but the number of pooled axes is {pooled_axes}"
     );
-    require!(kept.contains(&true), "footprint has no nonzero entry");
-    Ok(kept.contains(&false).then(|| Footprint::new(shape.clone(), kept.to_vec())))
+    let footprint = Footprint::of_bits(shape.clone(), bits.clone());
+    require!(footprint.area() > 0, "footprint has no nonzero entry");
+    Ok((footprint.area() < footprint.taps()).then_some(footprint))
 }
 
 /// The geometry of unpooling an array that these windows made. `output_size` is for the pooled axes, or for all.
@@ -338,7 +339,9 @@ impl Site {
             let rule = Rule::Sliding(Sliding { kernel, stride, dilation, before: 0, after: 0 });
             let padded =
                 padded.try_into().map_err(|_| invalid!("axis {axis} would be padded to {padded} cells: too many"))?;
-            return Ok((Axis { len: padded, count, rule }, Some(Extension { mode, len, start: -before })));
+            let (axis, extension) =
+                Extension { mode, len, start: -before }.tightened(Axis { len: padded, count, rule });
+            return Ok((axis, Some(extension)));
         }
         let windows = Axis { len, count, rule: Rule::Sliding(Sliding { kernel, stride, dilation, before, after }) };
         // A window between the first and the last is empty only if its dilation steps over the axis. Where a window

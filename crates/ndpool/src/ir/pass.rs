@@ -1,7 +1,7 @@
 //! One pass over some arrays.
 
 use super::expr::{Expr, Leaf, View};
-use crate::array::DType;
+use crate::array::{DType, Error};
 use crate::geometry::{Axis, Extension, Footprint, Fractional};
 use crate::op::{Function, Indexed, Monoid, Rank, Type};
 use std::ops::Range;
@@ -21,6 +21,9 @@ pub struct Pass {
     /// With fractional windows the axes have stride 1, and each plane stores only its own choice of their windows.
     pub fractional: Option<Vec<FractionalDim>>,
     pub detects: Option<Detects>,
+    /// The run's error if a value is not [`Within`](Function::Within) its bounds. Without one, it is done again with more
+    /// precision.
+    pub refusal: Option<Error>,
 }
 
 /// What, if it happens to a float in a pass, means that the run must be done again with more precision.
@@ -169,7 +172,8 @@ impl Operation {
 impl Pass {
     /// A pass whose stores are made from the fields of its state.
     pub(crate) fn new(axes: Vec<Axis>, operation: Operation, stores: impl FnOnce(&[Expr]) -> Vec<Store>) -> Self {
-        Self { axes, stores: stores(&operation.state()), operation, footprint: None, fractional: None, detects: None }
+        let stores = stores(&operation.state());
+        Self { axes, stores, operation, footprint: None, fractional: None, detects: None, refusal: None }
     }
 
     /// The shape over which its stores write.

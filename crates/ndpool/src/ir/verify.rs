@@ -202,14 +202,8 @@ fn planted_faults_are_found() {
         program.arrays.temporary(&[4, 6], F32);
         let axes = vec![Axis::identity(4), Axis::blocks(3, 2)];
         let stores = vec![Store::new(store, Leaf::State(0, F32.into()).into())];
-        program.passes.push(Pass {
-            axes,
-            operation: Operation::sum(load),
-            stores,
-            footprint: None,
-            fractional: None,
-            detects: None,
-        });
+        let right = Pass::new(axes, Operation::sum(View::dense(input, F32, &[4, 6]).into()), |_| stores);
+        program.passes.push(Pass { operation: Operation::sum(load), ..right });
         program.verify().err().unwrap_or_default()
     };
     let (cells, sums) = (|| View::dense(input, F32, &[4, 6]), || View::dense(output, F32, &[4, 3]));

@@ -8,20 +8,20 @@ use super::problem::Problem;
 use crate::array::DType;
 use crate::geometry::{Axis, Dim, Placement, window_shape};
 use crate::ir::{Expr, Operation, Pass, Store, View};
-use crate::op::{Fold, Gradient, Monoid, Operand, Symbol, Term};
+use crate::op::{Fold, Gradient, Operand, Symbol, Term};
 
 impl Lowering<'_> {
     pub fn fold_gradient(&mut self, problem: &Problem, fold: &Fold) {
         match &fold.gradient {
             Gradient::ToArgmax(of_cell) => self.argmax_gradient(problem, of_cell),
-            Gradient::ToAll { terms, of_cell } => {
+            Gradient::ToAll { terms, merge, of_cell } => {
                 let terms = match &problem.geometry.placement {
                     Placement::SpatialPyramid(pyramid) => {
                         terms.iter().map(|term| self.term_of_atoms(problem, pyramid, term)).collect()
                     }
                     _ => self.terms(fold, terms),
                 };
-                let sums = Operation::Fold(terms.into_iter().map(|term| (term, Monoid::Sum)).collect());
+                let sums = Operation::Fold(terms.into_iter().map(|term| (term, merge.clone())).collect());
                 let axes: Vec<Axis> = self.dims.iter().map(|dim| dim.axis.adjoint()).collect();
                 // An adjoint that slides has its taps in reverse.
                 let footprint =
@@ -29,7 +29,9 @@ impl Lowering<'_> {
                 let stores = |sums: &[Expr]| {
                     vec![self.input_gradient(self.masked(self.of_cells(of_cell, &self.input(), sums), 0.0))]
                 };
-                self.program.passes.push(Pass { footprint, ..Pass::new(axes, sums, stores) });
+                // A pass that adds to its array cannot be done again.
+                let detects = self.detects(fold).filter(|_| !self.request.accumulate);
+                self.program.passes.push(Pass { footprint, detects, ..Pass::new(axes, sums, stores) });
             }
             Gradient::Total(term) => {
                 let terms = self.terms(fold, &[term.clone().convert(DType::F64)]).remove(0);

@@ -71,7 +71,12 @@ impl Lowering<'_> {
     /// Stores a value for each window, or `empty` for those with too few valid cells.
     pub fn result(&self, view: View, values: Expr) -> Store {
         let dtype = self.context.output;
-        Store::new(view, self.unless_empty(values.convert(dtype), self.options.empty(dtype)))
+        let values = values.convert(dtype);
+        match self.options.empty(dtype) {
+            Some(empty) => Store::new(view, self.unless_empty(values, empty)),
+            // An earlier pass has refused any empty window.
+            None => Store::new(view, values),
+        }
     }
 
     /// The whole result.
@@ -79,7 +84,7 @@ impl Lowering<'_> {
         View::dense(Operand::Output, self.context.output, &self.output_shape)
     }
 
-    fn fractional(&self, problem: &Problem) -> Option<Vec<FractionalDim>> {
+    pub fn fractional(&self, problem: &Problem) -> Option<Vec<FractionalDim>> {
         let Placement::Fractional(axes) = &problem.geometry.placement else { return None };
         let starts_before = |position: usize| axes[..position].iter().map(|axis| axis.count).sum();
         let role = |dim: &Dim| match dim.pooled {

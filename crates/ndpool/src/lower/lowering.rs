@@ -1,7 +1,7 @@
 //! Writes the program of one run of a reduction. Its other methods are spread over this folder, by topic.
 
 use super::problem::{Problem, Request};
-use crate::array::{DType, Scalar};
+use crate::array::{DType, Error, Scalar};
 use crate::geometry::{Areas, Axis, Dim, Extension, Footprint, Geometry, Numbering, Placement, merged_dims, row_major};
 use crate::ir::{Detects, Expr, IndexFormat, Leaf, Operation, Pass, Program, Table, View};
 use crate::op::{Context, Field, Fold, Function, Goal, Method, Operand, Options, Overflow, Symbol, Term, Type};
@@ -30,23 +30,7 @@ pub(super) struct Lowering<'a> {
 impl<'a> Lowering<'a> {
     pub fn of_problem(problem: &Problem, options: &'a Options, request: Request) -> Self {
         let dims = merged_dims(&problem.input, &problem.geometry.pooled, &numbering(problem, options, request));
-        // The levels of a spatial pyramid share one state, and their largest window may be the whole plane.
-        let whole = matches!(problem.geometry.placement, Placement::SpatialPyramid(_));
-        let most = |dim: &Dim| match &dim.axis {
-            axis if whole && dim.pooled.is_some() => axis.len,
-            axis if axis.cuts_cells() => axis.areas().bin.max(axis.max_cells()),
-            axis => axis.max_cells(),
-        };
-        let cut = dims.iter().filter(|dim| dim.axis.cuts_cells());
-        let context = Context {
-            input: problem.input_type,
-            output: problem.output_type,
-            goal: request.goal,
-            cells: dims.iter().map(|dim| most(dim) as f64).product(),
-            cell_weight: cut.map(|dim| dim.axis.areas().cell as f64).product(),
-            last_index: request.indices.map(|_| last_index(&dims)),
-            precision: request.precision,
-        };
+        let context = Context { last_index: request.indices.map(|_| last_index(&dims)), ..problem.context(request) };
         let program = Program { arrays: problem.declare(request), passes: Vec::new() };
         let Geometry { extensions, footprint, padding_value, .. } = &problem.geometry;
         let mut lowering = Self {
@@ -84,14 +68,14 @@ impl<'a> Lowering<'a> {
 
     pub fn lower(mut self, problem: &Problem) -> Program {
         let forward = self.request.goal == Goal::Result;
-        let Options { min_count, empty, .. } = *self.options;
-        let gives_empty = self.options.definition().gives_empty && min_count == 1 && empty.is_none();
-        // No argmax names a masked cell, or belongs to an empty window.
-        let needs_counts = if forward { !gives_empty } else { !problem.has_argmax };
         let method = self.options.method(&self.context);
+        let needs_counts = if forward { !self.options.state_gives_empty() } else { method.gradient_needs_counts() };
         let counts_in_fold = needs_counts && forward && self.can_count_in_fold(problem, &method);
         if needs_counts && !counts_in_fold {
             self.count_valid_cells();
+        }
+        if forward {
+            self.refuse_empty_windows(&self.axes(), self.fractional(problem));
         }
         match (method, &problem.geometry.placement) {
             (Method::Fold(fold), Placement::SpatialPyramid(pyramid)) if forward => {
@@ -163,12 +147,19 @@ impl<'a> Lowering<'a> {
 
     /// Adds a pass that makes the states of a fold.
     pub fn push_fold(&mut self, fold: &Fold, pass: Pass) {
-        let detects = match fold.overflow {
+        let Context { precision, output, .. } = self.context;
+        let refusal = (fold.overflow == Overflow::InIntegers && precision.unbounded)
+            .then(|| Error::Overflow(format!("the sum of a window does not fit in {output}: ask for a float dtype")));
+        self.push(Pass { detects: self.detects(fold), refusal, ..pass });
+    }
+
+    /// What must be watched for in the floats of a fold.
+    pub fn detects(&self, fold: &Fold) -> Option<Detects> {
+        match fold.overflow {
             Overflow::InSum if !self.context.precision.unbounded => Some(Detects::Overflow),
             Overflow::InSquares => Some(Detects::OverflowAndUnderflow),
             _ => None,
-        };
-        self.push(Pass { detects, ..pass });
+        }
     }
 
     /// Adds a pass over the operator's windows.

@@ -5,10 +5,10 @@
 
 use super::lowering::Lowering;
 use super::problem::Problem;
-use crate::array::{DType, Scalar};
+use crate::array::{DType, Error, Scalar, invalid};
 use crate::geometry::{Axis, Placement, window_shape};
-use crate::ir::{Expr, Operation, Pass, Store, View};
-use crate::op::{Function, Method, Monoid, Operand};
+use crate::ir::{Expr, FractionalDim, Leaf, Operation, Pass, Store, Table, View};
+use crate::op::{Function, Method, Monoid, Operand, Tree};
 
 /// The smallest type that counts this far exactly.
 pub(super) fn count_type(cells: f64) -> DType {
@@ -59,7 +59,7 @@ impl Lowering<'_> {
 
     /// A type that holds each window's count, and `min_count`.
     pub fn count_type(&self) -> DType {
-        count_type(self.context.cells.max(self.options.min_count as f64))
+        count_type(self.context.cells.max(self.options.least_cells() as f64))
     }
 
     /// Whether the fold of a forward pass should count its own valid cells. Under `skip_nan`, a pass for that alone would
@@ -101,17 +101,65 @@ impl Lowering<'_> {
         view.into()
     }
 
-    /// Likewise where no cell is masked, so that only the edges can leave these windows with too few.
+    /// Sets [`counts`](Self::counts) where no cell is masked, so that only the edges can leave these windows with too few.
     pub fn count_all_cells(&mut self, windows: &[Axis]) {
         let may_be_empty = self.footprint.as_ref().is_some_and(|footprint| !footprint.fills_every_window(windows));
         self.counts =
-            (self.options.min_count > 1 || may_be_empty).then(|| self.cells(windows, false, DType::F64.into()));
+            (self.options.least_cells() > 1 || may_be_empty).then(|| self.cells(windows, false, DType::F64.into()));
+    }
+
+    /// Adds a pass that ends the run if one of these windows is empty, unless the result has a value for that. It comes
+    /// before any result is written.
+    pub fn refuse_empty_windows(&mut self, windows: &[Axis], fractional: Option<Vec<FractionalDim>>) {
+        let Some(mut counts) = self.counts.clone().filter(|_| self.options.empty(self.context.output).is_none()) else {
+            return;
+        };
+        let mut shape = window_shape(windows);
+        if fractional.is_some() {
+            // Only the windows that are chosen matter.
+            let chosen = self.program.arrays.temporary(&self.output_shape, DType::F64);
+            let axes = shape.iter().map(|&len| Axis::identity(len)).collect();
+            let store = |count: &[Expr]| vec![Store::new(chosen.clone(), count[0].clone())];
+            let pass = Pass::new(axes, Operation::sum(counts.convert(DType::F64)), store);
+            self.program.passes.push(Pass { fractional, ..pass });
+            (counts, shape) = (chosen.into(), self.output_shape.clone());
+        }
+        // Planes that share their counts are looked at once.
+        match &mut counts {
+            Tree::Leaf(Leaf::Load(view)) => {
+                shape.iter_mut().zip(&view.strides).filter(|&(_, &stride)| stride == 0).for_each(|(len, _)| *len = 1);
+            }
+            Tree::Leaf(Leaf::Table(Table::Cells { axes, .. }, _)) => {
+                axes.iter_mut().filter(|axis| axis.is_identity()).for_each(|axis| *axis = Axis::identity(1));
+                shape = window_shape(axes);
+            }
+            _ => {}
+        }
+        let all: Vec<Axis> = shape.iter().map(|&len| Axis::blocks(1, len)).collect();
+        let fewest = self.program.arrays.temporary(&window_shape(&all), DType::I64);
+        let enough = Function::Within(self.options.least_cells().min(i64::MAX as usize) as i128, i64::MAX.into());
+        let store = |count: &[Expr]| vec![Store::new(fewest, count[0].clone().convert(DType::I64).apply(enough))];
+        let pass = Pass::new(all, Operation::Fold(vec![(counts, Monoid::Min)]), store);
+        self.program.passes.push(Pass { refusal: Some(self.empty_window()), ..pass });
+    }
+
+    fn empty_window(&self) -> Error {
+        let lack = match self.options.least_cells() {
+            1 => "no valid cell".into(),
+            least => format!("fewer than {least} valid cells (min_count)"),
+        };
+        let floats = if self.options.definition().converts { "ask for a float dtype" } else { "pool floats" };
+        let dtype = self.context.output;
+        invalid!(
+            "a window has {lack}, and {dtype} has no NaN to say so: give a value for it as `empty`, {floats}, \
+             or in Python pass a masked array"
+        )
     }
 
     /// A value for each window, with `filler` for those that have too few valid cells.
     pub fn unless_empty(&self, values: Expr, filler: Scalar) -> Expr {
         match &self.counts {
-            Some(counts) => values.join(Function::KeepEnough(self.options.min_count, filler), counts.clone()),
+            Some(counts) => values.join(Function::KeepEnough(self.options.least_cells(), filler), counts.clone()),
             None => values,
         }
     }

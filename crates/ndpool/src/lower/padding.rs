@@ -12,7 +12,7 @@ impl Problem {
     pub(super) fn geometry_for(&self, request: Request) -> Geometry {
         let geometry = &self.geometry;
         let ignores_copies =
-            self.kind.options().is_some_and(|options| options.definition().has_indices && options.min_count == 1);
+            self.kind.options().is_some_and(|options| options.definition().has_indices && options.least_cells() == 1);
         match (request.goal, request.indices) {
             // Indices name cells of the source, which may lie anywhere in it.
             (Goal::InputGradient, Some(IndexFormat::Index)) if !request.padded_indices => {

@@ -60,7 +60,9 @@ impl Problem {
 impl Mergeable {
     /// The same, for windows of up to so many cells. Smaller ones may have narrower states.
     pub fn up_to(&self, cells: usize) -> Self {
-        Self { context: Context { cells: cells as f64, ..self.context }, ..self.clone() }
+        // The states may be merged further, so cells are held to the bounds of the largest window.
+        let cells = if self.fold().overflow == Overflow::InIntegers { self.context.cells } else { cells as f64 };
+        Self { context: Context { cells, ..self.context }, ..self.clone() }
     }
 
     pub fn with_precision(&self, precision: Precision) -> Self {
@@ -95,7 +97,7 @@ impl Mergeable {
 
     /// Whether some window may have too few valid cells.
     pub fn has_empty_windows(&self) -> bool {
-        self.options.min_count > 1 || self.lowering(Vec::new()).has_masked_cells()
+        self.options.least_cells() > 1 || self.lowering(Vec::new()).has_masked_cells()
     }
 
     /// The arrays that states are kept in: one for each field, or two for a cell with its index, and then one for the
@@ -147,6 +149,9 @@ impl Mergeable {
             lowering.counts = Some(view.into());
         } else if let Some((_, over_source)) = &merge.results {
             lowering.count_all_cells(over_source);
+        }
+        if let Some((_, over_source)) = &merge.results {
+            lowering.refuse_empty_windows(over_source, None);
         }
 
         let operation = match earlier {

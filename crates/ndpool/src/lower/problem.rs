@@ -5,7 +5,7 @@ use crate::array::{DType, Layout, Result, invalid, mismatch, require};
 use crate::geometry::{Axis, Dim, Geometry, PartAxis, Placement, product, resolve, resolve_unpooled, row_major};
 use crate::ir::{Declarations, IndexFormat, Indices, Program, View};
 use crate::op::{
-    Bins, Context, Goal, Method, Operand, Operator, OperatorKind, Options, Overflow, Part, Precision, Reduction,
+    Bins, Context, Fold, Goal, Method, Operand, Operator, OperatorKind, Options, Overflow, Part, Precision, Reduction,
 };
 
 /// An operator on one layout and type. Making one checks all its arguments.
@@ -40,7 +40,7 @@ pub struct Request {
     pub weights_per_channel: bool,
     /// If there is a mask, a bit for each axis along which it is not broadcast.
     pub mask: Option<u32>,
-    /// How much range its floats have.
+    /// How much range its numbers have.
     pub precision: Precision,
     /// Whether a gradient's indices are as a forward program left them, and so count the cells of a padding mode too.
     pub padded_indices: bool,
@@ -167,6 +167,11 @@ impl Problem {
         row_major(self.rank(), |axis| self.windows_of(axis).filter(counts).map(Axis::extent))
     }
 
+    /// The distance between a window's cells along each axis. A padding mode may have a shorter one than was asked for.
+    pub fn dilations(&self) -> Vec<usize> {
+        (0..self.rank()).map(|axis| self.windows_of(axis).map_or(1, Axis::dilation)).collect()
+    }
+
     /// The last axis that is not pooled.
     pub fn channel_axis(&self) -> Option<usize> {
         (0..self.rank()).rfind(|&axis| self.windows_of(axis).is_none())
@@ -209,15 +214,57 @@ impl Problem {
 
     /// The precision to try after a run has found this one too small.
     pub fn next_precision(&self, request: Request) -> Option<Precision> {
-        let (input, output, Request { goal, precision, .. }) = (self.input_type, self.output_type, request);
-        let context = Context { input, output, goal, cells: 1.0, cell_weight: 1.0, last_index: None, precision };
-        let Method::Fold(fold) = self.kind.options()?.method(&context) else { return None };
-        match fold.overflow {
+        let precision = request.precision;
+        match self.fold(request)?.overflow {
             _ if precision.unbounded => None,
             Overflow::Never => None,
-            Overflow::InPowers if context.real() == DType::F32 => Some(Precision { double: true, unbounded: false }),
+            Overflow::InPowers if self.context(request).real() == DType::F32 => {
+                Some(Precision { double: true, unbounded: false })
+            }
             Overflow::InPowers => Some(Precision { double: true, unbounded: true }),
-            Overflow::InSum | Overflow::InSquares => Some(Precision { unbounded: true, ..precision }),
+            Overflow::InSum | Overflow::InSquares | Overflow::InIntegers => {
+                Some(Precision { unbounded: true, ..precision })
+            }
+        }
+    }
+
+    /// Whether it is a sum of integers that might not fit its result.
+    pub fn may_overflow(&self) -> bool {
+        let sums_integers = self.kind.is(Reduction::Sum) && !self.output_type.is_float();
+        sums_integers && self.fold(Request::default()).is_some_and(|fold| fold.overflow == Overflow::InIntegers)
+    }
+
+    /// A bound on the cells of one window.
+    pub fn window_cells(&self) -> usize {
+        if self.output.is_empty() {
+            return 1;
+        }
+        // The levels of a spatial pyramid share one state, and their largest window may be the whole plane.
+        let whole = matches!(self.geometry.placement, Placement::SpatialPyramid(_));
+        product(self.geometry.pooled.iter().map(|(_, axis)| if whole { axis.len } else { axis.max_cells() }))
+    }
+
+    /// The reduction as a fold, if it is one.
+    fn fold(&self, request: Request) -> Option<Fold> {
+        match self.kind.options()?.method(&self.context(request)) {
+            Method::Fold(fold) => Some(fold),
+            _ => None,
+        }
+    }
+
+    /// What a definition knows of a run that records no argmax.
+    pub(super) fn context(&self, Request { goal, precision, .. }: Request) -> Context {
+        let cut = || self.geometry.pooled.iter().map(|(_, axis)| axis).filter(|axis| axis.cuts_cells());
+        // The weights of an area bin may add up to more than its cells.
+        let excess = cut().map(|axis| (axis.areas().bin as f64 / axis.max_cells() as f64).max(1.0));
+        Context {
+            input: self.input_type,
+            output: self.output_type,
+            goal,
+            cells: self.window_cells() as f64 * excess.product::<f64>(),
+            cell_weight: cut().map(|axis| axis.areas().cell as f64).product(),
+            last_index: None,
+            precision,
         }
     }
 

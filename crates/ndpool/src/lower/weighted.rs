@@ -26,7 +26,7 @@ impl Lowering<'_> {
                 let view = View { array: Operand::Output.into(), ..weights.view.clone() };
                 // Only with a `min_count` can an empty window have valid cells.
                 let operation =
-                    Operation::Correlate { cells, upstream, weights, skips_zeros: self.options.min_count > 1 };
+                    Operation::Correlate { cells, upstream, weights, skips_zeros: self.options.least_cells() > 1 };
                 Pass::new(self.axes(), operation, |sum| {
                     vec![Store { value: sum[0].clone(), view, adds: self.request.accumulate }]
                 })

@@ -15,7 +15,7 @@ use std::sync::Arc;
 /// The most floats in a record.
 pub const MAX_FIELDS: usize = 4;
 /// The most values that a formula names, the fields of its two operands included.
-pub(crate) const MAX_VALUES: usize = 48;
+pub(crate) const MAX_VALUES: usize = 56;
 
 /// A function of one or two operands. These and its result are each one float, or a record of several.
 #[derive(Debug, PartialEq)]
@@ -40,10 +40,17 @@ pub(crate) type Parameters = [f64; 2];
 
 /// A state of several floats that depend on each other. Its functions run for every cell, so the CPU compiles them.
 pub(crate) trait RecordState: 'static {
-    fn of_cell<N: Arithmetic>(cell: N) -> [N; MAX_FIELDS];
     /// A record of zeros must stand for no cells.
     fn merge<N: Arithmetic>(a: [N; MAX_FIELDS], b: [N; MAX_FIELDS]) -> [N; MAX_FIELDS];
-    fn result<N: Arithmetic>(state: [N; MAX_FIELDS], parameters: Parameters) -> N;
+
+    /// The terms of a gradient only merge, and have neither this nor a [`result`](Self::result).
+    fn of_cell<N: Arithmetic>(_cell: N) -> [N; MAX_FIELDS] {
+        unreachable!("no cell has such a state")
+    }
+
+    fn result<N: Arithmetic>(_state: [N; MAX_FIELDS], _: Parameters) -> N {
+        unreachable!("such a state has no result")
+    }
 }
 
 /// What a formula can do with its values.
@@ -97,17 +104,19 @@ impl Formula {
     /// The functions of a state: that of a cell, the merge, and the result.
     pub(crate) fn of_state<S: RecordState>(float: DType, parameters: Parameters) -> [Arc<Self>; 3] {
         [
-            (Self::new(float, |[cell], []| S::of_cell(cell)), None),
-            (Self::new(float, |a, b| S::merge(a, b)), None),
-            (Self::new(float, |state, []| [S::result(state, parameters)]), Some(parameters)),
+            Self::new(float, |[cell], []| S::of_cell(cell)).belonging_to::<S>(None),
+            Self::merging::<S>(float),
+            Self::new(float, |state, []| [S::result(state, parameters)]).belonging_to::<S>(Some(parameters)),
         ]
-        .map(|(formula, parameters)| {
-            Arc::new(Self {
-                state: Some(TypeId::of::<S>()),
-                parameters,
-                ..Arc::into_inner(formula).expect("it is new")
-            })
-        })
+    }
+
+    /// The merge of a state.
+    pub(crate) fn merging<S: RecordState>(float: DType) -> Arc<Self> {
+        Self::new(float, |a, b| S::merge(a, b)).belonging_to::<S>(None)
+    }
+
+    fn belonging_to<S: RecordState>(self: Arc<Self>, parameters: Option<Parameters>) -> Arc<Self> {
+        Arc::new(Self { state: Some(TypeId::of::<S>()), parameters, ..Arc::into_inner(self).expect("it is new") })
     }
 
     fn type_of(&self, fields: usize) -> Type {

@@ -13,6 +13,9 @@ use std::sync::Arc;
 pub enum Function {
     /// The nearest value of another type. A real saturates in an integer type, and an integer wraps.
     Convert(Type),
+    /// `a` itself, which is an integer of 64 or 128 bits. One below the first bound or above the second stops the run.
+    /// The bounds are less than 2^64 apart.
+    Within(i128, i128),
     /// `abs(a)`, of a real.
     Magnitude,
     /// `a + b`, of reals.
@@ -95,7 +98,7 @@ pub struct Power {
 impl Function {
     /// The type of the result, or `None` if the function does not take such operands.
     pub(crate) fn result_type(&self, a: Type, b: Option<Type>) -> Option<Type> {
-        use DType::{F32, F64, I64, U8};
+        use DType::{F32, F64, I64, U8, U64};
         use Type::{Cell, I128, Unbounded};
         let is_accumulator = a.is_real() || a == Unbounded;
         // An unbounded accumulator meets reals of either type.
@@ -103,6 +106,8 @@ impl Function {
         let is_float = matches!(a, Cell(dtype) if dtype.is_float());
         let (fits, result) = match (self, a, b) {
             (Self::Convert(to), Cell(_), None) => (matches!(to, Cell(_) | I128), *to),
+            (Self::Convert(to), I128, None) => (matches!(to, Cell(I64 | U64)), *to),
+            (Self::Within(..), Cell(I64 | U64) | I128, None) => (true, a),
             (Self::Magnitude | Self::Unshrink, _, None) => (a.is_real(), a),
             (Self::Add | Self::Subtract | Self::FiniteOr, _, Some(b)) => (a.is_real() && a == b, a),
             (Self::Multiply | Self::Divide, _, Some(b)) => (meets(b), a),

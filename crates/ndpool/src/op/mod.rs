@@ -25,11 +25,11 @@ pub(crate) use random::{fresh_seed, random_bits};
 pub(crate) use reductions::{Context, Field, Fold, Gradient, Method, Options, Overflow, Ranks, Symbol, Term};
 pub use reductions::{Middle, Monoid, Precision, QuantileMethod, Rank, Reduction};
 pub(crate) use reductions::{
-    variance::{Moments, ScaledMoments},
+    variance::{Moments, PivotedMoments, Slopes},
     with_state,
 };
 pub use regions::Regions;
 pub use tree::Tree;
 pub use types::{Indexed, Type};
-pub(crate) use window::Size;
 pub use window::{Bins, Padding, PaddingMode, Window};
+pub(crate) use window::{Size, bits};

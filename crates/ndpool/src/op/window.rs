@@ -24,8 +24,8 @@ pub struct Window {
     pub(crate) padding: Padding,
     pub(crate) padding_mode: Option<Vec<Option<PaddingMode>>>,
     pub(crate) padding_value: Scalar,
-    /// Row-major over the kernel.
-    pub(crate) footprint: Option<Arc<[bool]>>,
+    /// The [`bits`] of its taps, row-major over the kernel.
+    pub(crate) footprint: Option<Arc<[u64]>>,
     pub(crate) ceil_mode: bool,
     pub(crate) bins: Bins,
 }
@@ -57,10 +57,8 @@ impl Window {
     /// # Ok::<(), ndpool::Error>(())
     /// ```
     pub fn footprint<D: Dimension>(footprint: &ArrayRef<bool, D>) -> Self {
-        Self {
-            footprint: Some(footprint.iter().copied().collect()),
-            ..Self::sliding(footprint.shape().iter().copied())
-        }
+        let places = footprint.iter().enumerate().filter_map(|(place, &kept)| kept.then_some(place));
+        Self { footprint: Some(bits(footprint.len(), places)), ..Self::sliding(footprint.shape().iter().copied()) }
     }
 
     /// Windows that divide each axis into `output_size` bins. `None` keeps an axis as it is.
@@ -232,4 +230,11 @@ pub enum Bins {
     /// Bin `i` is the real interval `i*n/m .. (i+1)*n/m`, and a cell counts by the share of it that lies inside, as in
     /// OpenCV's `INTER_AREA`. It is for a mean, or a sum with a float result.
     Area,
+}
+
+/// `len` bits, from the lowest of the first word on, of which those at `places` are set.
+pub(crate) fn bits(len: usize, places: impl IntoIterator<Item = usize>) -> Arc<[u64]> {
+    let (word, mut words) = (u64::BITS as usize, vec![0u64; len.div_ceil(u64::BITS as usize)]);
+    places.into_iter().for_each(|place| words[place / word] |= 1 << (place % word));
+    words.into()
 }

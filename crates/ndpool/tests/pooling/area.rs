@@ -4,6 +4,7 @@ use crate::cases::{Case, Number, close, compare, pick};
 use crate::oracle::{self, Rule};
 use fastrand::Rng;
 use ndarray::{Array1, ArrayD, Dimension, array};
+use ndpool::raw::{Tuning, override_tuning};
 use ndpool::{Bins, Operands, Pool, Reduction, SimdLevel, Window, bf16, f16};
 
 /// A case with the shape and layout of another, and area bins on its pooled axes.
@@ -32,29 +33,23 @@ pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
         let terms = bin.iter().map(|&(flat, weight)| cells[flat].real() * (weight as f64 / divisor as f64));
         (terms.clone().sum::<f64>(), terms.map(f64::abs).sum::<f64>())
     };
-    let slack = |size: f64| {
-        (32.0 * T::EPSILON.min(f32::EPSILON.into()) + T::EPSILON) * size + f16::MIN_POSITIVE.to_f64() * T::EPSILON
-    };
+    let eps = T::Mean::EPSILON;
+    let slack = |size: f64| (32.0 * eps.min(f32::EPSILON.into()) + eps) * size + f16::MIN_POSITIVE.to_f64() * eps;
     for level in SimdLevel::supported() {
         let mean = case.pool(Reduction::Mean).simd_level(level);
-        compare(&mean.forward(operands()).unwrap(), &bins, &(case, T::DTYPE, masked, level), |got, bin| {
-            match total(bin) {
-                0 => {
-                    if T::EPSILON > 0.0 {
-                        got.real().is_nan()
-                    } else {
-                        got.real() == 0.0
-                    }
-                }
-                divisor if T::EPSILON > 0.0 => {
-                    let (want, size) = real(bin, divisor);
-                    close(got.real(), want, slack(size)) || (size > f64::MAX / 2.0 && !got.real().is_nan())
-                }
-                divisor => {
-                    let sum: i128 = bin.iter().map(|&(flat, weight)| cells[flat].whole() * weight).sum();
-                    let twice_off = 2 * (got.whole() * divisor - sum).abs();
-                    twice_off < divisor || (twice_off == divisor && got.whole() % 2 == 0)
-                }
+        let mean = if T::Mean::EPSILON > 0.0 { mean } else { mean.empty(1) };
+        let got = mean.forward_as::<T::Mean, _>(operands()).unwrap();
+        compare(&got, &bins, &(case, T::DTYPE, masked, level), |got, bin| match total(bin) {
+            0 if T::Mean::EPSILON > 0.0 => got.real().is_nan(),
+            0 => got.real() == 1.0,
+            divisor if T::Mean::EPSILON > 0.0 => {
+                let (want, size) = real(bin, divisor);
+                close(got.real(), want, slack(size)) || (size > f64::MAX / 2.0 && !got.real().is_nan())
+            }
+            divisor => {
+                let sum: i128 = bin.iter().map(|&(flat, weight)| cells[flat].whole() * weight).sum();
+                let twice_off = 2 * (got.whole() * divisor - sum).abs();
+                twice_off < divisor || (twice_off == divisor && got.whole() % 2 == 0)
             }
         });
         let sum = case.pool(Reduction::Sum).simd_level(level).forward_as::<f64, _>(operands()).unwrap();
@@ -81,8 +76,7 @@ pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
     }
 }
 
-#[test]
-fn random_cases() {
+fn check_seeds(seeds: std::ops::Range<u64>) {
     let checks = [
         check::<f32>,
         check::<f64>,
@@ -94,11 +88,25 @@ fn random_cases() {
         check::<i64>,
         check::<u64>,
     ];
-    for seed in 0..540 {
+    for seed in seeds {
         let rng = &mut Rng::with_seed(seed);
         let cells = pick(rng, &[60, 600, 600, 3000, 40_000]);
         checks[seed as usize % checks.len()](&Case::random(rng, cells), rng);
     }
+}
+
+#[test]
+fn random_cases() {
+    check_seeds(0..540);
+}
+
+#[test]
+fn long_bins_are_summed_in_two_passes() {
+    let mut tuning = Tuning::default();
+    (tuning.tiles.largest_area_bin, tuning.tiles.largest_window, tuning.tiles.buffered_piece) = (0, 256, 256);
+    override_tuning(Some(tuning));
+    check_seeds(1000..1270);
+    override_tuning(None);
 }
 
 #[test]

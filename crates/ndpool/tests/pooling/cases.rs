@@ -10,8 +10,9 @@ use std::fmt::Debug;
 
 /// An element type, as the tests need to know it.
 pub trait Number: Element + PartialOrd + Debug {
-    /// The type of its sums.
+    /// The types of its sums and its means.
     type Sum: Number;
+    type Mean: Number;
     /// The spacing of floats at 1, and 0 for integers.
     const EPSILON: f64 = 0.0;
     /// The largest finite value.
@@ -29,6 +30,7 @@ macro_rules! integers {
     ($($type:ident $sum:ident),*) => {$(
         impl Number for $type {
             type Sum = $sum;
+            type Mean = Self;
             const LARGEST: f64 = Self::MAX as f64;
             fn real(self) -> f64 { self as f64 }
             fn whole(self) -> i128 { self.into() }
@@ -45,6 +47,7 @@ macro_rules! floats {
     ($($type:ident $epsilon:expr, $largest:expr, $of:expr;)*) => {$(
         impl Number for $type {
             type Sum = Self;
+            type Mean = Self;
             const EPSILON: f64 = $epsilon;
             const LARGEST: f64 = $largest;
             fn real(self) -> f64 { self.into() }
@@ -65,6 +68,7 @@ floats! {
 
 impl Number for bool {
     type Sum = i64;
+    type Mean = f64;
     const LARGEST: f64 = 1.0;
 
     fn real(self) -> f64 {

@@ -47,6 +47,25 @@ fn random_cases() {
     filters(81, 2400).for_each(|(case, mut rng)| pick(&mut rng, &CHECKS)(&case, &mut rng));
 }
 
+#[test]
+fn taps_that_are_far_beyond_the_array() {
+    use PaddingMode::*;
+    for seed in 0..600 {
+        let rng = &mut Rng::with_seed(seed);
+        let shape: Vec<usize> = (0..rng.usize(1..3)).map(|_| rng.usize(1..7)).collect();
+        let mut rule = |_| {
+            let (k, d) = (rng.i64(2..4), rng.i64(5..60));
+            let before = rng.i64(0..=(k - 1) * d + 3);
+            let after = ((k - 1) * d - before).max(0) + rng.i64(0..4);
+            Rule::Sliding { k, s: rng.i64(1..4), d, before, after, ceil: rng.bool() }
+        };
+        let rules: Vec<Rule> = shape.iter().map(&mut rule).collect();
+        let modes = shape.iter().map(|_| Some(pick(rng, &[Constant, Edge, Reflect, Symmetric, Wrap]))).collect();
+        let case = Case { filter: Filter { modes, footprint: None, constant: 0.0 }, ..Case::dense(&shape, &rules) };
+        pick(rng, &CHECKS)(&case, rng);
+    }
+}
+
 /// A disk or a ball, over all of an array.
 fn round(shape: &[usize], radius: i64, mode: Option<PaddingMode>) -> Case {
     let taps = ndarray::indices(vec![2 * radius as usize + 1; shape.len()]).into_iter();

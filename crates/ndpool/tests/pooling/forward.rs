@@ -93,20 +93,25 @@ fn check_total<T: Number, U: Number>(case: &Case, cells: &[T], divisor: Divisor)
         let (values, by) = (window.iter().map(|cell| cells[cell.flat]), divisor.of(window.len(), padded));
         if U::EPSILON == 0.0 {
             let sum: i128 = values.map(T::whole).sum();
-            let wrapped = if U::saturate(-1).whole() < 0 { i128::from(sum as i64) } else { i128::from(sum as u64) };
-            return Ok(U::saturate(if matches!(divisor, Divisor::None) {
-                wrapped
+            return Ok(if let Divisor::None = divisor {
+                sum
             } else {
-                oracle::nearest(sum, by.into())
-            }));
+                U::saturate(oracle::nearest(sum, by.into())).whole()
+            });
         }
         Err(Total::of::<U>(&values.map(T::real).collect::<Vec<_>>(), divisor, padded))
     });
     let (x, want) = (case.array(cells), want.unwrap());
+    let overflows = want.iter().flatten().any(|&exact| U::saturate(exact).whole() != exact);
     for level in SimdLevel::supported() {
-        let got = divisor.pool(case).simd_level(level).forward_as::<U, _>(&x).unwrap();
-        compare(&got, &want, &(case, divisor, level, T::DTYPE, U::DTYPE), |got, want| match want {
-            Ok(exact) => got == exact,
+        let (got, context) =
+            (divisor.pool(case).simd_level(level).forward_as::<U, _>(&x), (case, divisor, level, T::DTYPE, U::DTYPE));
+        if overflows {
+            assert!(matches!(got, Err(ndpool::Error::Overflow(_))), "{context:?}");
+            continue;
+        }
+        compare(&got.unwrap(), &want, &context, |got, want| match want {
+            Ok(exact) => got.whole() == *exact,
             Err(total) => total.agrees(got),
         });
     }
@@ -120,7 +125,7 @@ pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
         (divisor, 0) => check_total::<T, f32>(case, &cells, divisor),
         (divisor, 1) => check_total::<T, f64>(case, &cells, divisor),
         (Divisor::None, _) => check_total::<T, T::Sum>(case, &cells, Divisor::None),
-        (divisor, _) => check_total::<T, T>(case, &cells, divisor),
+        (divisor, _) => check_total::<T, T::Mean>(case, &cells, divisor),
     }
 }
 

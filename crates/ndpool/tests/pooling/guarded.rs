@@ -71,7 +71,7 @@ fn check<T: Number>(case: &Case, rng: &mut Rng) {
     let kept: Vec<bool> = cells.iter().map(|_| rng.bool()).collect();
     let with_indices = matches!(reduction, Max | Min) && rng.bool();
     let is_fractional = reduction == Max && !masked && rng.bool();
-    let pool = if is_fractional { fractional(case, rng) } else { case.pool(reduction) };
+    let pool = if is_fractional { fractional(case, rng) } else { case.pool(reduction).empty(0) };
     for level in SimdLevel::supported() {
         let plan = pool.clone().simd_level(level).plan::<T>(&Layout::row_major(&case.shape)).unwrap();
         let (len, scratch) = (plan.output_layout().len(), &mut Scratch::new());

@@ -35,7 +35,18 @@ impl Masking {
     }
 
     pub fn apply(&self, pool: Pool) -> Pool {
-        pool.skip_nan(self.skip_nan).min_count(self.min_count)
+        let pool = pool.skip_nan(self.skip_nan);
+        if self.min_count > 1 { pool.min_count(self.min_count) } else { pool }
+    }
+
+    /// A result of integers is refused just if a window is empty. With an `empty` of 0, that is `T::of(NaN)`.
+    pub fn filling<T: Number>(&self, pool: Pool, x: &ArrayD<T>, some_is_empty: bool) -> Pool {
+        if T::EPSILON > 0.0 {
+            return pool;
+        }
+        let refusal = pool.forward(self.operands(x)).err().map(|error| error.to_string());
+        assert_eq!(refusal.is_some_and(|words| words.contains("`empty`")), some_is_empty, "{pool:?}");
+        if some_is_empty { pool.empty(0) } else { pool }
     }
 
     pub fn operands<'a, T: Number>(&'a self, x: &'a ArrayD<T>) -> Operands<'a, ArrayD<T>> {
@@ -80,23 +91,24 @@ pub fn check_masking<T: Number>(case: &Case, masking: &Masking, rng: &mut Rng) {
     let means = case.oracle(|all, padded| {
         let real = masking.real(&cells, all)?;
         let (values, padded) = (real.iter().map(|cell| cells[cell.flat]), padded - (all.len() - real.len()));
-        Some(if T::EPSILON == 0.0 {
-            Ok(T::saturate(oracle::nearest(values.map(T::whole).sum(), divisor.of(real.len(), padded).into())))
+        Some(if T::Mean::EPSILON == 0.0 {
+            Ok(T::Mean::saturate(oracle::nearest(values.map(T::whole).sum(), divisor.of(real.len(), padded).into())))
         } else {
-            Err(Total::of::<T>(&values.map(T::real).collect::<Vec<_>>(), divisor, padded))
+            Err(Total::of::<T::Mean>(&values.map(T::real).collect::<Vec<_>>(), divisor, padded))
         })
     });
     for level in SimdLevel::supported() {
         let (pool, context) =
             (masking.apply(case.pool(reduction)).simd_level(level), (case, reduction, level, T::DTYPE));
+        let pool = masking.filling(pool, &x, best.iter().any(Option::is_none));
         compare(&pool.forward(masking.operands(&x)).unwrap(), &best, &context, same);
         let (values, indices) = pool.forward_with_indices(masking.operands(&x)).unwrap();
         compare(&values, &best, &context, same);
         compare(&indices, &best, &context, |&got, want| got == want.map_or(-1, |cell| cell.index as i64));
-        let got =
-            masking.apply(divisor.pool(case)).simd_level(level).empty(true).forward(masking.operands(&x)).unwrap();
+        let mean = masking.apply(divisor.pool(case)).simd_level(level).empty(true);
+        let got = mean.forward_as::<T::Mean, _>(masking.operands(&x)).unwrap();
         compare(&got, &means, &(context, divisor), |got, want| match want {
-            None => *got == T::of(1.0),
+            None => got.real() == 1.0,
             Some(Ok(exact)) => got == exact,
             Some(Err(total)) => total.agrees(got),
         });
@@ -191,7 +203,7 @@ fn refusals() {
             "fits both the first and the last axes of the input's, [2, 2]: reshape it to [2, 1] or [1, 2]",
         ),
         (pairs().forward(Operands::new(&x).mask(&array![[1, 0, 1]])), "mask has shape [1, 3]"),
-        (pairs().forward(Operands::new(&x).mask(&array![[1.0]])), "mask is float64, but must be bool or an integer"),
+        (pairs().forward(Operands::new(&x).mask(&array![[0.5]])), "mask holds 0.5"),
         (pairs().min_count(0).forward(&x), "min_count is 0, but must be at least 1"),
         (pairs().empty(-1).forward(&x), "empty is -1, which the result's uint8 cannot hold"),
         (pairs().empty(f64::NAN).forward(&x), "empty is NaN, which the result's uint8 cannot hold"),

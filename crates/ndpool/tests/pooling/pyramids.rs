@@ -40,19 +40,28 @@ impl Levels {
     fn check<T: Number, U: Number>(&self, cells: &[T], pool: impl Fn(Window) -> Pool) {
         let x = self.case.array(cells);
         let operands = || self.mask.iter().fold(Operands::new(&x), Operands::mask);
-        let pool = |window| pool(window).skip_nan(self.skip_nan).min_count(self.min_count);
+        let empty = if U::EPSILON > 0.0 { f64::NAN } else { 1.0 };
+        let pool = |window| match pool(window).skip_nan(self.skip_nan) {
+            pool if self.min_count == 1 && U::EPSILON > 0.0 => pool,
+            pool => pool.min_count(self.min_count).empty(empty),
+        };
         let largest = cells.iter().map(|cell| cell.real().abs()).filter(|cell| cell.is_finite()).fold(0.0, f64::max);
         let (mut kernel, mut wanted) = (vec![1; x.ndim()], vec![]);
         for factor in &self.factors {
             kernel = (0..x.ndim()).map(|axis| (kernel[axis] * factor[axis]).min(x.shape()[axis])).collect();
             let pool = pool(Window::sliding(kernel.clone()).ceil_mode(true));
             let scale = if pool.operator().is(Reduction::Sum) { kernel.iter().product::<usize>() as f64 } else { 1.0 };
-            wanted.push((pool.forward_as::<U, _>(operands()).unwrap(), scale * largest));
+            wanted.push((pool.forward_as::<U, _>(operands()), scale * largest));
         }
         for level in SimdLevel::supported() {
             let first = Pyramid::new(pool(Window::sliding(self.factors[0].clone())).simd_level(level));
             let pyramid = self.factors[1..].iter().cloned().fold(first, Pyramid::then).levels(wanted.len());
-            let levels = pyramid.forward_as::<U, _>(operands()).unwrap();
+            let levels = pyramid.forward_as::<U, _>(operands());
+            if wanted.iter().any(|(want, _)| matches!(want, Err(ndpool::Error::Overflow(_)))) {
+                assert!(matches!(levels, Err(ndpool::Error::Overflow(_))), "{pyramid:?}");
+                continue;
+            }
+            let levels = levels.unwrap();
             assert_eq!(levels.len(), wanted.len());
             for (got, (want, magnitude)) in levels.iter().zip(&wanted) {
                 let adding = 32.0 * U::EPSILON.min(f32::EPSILON.into()) * magnitude;
@@ -64,7 +73,7 @@ impl Levels {
                 };
                 compare(
                     got,
-                    want,
+                    want.as_ref().unwrap(),
                     &(&self.case, self.mask.as_ref().map(ArrayD::shape), &pyramid, T::DTYPE, U::DTYPE),
                     agrees,
                 );
@@ -76,10 +85,10 @@ impl Levels {
         let (cells, divisor) = (self.case.cells::<T>(rng), pick(rng, &[-3, 2, 1000]));
         self.check::<T, T>(&cells, Pool::max);
         self.check::<T, T>(&cells, Pool::min);
-        self.check::<T, T>(&cells, Pool::mean);
+        self.check::<T, T::Mean>(&cells, Pool::mean);
         self.check::<T, T::Sum>(&cells, Pool::sum);
         self.check::<T, f32>(&cells, if rng.bool() { Pool::sum } else { Pool::mean });
-        if T::EPSILON == 0.0 {
+        if T::Mean::EPSILON == 0.0 {
             self.check::<T, T>(&cells, |window| Pool::mean(window).divisor_override(divisor));
         }
     }

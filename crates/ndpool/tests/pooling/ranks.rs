@@ -54,6 +54,8 @@ pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
             ([lower, upper], _) => T::of(lower.real().midpoint(upper.real())),
         }
     });
+    let some_is_empty = case.oracle(|all, _| masking.real(&cells, all).is_none()).iter().any(|&empty| empty);
+    let pool = masking.filling(pool, &x, some_is_empty);
     for level in SimdLevel::supported() {
         let got = pool.clone().simd_level(level).forward(masking.operands(&x)).unwrap();
         let same = |got: &T, want: &T| got == want || (T::EPSILON > 0.0 && close(got.real(), want.real(), 0.0));

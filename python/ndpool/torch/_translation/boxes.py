@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..._call import Operands, Spec
-from .._windows import sliding
+from .._windows import needs_several, sliding
 
 
 def pooled_boxes(spec: Spec, x: Tensor, count: int, valid: Tensor | None, operands: Operands) -> Any:
@@ -21,7 +21,7 @@ def pooled_boxes(spec: Spec, x: Tensor, count: int, valid: Tensor | None, operan
     kernel, stride, dilation = ([axis[field] for axis in axes] for field in range(3))
     # The exporter to ONNX drops a divisor.
     can_sum = dilation == [1] * count and not torch.onnx.is_in_onnx_export()
-    if not can_sum and (spec.op in ("sum", "mean") or valid is not None or spec.min_count != 1):
+    if not can_sum and (spec.op in ("sum", "mean") or valid is not None or needs_several(spec)):
         return None
 
     def slid(function: Any, cells: Tensor, fill: float, shifted: bool = True) -> Any:
@@ -43,7 +43,7 @@ def pooled_boxes(spec: Spec, x: Tensor, count: int, valid: Tensor | None, operan
         return cells if valid is None else torch.where(valid, cells, fill)
 
     ones = x.new_ones(lengths, dtype=torch.promote_types(x.dtype, torch.float32))
-    counts = slid(total, filled(ones, 0), 0) if spec.op == "mean" or valid is not None or spec.min_count != 1 else None
+    counts = slid(total, filled(ones, 0), 0) if spec.op == "mean" or valid is not None or needs_several(spec) else None
     if spec.op in ("max", "min"):
         largest = getattr(F, f"max_pool{count}d")
         cells = filled(x if spec.op == "max" else -x, -math.inf)

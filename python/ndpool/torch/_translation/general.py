@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from ..._call import Operands, Spec
-from .._private import example, is_tracing, statically_known_true
+from .._private import demand, example, is_tracing, statically_known_true
 from .._run import make_plan, ordered_samples
-from .._windows import each, is_global, is_namesake, pooled_axes, sliding, stride_of
+from .._windows import each, is_global, is_namesake, needs_several, pooled_axes, sliding, stride_of
 from .boxes import pooled_boxes
 from .draws import fractions
 from .namesakes import namesake
-from .reductions import REDUCTIONS, Windows, chosen_tap
+from .reductions import REDUCTIONS, Windows, check_sum_fits, chosen_tap
 from .taps import CONSTANT, PADDING, Taps, taps_of
 
 # The fields of a spec that may have an entry for each pooled axis.
@@ -164,15 +164,24 @@ def _pooled(spec: Spec, x: Tensor, axes: _Axes, return_indices: bool, operands: 
     if not return_indices and (boxes := pooled_boxes(spec, cells, count, valid, operands)):
         y, counts = boxes
     else:
-        y, indices, counts = _gathered(spec, cells, axes, valid, operands)
+        y, indices, counts = _gathered(spec, cells, axes, valid, operands, x.dtype.itemsize == 8)
     if not dtype.is_floating_point and spec.divisor_override is not None:
         y = y.clamp(*((0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)))
     if counts is not None:
-        default = math.nan if dtype.is_floating_point and spec.op != "sum" else 0
-        enough, empty = counts >= int(spec.min_count), default if spec.empty is None else spec.empty
-        y = torch.where(enough, y, empty if y.is_floating_point() else int(empty))
+        enough, empty = counts >= int(spec.min_count or 1), _empty(spec, dtype)
+        if empty is None:
+            demand(enough, f"a window has too few valid cells, and {dtype} has no NaN to say so: give `empty`")
+        else:
+            y = torch.where(enough, y, empty if y.is_floating_point() else int(empty))
         indices = None if indices is None else torch.where(enough, indices, -1)
     return [y.to(dtype), indices] if return_indices else [y.to(dtype)]
+
+
+def _empty(spec: Spec, dtype: torch.dtype) -> float | None:
+    """The result of a window with too few valid cells, if it has one."""
+    if spec.empty is not None:
+        return spec.empty
+    return 0 if spec.op == "sum" and spec.min_count is None else math.nan if dtype.is_floating_point else None
 
 
 def _samples(x: Tensor, count: int, operands: Operands) -> Tensor:
@@ -183,8 +192,11 @@ def _samples(x: Tensor, count: int, operands: Operands) -> Tensor:
     return samples.reshape(shape)
 
 
-def _gathered(spec: Spec, x: Tensor, axes: _Axes, valid: Tensor | None, operands: Operands) -> Any:
-    """The result, the indices of an extreme, and each window's valid cells if it may have too few."""
+def _gathered(spec: Spec, x: Tensor, axes: _Axes, valid: Tensor | None, operands: Operands, is_wide: bool) -> Any:
+    """The result, the indices of an extreme, and each window's valid cells if it may have too few.
+
+    `is_wide` says whether the input had cells of 64 bits.
+    """
     count = len(axes.pooled)
     samples = _samples(x, count, operands) if spec.form.startswith("fractional") else None
     spec = spec._replace(bins="cover") if is_global(spec) else spec
@@ -198,7 +210,7 @@ def _gathered(spec: Spec, x: Tensor, axes: _Axes, valid: Tensor | None, operands
         flat = flat.index_select(-1, places) if samples is None else flat.gather(-1, places)
         return flat.unflatten(-1, taps.cells.shape[-2:])
 
-    may_be_empty = valid is not None or spec.min_count != 1 or spec.footprint is not None
+    may_be_empty = valid is not None or needs_several(spec) or spec.footprint is not None
     cells, valid = gather(x), None if valid is None else gather(valid)
     padding = 0 if taps.kinds is None else (taps.kinds == PADDING).sum(-1)
     if taps.kinds is not None:
@@ -213,7 +225,7 @@ def _gathered(spec: Spec, x: Tensor, axes: _Axes, valid: Tensor | None, operands
         valid = torch.ones_like(taps.cells, dtype=torch.bool) if valid is None else valid
         counts = valid.sum(-1)
         # The cells of a window that has too few must not spoil the gradient.
-        valid = valid & (counts >= int(spec.min_count)).unsqueeze(-1)
+        valid = valid & (counts >= int(spec.min_count or 1)).unsqueeze(-1)
         counts = counts.unflatten(-1, taps.shape)
 
     def positions() -> Tensor:
@@ -225,6 +237,8 @@ def _gathered(spec: Spec, x: Tensor, axes: _Axes, valid: Tensor | None, operands
     windows = Windows(
         cells if valid is None else torch.where(valid, cells, 0), valid, padding, positions, taps.weights, unit
     )
+    if spec.op == "sum" and not cells.is_floating_point() and is_wide:
+        check_sum_fits(windows.cells)
     if spec.op not in ("max", "min"):
         return REDUCTIONS[spec.op](spec, windows, operands).unflatten(-1, taps.shape), None, counts
     chosen = chosen_tap(windows, spec.op)
@@ -250,19 +264,19 @@ def _unpooled(spec: Spec, x: Tensor, indices: Tensor, count: int, channels_first
     return zeros.scatter(-1, indices.flatten(-count).long(), x.flatten(-count)).unflatten(-1, size)
 
 
-def picked_gradient(spec: Spec, shape: Any, dy: Tensor, picks: Tensor, tap_strides: list[int] | None) -> Tensor:
+def picked_gradient(spec: Spec, shape: Any, dy: Tensor, picks: Tensor, tap_strides: Any) -> Tensor:
     """The gradient of an input of this shape, from the indices that the kernels saved, or their picks of a byte."""
     axes = _Axes(spec, len(shape))
     lengths = [shape[axis] for axis in axes.pooled]
     dy, indices = axes.flat_result(dy), axes.flat_result(picks).long()
     if tap_strides is not None:
         spec, chosen, rest = axes.in_order(spec), torch.zeros_like(indices), indices
-        dilations = each(spec.dilation, len(lengths))
         for position, axis in enumerate(axes.pooled):
             own = spec._replace(footprint=None, **_of_axis(spec, position, len(lengths)))
             cells = taps_of(own, [lengths[position]], dy.device)
-            if tap_strides[axis]:
-                tap, rest = rest // tap_strides[axis] // dilations[position], rest % tap_strides[axis]
+            stride, dilation = tap_strides[axis]
+            if stride:
+                tap, rest = rest // stride // dilation, rest % stride
             else:
                 tap = torch.zeros_like(rest) if cells.kinds is None else cells.kinds[0].argmin()
             chosen = chosen * cells.cells.shape[-1] + tap

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..._call import Operands, Spec
+from .._private import demand
 from .draws import fractions
 
 # A norm with a larger exponent is the largest magnitude.
@@ -59,7 +60,17 @@ def chosen_tap(windows: Windows, op: str) -> Tensor:
 
 
 def _sum(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
-    return (windows.cells if windows.weights is None else windows.cells * windows.weights / windows.unit).sum(-1)
+    cells = windows.cells
+    return (cells if windows.weights is None else cells * (windows.weights.to(cells.dtype) / windows.unit)).sum(-1)
+
+
+def check_sum_fits(cells: Tensor) -> None:
+    """Refuses a sum of int64s that would wrap. Sums of their halves cannot."""
+    half = 2**32
+    high = (cells // half).sum(-1) + (cells % half).sum(-1) // half
+    demand(
+        (high >= -half // 2) & (high < half // 2), "the sum of a window does not fit in int64: ask for a float dtype"
+    )
 
 
 def _mean(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
@@ -120,7 +131,8 @@ def _stochastic(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
     chances = windows.cells.relu()
     largest = chances.detach().amax(-1)
     if spec.training:
-        sums = chances.detach().cumsum(-1)
+        # Huge chances are scaled down alike, so that their sum does not overflow.
+        sums = (chances.detach() * torch.where(largest > 2.0**64, 2.0**-64, 1.0).unsqueeze(-1)).cumsum(-1)
         ticket = sums[..., -1] * (1 - fractions(operands.seed, windows.positions(), sums.dtype))
         # The last positive cell to start below the ticket wins.
         below = torch.nn.functional.pad(sums, (1, 0))[..., :-1]

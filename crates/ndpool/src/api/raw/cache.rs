@@ -7,7 +7,7 @@ use super::plan::RawPlan;
 use crate::array::{DType, Layout, Result};
 use crate::cpu::schedule::Machine;
 use crate::cpu::simd::{Isa, SimdLevel, simd_level};
-use crate::cpu::tuning::{KEPT_PLANS, Tuning};
+use crate::cpu::tuning::{KEPT_PLAN_BYTES, KEPT_PLANS, Tuning};
 use crate::lower::Problem;
 use crate::op::Operator;
 use std::cell::RefCell;
@@ -87,6 +87,19 @@ impl Operator {
             entries.truncate(KEPT_PLANS - 1);
             entries.insert(0, Entry { operator: self.clone(), level, types, plan: Arc::clone(&plan) });
         });
+        trim();
         Ok(plan)
     }
+}
+
+/// Drops the plans that were used longest ago, until the rest fit in their bytes. A plan grows with each kind of run.
+pub(super) fn trim() {
+    let _ = LATEST_FIRST.try_with(|entries| {
+        let mut room = KEPT_PLAN_BYTES;
+        entries.borrow_mut().retain(|Entry { operator, plan, .. }| {
+            // Besides the operator's footprint, a plan may hold it in another order and mirrored.
+            let footprint = 3 * operator.window.footprint.as_deref().map_or(0, size_of_val);
+            room.checked_sub(footprint + plan.schedule_bytes()).map(|left| room = left).is_some()
+        });
+    });
 }

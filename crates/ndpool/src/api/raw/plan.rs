@@ -1,15 +1,17 @@
 //! A plan on pointers: it checks a run's operands, lowers and schedules its program, and runs that.
 
+use super::cache;
 use super::operands::RawArgs;
-use crate::array::{DType, Layout, Result, invalid, require};
+use crate::array::{DType, Layout, Result, invalid, require, reserve};
 use crate::cpu::exec::run::Arrays;
 use crate::cpu::exec::scratch::Scratch;
 use crate::cpu::schedule::{Executable, Machine};
-use crate::geometry::product;
+use crate::geometry::{Footprint, product};
 use crate::ir::{IndexFormat, Program};
 use crate::lower::{Problem, Request};
 use crate::op::{Goal, Operand, Operator, OperatorKind, Options, Reduction, Window};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// A [`Plan`](crate::Plan) for front ends that have pointers, and learn their types at run time.
 pub struct RawPlan {
@@ -18,7 +20,15 @@ pub struct RawPlan {
     /// How a forward pass saves its argmax, if the gradient needs one.
     pub(super) picks: Option<IndexFormat>,
     executables: Executables,
+    /// About what those hold.
+    schedule_bytes: AtomicUsize,
+    is_tiny: bool,
+    may_overflow: bool,
 }
+
+/// A run is tiny if its arrays have fewer cells than this, and its windows together fewer taps than that.
+const TINY_CELLS: usize = 1 << 13;
+const TINY_TAPS: usize = 1 << 22;
 
 /// The schedule of each kind of run, made when that is first run. The list only grows, so reading it takes no lock.
 #[derive(Default)]
@@ -26,7 +36,12 @@ struct Executables(OnceLock<Box<(Request, Executable, Executables)>>);
 
 impl Executables {
     fn get(&self, plan: &RawPlan, request: Request) -> &Executable {
-        let new = || Box::new((request, plan.machine.schedule(&plan.program(request)), Self::default()));
+        let new = || {
+            let executable = plan.machine.schedule(&plan.program(request));
+            plan.schedule_bytes.fetch_add(executable.bytes(), Relaxed);
+            cache::trim();
+            Box::new((request, executable, Self::default()))
+        };
         let (known, executable, rest) = &**self.0.get_or_init(new);
         if *known == request { executable } else { rest.get(plan, request) }
     }
@@ -35,7 +50,21 @@ impl Executables {
 impl RawPlan {
     pub(super) fn new(problem: Problem, machine: Machine) -> Self {
         let picks = problem.has_argmax.then(|| problem.smallest_index_format());
-        Self { problem, machine, picks, executables: Executables::default() }
+        let taps = problem.geometry.footprint.as_ref().map_or_else(|| problem.window_cells(), Footprint::taps);
+        let is_tiny = problem.input.len().max(problem.output.len()) < TINY_CELLS
+            && problem.output.len().saturating_mul(taps) < TINY_TAPS;
+        let may_overflow = !problem.output.is_empty() && problem.may_overflow();
+        let (executables, schedule_bytes) = Default::default();
+        Self { problem, machine, picks, executables, schedule_bytes, is_tiny, may_overflow }
+    }
+
+    /// Whether a run is over within milliseconds, so that nothing needs to be able to interrupt it.
+    pub fn is_tiny(&self) -> bool {
+        self.is_tiny
+    }
+
+    pub(super) fn schedule_bytes(&self) -> usize {
+        self.schedule_bytes.load(Relaxed)
     }
 
     /// The layout that the plan was made for.
@@ -89,6 +118,11 @@ impl RawPlan {
         self.problem.tap_strides()
     }
 
+    /// The distance between the cells that such a pick counts, along each axis.
+    pub fn dilations(&self) -> Vec<usize> {
+        self.problem.dilations()
+    }
+
     /// Whether some gradient depends on the input's cells.
     pub fn needs_input(&self) -> bool {
         self.problem.needs_input
@@ -135,6 +169,10 @@ impl RawPlan {
             }
             return Ok(());
         }
+        if self.may_overflow && !args.disposable {
+            // SAFETY: the arrays are this function's precondition.
+            return unsafe { self.run_aside(args, scratch) };
+        }
         if let Some(output) = operands[Operand::Output].filter(|_| args.disposable) {
             let (dtype, cells) = self.goal_size(request);
             self.machine.advise_huge_pages(output, cells * dtype.size());
@@ -157,6 +195,22 @@ impl RawPlan {
         if let Some(indices) = operands[Operand::Indices].filter(|_| writes_indices) {
             // SAFETY: the run has written an index for each result, and they are dense.
             self.renumber(unsafe { std::slice::from_raw_parts_mut(indices.cast(), problem.output.len()) });
+        }
+        Ok(())
+    }
+
+    /// Sums integers into memory of its own, so that an overflow leaves the output as it was.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run).
+    unsafe fn run_aside(&self, args: &RawArgs<'_>, scratch: &mut Scratch) -> Result<()> {
+        let len = self.problem.output.len();
+        let mut sums = reserve::<u64>(len)?;
+        let output = args.arrays[Operand::Output].expect("a run has an output").start;
+        // SAFETY: both the output and `sums` have room for `len` integers of 64 bits, and a run that succeeds writes all.
+        unsafe {
+            self.run(&RawArgs { disposable: true, ..args.with(Operand::Output, sums.as_mut_ptr()) }, scratch)?;
+            output.cast::<u64>().copy_from_nonoverlapping(sums.as_ptr(), len);
         }
         Ok(())
     }

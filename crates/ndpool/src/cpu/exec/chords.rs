@@ -8,7 +8,6 @@ use super::tile::{Tile, Walk};
 use crate::array::PerAxis;
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::loops::stencil::Tap;
-use crate::cpu::schedule::chords::Part;
 use crate::cpu::schedule::steps::{ChordsStep, Step, Storage};
 
 impl Tile<'_> {
@@ -60,8 +59,8 @@ impl Tile<'_> {
 
         let table = |table: usize| room.wrapping_add(table * pitch);
         let tap_stride = |dim: usize| strides[dim].wrapping_mul(sliding(dim).dilation as isize);
-        let tap = |(number, taps): &Part| {
-            let start = if *number == 0 { 0 } else { table(*number).addr().wrapping_sub(cells.addr()) as isize };
+        let tap = |(number, taps): (usize, &[u32])| {
+            let start = if number == 0 { 0 } else { table(number).addr().wrapping_sub(cells.addr()) as isize };
             Tap {
                 offset: taps
                     .iter()

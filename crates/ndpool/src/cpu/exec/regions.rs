@@ -16,9 +16,10 @@ use crate::cpu::kernel::prefetch::{Prefetcher, Stretches};
 use crate::cpu::schedule::Machine;
 use crate::cpu::simd::{Compiled, Widths};
 use crate::cpu::threads::{Checkpoint, for_each_tile, useful_threads};
-use crate::geometry::{REGION_AXES, RegionBins, product};
+use crate::geometry::{Bounds, Boxes, REGION_AXES, RegionBins, product};
 use half::bf16;
 use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 
 /// An `(images or boxes, channels, *spatial)` array: its cell whose indices are all 0, and its strides in cells.
 #[derive(Clone, Copy, Debug)]
@@ -41,17 +42,15 @@ pub struct RegionArrays<'a> {
     pub indices: Option<RawBatch<'a>>,
 }
 
-type Cells = [Range<usize>; REGION_AXES];
-
 /// Boxes of one image that share a copy of its cells.
 struct Group {
     regions: Vec<usize>,
-    bounds: Cells,
+    bounds: Bounds,
 }
 
 /// What the threads of a run share.
 struct Shared<'a> {
-    bins: &'a RegionBins,
+    boxes: &'a Boxes<'a>,
     arrays: RegionArrays<'a>,
     work: RegionWork,
     /// The bytes of the float that is computed in.
@@ -62,6 +61,8 @@ struct Shared<'a> {
     converters: Option<[Map; 2]>,
     /// Each worker's buffers: for cells, bins, indices, and half floats.
     buffers: Vec<*mut u8>,
+    /// Each worker's room for the bins of a box.
+    spare_bins: Vec<Mutex<RegionBins>>,
     cycles_per_bin: usize,
     prefetch_nearest: bool,
 }
@@ -69,16 +70,22 @@ struct Shared<'a> {
 // SAFETY: a worker has its own buffers, and jobs write disjoint cells.
 unsafe impl Sync for Shared<'_> {}
 
-fn volume(cells: &Cells) -> usize {
+fn volume(cells: &Bounds) -> usize {
     product(cells.iter().map(Range::len))
 }
 
 /// The boxes of one image share a copy, unless they are so sparse that copying each on its own is less.
-fn groups(bins: &RegionBins, regions: Vec<usize>, backward: bool) -> Vec<Group> {
+fn groups(boxes: &Boxes<'_>, regions: Vec<usize>, backward: bool) -> Vec<Group> {
     if backward {
-        return vec![Group { regions, bounds: bins.lens.map(|len| 0..len) }];
+        return vec![Group { regions, bounds: boxes.bins.lens.map(|len| 0..len) }];
     }
-    let group = |regions: Vec<usize>| Group { bounds: bins.bounds(&regions), regions };
+    let group = |regions: Vec<usize>| {
+        let along = |axis: usize| {
+            let ranges = regions.iter().map(|&region| boxes.bounds[region][axis].clone()).filter(|own| !own.is_empty());
+            ranges.reduce(|all, own| all.start.min(own.start)..all.end.max(own.end)).unwrap_or(0..0)
+        };
+        Group { bounds: std::array::from_fn(along), regions }
+    };
     let (apart, together): (Vec<Group>, _) =
         (regions.iter().map(|&region| group(vec![region])).collect(), group(regions));
     if apart.iter().map(|group| volume(&group.bounds)).sum::<usize>() < volume(&together.bounds) {
@@ -90,10 +97,10 @@ fn groups(bins: &RegionBins, regions: Vec<usize>, backward: bool) -> Vec<Group> 
 
 impl Machine {
     /// # Safety
-    /// The arrays are aligned and valid for these bins, with so many images and channels. What is written overlaps nothing.
+    /// The arrays are aligned and valid for these boxes, with so many images and channels. What is written overlaps nothing.
     pub unsafe fn pool_regions(
         &self,
-        bins: &RegionBins,
+        boxes: &Boxes<'_>,
         [images, channels]: [usize; 2],
         interpolates: bool,
         arrays: RegionArrays<'_>,
@@ -106,25 +113,26 @@ impl Machine {
             |&first: &usize| Some(first + kernels.fitting(channels - first).lanes).filter(|&next| next < channels);
         let blocks: Vec<usize> = std::iter::successors(Some(0), after).collect();
 
-        let (mut of_image, bins_each) = (vec![Vec::new(); images], product(bins.counts));
-        bins.images
+        let (mut of_image, bins_each) = (vec![Vec::new(); images], product(boxes.bins.counts));
+        boxes
+            .images
             .iter()
             .enumerate()
             .filter(|_| bins_each > 0)
             .for_each(|(region, &image)| of_image[image].push(region));
-        let groups: Vec<Vec<Group>> = of_image.into_iter().map(|regions| groups(bins, regions, backward)).collect();
+        let groups: Vec<Vec<Group>> = of_image.into_iter().map(|regions| groups(boxes, regions, backward)).collect();
         let copied = || groups.iter().flatten().map(|group| volume(&group.bounds));
 
         let (costs, jobs) = (&self.tuning.costs, images * blocks.len());
         let cycles = blocks.len() as f32
             * (costs.regions.0 * copied().sum::<usize>() as f32
-                + costs.regions.1 * (bins.images.len() * bins_each) as f32);
+                + costs.regions.1 * (boxes.images.len() * bins_each) as f32);
         let workers = ((cycles / self.tuning.memory.cycles_per_thread) as usize).clamp(1, useful_threads()?.min(jobs));
         let (most, halves) = (copied().max().unwrap_or(0), dtype != real);
         let vectors = [most, bins_each, bins_each, if halves { most.max(bins_each) } else { 0 }];
         let bytes = vectors.map(|vectors| vectors.max(1).saturating_mul(kernels.fitting(channels).lanes * real.size()));
         let shared = Shared {
-            bins,
+            boxes,
             arrays,
             work: match (interpolates, backward) {
                 (true, false) => RegionWork::Align,
@@ -140,6 +148,7 @@ impl Machine {
                 _ => [Map::new::<Widen<bf16, f32>>(isa), Map::new::<Narrow<f32, bf16>>(isa)],
             }),
             buffers: scratch.temporaries(bytes.into_iter().cycle().take(bytes.len() * workers))?,
+            spare_bins: (0..workers).map(|_| boxes.spare_bins().map(Mutex::new)).collect::<Result<_>>()?,
             cycles_per_bin: costs.regions.1 as usize,
             prefetch_nearest: self.tuning.memory.prefetch_nearest,
         };
@@ -157,6 +166,7 @@ impl Machine {
 struct Job<'a> {
     shared: &'a Shared<'a>,
     buffers: &'a [*mut u8],
+    spare_bins: &'a Mutex<RegionBins>,
     channel: usize,
     kernel: &'a Compiled<RegionArgs>,
     prefetcher: Prefetcher,
@@ -166,17 +176,25 @@ impl<'a> Job<'a> {
     fn new(shared: &'a Shared<'a>, worker: usize, channel: usize, kernel: &'a Compiled<RegionArgs>) -> Self {
         let mut prefetcher = Prefetcher::default();
         prefetcher.aim(std::iter::empty(), shared.prefetch_nearest);
-        Self { shared, buffers: &shared.buffers[4 * worker..][..4], channel, kernel, prefetcher }
+        Self {
+            shared,
+            buffers: &shared.buffers[4 * worker..][..4],
+            spare_bins: &shared.spare_bins[worker],
+            channel,
+            kernel,
+            prefetcher,
+        }
     }
 
     /// # Safety
     /// The arrays are valid, the buffers have room for these groups, and no other thread has this image's channels.
     unsafe fn run(&mut self, image: usize, groups: &[Group]) {
-        let Shared { bins, arrays: RegionArrays { backward, images, regions, indices, .. }, work, real, .. } =
+        let Shared { boxes, arrays: RegionArrays { backward, images, regions, indices, .. }, work, real, .. } =
             *self.shared;
         let (cells, values, tile_indices, mut checkpoint) =
             (self.buffers[0], self.buffers[1], self.buffers[2], Checkpoint::default());
-        let (all_bins, vector) = (bins.counts.map(|count| 0..count), self.kernel.lanes * real);
+        let (all_bins, vector) = (boxes.bins.counts.map(|count| 0..count), self.kernel.lanes * real);
+        let mut spare_bins = self.spare_bins.lock().unwrap_or_else(PoisonError::into_inner);
         let [cell_copier, index_copier] = &self.shared.copiers;
         let of_values = self.transfer(cell_copier, regions, &all_bins, !backward);
         let of_indices = indices.map(|indices| self.transfer(index_copier, indices, &all_bins, !backward));
@@ -200,7 +218,9 @@ impl<'a> Job<'a> {
                     let targets = next.flat_map(|&next| transfers().map(move |each| each.stretches(next)));
                     self.prefetcher.aim(targets, self.shared.prefetch_nearest);
                     let (indices, prefetcher) = (tile_indices.cast(), &raw mut self.prefetcher);
-                    let args = RegionArgs { work, bins, region, image: origin, strides, values, indices, prefetcher };
+                    let (bins, number) = boxes.bins_of(region, &mut spare_bins, &mut |cycles| checkpoint.pass(cycles));
+                    let args =
+                        RegionArgs { work, bins, region: number, image: origin, strides, values, indices, prefetcher };
                     if !backward {
                         self.kernel.call(&args);
                     }
@@ -238,7 +258,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    fn transfer(&self, copier: &'a Copier, batch: RawBatch<'_>, cells: &Cells, stores: bool) -> Transfer<'a> {
+    fn transfer(&self, copier: &'a Copier, batch: RawBatch<'_>, cells: &Bounds, stores: bool) -> Transfer<'a> {
         let (lanes, size) = (self.kernel.lanes, copier.size as isize);
         let spatial = batch.strides[2..].iter().rev().zip(cells.iter().zip(dense(cells, lanes * copier.size)).rev());
         let first = spatial.clone().map(|(stride, (cells, _))| stride.wrapping_mul(cells.start as isize));
@@ -303,6 +323,6 @@ impl Transfer<'_> {
 }
 
 /// The strides of some cells in a buffer, each of which has these bytes.
-fn dense(cells: &Cells, bytes: usize) -> [isize; REGION_AXES] {
+fn dense(cells: &Bounds, bytes: usize) -> [isize; REGION_AXES] {
     std::array::from_fn(|axis| (product(cells[axis + 1..].iter().map(Range::len)) * bytes) as isize)
 }

@@ -3,9 +3,9 @@
 use super::scratch::{Scratch, Workspace};
 use super::tile::Tile;
 use crate::array::Result;
+use crate::cpu::floats::leaves_range;
 use crate::cpu::schedule::Executable;
 use crate::cpu::schedule::steps::{TiledPass, Totals};
-use crate::cpu::simd::leaves_range;
 use crate::cpu::threads::{for_each_tile, useful_threads};
 use crate::ir::{Array, Detects};
 use crate::op::ByOperand;
@@ -63,7 +63,7 @@ impl Shared<'_> {
     }
 }
 
-/// Where a run has stopped: after a pass in some of whose jobs a float needs more range, or an index names no cell.
+/// Where a run has stopped: after a pass in some of whose jobs a number needs more range, or an index names no cell.
 pub(crate) struct Stopped {
     pub pass: usize,
     /// Those jobs in order, if they are few enough to repair. Otherwise the pass was left unfinished.
@@ -116,10 +116,14 @@ impl Executable {
                     let (mut failed, (share, most)) =
                         (failed.lock().unwrap_or_else(PoisonError::into_inner), self.tuning.limits.repaired_tiles);
                     failed.push(job);
-                    hopeless.store(!repairs || failed.len() > most.min((share * jobs(pass) as f32) as usize), Relaxed);
+                    let are_many = failed.len() > most.min((share * jobs(pass) as f32) as usize);
+                    hopeless.store(!repairs || pass.refusal.is_some() || are_many, Relaxed);
                 }
             });
             let mut jobs = failed.into_inner().unwrap_or_else(PoisonError::into_inner);
+            if let Some(refusal) = pass.refusal.as_ref().filter(|_| !jobs.is_empty()) {
+                return Err(refusal.clone());
+            }
             if !jobs.is_empty() {
                 jobs.sort_unstable();
                 return Ok(Some(Stopped { pass: number, jobs: Some(jobs).filter(|_| !hopeless.into_inner()) }));

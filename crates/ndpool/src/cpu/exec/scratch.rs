@@ -1,11 +1,12 @@
 //! Memory that a run works in.
 
 use super::scans::WindowList;
-use crate::array::{Result, reserve};
+use crate::array::{Result, make_room, reserve};
 use crate::cpu::kernel::loops::fractional::FractionalTap;
+use crate::cpu::kernel::loops::ranks::sides::Places;
 use crate::cpu::kernel::loops::stencil::Tap;
 use crate::cpu::kernel::prefetch::Prefetcher;
-use crate::cpu::schedule::steps::TiledPass;
+use crate::cpu::schedule::steps::{Action, RanksStep, TiledPass};
 use crate::cpu::threads::Checkpoint;
 use crate::cpu::tuning::{BUFFER_GAP, KEPT_SCRATCH, KEPT_SCRATCH_PER_WORKER};
 use std::fmt;
@@ -63,6 +64,8 @@ impl Scratch {
                 workspace.pass = 0;
                 workspace.memory.reserve(bytes)?;
             }
+            workspace.caches.resize_with(pass.steps.len().max(workspace.caches.len()), StepCache::default);
+            workspace.caches.iter_mut().zip(&pass.steps).try_for_each(|(cache, step)| cache.prepare(&step.action))?;
         }
         Ok(())
     }
@@ -132,18 +135,34 @@ pub(super) struct StepCache {
     pub places: Vec<usize>,
     pub offsets: Vec<isize>,
     pub listed_taps: Vec<FractionalTap>,
+    pub outline: [Places; 3],
 }
 
 impl StepCache {
+    /// Makes room for the lists that are as long as a window is large.
+    fn prepare(&mut self, action: &Action) -> Result<()> {
+        match action {
+            Action::Stencil(step) => make_room(&mut self.taps, step.listed_taps),
+            Action::Chords(step) => make_room(&mut self.taps, step.chords.parts.len()),
+            Action::Ranks(RanksStep { outline: Some(outline), .. }) => self
+                .outline
+                .iter_mut()
+                .zip(outline.most_places)
+                .try_for_each(|(places, most)| make_room(&mut places.0, most)),
+            _ => Ok(()),
+        }
+    }
+
     fn bytes(&self) -> usize {
         // No `..` here, so that a new list cannot be overlooked.
-        let Self { ranges, list, taps, places, offsets, listed_taps } = self;
+        let Self { ranges, list, taps, places, offsets, listed_taps, outline } = self;
         allocated(ranges)
             + list.bytes()
             + allocated(taps)
             + allocated(places)
             + allocated(offsets)
             + allocated(listed_taps)
+            + outline.iter().map(|places| allocated(&places.0)).sum::<usize>()
     }
 }
 
@@ -165,7 +184,6 @@ impl Workspace {
             end += spaced(bytes);
         }
         assert!(end <= self.memory.bytes(), "the workspace was prepared for this pass");
-        self.caches.resize_with(pass.steps.len().max(self.caches.len()), StepCache::default);
         self.caches.iter_mut().for_each(|caches| caches.ranges.clear());
         (self.pass, self.visited) = (pass.id, 0);
     }

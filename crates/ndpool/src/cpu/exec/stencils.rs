@@ -44,10 +44,9 @@ impl Tile<'_> {
         let index_size = tap_indices.or(operands.dst2.as_ref()).map_or(size, |tap_indices| tap_indices.size);
         let (at, collects) = (walk.at, tap_indices.is_some());
         let mut parts = Parts { groups, index_size, collects, ..Parts::new(self, walk, step, workspace, number) };
-        // A box starts as one tap that each dim multiplies. A footprint starts with all its places, and each dim drops some.
-        let places = step.dims.first().map_or(0, |dim| dim.places.len());
-        parts.taps.resize(places.max(1), Tap { offset: 0, tap_index: 0 });
-        parts.places.extend(0..places);
+        // A window starts as one tap, which each dim multiplies.
+        parts.taps.push(Tap { offset: 0, tap_index: 0 });
+        parts.places.extend(step.footprint.as_ref().map(|_| 0));
         // SAFETY: `walk` is valid, and each tap so far is the cell itself.
         unsafe { parts.run(&step.dims, at, 0) }
     }
@@ -82,7 +81,7 @@ struct Parts<'a> {
     collects: bool,
     /// A stack of lists: the taps of the first dim, of the first two, and so on.
     taps: &'a mut Vec<Tap>,
-    /// With a footprint, the place of each of those.
+    /// With a footprint, the place of each of those before the last dim's.
     places: &'a mut Vec<usize>,
     prefetcher: *mut Prefetcher,
     checkpoint: &'a mut Checkpoint,
@@ -125,7 +124,7 @@ impl<'a> Parts<'a> {
     /// # Safety
     /// Along the earlier dims, those taps are real cells throughout the loops from `at`.
     unsafe fn run(&mut self, dims: &[StencilDim], at: Cursor, top: usize) {
-        let [StencilDim { dim, segments, tap_index, places }, rest @ ..] = dims else {
+        let [StencilDim { dim, segments, tap_index }, rest @ ..] = dims else {
             // SAFETY: each pooled dim's loop now covers one segment, and the taps are real throughout it.
             return unsafe { self.call(at, top) };
         };
@@ -141,27 +140,32 @@ impl<'a> Parts<'a> {
                 continue;
             }
             let first_cell = segment.first_cell + (part.start * segments.stride) as i64 - cells.start as i64;
-            for earlier in top..end {
-                let mut taps = 0..segment.taps as i64;
-                if let Some(&place) = self.places.get(earlier) {
-                    let distance = places[place] - segment.first_tap;
-                    let tap = distance / segments.tap_step;
-                    if tap * segments.tap_step != distance || !taps.contains(&tap) {
-                        continue;
-                    }
-                    taps = tap..tap + 1;
-                    self.places.push(place);
+            let (taps, tap_step) = (0..segment.taps as i64, segments.tap_step);
+            for number in top..end {
+                self.checkpoint.pass(segment.taps);
+                let earlier = self.taps[number];
+                let further = |tap: i64| Tap {
+                    offset: earlier.offset + (first_cell + tap * segments.dilation as i64) as isize * whole.src,
+                    tap_index: earlier
+                        .tap_index
+                        .wrapping_add((segment.first_tap + tap * tap_step).wrapping_mul(*tap_index)),
+                };
+                let Some(footprint) = &self.step.footprint else {
+                    self.taps.extend(taps.clone().map(further));
+                    continue;
+                };
+                let stride = footprint.stride(self.step.dims.len() - dims.len()) as i64;
+                let place = |tap: i64| self.places[number] as i64 + (segment.first_tap + tap * tap_step) * stride;
+                let first = place(0);
+                if !rest.is_empty() {
+                    self.taps.extend(taps.clone().map(further));
+                    self.places.extend(taps.clone().map(|tap| (first + tap * tap_step * stride) as usize));
+                } else if tap_step == 1 {
+                    let places = footprint.places_in(first as usize..first as usize + segment.taps);
+                    self.taps.extend(places.map(|place| further(place as i64 - first)));
+                } else {
+                    self.taps.extend(taps.clone().filter(|&tap| footprint.has(place(tap) as usize)).map(further));
                 }
-                self.checkpoint.pass((taps.end - taps.start) as usize);
-                let earlier = self.taps[earlier];
-                self.taps.extend(taps.map(|tap| {
-                    Tap {
-                        offset: earlier.offset + (first_cell + tap * segments.dilation as i64) as isize * whole.src,
-                        tap_index: earlier
-                            .tap_index
-                            .wrapping_add((segment.first_tap + tap * segments.tap_step).wrapping_mul(*tap_index)),
-                    }
-                }));
             }
             let [_, dst, src2, dst2] = whole.strides().map(|stride| stride.wrapping_mul(step as isize));
             let src = whole.src.wrapping_mul(segments.stride as isize);

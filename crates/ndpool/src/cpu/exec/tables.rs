@@ -1,6 +1,8 @@
 //! Tables that give a map one number for each cell of a tile. Tiles that look alike share them.
 
-use crate::geometry::Axis;
+use crate::array::PerAxis;
+use crate::cpu::threads::Checkpoint;
+use crate::geometry::{Axis, Footprint};
 use crate::ir::Table;
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -51,13 +53,14 @@ impl Table {
                 }
             }
             Self::Cells { axes, footprint: Some(footprint), padding } => {
-                let kept: Vec<u64> = footprint.kept().iter().map(|&kept| kept.into()).collect();
-                // SAFETY: `dst` has room for this many cells, of which `count` writes each once.
+                let mut counter =
+                    Counter { footprint, padding: *padding, taps: PerAxis::new(), checkpoint: Checkpoint::default() };
+                // SAFETY: `dst` has room for this many cells, of which `write` writes each once.
                 unsafe {
                     match size {
-                        4 => _ = count(axes, ranges, *padding, &kept, dst.cast(), |count| count as f32),
-                        8 => _ = count(axes, ranges, *padding, &kept, dst.cast(), |count| count as f64),
-                        _ => _ = count(axes, ranges, *padding, &kept, dst.cast(), i128::from),
+                        4 => _ = counter.write(axes, ranges, dst.cast(), |count| count as f32),
+                        8 => _ = counter.write(axes, ranges, dst.cast(), |count| count as f64),
+                        _ => _ = counter.write(axes, ranges, dst.cast(), |count| count as i128),
                     }
                 }
             }
@@ -73,43 +76,55 @@ impl Table {
     }
 }
 
-/// Writes how many places of a footprint each window has, and returns where that ends. For each tap of these axes'
-/// kernels, `kept` has the places that the outer dims have left.
-///
-/// # Safety
-/// `dst` is aligned, and has room for the windows in `ranges`.
-unsafe fn count<T>(
-    axes: &[Axis],
-    ranges: &[Range<usize>],
+/// Counts the places of a footprint that each window has, with or without its padding.
+struct Counter<'a> {
+    footprint: &'a Footprint,
     padding: bool,
-    kept: &[u64],
-    mut dst: *mut T,
-    of: fn(u64) -> T,
-) -> *mut T {
-    let ([axis, axes @ ..], [windows, ranges @ ..]) = (axes, ranges) else {
-        // SAFETY: there is room for one window. Any axes that are left are not pooled.
-        return unsafe {
-            dst.write(of(kept[0]));
-            dst.add(1)
+    /// Those of the window at hand, along the outer dims.
+    taps: PerAxis<Range<usize>>,
+    checkpoint: Checkpoint,
+}
+
+impl Counter<'_> {
+    /// Writes the counts along the dims that are left, and returns where they end.
+    ///
+    /// # Safety
+    /// `dst` is aligned, and has room for the windows in `ranges`.
+    unsafe fn write<T>(
+        &mut self,
+        axes: &[Axis],
+        ranges: &[Range<usize>],
+        mut dst: *mut T,
+        of: fn(usize) -> T,
+    ) -> *mut T {
+        let ([axis, axes @ ..], [windows, ranges @ ..]) = (axes, ranges) else {
+            // Any axes that are left are not pooled.
+            let taps: PerAxis<_> = self.taps.iter().cloned().chain(axes.iter().map(|_| 0..1)).collect();
+            self.checkpoint.pass(self.footprint.taps() / 16);
+            // SAFETY: there is room for one window.
+            return unsafe {
+                dst.write(of(self.footprint.count_in(&taps)));
+                dst.add(1)
+            };
         };
-    };
-    let (inner, block) =
-        (kept.len() / axis.sliding().map_or(1, |sliding| sliding.kernel), ranges.iter().map(Range::len).product());
-    let mut before = None;
-    for taps in windows.clone().map(|window| axis.taps(window, padding)) {
-        // SAFETY: each window of this axis has a block, and a block is copied only once it has been written.
-        dst = unsafe {
-            if before.replace(taps.clone()) == Some(taps.clone()) {
-                dst.copy_from_nonoverlapping(dst.sub(block), block);
-                dst.add(block)
-            } else {
-                let sums: Vec<u64> =
-                    (0..inner).map(|at| taps.clone().map(|tap| kept[tap * inner + at]).sum()).collect();
-                count(axes, ranges, padding, &sums, dst, of)
-            }
-        };
+        let block = ranges.iter().map(Range::len).product();
+        let mut before = None;
+        for window in windows.clone() {
+            let taps = axis.taps(window, self.padding);
+            self.taps.push(taps.clone());
+            // SAFETY: each window of this axis has a block, and a block is copied only once it has been written.
+            dst = unsafe {
+                if before.replace(taps.clone()) == Some(taps) {
+                    dst.copy_from_nonoverlapping(dst.sub(block), block);
+                    dst.add(block)
+                } else {
+                    self.write(axes, ranges, dst, of)
+                }
+            };
+            self.taps.pop();
+        }
+        dst
     }
-    dst
 }
 
 /// Fills `table` with the outer product, under `join`, of one list of factors for each dim.

@@ -20,7 +20,7 @@ pub(super) struct Tile<'a> {
     /// Along each dim: its windows, and their cells with the halo.
     pub windows: PerAxis<Range<usize>>,
     pub cells: PerAxis<Range<usize>>,
-    /// Set if a float needs more range, or an index names no cell.
+    /// Set if a number needs more range or is out of bounds, or an index names no cell.
     pub out_of_range: &'a AtomicBool,
 }
 
@@ -101,7 +101,7 @@ impl<'a> Tile<'a> {
                     Action::RunArgmax(argmax) => tile.run_argmax(&mut walk, argmax, workspace),
                     Action::Pad(padding) => tile.pad(&mut walk, &step.dst, padding, workspace),
                     Action::Unpad(padding) => tile.unpad(&mut walk, padding, workspace),
-                    Action::Ranks(ranks) => tile.ranks(&walk, ranks, step.dst.size, workspace),
+                    Action::Ranks(ranks) => tile.ranks(&walk, ranks, step.dst.size, workspace, index),
                     Action::Fractional(kernels, dims) => tile.fractional(&walk, kernels, dims, step, workspace, index),
                 }
             }

@@ -14,6 +14,19 @@ use crate::op::Type;
 impl Scheduler<'_> {
     /// `bytes` are the cells of the only field before they are converted, if they are `u8`s.
     pub(super) fn area_fold(&mut self, axes: &[Axis], fields: &[Merged], bytes: Option<MapTree>, sinks: &Sinks) {
+        let bin = product(axes.iter().map(Axis::max_cells).chain(fields.iter().map(Merged::size).take(1)));
+        if bin <= self.tuning.tiles.largest_area_bin {
+            return self.tiled_area_fold(axes, fields, bytes, sinks);
+        }
+        // A tile has whole bins, so plain sums first make these short.
+        let apart = |axis: &Axis| axis.in_two_sums().unwrap_or_else(|| [Axis::identity(axis.len), axis.clone()]).into();
+        let (plain, weighted): (Vec<Axis>, Vec<Axis>) = axes.iter().map(apart).unzip::<Axis, Axis, _, _>();
+        let (fields, states, merging) = self.through_states(&plain, fields);
+        self.split_fold(&plain, &fields, &states);
+        self.tiled_area_fold(&weighted, &merging, None, sinks);
+    }
+
+    fn tiled_area_fold(&mut self, axes: &[Axis], fields: &[Merged], bytes: Option<MapTree>, sinks: &Sinks) {
         let kernels = match fields[0].ty {
             Type::Cell(DType::F32) => Widths::new::<SumAreas<f32>>(self.isa),
             Type::Cell(DType::F64) => Widths::new::<SumAreas<f64>>(self.isa),

@@ -3,6 +3,8 @@
 //! A tile gets a few tables, each of which holds the merge of every run of some length. A chord is then one or two
 //! entries of those, so a disk costs about its diameter and not its area (Urbach and Wilkinson, 2008).
 
+use crate::array::reserve;
+use crate::cpu::threads::Checkpoint;
 use crate::cpu::tuning::CostTuning;
 use crate::geometry::Footprint;
 use std::collections::BTreeMap;
@@ -10,40 +12,69 @@ use std::collections::BTreeMap;
 /// The most tables. It also bounds a float sum's error, since each may be made from the one before.
 const MAX_TABLES: usize = 8;
 
-/// Some neighbouring taps, merged: the table that has them, and the first one's tap along each dim.
-pub(crate) type Part = (usize, Vec<usize>);
+/// About what it takes to find a chord, or to cover it with tables.
+const CHORD_CYCLES: usize = 64;
+
+/// Runs of neighbouring taps, merged. Each is the table that has it, and then its first tap along each dim.
+///
+/// It is one list, since a large footprint may have millions.
+pub(crate) struct Parts {
+    numbers: Vec<u32>,
+    rank: usize,
+}
+
+impl Parts {
+    pub fn len(&self) -> usize {
+        self.numbers.len() / (1 + self.rank)
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.numbers[..])
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (usize, &[u32])> {
+        self.numbers.chunks_exact(1 + self.rank).map(|part| (part[0] as usize, &part[1..]))
+    }
+}
 
 pub(crate) struct Chords {
     pub dim: usize,
     /// For each table, the length of its runs and the parts of one, which are in earlier tables. The first is the cells.
-    pub tables: Vec<(usize, Vec<Part>)>,
+    pub tables: Vec<(usize, Parts)>,
     /// The parts of a window.
-    pub parts: Vec<Part>,
+    pub parts: Parts,
     /// The loads and stores for each window.
     pub cost: f32,
 }
 
 impl Chords {
-    /// The cheapest way to pool a footprint. Parts may overlap if the reduction is idempotent.
-    pub fn new(footprint: &Footprint, idempotent: bool, cells_per_window: f32, costs: &CostTuning) -> Self {
+    /// The cheapest way to pool a footprint, if there is memory for it. Parts may overlap if the reduction is idempotent.
+    pub fn new(footprint: &Footprint, idempotent: bool, cells_per_window: f32, costs: &CostTuning) -> Option<Self> {
         let rank = footprint.shape().len();
-        let starts =
-            |dim: usize| footprint.places().filter(move |&place| footprint.neighbour(place, dim, -1).is_none());
+        let starts = |dim: usize| {
+            let mut checkpoint = Checkpoint::default();
+            footprint.lacking_neighbour(dim, -1).inspect(move |_| checkpoint.pass(CHORD_CYCLES))
+        };
+        let count = |&dim: &usize| if footprint.shape()[dim] == 1 { footprint.area() } else { starts(dim).count() };
         // Of equals the outermost is best, since its tables have the fewest entries.
-        let dim = (0..rank).min_by_key(|&dim| starts(dim).count()).expect("there is a dim");
-        let length =
-            |start: usize| std::iter::successors(Some(start), |&place| footprint.neighbour(place, dim, 1)).count();
+        let dim = (0..rank).min_by_key(count).expect("there is a dim");
+        let length = |start: usize| {
+            let to_the_end = footprint.shape()[dim] - footprint.tap(start, dim);
+            (0..to_the_end).take_while(|tap| footprint.has(start + tap * footprint.stride(dim))).count()
+        };
         let mut uses = BTreeMap::<usize, usize>::new();
         starts(dim).for_each(|start| *uses.entry(length(start)).or_default() += 1);
 
-        let cost = |lengths: &[usize]| {
-            let parts = |len: usize, lengths: &[usize]| {
-                cover(len, lengths, idempotent).map(|(_, count, _)| count).sum::<usize>()
-            };
-            let tables =
-                (1..lengths.len()).map(|table| costs.chord_table.of(parts(lengths[table], &lengths[..table]) as f32));
-            tables.sum::<f32>() * cells_per_window
-                + uses.iter().map(|(&len, uses)| uses * parts(len, lengths)).sum::<usize>() as f32
+        let parts_of =
+            |len, lengths: &[usize]| cover(len, lengths, idempotent).map(|(_, count, _)| count).sum::<usize>();
+        let all_parts =
+            |lengths: &[usize]| uses.iter().map(|(&len, uses)| uses * parts_of(len, lengths)).sum::<usize>();
+        let mut checkpoint = Checkpoint::default();
+        let mut cost = |lengths: &[usize]| {
+            checkpoint.pass(uses.len() * CHORD_CYCLES);
+            let tables = (1..lengths.len())
+                .map(|table| costs.chord_table.of(parts_of(lengths[table], &lengths[..table]) as f32));
+            tables.sum::<f32>() * cells_per_window + all_parts(lengths) as f32
         };
         let longest = uses.keys().last().map_or(1, |&len| len);
         let powers = (0..=longest.ilog2()).flat_map(|power| [1 << power, 3 << power]).filter(|&len| len < longest);
@@ -60,24 +91,25 @@ impl Chords {
             }
         }
 
-        let parts = |first: Vec<usize>, len: usize, lengths: &[usize]| -> Vec<Part> {
-            let part = |table: usize, tap: usize| {
-                let mut taps = first.clone();
-                taps[dim] += tap.min(len - lengths[table]);
-                (table, taps)
-            };
-            let runs = |(table, count, start)| (0..count).map(move |run| part(table, start + run * lengths[table]));
-            cover(len, lengths, idempotent).flat_map(runs).collect()
+        // Adds the parts of the run that starts at a place.
+        let add = |parts: &mut Parts, start: usize, len: usize, lengths: &[usize]| {
+            for (table, count, first) in cover(len, lengths, idempotent) {
+                for run in 0..count {
+                    let place =
+                        start + (first + run * lengths[table]).min(len - lengths[table]) * footprint.stride(dim);
+                    parts.numbers.push(table as u32);
+                    parts.numbers.extend((0..rank).map(|dim| footprint.tap(place, dim) as u32));
+                }
+            }
         };
-        let table = |table: usize| (lengths[table], parts(vec![0; rank], lengths[table], &lengths[..table]));
-        let chord =
-            |start: usize| parts((0..rank).map(|dim| footprint.tap(start, dim)).collect(), length(start), &lengths);
-        Self {
-            dim,
-            tables: (0..lengths.len()).map(table).collect(),
-            parts: starts(dim).flat_map(chord).collect(),
-            cost: cost(&lengths),
-        }
+        let table = |table: usize| {
+            let mut parts = Parts { numbers: Vec::new(), rank };
+            add(&mut parts, 0, lengths[table], &lengths[..table]);
+            (lengths[table], parts)
+        };
+        let mut parts = Parts { numbers: reserve(all_parts(&lengths) * (1 + rank)).ok()?, rank };
+        starts(dim).for_each(|start| add(&mut parts, start, length(start), &lengths));
+        Some(Self { dim, tables: (0..lengths.len()).map(table).collect(), parts, cost: cost(&lengths) })
     }
 }
 

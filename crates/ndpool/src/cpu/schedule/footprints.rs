@@ -63,7 +63,7 @@ impl Scheduler<'_> {
             return None;
         }
         let cells_per_window = (product(cell_shape(axes)) as f32 / product(window_shape(axes)) as f32).max(1.0);
-        let chords = Chords::new(footprint, idempotent, cells_per_window, &self.tuning.costs);
+        let chords = Chords::new(footprint, idempotent, cells_per_window, &self.tuning.costs)?;
         let has_edges = axes.iter().any(|axis| axis.interior().len() < axis.count);
         let copying = if has_edges { 0.0 } else { self.tuning.costs.chord_table.of(1.0) * cells_per_window };
         self.tuning.takes(Choice::Chords, chords.cost + copying <= footprint.area() as f32).then_some(chords)

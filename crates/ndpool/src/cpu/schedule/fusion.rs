@@ -78,6 +78,14 @@ pub(super) fn quotient<'a>(expr: &'a Expr, axes: &[Axis]) -> Option<(&'a Expr, O
     }
 }
 
+/// What a gradient divides by a constant before it sums, and that constant, if the division can as well come after.
+/// The sum may then overflow, so the pass must be one that is done again if it does.
+fn deferred_quotient<'a>(pass: &Pass, values: &'a Expr) -> Option<(&'a Expr, i128)> {
+    let (dividend, divisor) = quotient(values, &pass.axes)?;
+    let is_small = dividend.leaves()[0].ty() == DType::F16.into();
+    Some((dividend, divisor?)).filter(|_| is_small || pass.detects.is_some())
+}
+
 impl Scheduler<'_> {
     /// Schedules a fold of one field by the first rule that suits it. Returns whether one did.
     pub(super) fn fuse(&mut self, pass: &Pass, values: &Expr, monoid: &Monoid) -> bool {
@@ -103,9 +111,8 @@ impl Scheduler<'_> {
                 divisor.map_or(Constant::Cells, |divisor| Constant::Bits(float_bits(divisor as f64, size_of::<R>())));
             Fused::new::<Mean<R>, Sum<R>>(Choice::FusedMean, isa, constant)
         };
-        // A gradient divides before it sums. By a constant, that can as well come after.
-        if let Some((cells, divisor @ Some(_))) = quotient(values, &pass.axes) {
-            return self.fused(pass, cells, &fused(divisor), &|_| None);
+        if let Some((cells, divisor)) = deferred_quotient(pass, values) {
+            return self.fused(pass, cells, &fused(Some(divisor)), &|_| None);
         }
         // A sum of integers has maps on both sides anyway.
         let of_floats = dtype_of(values.leaves()[0].ty()).is_float();
@@ -168,10 +175,7 @@ impl Scheduler<'_> {
     /// Pools small windows of many channels from half floats straight to half floats. Returns whether it did.
     fn half_mean(&mut self, pass: &Pass, values: &Expr, stored: &Expr) -> bool {
         let (axes, limits) = (&pass.axes, &self.tuning.limits);
-        let (widened, before) = match quotient(values, axes) {
-            Some((widened, Some(divisor))) => (widened, divisor),
-            _ => (values, 1),
-        };
+        let (widened, before) = deferred_quotient(pass, values).unwrap_or((values, 1));
         let Tree::Apply(Function::Convert(Type::Cell(DType::F32)), cells, _) = widened else { return false };
         let Type::Cell(half @ (DType::F16 | DType::BF16)) = cells.ty() else { return false };
         // The stencil's constant is its divisor, or 0 for the number of its taps.

@@ -4,8 +4,8 @@ use super::Scheduler;
 use crate::array::{DType, Scalar};
 use crate::cpu::kernel::loops::map::Map;
 use crate::cpu::kernel::maps::convert::{
-    Divide, DivideEach, DivideEachExactly, DivideExactly, FiniteOr, Minus, Narrow, NarrowHalf, Plus, RealToExact,
-    Scale, Unshrink, Widen, WidenExactly, WidenHalf, WidenWrapping,
+    Divide, DivideEach, DivideEachExactly, DivideExactly, FiniteOr, Minus, Narrow, NarrowHalf, NarrowWrapping, Plus,
+    RealToExact, Scale, Unshrink, Widen, WidenExactly, WidenHalf, WidenWrapping, Within, WithinWide,
 };
 use crate::cpu::kernel::maps::indices::Uniform;
 use crate::cpu::kernel::maps::keys::{IntegerMidpoint, QuantileWeight, RealMidpoint};
@@ -150,9 +150,13 @@ impl Scheduler<'_> {
 
     /// The map, unless the two types have the same bits.
     pub(super) fn convert(&self, from: Type, to: Type) -> Option<Map> {
-        let (isa, dtype) = (self.isa, dtype_of(from));
-        Some(match (dtype, to) {
+        let isa = self.isa;
+        let dtype = match from {
             _ if from == to => return None,
+            Type::I128 => return Some(Map::new::<NarrowWrapping>(isa)),
+            _ => dtype_of(from),
+        };
+        Some(match (dtype, to) {
             (DType::F16, Type::Cell(DType::F32)) => Map::new::<WidenHalf>(isa),
             (DType::F32, Type::Cell(DType::F16)) => Map::new::<NarrowHalf>(isa),
             (_, Type::Cell(real)) if to.is_real() => {
@@ -204,6 +208,8 @@ impl Scheduler<'_> {
         let of_power = |map: Map, power: &Power| map.real(power.exponent).floor(power.floor);
         let reverse = |indexed: &Indexed| -i128::from(indexed.reversed);
         match (function, a) {
+            (&Function::Within(least, most), Type::I128) => Map::new::<WithinWide>(isa).bounds(least, most),
+            (&Function::Within(least, most), _) => Map::new::<Within>(isa).bounds(least, most),
             (Function::Magnitude, _) => with_real!(dtype_of(a), R => Map::new::<Magnitude<R>>(isa)),
             (Function::Add, _) => with_real!(dtype_of(a), R => Map::new::<Plus<R>>(isa)),
             (Function::Subtract, _) => with_real!(dtype_of(a), R => Map::new::<Minus<R>>(isa)),

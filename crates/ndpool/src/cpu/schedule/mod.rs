@@ -21,6 +21,7 @@ mod padding;
 mod ranks;
 mod scatter;
 mod shared_network;
+mod size;
 mod split;
 pub(crate) mod steps;
 mod taps;
@@ -28,10 +29,11 @@ mod tiling;
 mod weighted;
 mod writer;
 
+use crate::cpu::floats::HAS_FLAGS;
 use crate::cpu::kernel::loops::transpose::Copier;
 use crate::cpu::schedule::steps::TiledPass;
 use crate::cpu::schedule::writer::Access;
-use crate::cpu::simd::{HAS_FLAGS, Isa};
+use crate::cpu::simd::Isa;
 use crate::cpu::tuning::{Choice, Tuning};
 use crate::ir::{Declarations, Detects, Expr, Operation, Pass, Program};
 use crate::op::{Function, Tree};
@@ -64,7 +66,10 @@ impl Machine {
         for pass in &program.passes {
             let first = scheduler.passes.len();
             scheduler.pass(pass);
-            scheduler.passes[first..].iter_mut().for_each(|tiled| tiled.detects = detects(pass));
+            for tiled in &mut scheduler.passes[first..] {
+                tiled.detects = detects(pass);
+                tiled.refusal.clone_from(&pass.refusal);
+            }
         }
         Executable { passes: scheduler.passes, arrays: scheduler.arrays, tuning: Arc::clone(&self.tuning) }
     }

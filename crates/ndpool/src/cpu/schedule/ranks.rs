@@ -13,7 +13,7 @@ use crate::cpu::kernel::loops::ranks::columns::{BINS, Columns};
 use crate::cpu::kernel::loops::ranks::insertion::Insertion;
 use crate::cpu::kernel::loops::ranks::query::{MAX_COUNTED, RankQuery};
 use crate::cpu::kernel::loops::ranks::selection::select_each;
-use crate::cpu::kernel::loops::ranks::sides::Row;
+use crate::cpu::kernel::loops::ranks::sides::Outline;
 use crate::cpu::kernel::loops::ranks::sliding::{SORTED_BYTES, slide_over_bytes, slide_over_sorted, sliding_room};
 use crate::cpu::kernel::maps::keys::{FromKey, KeptKey, ToKey};
 use crate::cpu::kernel::maps::order::{Flip, FlipToBoolean};
@@ -57,13 +57,10 @@ fn sliding_order(axes: &[Axis]) -> Vec<usize> {
     dims
 }
 
-/// The rows of a pass's footprint along the last of these dims. A box has none.
-fn rows(pass: &Pass, dims: &[usize]) -> Vec<Row> {
+/// The outline of a pass's footprint, for windows that move along the last of these dims. A box has none.
+fn outline(pass: &Pass, dims: &[usize]) -> Option<Outline> {
     let axes: Vec<&Axis> = dims.iter().map(|&dim| &pass.axes[dim]).collect();
-    pass.footprint
-        .iter()
-        .flat_map(|footprint| Row::all(&footprint.arranged(dims.iter().copied().map(Some)), &axes))
-        .collect()
+    Some(Outline::new(pass.footprint.as_ref()?.arranged(dims.iter().copied().map(Some)), &axes))
 }
 
 /// A rank pass in terms of keys.
@@ -257,8 +254,8 @@ impl Scheduler<'_> {
         let taps = cells * axes.iter().map(overlap).product::<f32>() * footprint.map_or(1.0, |own| own.share());
         let (sorting, answering, changing) = costs.sliding_histogram;
         let sorting = if has_bytes(pass) { 0.0 } else { sorting };
-        let changes = match footprint {
-            Some(_) => windows * rows(pass, &sliding_order(axes)).iter().map(Row::entering).sum::<usize>() as f32,
+        let changes = match outline(pass, &sliding_order(axes)) {
+            Some(outline) => windows * outline.entering() as f32,
             None => taps / axes.iter().map(overlap).fold(1.0, f32::max),
         };
         let mut offers = vec![
@@ -326,7 +323,7 @@ impl Scheduler<'_> {
         let (room, dst) = (writer.new_buffer(bytes), writer.block(size, Location::WINDOWS, 0));
         let above = query.and_above.then(|| writer.block(size, Location::WINDOWS, 0));
         writer.push(
-            Action::Ranks(RanksStep { choice, kernel, query, rows: rows(pass, &dims), dims, plane, room }),
+            Action::Ranks(RanksStep { choice, kernel, query, outline: outline(pass, &dims), dims, plane, room }),
             cells,
             None,
             &dst,

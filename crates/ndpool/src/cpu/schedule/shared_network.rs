@@ -53,7 +53,7 @@ impl Scheduler<'_> {
         }
 
         let kernel = axes.iter().map(Axis::max_cells).collect();
-        let footprint = pass.footprint.as_deref().cloned().unwrap_or_else(|| Footprint::new(kernel, vec![true; taps]));
+        let footprint = pass.footprint.as_deref().cloned().unwrap_or_else(|| Footprint::new(kernel, 0..taps));
         let (cells, row) = (footprint.places().map(|place| place as u32).collect::<Vec<_>>(), taps / sliding.kernel);
         let shift = (row * sliding.stride) as u32;
         let group = Windows {

@@ -36,15 +36,22 @@ impl Scheduler<'_> {
         } else {
             return self.tiled_fold(axes, fields, sinks);
         };
+        let (fields, states, merging) = self.through_states(&first, fields);
+        let fold = if runs_first { Self::split_fold } else { Self::tiled_fold };
+        fold(self, &first, &fields, &states);
+        self.split_fold(&rest, &merging, sinks);
+    }
+
+    /// For a first pass over these axes: its fields, the sinks of its states, and the fields of a pass that merges those.
+    pub(super) fn through_states(&mut self, axes: &[Axis], fields: &[Merged]) -> (Vec<Merged>, Sinks, Vec<Merged>) {
         let shorten = |field: &Merged| Merged { reducer: field.reducer.with_short_chains(), ..field.clone() };
         let fields: Vec<Merged> = fields.iter().map(shorten).collect();
         let states: Vec<View> =
-            fields.iter().map(|field| self.arrays.temporary(&window_shape(&first), field.ty)).collect();
-        let fold = if runs_first { Self::split_fold } else { Self::tiled_fold };
-        fold(self, &first, &fields, &Sinks::of_state(states.clone()));
+            fields.iter().map(|field| self.arrays.temporary(&window_shape(axes), field.ty)).collect();
         let merging =
-            fields.into_iter().zip(states).map(|(field, view)| Merged::new(view.into(), field.ty, field.reducer));
-        self.split_fold(&rest, &merging.collect::<Vec<_>>(), sinks);
+            |(field, view): (&Merged, &View)| Merged::new(view.clone().into(), field.ty, field.reducer.clone());
+        let merging = fields.iter().zip(&states).map(merging).collect();
+        (fields, Sinks::of_state(states), merging)
     }
 
     /// Whether windows are small enough to go through all their loops in one pass.

@@ -4,6 +4,7 @@ use super::chords::Chords;
 use super::doubling::BufferedDoubling;
 use super::loops::{Algorithm, ScanAlgorithm};
 use super::tiling::Tiling;
+use crate::array::Error;
 use crate::cpu::kernel::compiled::{Reducer, Scan, Stencils};
 use crate::cpu::kernel::loops::area::AreaArgs;
 use crate::cpu::kernel::loops::fractional::FractionalKernels;
@@ -11,7 +12,7 @@ use crate::cpu::kernel::loops::map::Map;
 use crate::cpu::kernel::loops::ranks::network::{NetworkArgs, Slot};
 use crate::cpu::kernel::loops::ranks::planes::RanksArgs;
 use crate::cpu::kernel::loops::ranks::query::RankQuery;
-use crate::cpu::kernel::loops::ranks::sides::Row;
+use crate::cpu::kernel::loops::ranks::sides::Outline;
 use crate::cpu::kernel::loops::run_argmax::RunArgs;
 use crate::cpu::kernel::loops::scatter::{Decoder, ScatterKernel};
 use crate::cpu::kernel::loops::shuffled::Group;
@@ -19,7 +20,7 @@ use crate::cpu::kernel::loops::slide::SlideArgs;
 use crate::cpu::kernel::loops::transpose::Copier;
 use crate::cpu::simd::{Compiled, NonTemporal, Widths};
 use crate::cpu::tuning::Choice;
-use crate::geometry::{Axis, Extension, Segments};
+use crate::geometry::{Axis, Extension, Footprint, Segments};
 use crate::ir::{Array, Detects, FractionalDim, Table};
 use crate::op::Indexed;
 use std::ops::Range;
@@ -38,8 +39,9 @@ pub(crate) struct TiledPass {
     /// The arrays whose next tile is prefetched.
     pub streams: Vec<Stream>,
     pub totals: Option<Totals>,
-    /// As [`Pass::detects`].
+    /// These two are as in [`Pass`](crate::ir::Pass).
     pub detects: Option<Detects>,
+    pub refusal: Option<Error>,
     /// The choices that were made for it, beside those that its steps show.
     pub rules: Vec<Choice>,
 }
@@ -184,6 +186,10 @@ pub(crate) struct StencilStep {
     pub stencils: Stencils,
     /// The slowest in the order of the taps first.
     pub dims: Vec<StencilDim>,
+    /// It has a dim for each of those. A box has none.
+    pub footprint: Option<Footprint>,
+    /// The most taps that are listed at once: of the first dim, of the first two, and so on.
+    pub listed_taps: usize,
     /// The dim after those, if its windows share their work.
     pub slide: Option<SlideDim>,
     /// The dim after all those, if it is shuffled.
@@ -208,8 +214,6 @@ pub(crate) struct StencilDim {
     pub segments: Segments,
     /// What one tap along this dim adds to a tap index.
     pub tap_index: i64,
-    /// For each place of the footprint, its tap along this dim. A box has none.
-    pub places: Vec<i64>,
 }
 
 pub(crate) struct SlideDim {
@@ -256,7 +260,7 @@ pub(crate) struct RanksStep {
     /// The pooled dims, in the kernel's order.
     pub dims: Vec<usize>,
     /// As in [`RanksArgs`].
-    pub rows: Vec<Row>,
+    pub outline: Option<Outline>,
     /// The most cells that a tile has along those, and the buffer in which the kernel has room for that.
     pub plane: usize,
     pub room: usize,

@@ -78,6 +78,7 @@ impl<'a> Writer<'a> {
             streams: Vec::new(),
             totals: None,
             detects: None,
+            refusal: None,
             rules: Vec::new(),
         };
         Self {
@@ -369,16 +370,17 @@ impl<'a> Writer<'a> {
             }
         });
         let footprint = footprint.map(|footprint| footprint.arranged(dims.iter().copied().map(Some)));
-        let stencil_dim = |(position, &dim): (usize, &usize)| {
-            let places =
-                footprint.iter().flat_map(|own| own.places().map(move |place| own.tap(place, position) as i64));
-            StencilDim { dim, segments: axes[dim].segments(), tap_index: index_stride(dim), places: places.collect() }
-        };
-        let dims = dims.iter().enumerate().map(stencil_dim).collect();
+        let stencil_dim =
+            |&dim: &usize| StencilDim { dim, segments: axes[dim].segments(), tap_index: index_stride(dim) };
+        let boxes = (0..=dims.len()).map(|outer| product(dims[..outer].iter().map(|&dim| axes[dim].max_cells())));
+        let mut listed: Vec<usize> = boxes.collect();
+        listed[dims.len()] = listed[dims.len()].min(footprint.as_ref().map_or(usize::MAX, Footprint::area));
         Action::Stencil(Box::new(StencilStep {
             algorithm: stage.algorithm,
             stencils: stencils.clone(),
-            dims,
+            dims: dims.iter().map(stencil_dim).collect(),
+            footprint,
+            listed_taps: listed.into_iter().fold(0, usize::saturating_add),
             slide,
             line,
             constant,

@@ -13,7 +13,6 @@ mod level;
 mod neon;
 mod non_temporal;
 mod one;
-mod overflow;
 #[cfg(target_arch = "x86_64")]
 mod sse2;
 mod vector;
@@ -22,7 +21,6 @@ pub(crate) use dispatch::{Compiled, Kernel, LaneCounts, PermuteKernel, Precondit
 pub(crate) use level::Isa;
 pub use level::{SimdLevel, simd_level};
 pub(crate) use non_temporal::{LINE, NonTemporal};
-pub(crate) use overflow::{HAS_FLAGS, leaves_range};
 pub(crate) use vector::{Kind, Lane, Permute, Shuffle, Vector};
 
 /// Whether [`prefetch`] does anything on this target.

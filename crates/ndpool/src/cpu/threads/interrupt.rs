@@ -6,6 +6,7 @@
 
 use super::Job;
 use super::pool::pause;
+use crate::cpu::floats::Environment;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
@@ -103,7 +104,8 @@ fn is_stopped() -> bool {
             && !stopped.load(Relaxed)
             && Instant::now() >= *due.get_or_insert_with(|| Instant::now() + INTERVAL)
         {
-            stopped.store(should_stop(), Relaxed);
+            // The question may run any code, in the middle of a tile whose flags are being watched.
+            stopped.store(Environment::current().enter(should_stop), Relaxed);
             *due = Some(Instant::now() + INTERVAL);
         }
         stopped.load(Relaxed)

@@ -11,6 +11,7 @@ pub(crate) use interrupt::Checkpoint;
 pub use interrupt::interruptible;
 
 use crate::array::Result;
+use crate::cpu::floats::Environment;
 use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -62,13 +63,16 @@ pub(crate) fn for_each_tile(tiles: usize, workers: usize, work: &(dyn Fn(usize, 
     let shares: Vec<Share> = (0..workers).map(|worker| Share::new(edge(worker)..edge(worker + 1))).collect();
     let run = TEAM.get().map_or(pool::together as _, |team| team.run);
     // Each worker streams through its own share of memory, and then helps the others with theirs.
-    interrupt::on_workers(run, workers, &|worker| {
+    let work_through = |worker: usize| {
         for share in shares[worker..].iter().chain(&shares[..worker]) {
             while let Some(tile) = share.claim() {
                 work(worker, tile);
             }
         }
-    });
+    };
+    // All round and flush as the caller does, so that it does not matter which of them gets a tile.
+    let environment = Environment::current();
+    interrupt::on_workers(run, workers, &|worker| environment.enter(|| work_through(worker)));
 }
 
 /// Tiles in a row, on a cache line of their own.

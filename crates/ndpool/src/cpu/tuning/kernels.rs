@@ -53,6 +53,8 @@ pub(crate) const BUFFER_GAP: usize = 1024;
 pub(crate) const HELPER_LINGER: std::time::Duration = std::time::Duration::from_micros(200);
 /// The plans that a thread keeps: enough for the distinct pooling calls of a large network.
 pub(crate) const KEPT_PLANS: usize = 64;
+/// The bytes that those may hold. Only large footprints come near it, and pooling by one takes far longer than planning.
+pub(crate) const KEPT_PLAN_BYTES: usize = 16 << 20;
 
 /// The bytes of a long run that share one maximum. Only the block with the highest is read again, for its argmax.
 pub(crate) const ARGMAX_BLOCK: usize = 4096;

@@ -51,7 +51,9 @@ numbers! {
         /// A window of this size, with its run of channels, is cut into pieces. Those that go through a buffer are smaller.
         largest_window: usize = 256 << 10,
         buffered_piece: usize = 128 << 10,
-        /// That run: for few windows through a buffer, for few windows in few planes, and otherwise. Long runs are
+        /// Area bins above this size take two passes. Below it their one loop is faster, though its tile is large.
+        largest_area_bin: usize = 4 << 20,
+        /// That run of channels: for few windows through a buffer, for few windows in few planes, and otherwise. Long runs are
         /// fastest if a tile is copied first, and short ones make enough tiles.
         channel_runs: [usize; 3] = [4096, 2048, 512],
         few_planes: usize = 64,

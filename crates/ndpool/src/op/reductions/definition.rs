@@ -20,10 +20,8 @@ pub(crate) struct Definition {
     pub result_type: fn(&Options, DType) -> DType,
     /// Whether the result may be asked for in any float type.
     pub converts: bool,
-    /// The float result of a window with too few cells, unless the user gives one.
-    pub empty: f64,
-    /// Whether the state of no cells gives that by itself, so that nothing needs to count them.
-    pub gives_empty: bool,
+    /// The result that the state of no cells gives, if that is the right one for a window without a valid cell.
+    pub of_no_cells: Option<f64>,
     /// Whether pyramids and Dask's trees merge its states. Otherwise each result goes back to the cells.
     pub mergeable: bool,
     /// Whether each result is a cell whose index can be returned.
@@ -40,8 +38,7 @@ impl Definition {
             takes: Takes::Any,
             result_type: |_, input| input,
             converts: false,
-            empty: f64::NAN,
-            gives_empty: false,
+            of_no_cells: None,
             mergeable: false,
             has_indices: false,
             method,
@@ -72,7 +69,7 @@ pub(crate) struct Context {
     pub precision: Precision,
 }
 
-/// How much range a run's floats have. A run that finds its own too small is done again with more.
+/// How much range a run's numbers have. A run that finds its own too small is done again with more.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Precision {
     /// Whether it computes in `f64` even if its arrays are narrower.
@@ -149,7 +146,7 @@ pub(crate) struct Field {
 /// How two values of a field merge.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Monoid {
-    /// Integers of 64 bits wrap.
+    /// Integers wrap, so a definition must see that they have room.
     Sum,
     /// NaN if either is.
     Max,
@@ -175,14 +172,14 @@ pub(crate) enum Gradient {
     /// Each window hands its upstream gradient to its argmax. This gives a cell's gradient from the [`Symbol::Sum`] of
     /// those and the [`Symbol::Cell`].
     ToArgmax(Term),
-    /// Each window hands the same `terms` to all its cells. They are of its state and its [`Symbol::Upstream`]. `of_cell`
-    /// gives a cell's gradient from their [`Symbol::Sum`]s and the [`Symbol::Cell`].
-    ToAll { terms: Vec<Term>, of_cell: Term },
+    /// Each window hands the same `terms` to all its cells. They are of its state and its [`Symbol::Upstream`], and
+    /// `merge` sums them. `of_cell` gives a cell's gradient from those [`Symbol::Sum`]s and the [`Symbol::Cell`].
+    ToAll { terms: Vec<Term>, merge: Monoid, of_cell: Term },
     /// The sum of this over all windows, which is the gradient of an option.
     Total(Term),
 }
 
-/// Whether a state can leave the range of its floats while the result does not.
+/// Whether a state can leave the range of its type while the result does not.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Overflow {
     Never,
@@ -193,6 +190,8 @@ pub(crate) enum Overflow {
     InSquares,
     /// The functions that read a sum of powers tell.
     InPowers,
+    /// A cell that is too large for a sum of 64 bits tells. The unbounded state is wider, and its result may not fit.
+    InIntegers,
 }
 
 /// An expression in a definition.
@@ -231,12 +230,20 @@ impl Method {
         matches!(self, Self::Sample | Self::Fold(Fold { gradient: Gradient::ToArgmax(_), .. }))
     }
 
+    /// Whether the gradient must be told which windows are empty. No argmax belongs to one, and a term that is a record
+    /// has its window's count to go by.
+    pub fn gradient_needs_counts(&self) -> bool {
+        let is_record =
+            matches!(self, Self::Fold(Fold { gradient: Gradient::ToAll { merge: Monoid::Formula(_), .. }, .. }));
+        !self.has_argmax() && !is_record
+    }
+
     /// Whether the gradient reads the input's cells.
     pub fn gradient_reads_cells(&self) -> bool {
         let reads = |term: &Term| term.has(|symbol| matches!(symbol, Symbol::Cell | Symbol::Field(_)));
         match self {
             Self::Fold(Fold { gradient: Gradient::ToArgmax(term) | Gradient::Total(term), .. }) => reads(term),
-            Self::Fold(Fold { gradient: Gradient::ToAll { terms, of_cell }, .. }) => {
+            Self::Fold(Fold { gradient: Gradient::ToAll { terms, of_cell, .. }, .. }) => {
                 terms.iter().chain([of_cell]).any(reads)
             }
             Self::Sample => false,

@@ -23,9 +23,11 @@ pub enum Reduction {
     Max,
     /// The smallest cell, or NaN if any cell is.
     Min,
-    /// The sum: a `u64` for unsigned integers and an `i64` for other integers and `bool`, which wraps if it must.
+    /// The sum: a `u64` for unsigned integers and an `i64` for other integers and `bool`. One that does not fit
+    /// is an [`Error::Overflow`](crate::Error::Overflow).
     Sum,
-    /// The sum over a divisor, by default the number of real cells. Integers round to nearest, halves to even.
+    /// The sum over a divisor, by default the number of real cells. Integers round to nearest, halves to even. Of
+    /// `bool`s it is the share that is true, as an `f64`.
     Mean,
     /// The norm `(sum of |x|^p)^(1/p)`, with [`p`](crate::Pool::p) 2 by default. For floats.
     Lp,
@@ -112,7 +114,7 @@ definitions! {
 /// Runs `$body` with `$state` naming the [`RecordState`](super::RecordState) that a formula belongs to.
 macro_rules! with_state {
     ($formula:expr, $state:ident => $body:expr) => {
-        $crate::op::with_state!($formula, $state => $body; $crate::op::Moments, $crate::op::ScaledMoments)
+        $crate::op::with_state!($formula, $state => $body; $crate::op::Moments, $crate::op::PivotedMoments, $crate::op::Slopes)
     };
     ($formula:expr, $state:ident => $body:expr; $($type:ty),*) => {
         match $formula.state {

@@ -20,7 +20,7 @@ pub(crate) struct Options {
     pub q: Option<f64>,
     pub method: Option<QuantileMethod>,
     pub skip_nan: bool,
-    pub min_count: usize,
+    pub min_count: Option<usize>,
     pub empty: Option<Scalar>,
 }
 
@@ -41,7 +41,7 @@ impl Options {
             q: None,
             method: None,
             skip_nan: false,
-            min_count: 1,
+            min_count: None,
             empty: None,
         }
     }
@@ -71,9 +71,20 @@ impl Options {
         self.count_include_pad == Some(true)
     }
 
-    /// The result of a window with too few cells.
-    pub fn empty(&self, result: DType) -> Scalar {
-        self.empty.unwrap_or(Scalar::Real(if result.is_float() { self.definition().empty } else { 0.0 }))
+    /// The valid cells that a window needs in order not to be empty.
+    pub fn least_cells(&self) -> usize {
+        self.min_count.unwrap_or(1)
+    }
+
+    /// The result of an empty window. Integers and bools have no NaN, so without one such a window is an error.
+    pub fn empty(&self, result: DType) -> Option<Scalar> {
+        let of_no_cells = self.definition().of_no_cells.filter(|_| self.min_count.is_none());
+        self.empty.or(of_no_cells.or(result.is_float().then_some(f64::NAN)).map(Scalar::Real))
+    }
+
+    /// Whether the state of an empty window gives its result by itself, so that nothing needs to count cells.
+    pub fn state_gives_empty(&self) -> bool {
+        self.definition().of_no_cells.is_some() && self.min_count.is_none() && self.empty.is_none()
     }
 
     /// Refuses options that are out of range, or do not go with the reduction or these windows.
@@ -97,7 +108,7 @@ impl Options {
             }
         }
         require!(self.divisor_override != Some(0), "divisor_override is 0, but may be any other integer");
-        require!(self.min_count != 0, "min_count is 0, but must be at least 1");
+        require!(self.min_count != Some(0), "min_count is 0, but must be at least 1");
         let (p, eps) = (self.p.unwrap_or(1.0), self.eps.unwrap_or(0.0));
         require!(p > 0.0, "p (norm_type) is {p}, but must be above 0");
         require!(p <= MAX_P || reduction == Reduction::Lp, "p is {p}, but that of gem must be at most {MAX_P:e}");
@@ -130,7 +141,7 @@ impl Options {
             Size::Levels(_) => {
                 let suits = definition.mergeable && !self.any_method().gradient_reads_cells();
                 require!(suits, "a spatial pyramid takes max, min, sum or mean, not {reduction}");
-                require!(!self.skip_nan && self.min_count == 1, "a spatial pyramid takes no skip_nan or min_count");
+                require!(!self.skip_nan && self.least_cells() == 1, "a spatial pyramid takes no skip_nan or min_count");
             }
             Size::FractionalOutput(..) | Size::FractionalRatio(..) => {
                 require!(definition.has_indices, "fractional windows take max or min, not {reduction}");
@@ -150,8 +161,10 @@ impl Options {
             _ => {}
         }
         let own = result_type(self, input);
-        let (result, empty) = (asked.unwrap_or(own), self.empty(asked.unwrap_or(own)));
-        require!(empty.fits(result), "empty is {empty}, which the result's {result} cannot hold");
+        let result = asked.unwrap_or(own);
+        if let Some(empty) = self.empty {
+            require!(empty.fits(result), "empty is {empty}, which the result's {result} cannot hold");
+        }
         if result != own && !(converts && result.is_float()) {
             let or = if converts { " or a float" } else { "" };
             return Err(mismatch!("the dtype of the {name} of {input} is {own}{or}, not {result}"));

@@ -52,7 +52,7 @@ fn root_of(power: Power, scaled: impl Fn(Term) -> Term, context: &Context) -> Me
     } else {
         let slope = scaled(total.clone().apply(Function::RootSlope(p))).join(Function::Multiply, Symbol::Upstream);
         let of_cell = Term::from(Symbol::Sum(0)).join(Function::RaiseSlope(power), context.real_cell());
-        Gradient::ToAll { terms: vec![slope], of_cell }
+        Gradient::ToAll { terms: vec![slope], merge: Monoid::Sum, of_cell }
     };
     let result = total.apply(Function::Root(p, real)).convert(context.output);
     Method::Fold(Fold { state, result, gradient, overflow: Overflow::InPowers })

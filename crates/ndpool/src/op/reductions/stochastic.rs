@@ -1,6 +1,6 @@
 //! `stochastic`: in training a weighted sample of the positive cells, and otherwise the expectation of that.
 
-use super::definition::{Context, Definition, Fold, Gradient, Method, Overflow, Symbol, Takes, Term};
+use super::definition::{Context, Definition, Fold, Gradient, Method, Monoid, Overflow, Symbol, Takes, Term};
 use super::options::Options;
 use super::powers::power_accumulator;
 use super::sums::sum_of;
@@ -28,7 +28,7 @@ fn stochastic(options: &Options, context: &Context) -> Method {
     Method::Fold(Fold {
         state: vec![sum(1.0), sum(2.0)],
         result: expectation.convert(context.output),
-        gradient: Gradient::ToAll { terms, of_cell },
+        gradient: Gradient::ToAll { terms, merge: Monoid::Sum, of_cell },
         overflow: Overflow::InPowers,
     })
 }

@@ -4,7 +4,6 @@ use super::definition::{Context, Definition, Field, Fold, Gradient, Method, Mono
 use super::options::Options;
 use crate::array::DType;
 use crate::op::function::{Function, SHRINK};
-use crate::op::operand::Goal;
 use crate::op::types::Type;
 
 pub(super) const SUM: Definition = Definition {
@@ -14,14 +13,14 @@ pub(super) const SUM: Definition = Definition {
         _ => DType::I64,
     },
     converts: true,
-    empty: 0.0,
-    gives_empty: true,
+    of_no_cells: Some(0.0),
     mergeable: true,
     ..Definition::new("sum", sum)
 };
 
 pub(super) const MEAN: Definition = Definition {
     options: &["count_include_pad", "divisor_override"],
+    result_type: |_, input| if input == DType::Bool { DType::F64 } else { input },
     converts: true,
     mergeable: true,
     ..Definition::new("mean", mean)
@@ -52,48 +51,77 @@ fn float_accumulator(context: &Context) -> Option<DType> {
     }
 }
 
+/// Whether a sum of these cells can overflow its float. One of `f16`s cannot overflow an `f32`, nor one of `f32`s an `f64`.
+fn can_overflow(context: &Context) -> bool {
+    matches!((context.input, context.real()), (DType::BF16 | DType::F32, DType::F32) | (DType::F64, _))
+}
+
+/// A sum in floats, which `divided` makes smaller. So its result may be finite though the sum itself is not.
+fn divided_sum(real: DType, divided: impl Fn(Symbol, DType) -> Term, context: &Context) -> Fold {
+    let cell = Term::from(Symbol::Cell).convert(real);
+    let mut state = vec![sum_of(cell.clone())];
+    let mut result = divided(Symbol::Field(0), real);
+    if can_overflow(context) && context.precision.unbounded {
+        // A second sum, of shrunken cells, serves the windows whose plain sum has overflowed.
+        state.push(sum_of(cell.apply(Function::Scale(SHRINK))));
+        result = result.join(Function::FiniteOr, divided(Symbol::Field(1), real).apply(Function::Unshrink));
+    }
+    Fold {
+        state,
+        result: result.convert(context.output),
+        gradient: spread(divided(Symbol::Upstream, context.real())),
+        overflow: if can_overflow(context) { Overflow::InSum } else { Overflow::Never },
+    }
+}
+
+/// The gradient in which each cell gets the sum of this over its windows.
+fn spread(term: Term) -> Gradient {
+    Gradient::ToAll { terms: vec![term], merge: Monoid::Sum, of_cell: Symbol::Sum(0).into() }
+}
+
+/// A sum of `cells`, of which a function gives the result.
+fn plain_sum(cells: Term, result: impl FnOnce(Term) -> Term, overflow: Overflow) -> Fold {
+    let gradient = spread(Symbol::Upstream.into());
+    Fold { state: vec![sum_of(cells)], result: result(Symbol::Field(0).into()), gradient, overflow }
+}
+
 fn sum(_: &Options, context: &Context) -> Method {
-    let accumulator = float_accumulator(context).unwrap_or(context.output);
-    let in_cells = |symbol| {
-        Term::from(symbol).apply((context.cell_weight != 1.0).then(|| Function::Scale(context.cell_weight.recip())))
-    };
-    Method::Fold(Fold {
-        state: vec![sum_of(Term::from(Symbol::Cell).convert(accumulator))],
-        result: in_cells(Symbol::Field(0)).convert(context.output),
-        gradient: Gradient::ToAll { terms: vec![in_cells(Symbol::Upstream)], of_cell: Symbol::Sum(0).into() },
-        overflow: Overflow::Never,
+    let cell = Term::from(Symbol::Cell);
+    let to_output = |sum: Term| sum.convert(context.output);
+    Method::Fold(match float_accumulator(context) {
+        Some(real) if context.cell_weight != 1.0 => divided_sum(
+            real,
+            |symbol, _| Term::from(symbol).apply(Function::Scale(context.cell_weight.recip())),
+            context,
+        ),
+        Some(real) => plain_sum(cell.convert(real), to_output, Overflow::Never),
+        None if integer_bound(context) < 2f64.powi(63) => plain_sum(to_output(cell), to_output, Overflow::Never),
+        None => checked_sum(context),
     })
 }
 
-fn mean(_: &Options, context: &Context) -> Method {
+/// A sum of integers that might not fit in 64 bits. It is made in those unless some cell is huge, and then in 128.
+fn checked_sum(context: &Context) -> Fold {
     let cell = Term::from(Symbol::Cell);
+    let (least, most): (i128, i128) =
+        if context.output == DType::U64 { (0, u64::MAX.into()) } else { (i64::MIN.into(), i64::MAX.into()) };
+    if context.precision.unbounded {
+        let narrowed = |sum: Term| sum.apply(Function::Within(least, most)).convert(context.output);
+        return plain_sum(cell.convert(Type::I128), narrowed, Overflow::InIntegers);
+    }
+    // Twice the cells, since their number has been rounded.
+    let cells = (2.0 * context.cells) as i128;
+    let small = cell.convert(context.output).apply(Function::Within(least / cells, most / cells));
+    plain_sum(small, |sum| sum.convert(context.output), Overflow::InIntegers)
+}
+
+fn mean(_: &Options, context: &Context) -> Method {
     let divided = |symbol: Symbol, real: DType| Term::from(symbol).join(Function::Divide, Symbol::Divisor(real.into()));
-    // A sum of `f16`s cannot overflow an `f32`, nor one of `f32`s an `f64`.
-    let can_overflow =
-        matches!((context.input, context.real()), (DType::BF16 | DType::F32, DType::F32) | (DType::F64, _));
-    let (state, result) = match float_accumulator(context) {
-        Some(real) if can_overflow && context.precision.unbounded => {
-            // A second sum, of shrunken cells, serves the windows whose plain sum has overflowed.
-            let shrunken = cell.clone().convert(real).apply(Function::Scale(SHRINK));
-            let [plain, rescued] = [0, 1].map(|field| divided(Symbol::Field(field), real));
-            let result = plain.join(Function::FiniteOr, rescued.apply(Function::Unshrink));
-            (vec![sum_of(cell.convert(real)), sum_of(shrunken)], result)
-        }
-        Some(real) => (vec![sum_of(cell.convert(real))], divided(Symbol::Field(0), real)),
-        None => {
-            let accumulator = if integer_bound(context) < 2f64.powi(63) { DType::I64.into() } else { Type::I128 };
-            let sum = Term::from(Symbol::Field(0)).convert(Type::I128);
-            let result = sum.join(Function::DivideRounding(context.output), Symbol::Divisor(Type::I128));
-            (vec![sum_of(cell.convert(accumulator))], result)
-        }
-    };
-    Method::Fold(Fold {
-        state,
-        result: result.convert(context.output),
-        gradient: Gradient::ToAll {
-            terms: vec![divided(Symbol::Upstream, context.real())],
-            of_cell: Symbol::Sum(0).into(),
-        },
-        overflow: if can_overflow && context.goal == Goal::Result { Overflow::InSum } else { Overflow::Never },
-    })
+    if let Some(real) = float_accumulator(context) {
+        return Method::Fold(divided_sum(real, divided, context));
+    }
+    let accumulator = if integer_bound(context) < 2f64.powi(63) { DType::I64.into() } else { Type::I128 };
+    let rounded =
+        |sum: Term| sum.convert(Type::I128).join(Function::DivideRounding(context.output), Symbol::Divisor(Type::I128));
+    Method::Fold(plain_sum(Term::from(Symbol::Cell).convert(accumulator), rounded, Overflow::Never))
 }

@@ -2,13 +2,14 @@
 //!
 //! The state is a count, a mean, and the sum of squared distances from that mean, which merge by the rule of Chan,
 //! Golub and LeVeque (1979). Unlike a sum of squares, it loses no digits to a large offset. If a square overflows or
-//! underflows, the run starts again, and measures both in a *unit*: the power of two below the largest cell.
+//! underflows, the run starts again with [`PivotedMoments`]. Gradients always use those, since they need a cell's
+//! distance from the mean to all its digits.
 
 use super::definition::{Context, Definition, Field, Fold, Gradient, Method, Monoid, Overflow, Symbol, Term};
 use super::options::Options;
 use crate::array::DType;
 use crate::op::formula::{Arithmetic, Formula, Parameters, RecordState};
-use crate::op::function::{Function, Power};
+use crate::op::function::Function;
 use crate::op::operand::Goal;
 
 pub(super) const VAR: Definition = Definition {
@@ -16,7 +17,7 @@ pub(super) const VAR: Definition = Definition {
     result_type: |_, input| if input.is_float() { input } else { DType::F64 },
     converts: true,
     mergeable: true,
-    gives_empty: true,
+    of_no_cells: Some(f64::NAN),
     ..Definition::new("var", |options, context| variance(false, options, context))
 };
 
@@ -53,71 +54,121 @@ impl RecordState for Moments {
     }
 }
 
-/// Those in a unit, which is the fourth field.
-pub(crate) struct ScaledMoments;
+/// The count, the mean, the sum of squared distances, and the *pivot*: the cell of the largest magnitude.
+///
+/// The mean is measured from the pivot, so it is accurate even where the cells differ only in their last bit. It and the
+/// distances are in the pivot's *unit*, the power of two below it, so no square leaves its float's range.
+pub(crate) struct PivotedMoments;
 
-impl RecordState for ScaledMoments {
+impl RecordState for PivotedMoments {
     #[inline(always)]
     fn of_cell<N: Arithmetic>(cell: N) -> [N; 4] {
-        let unit = cell.power_of_two();
-        let [count, mean, squares, _] = Moments::of_cell(cell * unit.inverse_power_of_two());
-        [count, mean, squares, unit]
+        let [count, _, squares, zero] = Moments::of_cell(cell);
+        [count, zero, squares, cell]
     }
 
     #[inline(always)]
     fn merge<N: Arithmetic>(a: [N; 4], b: [N; 4]) -> [N; 4] {
-        let unit = a[3].max(b[3]);
-        let [count, mean, squares, _] = Moments::merge(in_unit(a, unit), in_unit(b, unit));
-        [count, mean, squares, unit]
+        let zero = a[0].constant(0.0);
+        // The state that keeps its pivot goes first. So one of no cells never does, and changes nothing even on a GPU,
+        // where `n / n` need not be 1.
+        let b_keeps = b[3].max(zero - b[3]) - a[3].max(zero - a[3]);
+        let (kept @ [.., pivot], [count, mean, squares, own]) = larger_first(b_keeps, a, b);
+        let per_unit = pivot.power_of_two().inverse_power_of_two();
+        let scale = own.power_of_two() * per_unit;
+        let moved = [count, (own * per_unit - pivot * per_unit) + mean * scale, squares * scale * scale, pivot];
+        let [count, mean, squares, _] = Moments::merge(kept, moved);
+        [count, mean, squares, pivot]
     }
 
     #[inline(always)]
-    fn result<N: Arithmetic>(state @ [.., unit]: [N; 4], parameters @ [_, root]: Parameters) -> N {
+    fn result<N: Arithmetic>(state @ [.., pivot]: [N; 4], parameters @ [_, root]: Parameters) -> N {
+        let unit = pivot.power_of_two();
         let result = Moments::result(state, parameters) * unit;
         if root == 1.0 { result } else { result * unit }
     }
 }
 
+/// `(b, a)` where `b_is_larger` is above 0, and `(a, b)` elsewhere.
 #[inline(always)]
-fn in_unit<N: Arithmetic>([count, mean, squares, own]: [N; 4], unit: N) -> [N; 4] {
-    let scale = own * unit.inverse_power_of_two();
-    [count, mean * scale, squares * scale * scale, unit]
+fn larger_first<N: Arithmetic>(b_is_larger: N, a: [N; 4], b: [N; 4]) -> ([N; 4], [N; 4]) {
+    let (mut first, mut second) = (a, b);
+    for field in 0..4 {
+        first[field] = b_is_larger.if_positive(b[field], a[field]);
+        second[field] = b_is_larger.if_positive(a[field], b[field]);
+    }
+    (first, second)
+}
+
+/// The gradient that some windows give a cell `x`, as a line: `slope * (x - pivot) * scale + height`.
+///
+/// The fields are in that order: slope, pivot, scale, height. The scale is a power of two, about one over the spread of
+/// the pivot's window. Lines are added at the pivot of the narrowest window, which is near `x`, so no digits cancel.
+pub(crate) struct Slopes;
+
+impl RecordState for Slopes {
+    #[inline(always)]
+    fn merge<N: Arithmetic>(a: [N; 4], b: [N; 4]) -> [N; 4] {
+        let ([slope, pivot, scale, height], other @ [other_slope, _, other_scale, _]) = larger_first(b[2] - a[2], a, b);
+        let rescaled = other_slope * (other_scale * scale.inverse_power_of_two());
+        [slope + rescaled, pivot, scale, height + Self::at(other, pivot)]
+    }
+}
+
+impl Slopes {
+    /// The line's value. Without a scale it is flat, whatever `x` is.
+    #[inline(always)]
+    fn at<N: Arithmetic>([slope, pivot, scale, height]: [N; 4], x: N) -> N {
+        scale.if_positive(slope * (x * scale - pivot * scale) + height, height)
+    }
+}
+
+/// A window hands its cells `slope * (x - mean)`, unless they are all equal or too few.
+fn gradient(root: bool, options: &Options, real: DType) -> Gradient {
+    let ddof = options.ddof.unwrap_or(0) as f64;
+    let too_few = ddof.max(options.least_cells() as f64 - 1.0);
+    let least_normal = if real == DType::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
+    let line = Formula::new(real, |[count, mean, squares, pivot], [upstream]| {
+        let zero = count.constant(0.0);
+        let freedom = count - count.constant(ddof);
+        let is_enough = count - count.constant(too_few);
+        let squares = is_enough.if_positive(squares, zero);
+        let (unit, norm) = (pivot.power_of_two(), squares.sqrt());
+        let spread = (norm * unit).max(count.constant(least_normal)).power_of_two();
+        let scale = spread.inverse_power_of_two();
+        let slope = if root {
+            upstream / (norm * (unit * scale) * freedom.sqrt())
+        } else {
+            upstream / freedom * spread * count.constant(2.0)
+        };
+        let height = zero - slope * (mean * (unit * scale));
+        // Where the squares are NaN, the height passes that on.
+        let [slope, pivot, scale] = [slope, pivot, scale].map(|field| squares.if_positive(field, zero));
+        [slope, pivot, scale, squares.if_positive(height, squares)]
+    });
+    let at_cell = Formula::new(real, |line, [cell]| [Slopes::at(line, cell)]);
+    Gradient::ToAll {
+        terms: vec![Term::from(Symbol::Field(0)).join(Function::Formula(line), Symbol::Upstream)],
+        merge: Monoid::Formula(Formula::merging::<Slopes>(real)),
+        of_cell: Term::from(Symbol::Sum(0)).join(Function::Formula(at_cell), Term::from(Symbol::Cell).convert(real)),
+    }
 }
 
 /// The variance, or with `root` the standard deviation.
 fn variance(root: bool, options: &Options, context: &Context) -> Method {
     // An `f32` holds any integer of two bytes.
     let real = if context.input.is_float() || context.input.size() <= 2 { context.real() } else { DType::F64 };
-    let (cell, ddof) = (Term::from(Symbol::Cell).convert(real), options.ddof.unwrap_or(0) as f64);
-    let scaled = context.precision.unbounded || context.goal != Goal::Result;
-
-    // A cell `x` gets `slope * (x - mean)` from each window. So it sums their slopes, and their slopes times their means.
-    let term = |times_mean: bool| {
-        let formula = Formula::new(real, |[count, mean, squares, unit], [upstream]| {
-            let freedom = count - count.constant(ddof);
-            let slope = if root {
-                // Equal cells get 0. Where the squares are NaN, they are passed on.
-                squares.if_positive(upstream / (squares * freedom).sqrt() * unit.inverse_power_of_two(), squares)
-            } else {
-                (upstream + upstream) / freedom
-            };
-            [freedom.if_positive(if times_mean { slope * (mean * unit) } else { slope }, count.constant(0.0))]
-        });
-        Term::from(Symbol::Field(0)).join(Function::Formula(formula), Symbol::Upstream)
-    };
-    let times_cell = Function::RaiseSlope(Power { exponent: 2.0, floor: None });
-    let gradient = Term::from(Symbol::Sum(0)).join(times_cell, cell.clone()).join(Function::Subtract, Symbol::Sum(1));
-
-    let of_state = if scaled { Formula::of_state::<ScaledMoments> } else { Formula::of_state::<Moments> };
-    let [of_cell, merge, result] = of_state(real, [ddof, root.into()]);
+    let is_pivoted = context.precision.unbounded || context.goal != Goal::Result;
+    let of_state = if is_pivoted { Formula::of_state::<PivotedMoments> } else { Formula::of_state::<Moments> };
+    let [of_cell, merge, result] = of_state(real, [options.ddof.unwrap_or(0) as f64, root.into()]);
     Method::Fold(Fold {
         state: vec![Field {
-            of_cell: cell.apply(Function::Formula(of_cell)),
+            of_cell: Term::from(Symbol::Cell).convert(real).apply(Function::Formula(of_cell)),
             merge: Monoid::Formula(merge),
             neutral_cell: None,
         }],
         result: Term::from(Symbol::Field(0)).apply(Function::Formula(result)).convert(context.output),
-        gradient: Gradient::ToAll { terms: vec![term(false), term(true)], of_cell: gradient },
-        overflow: if scaled { Overflow::Never } else { Overflow::InSquares },
+        gradient: gradient(root, options, real),
+        overflow: if is_pivoted { Overflow::Never } else { Overflow::InSquares },
     })
 }

@@ -26,6 +26,8 @@ pub(crate) struct Constants {
     pub offset: i64,
     pub seed: u64,
     pub integer: i128,
+    /// How far a cell may lie above the integer.
+    pub span: u64,
     pub real: f64,
     /// What rounding takes from `1 / real`. A root of a very large or small number would show it.
     pub reciprocal_residue: f64,
@@ -53,9 +55,9 @@ pub(crate) trait Cellwise {
         false
     }
 
-    /// Whether the run should be done again in a type with more range.
+    /// Whether the cell stops the run: to be done again in a type with more range, or with an error.
     #[inline(always)]
-    fn out_of_range(_: Self::Src) -> bool {
+    fn out_of_range(_: Self::Src, _: &Constants) -> bool {
         false
     }
 }
@@ -131,7 +133,7 @@ fn each_cell<F: Cellwise, const STRIDE: usize>(
     let mut out_of_range = 0u32;
     for index in 0..dst.len().min(src.len()).min(if STRIDE == 0 { usize::MAX } else { src2.len() }) {
         dst[index].write(F::apply(src[index], src2[STRIDE * index], constants));
-        out_of_range |= u32::from(F::out_of_range(src[index]));
+        out_of_range |= u32::from(F::out_of_range(src[index], constants));
     }
     out_of_range != 0
 }
@@ -189,6 +191,12 @@ impl Map {
     pub fn integer(mut self, integer: i128) -> Self {
         self.constants.integer = integer;
         self
+    }
+
+    /// Sets the integer and the span, for cells from `least` to `most`.
+    pub fn bounds(mut self, least: i128, most: i128) -> Self {
+        self.constants.span = (most - least).try_into().expect("the bounds are less than 2^64 apart");
+        self.integer(least)
     }
 
     pub fn real(mut self, real: f64) -> Self {

@@ -34,6 +34,32 @@ halves! {
     NarrowHalf f32 f16 true;
 }
 
+/// Copies integers, and reports any that is outside the [bounds](crate::cpu::kernel::loops::map::Map::bounds).
+macro_rules! within {
+    ($($name:ident $unsigned:ident;)*) => {$(
+        pub(crate) struct $name;
+
+        impl Cellwise for $name {
+            type Src = $unsigned;
+            type Src2 = ();
+            type Dst = $unsigned;
+
+            #[inline(always)]
+            fn apply(cell: $unsigned, _: (), _: &Constants) -> $unsigned { cell }
+            /// One below the bounds wraps round to above them, whether it is signed or not.
+            #[inline(always)]
+            fn out_of_range(cell: $unsigned, constants: &Constants) -> bool {
+                cell.wrapping_sub(constants.integer as $unsigned) > constants.span as $unsigned
+            }
+        }
+    )*};
+}
+
+within! {
+    Within u64;
+    WithinWide u128;
+}
+
 /// `sum / divisor` to the nearest integer, halves to even.
 #[inline(always)]
 fn rounded_quotient(sum: i128, divisor: i128) -> i128 {
@@ -73,6 +99,7 @@ cellwise! {
     DivideEach<A: Accumulator>(cell: A, divisor: A::Real, _) -> A { cell.over(A::lift(divisor)) }
 
     WidenWrapping<T: Integer>(cell: T, _: (), _) -> i64 { cell.to_i128() as i64 }
+    NarrowWrapping(cell: i128, _: (), _) -> i64 { cell as i64 }
     WidenExactly<T: Integer>(cell: T, _: (), _) -> i128 { cell.to_i128() }
     RealToExact<R: Real>(whole: R, _: (), _) -> i128 { (whole.to_f64() as i64).into() }
     /// Divides by the integer constant.

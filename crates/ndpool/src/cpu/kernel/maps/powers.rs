@@ -114,7 +114,7 @@ impl<F: Cellwise<Src: Accumulator>> Cellwise for Checked<F> {
     }
 
     #[inline(always)]
-    fn out_of_range(sum: F::Src) -> bool {
+    fn out_of_range(sum: F::Src, _: &Constants) -> bool {
         sum.is_near_limits()
     }
 }

@@ -2,7 +2,8 @@
 
 use super::cell::Cell;
 use crate::array::Element;
-use crate::cpu::simd::{HAS_FLAGS, Lane};
+use crate::cpu::floats::HAS_FLAGS;
+use crate::cpu::simd::Lane;
 use std::f64::consts::LN_2;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 

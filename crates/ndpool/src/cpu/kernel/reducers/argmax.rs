@@ -8,6 +8,7 @@ use crate::cpu::kernel::loops::stencil::{Setting, Tap, TapReducer, load, load_in
 use crate::cpu::kernel::loops::unroll::each_vector;
 use crate::cpu::kernel::numbers::real::Real;
 use crate::cpu::simd::{Shuffle, Vector};
+use crate::op::SHRINK;
 use std::marker::PhantomData;
 
 /// The tap index, and the index, of a window in which no cell was chosen.
@@ -164,6 +165,16 @@ impl<R: Real> TapReducer for WeightedSampling<R> {
                 for tap in taps {
                     total = total.add(zero.max(load_in_order::<V, STRIDE>(at.src.offset(tap.offset), index)));
                 }
+                // Where the total overflows, all chances are scaled down alike.
+                let (mut scale, overflows) = (V::splat(R::of(1u8)), total.exceeds(V::splat(R::LIMITS.0)));
+                if V::any(overflows) {
+                    scale = V::splat(R::of(SHRINK)).select(overflows, scale);
+                    total = zero;
+                    for tap in taps {
+                        let cell = load_in_order::<V, STRIDE>(at.src.offset(tap.offset), index);
+                        total = total.add_product(zero.max(cell), scale);
+                    }
+                }
                 // The last positive tap to start below the ticket wins, so rounding cannot leave a window without one.
                 let ticket = V::splat(R::with_bits(1)).max(total.mul(load::<V, 1>(at.src2, index)));
                 let (mut below, mut value, mut tap_index) = (zero, zero, V::splat(R::with_bits(NOTHING)));
@@ -173,7 +184,7 @@ impl<R: Real> TapReducer for WeightedSampling<R> {
                     let wins = ticket.select(positive, zero).exceeds(below);
                     (value, tap_index) =
                         (cell.select(wins, value), V::splat(R::with_bits(tap.tap_index)).select(wins, tap_index));
-                    below = below.add(cell.select(positive, zero));
+                    below = below.add_product(cell.select(positive, zero), scale);
                 }
                 store::<V, 1>(total.select(total.is_nan(), value), at.dst, index);
                 store_tap_indices(tap_index, at.dst2, index, setting);

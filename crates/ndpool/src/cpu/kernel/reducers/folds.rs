@@ -1,5 +1,6 @@
 //! Stencils that combine all their taps, with what happens to a cell before that and to the result after.
 
+use crate::cpu::floats::HAS_FLAGS;
 use crate::cpu::kernel::cursor::{Cursor, Loop};
 use crate::cpu::kernel::loops::folding::{Combine, Folding, any_nan, check_nan, loses_nan};
 use crate::cpu::kernel::loops::shuffled::{Column, GroupShape, LineReducer, permuted};
@@ -7,7 +8,7 @@ use crate::cpu::kernel::loops::stencil::{Setting, Tap, TapReducer, load, store};
 use crate::cpu::kernel::loops::total::Total;
 use crate::cpu::kernel::loops::unroll::each_vector;
 use crate::cpu::kernel::numbers::real::Real;
-use crate::cpu::simd::{HAS_FLAGS, Lane, Shuffle, Vector};
+use crate::cpu::simd::{Lane, Shuffle, Vector};
 use std::hint::black_box;
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::Relaxed;

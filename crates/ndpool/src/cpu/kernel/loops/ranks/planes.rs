@@ -1,7 +1,7 @@
 //! What the loops that take one plane of a tile at a time share.
 
 use super::query::RankQuery;
-use super::sides::{Comb, Row, Side};
+use super::sides::{Comb, Outline, Places, Side};
 use crate::cpu::kernel::numbers::order::Bits;
 use crate::cpu::simd::Preconditions;
 use crate::cpu::threads::Checkpoint;
@@ -14,14 +14,21 @@ pub(crate) struct RanksArgs {
     pub dst: [*mut u8; 2],
     /// There is at least one. A histogram slides along the last.
     pub sides: *const [Side],
-    /// Those of the footprint, or none for a box.
-    pub rows: *const [Row],
+    /// That of the footprint, with room to list its places. A box has none.
+    pub outline: Option<(*const Outline, *mut [Places; 3])>,
     pub query: RankQuery,
     pub room: *mut u8,
     pub checkpoint: *mut Checkpoint,
 }
 
 impl RanksArgs {
+    /// # Safety
+    /// The outline and its lists outlive the result, and nothing else uses the lists meanwhile.
+    pub(super) unsafe fn outline<'a>(&self) -> Option<(&'a Outline, &'a mut [Places; 3])> {
+        // SAFETY: the caller vouches for both pointers.
+        self.outline.map(|(outline, lists)| unsafe { (&*outline, &mut *lists) })
+    }
+
     /// Stores as many results of a window as the query has.
     ///
     /// # Safety

@@ -11,7 +11,7 @@ use crate::cpu::kernel::numbers::order::Bits;
 pub(crate) unsafe fn select_each<K: Bits>(args: &RanksArgs) {
     let (src, room, query) = (args.src.cast::<K>(), args.room.cast::<K>(), args.query);
     // SAFETY: the caller vouches for the pointers.
-    let (sides, rows, checkpoint) = unsafe { (&*args.sides, &*args.rows, &mut *args.checkpoint) };
+    let (sides, outline, checkpoint) = unsafe { (&*args.sides, args.outline(), &mut *args.checkpoint) };
     // Copies the keys of some cells behind the `len` that are there, and returns how many are there now.
     let gather = move |len: usize, (first, cells, step): Comb| {
         // SAFETY: the windows name cells of the plane, and there is room for all of one.
@@ -42,15 +42,15 @@ pub(crate) unsafe fn select_each<K: Bits>(args: &RanksArgs) {
         };
         args.store(result, wanted);
     };
-    if rows.is_empty() {
+    let Some((outline, lists)) = outline else {
         return each_window(sides, &mut |combs, result| {
             let mut len = 0;
             each_comb(combs, 0, checkpoint, &mut |comb| len = gather(len, comb));
             answer(len, result);
         });
-    }
+    };
     let last = &sides[sides.len() - 1];
-    each_line(sides, rows, &mut |[all, ..], line| {
+    each_line(sides, outline, lists, &mut |[all, ..], line| {
         for (index, window) in last.windows.clone().enumerate() {
             let mut len = 0;
             checkpoint.pass(all.len() * KEY_CYCLES);

@@ -1,7 +1,7 @@
 //! The windows of one plane of a tile, for the loops that find ranks.
 
 use crate::array::PerAxis;
-use crate::geometry::{Axis, Footprint, Span};
+use crate::geometry::{Axis, Footprint, Span, product};
 use std::ops::Range;
 
 /// A pooled dim of the plane.
@@ -51,45 +51,56 @@ pub(super) fn each_window(sides: &[Side], visit: &mut impl FnMut(&[Comb], isize)
     each_described(sides, &Side::comb, &mut PerAxis::new(), 0, visit);
 }
 
-/// A row of a footprint, along the last side.
-pub(crate) struct Row {
-    /// Its distance from the window's origin along each other side.
-    outer: Vec<i64>,
-    /// Those along the last: of all its places, of those that the window before lacks, and of those that the next lacks.
-    columns: [Vec<i64>; 3],
+/// A footprint with a dim for each side, and what changes in it as a window moves along the last.
+pub(crate) struct Outline {
+    /// All its places, those that the window before lacks, and those that the next lacks.
+    sets: [Footprint; 3],
+    /// How many of each a line of windows can reach.
+    pub most_places: [usize; 3],
 }
 
-impl Row {
-    /// The rows of a footprint that has a dim for each of these axes.
-    pub fn all(footprint: &Footprint, axes: &[&Axis]) -> Vec<Self> {
-        let (last, mut rows) = (axes.len() - 1, Vec::<Self>::new());
-        let (stride, dilation) = (axes[last].sliding().map_or(1, |sliding| sliding.stride), axes[last].dilation());
-        let shift = stride.is_multiple_of(dilation).then_some((stride / dilation) as isize);
-        for place in footprint.places() {
-            let distance = |dim: usize| footprint.tap(place, dim) as i64 * axes[dim].dilation() as i64;
-            let outer: Vec<i64> = (0..last).map(distance).collect();
-            if rows.last().is_none_or(|row| row.outer != outer) {
-                rows.push(Self { outer, columns: Default::default() });
+impl Outline {
+    pub fn new(all: Footprint, axes: &[&Axis]) -> Self {
+        let (along, across) = axes.split_last().expect("a dim is pooled");
+        let stride = along.sliding().map_or(1, |sliding| sliding.stride);
+        let lacking = |sign: isize| match stride.is_multiple_of(along.dilation()) {
+            true => {
+                let taps = sign * (stride / along.dilation()) as isize;
+                Footprint::new(all.shape().into(), all.lacking_neighbour(across.len(), taps))
             }
-            let lacks = |sign: isize| shift.and_then(|taps| footprint.neighbour(place, last, sign * taps)).is_none();
-            let lists = rows.last_mut().into_iter().flat_map(|row| &mut row.columns);
-            lists
-                .zip([true, lacks(1), lacks(-1)])
-                .filter(|(_, has)| *has)
-                .for_each(|(list, _)| list.push(distance(last)));
-        }
-        rows
+            false => all.clone(),
+        };
+        let sets = [all.clone(), lacking(1), lacking(-1)];
+        let reach = product(across.iter().map(|axis| axis.max_cells()).chain([all.shape()[across.len()]]));
+        Self { most_places: sets.each_ref().map(|set| set.area().min(reach)), sets }
     }
 
     /// How many cells enter a window that moves one step.
     pub fn entering(&self) -> usize {
-        self.columns[1].len()
+        self.sets[1].area()
+    }
+
+    /// Lists the places of each set in the rows that are real, given the window along each side but the last.
+    fn list(&self, sides: &[Side], windows: &[usize], (row, offset): (usize, isize), lists: &mut [Places; 3]) {
+        let dim = self.sets[0].shape().len() - sides.len();
+        let (side, dilation) = (&sides[0], sides[0].axis.dilation() as i64);
+        let [window, windows @ ..] = windows else {
+            for (list, set) in lists.iter_mut().zip(&self.sets) {
+                let places = set.places_in(row..row + set.shape()[dim]);
+                places.for_each(|place| list.0.push((offset, (place - row) as i64 * dilation)));
+            }
+            return;
+        };
+        for tap in side.axis.taps(*window, false) {
+            let cell = (side.origin(*window) + tap as i64 * dilation) as isize;
+            self.list(&sides[1..], windows, (row + tap * self.sets[0].stride(dim), offset + cell * side.src), lists);
+        }
     }
 }
 
 /// Some places of a footprint in one line of windows: each one's offset along the other sides, and its column.
 #[derive(Default)]
-pub(super) struct Places(Vec<(isize, i64)>);
+pub(crate) struct Places(pub Vec<(isize, i64)>);
 
 impl Places {
     pub fn len(&self) -> usize {
@@ -110,22 +121,16 @@ impl Places {
     }
 }
 
-/// Visits every line of windows along the last side, with the three lists of [`Row::columns`] and its results' offset.
-pub(super) fn each_line(sides: &[Side], rows: &[Row], visit: &mut impl FnMut(&[Places; 3], isize)) {
-    let (across, mut lists) = (&sides[..sides.len() - 1], <[Places; 3]>::default());
-    each_described(across, &Side::origin, &mut PerAxis::new(), 0, &mut |origins, line| {
+/// Visits every line of windows along the last side, with its places of each set of the outline, and its results' offset.
+pub(super) fn each_line(
+    sides: &[Side],
+    outline: &Outline,
+    lists: &mut [Places; 3],
+    visit: &mut impl FnMut(&[Places; 3], isize),
+) {
+    each_described(&sides[..sides.len() - 1], &|_, window| window, &mut PerAxis::new(), 0, &mut |windows, line| {
         lists.iter_mut().for_each(|list| list.0.clear());
-        for Row { outer, columns } in rows {
-            let offset = across.iter().zip(origins).zip(outer).try_fold(0, |offset, ((side, origin), distance)| {
-                (0..side.cells.len() as i64)
-                    .contains(&(origin + distance))
-                    .then(|| offset + (origin + distance) as isize * side.src)
-            });
-            for (list, columns) in lists.iter_mut().zip(columns) {
-                list.0
-                    .extend(offset.into_iter().flat_map(|offset| columns.iter().map(move |&column| (offset, column))));
-            }
-        }
-        visit(&lists, line);
+        outline.list(sides, windows, (0, 0), lists);
+        visit(lists, line);
     });
 }

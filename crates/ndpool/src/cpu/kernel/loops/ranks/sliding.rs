@@ -196,14 +196,14 @@ impl<F: Fn(isize) -> usize> Plane<'_, F> {
         answer: impl Fn(&mut T, usize) -> [K; 2],
     ) {
         let (last @ Side { axis, windows, cells, .. }, across) = self.sides.split_last().expect("a dim is pooled");
-        // SAFETY: the arguments' rows and checkpoint outlive the call.
-        let (rows, checkpoint) = unsafe { (&*self.args.rows, &mut *self.args.checkpoint) };
+        // SAFETY: the arguments' outline and checkpoint outlive the call.
+        let (outline, checkpoint) = unsafe { (self.args.outline(), &mut *self.args.checkpoint) };
         // SAFETY: that is the result of a window of the plane.
         let store = |line: isize, window: usize, keys| unsafe {
             self.args.store(line + (window - windows.start) as isize * last.dst, keys)
         };
-        if !rows.is_empty() {
-            return each_line(self.sides, rows, &mut |[all, entering, leaving], line| {
+        if let Some((outline, lists)) = outline {
+            return each_line(self.sides, outline, lists, &mut |[all, entering, leaving], line| {
                 let mut cut = |histogram: &mut T, places: &Places, window, by| {
                     checkpoint.pass(places.len() * KEY_CYCLES);
                     places.each(last, window, |cell| change(histogram, (self.level)(cell), by))

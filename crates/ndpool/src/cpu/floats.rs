@@ -1,6 +1,6 @@
-//! The processor's overflow and underflow flags, which tell at no cost whether any float operation has left its type's range.
+//! A thread's floating-point environment: its modes, such as flushing subnormal numbers to zero, and its flags.
 //!
-//! Testing results would cost every loop some instructions, and could not tell an overflow from a NaN or an infinity in
+//! The overflow and underflow flags tell at no cost whether any operation has left its type's range. Testing results would cost every loop some instructions, and could not tell an overflow from a NaN or an infinity in
 //! the input, which sets no flag.
 
 /// Whether this target's flags are known.
@@ -25,6 +25,31 @@ pub(crate) fn leaves_range(underflow: bool, work: impl FnOnce()) -> bool {
     after & watched != 0
 }
 
+/// The modes and the flags of a thread, as they once were.
+#[derive(Clone, Copy)]
+pub(crate) struct Environment(flags::Registers);
+
+impl Environment {
+    pub fn current() -> Self {
+        Self(flags::save())
+    }
+
+    /// Runs `work` in this environment, and then gives the thread back the one that it had, even if `work` unwinds.
+    pub fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        struct Restore(Environment);
+
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                flags::restore(self.0.0);
+            }
+        }
+
+        let _restore = Restore(Self::current());
+        flags::restore(self.0);
+        work()
+    }
+}
+
 #[cfg(target_arch = "x86_64")]
 mod flags {
     use std::arch::asm;
@@ -40,9 +65,13 @@ mod flags {
     }
 
     pub fn set(mxcsr: u32) {
-        // SAFETY: the caller has changed only an exception flag of what `get` gave, and so no mode or mask.
+        // SAFETY: its modes and masks are ones that `get` gave, on the thread whose call this one works for or on itself.
         unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const mxcsr, options(nostack)) };
     }
+
+    /// One register has both the modes and the flags.
+    pub type Registers = u32;
+    pub use {get as save, set as restore};
 }
 
 #[cfg(target_arch = "aarch64")]
@@ -63,6 +92,22 @@ mod flags {
         // SAFETY: the status register holds only flags.
         unsafe { asm!("msr fpsr, {}", in(reg) fpsr, options(nostack)) };
     }
+
+    /// The modes, and the flags.
+    pub type Registers = [u64; 2];
+
+    pub fn save() -> Registers {
+        let fpcr;
+        // SAFETY: it only reads the control register.
+        unsafe { asm!("mrs {}, fpcr", out(reg) fpcr, options(nostack, preserves_flags)) };
+        [fpcr, get()]
+    }
+
+    pub fn restore([fpcr, fpsr]: Registers) {
+        // SAFETY: these modes are ones that `save` gave, on the thread whose call this one works for or on itself.
+        unsafe { asm!("msr fpcr, {}", in(reg) fpcr, options(nostack, preserves_flags)) };
+        set(fpsr);
+    }
 }
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
@@ -75,6 +120,9 @@ mod flags {
     }
 
     pub fn set(_: u32) {}
+
+    pub type Registers = u32;
+    pub use {get as save, set as restore};
 }
 
 #[test]
