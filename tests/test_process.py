@@ -136,27 +136,28 @@ def test_ctrl_c_stops_a_long_call(library, threads):
 @pytest.mark.parametrize(
     "call",
     [
-        "ndpool.roi_align(np.zeros((1, 1, 50, 50), 'f4'), [[0, 0, 0, 49, 49]] * 3000, 999, sampling_ratio=4096)",
-        "ndpool.pool(np.zeros((9, 9), 'u1'), 'max', footprint=footprint, stride=1, padding='same')",
+        "ndpool.roi_align(np.zeros((1, 1, 50, 50), 'f4'), [[0, 0, 0, 49, 49]] * 9000, 99, sampling_ratio=4096)",
+        "ndpool.pool(np.zeros((3000, 3000), 'u1'), 'median', footprint=footprint, stride=1, padding='same')",
+        "ndpool.pool(np.zeros((3000, 3000), 'u1'), 'max', footprint=footprint, stride=1, padding='same')",
     ],
-    ids=["samples", "footprint"],
+    ids=["samples", "outline", "chords"],
 )
-def test_ctrl_c_is_heard_while_a_call_is_prepared(call):
-    # A handler runs only when the call looks for signals. Processor time does not count the host's other work.
+def test_a_call_looks_for_signals_while_it_prepares(call):
+    # A handler runs only when the call looks. Left to finish, it would outlast `python`'s patience.
     assert printed(
-        "import signal, time\n"
+        "import signal\n"
         "footprint, looks = np.random.default_rng(0).random((3001, 3001)) < 0.5, []\n"
         "def look(*_):\n"
-        "    looks.append(time.thread_time())\n"
-        "    if len(looks) == 8:\n"
+        "    looks.append(None)\n"
+        "    if len(looks) == 12:\n"
         "        raise KeyboardInterrupt\n"
         "signal.signal(signal.SIGALRM, look)\n"
-        "signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)\n"
+        "signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)\n"
         "try:\n"
         f"    {call}\n"
         "except KeyboardInterrupt:\n"
-        "    signal.setitimer(signal.ITIMER_REAL, 0)\n"
-        "    print('stopped', np.diff(looks).max(), file=sys.stderr);print('stopped')"
+        "    print('stopped')\n"
+        "signal.setitimer(signal.ITIMER_REAL, 0)"
     ) == ["stopped"]
 
 

@@ -103,7 +103,8 @@ fn random_cases() {
 #[test]
 fn long_bins_are_summed_in_two_passes() {
     let mut tuning = Tuning::default();
-    (tuning.tiles.largest_area_bin, tuning.tiles.largest_window, tuning.tiles.buffered_piece) = (0, 256, 256);
+    let tiles = &mut tuning.tiles;
+    (tiles.largest_area_bin, tiles.largest_window, tiles.buffered_piece, tiles.channel_runs) = (0, 512, 512, [32; 3]);
     override_tuning(Some(tuning));
     check_seeds(1000..1270);
     override_tuning(None);

@@ -57,7 +57,7 @@ fn taps_that_are_far_beyond_the_array() {
             let (k, d) = (rng.i64(2..4), rng.i64(5..60));
             let before = rng.i64(0..=(k - 1) * d + 3);
             let after = ((k - 1) * d - before).max(0) + rng.i64(0..4);
-            Rule::Sliding { k, s: rng.i64(1..4), d, before, after, ceil: rng.bool() }
+            Rule::Sliding { k, s: rng.i64(1..4), d, before, after, ceil: seed % 2 == 0 }
         };
         let rules: Vec<Rule> = shape.iter().map(&mut rule).collect();
         let modes = shape.iter().map(|_| Some(pick(rng, &[Constant, Edge, Reflect, Symmetric, Wrap]))).collect();

@@ -166,7 +166,11 @@ impl Options {
             require!(empty.fits(result), "empty is {empty}, which the result's {result} cannot hold");
         }
         if result != own && !(converts && result.is_float()) {
-            let or = if converts { " or a float" } else { "" };
+            let or = match (converts, own.is_float()) {
+                (false, _) => "",
+                (true, false) => " or a float",
+                (true, true) => " or another float",
+            };
             return Err(mismatch!("the dtype of the {name} of {input} is {own}{or}, not {result}"));
         }
         Ok(result)
