@@ -185,7 +185,7 @@ def test_helpers_treat_subnormals_as_their_caller_does(first):
         "x = np.full((64, 512, 512), 1e-40, 'f4')\n"
         f"for flush in {first}, {not first}:\n"
         "    torch.set_flush_denormal(flush)\n"
-        "    print({bool(each) for _ in range(5) for each in np.unique(ndpool.avg_pool2d(x, 2).view('i4'))} == {not flush})",
+        "    print(all(((ndpool.avg_pool2d(x, 2).view('i4') == 0) == flush).all() for _ in range(5)))",
         NDPOOL_NUM_THREADS="2",
     ) == ["True", "True"]
 

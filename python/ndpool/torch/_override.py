@@ -156,7 +156,7 @@ def _unpooled(family: _Family, x: Tensor, indices: Tensor, *args: Any) -> Any:
 def _lie_in_windows(indices: Tensor, x: Tensor, route: _Route) -> bool:
     """ndpool's gradient looks for an index only within its window, and PyTorch's follows any.
 
-    To check each would take as long as the gradient. So only those count that autograd has saved from ndpool's own call.
+    To check each would cost much of the gain. So only those count that autograd has saved from ndpool's own call.
     """
     origin = getattr(indices.untyped_storage(), _ORIGIN, None)
     return origin == (route.spec, x.shape, indices.stride()) and is_saved_unchanged(indices)
