@@ -93,8 +93,7 @@ pub fn reduction(value: &Object<'_>) -> PyResult<Reduction> {
 
 /// Choices of the scheduler's, by the names that `explain` gives them.
 pub fn choices(value: &Object<'_>) -> PyResult<Vec<Choice>> {
-    let names: Vec<String> = Choice::ALL.iter().map(|choice| format!("{choice:?}")).collect();
-    let named: Vec<(&str, Choice)> = names.iter().map(String::as_str).zip(Choice::ALL.iter().copied()).collect();
+    let named: Vec<(&str, Choice)> = Choice::all().into_iter().map(|choice| (choice.name(), choice)).collect();
     entries(value, |entry| choice("a choice", entry, &named))
 }
 

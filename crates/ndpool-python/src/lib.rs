@@ -59,6 +59,12 @@ mod _native {
         ndpool::num_threads().map_err(raise)
     }
 
+    /// The names of all the scheduler's choices.
+    #[pyfunction]
+    fn choices() -> Vec<&'static str> {
+        ndpool::raw::Choice::all().into_iter().map(ndpool::raw::Choice::name).collect()
+    }
+
     /// Makes this thread's later plans take the `forced` choices wherever they can, and the `disabled` ones only where
     /// they must. Returns the schedules of the plans that it had kept. It is for A/B runs.
     #[pyfunction]

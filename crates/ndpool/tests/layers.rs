@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-const LAYERS: [&str; 19] = [
+const LAYERS: [&str; 18] = [
     "array",
     "op",
     "geometry",
@@ -10,17 +10,16 @@ const LAYERS: [&str; 19] = [
     "lower",
     "cpu::tuning",
     "cpu::floats",
+    "cpu::bounds",
     "cpu::threads",
     "cpu::simd",
-    "cpu::kernel::cursor",
-    "cpu::kernel::prefetch",
-    "cpu::kernel::numbers",
-    "cpu::kernel::loops",
-    "cpu::kernel::reducers",
-    "cpu::kernel::maps",
-    "cpu::kernel::compiled",
+    "cpu::numbers",
+    "cpu::reducers",
+    "cpu::tile",
+    "cpu::maps",
     "cpu::schedule",
     "cpu::exec",
+    "cpu::loops",
     "api",
 ];
 

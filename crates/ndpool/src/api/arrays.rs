@@ -33,7 +33,8 @@ pub trait Input: Sealed {
 pub trait Sealed {}
 
 fn shape<D: Dimension>(layout: &Layout) -> StrideShape<D> {
-    let (mut shape, mut strides) = (D::zeros(layout.shape().len()), D::zeros(layout.shape().len()));
+    let mut shape = D::zeros(layout.shape().len());
+    let mut strides = D::zeros(layout.shape().len());
     for (axis, (&len, &stride)) in layout.shape().iter().zip(layout.strides()).enumerate() {
         (shape[axis], strides[axis]) = (len, if layout.is_empty() { 0 } else { stride as usize });
     }

@@ -7,7 +7,7 @@ use super::raw::operands::{RawArgs, Samples};
 use super::raw::plan::RawPlan;
 use super::unpool::Unpool;
 use crate::array::{Element, Layout, Result, Scalar, require, reserve};
-use crate::cpu::exec::scratch::Scratch;
+use crate::cpu::tile::scratch::Scratch;
 use crate::op::{Goal, Operand};
 use std::borrow::Cow;
 use std::fmt;
@@ -236,13 +236,15 @@ impl Pool {
         input: impl Into<Operands<'a, X>>,
     ) -> Result<(Like<X>, Saved<Like<X>>)> {
         let operands = input.into();
-        let ((mut layout, mut start), mut input) = (operands.input.parts(), Vec::new());
+        let (mut layout, mut start) = operands.input.parts();
+        let mut input = Vec::new();
         if self.raw_plan(&layout, X::Cell::DTYPE, None)?.needs_input() {
             layout = layout.densified();
             input = operands.input.cells(&layout)?.into_owned();
             start = input.as_ptr();
         }
-        let (plan, mut picks) = (self.plan::<X::Cell>(&layout)?, Picks::new());
+        let plan = self.plan::<X::Cell>(&layout)?;
+        let mut picks = Picks::new();
         plan.raw.check_goal(Goal::InputGradient)?;
         let (raw_picks, words) = picks.prepare(&plan.raw)?;
         // SAFETY: the plan is for the input or for its copy, and the picks were prepared for it.
@@ -282,7 +284,8 @@ pub struct Gradients<A: Input> {
 impl<A: Input> Saved<A> {
     /// Turns the gradient of the result, in any layout, into those of the operands.
     pub fn backward<X: Input<Cell = A::Cell> + ?Sized>(&self, upstream: &X) -> Result<Gradients<A>> {
-        let (plan, layout) = (&self.plan.raw, self.plan.gradient_layout());
+        let plan = &self.plan.raw;
+        let layout = self.plan.gradient_layout();
         let upstream = conformed(plan, Operand::Upstream, upstream)?;
         let args = with_input(self.input.as_ptr())
             .with(Operand::Upstream, upstream.as_ptr())
@@ -324,7 +327,8 @@ impl Unpool {
     ) -> Result<Like<X>> {
         let plan = self.raw_plan(&indices.parts().0, X::Cell::DTYPE)?;
         let layout = plan.gradient_layout();
-        let (upstream, indices) = (conformed(&plan, Operand::Upstream, upstream)?, indices.cells(&layout)?);
+        let upstream = conformed(&plan, Operand::Upstream, upstream)?;
+        let indices = indices.cells(&layout)?;
         let args = RawArgs { goal: Goal::InputGradient, ..RawArgs::default() };
         let args = args.with(Operand::Upstream, upstream.as_ptr()).with(Operand::Indices, indices.as_ptr());
         // SAFETY: the plan reads only the indices and the upstream gradient, which are in its layouts.

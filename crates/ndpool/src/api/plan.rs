@@ -3,7 +3,7 @@
 use super::raw::operands::{RawArgs, Samples};
 use super::raw::plan::RawPlan;
 use crate::array::{Element, Layout, Result, mismatch, require, reserve};
-use crate::cpu::exec::scratch::Scratch;
+use crate::cpu::tile::scratch::Scratch;
 use crate::op::{Goal, Operand};
 use std::fmt;
 use std::marker::PhantomData;
@@ -360,7 +360,8 @@ impl<T: Element, U: Element> Plan<T, U> {
 }
 
 fn check_dense(name: &str, len: usize, layout: &Layout) -> Result<()> {
-    let (shape, cells) = (layout.shape(), layout.len());
+    let shape = layout.shape();
+    let cells = layout.len();
     require!(len == cells, "the slice for the {name} has {len} cells, but shape {shape:?} has {cells}");
     Ok(())
 }

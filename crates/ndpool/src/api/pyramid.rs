@@ -63,7 +63,8 @@ impl Pyramid {
                 ));
             }
         };
-        let (entries, rank) = (first.len(), shape.len());
+        let entries = first.len();
+        let rank = shape.len();
         require!(
             axes.is_some() || entries == rank,
             "axes must say which axes to pool, since factor covers {entries} of the {rank} in shape {shape:?}"

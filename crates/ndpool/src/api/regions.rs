@@ -2,12 +2,12 @@
 
 use super::arrays::Input;
 use crate::array::{DType, Element, Layout, Result, require, reserve};
-use crate::cpu::exec::regions::{RawBatch, RegionArrays};
-use crate::cpu::exec::scratch::Scratch;
+use crate::cpu::loops::regions::RegionArrays;
+use crate::cpu::loops::regions::transfer::RawBatch;
 use crate::cpu::schedule::Machine;
 use crate::cpu::simd::{Isa, SimdLevel, simd_level};
 use crate::cpu::threads::Checkpoint;
-use crate::cpu::tuning::Tuning;
+use crate::cpu::tile::scratch::Scratch;
 use crate::geometry::Boxes;
 use crate::op::Regions;
 
@@ -25,8 +25,10 @@ impl Regions {
         boxes: &B,
         upstream: &impl Input<Cell = X::Cell>,
     ) -> Result<X::Owned<X::Cell>> {
-        let ((result, rows, _, mut indices), (given, start)) = (self.pooled(input, boxes, true)?, upstream.parts());
-        let (wanted, layout) = (result.shape(), input.parts().0.densified());
+        let (result, rows, _, mut indices) = self.pooled(input, boxes, true)?;
+        let (given, start) = upstream.parts();
+        let wanted = result.shape();
+        let layout = input.parts().0.densified();
         require!(given.shape() == wanted, "the gradient has shape {:?}, but the result has {wanted:?}", given.shape());
         let mut gradient = reserve::<X::Cell>(layout.len())?;
         let arrays = RegionArrays {
@@ -52,15 +54,19 @@ impl Regions {
         boxes: &B,
         for_gradient: bool,
     ) -> Result<(Layout, Vec<f64>, Vec<X::Cell>, Vec<i32>)> {
-        let ((layout, start), rows, dtype) = (input.parts(), boxes.parts().0, X::Cell::DTYPE);
+        let (layout, start) = input.parts();
+        let rows = boxes.parts().0;
+        let dtype = X::Cell::DTYPE;
         let shape = self.output_shape(dtype, layout.shape(), rows.shape())?;
         let rows: Vec<f64> = boxes.cells(&Layout::row_major(rows.shape()))?.iter().map(|&value| value.into()).collect();
         let result = Layout::dense(&shape, layout.memory_order().into_iter());
         if for_gradient && !self.has_indices() {
             return Ok((result, rows, Vec::new(), Vec::new()));
         }
-        let (mut cells, mut indices) = (reserve(result.len())?, reserve(if for_gradient { result.len() } else { 0 })?);
-        let (images, regions) = (batch(start, &layout), batch(cells.as_mut_ptr(), &result));
+        let mut cells = reserve(result.len())?;
+        let mut indices = reserve(if for_gradient { result.len() } else { 0 })?;
+        let images = batch(start, &layout);
+        let regions = batch(cells.as_mut_ptr(), &result);
         let written = for_gradient.then(|| batch(indices.as_mut_ptr(), &result));
         // SAFETY: each array has its layout's cells, and a run that succeeds has written them all.
         unsafe {
@@ -104,7 +110,7 @@ impl Regions {
         if shape[..2].contains(&0) || (output.contains(&0) && !arrays.backward) {
             return Ok(());
         }
-        let machine = Machine { isa: Isa::new(level.map_or_else(simd_level, Ok)?)?, tuning: Tuning::current() };
+        let machine = Machine::new(Isa::new(level.map_or_else(simd_level, Ok)?)?);
         let (written, cells) = if arrays.backward { (arrays.images, shape) } else { (arrays.regions, &output[..]) };
         machine.advise_huge_pages(written.start, cells.iter().product::<usize>() * arrays.dtype.size());
         // SAFETY: the boxes are those of the shapes that the caller vouches for.

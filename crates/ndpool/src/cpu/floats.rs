@@ -12,7 +12,8 @@ pub(crate) const HAS_FLAGS: bool = cfg!(any(target_arch = "x86_64", target_arch 
 /// The compiler does not order float operations by their flags. But it must take the assembly below to read and write
 /// any memory, so an operation on loaded cells whose result is stored stays between the two.
 pub(crate) fn leaves_range(underflow: bool, work: impl FnOnce()) -> bool {
-    let (before, watched) = (flags::get(), flags::OVERFLOW | if underflow { flags::UNDERFLOW } else { 0 });
+    let before = flags::get();
+    let watched = flags::OVERFLOW | if underflow { flags::UNDERFLOW } else { 0 };
     if before & watched != 0 {
         flags::set(before & !watched);
     }

@@ -51,7 +51,8 @@ impl Axis {
         if !self.cuts_cells() {
             return Some([self.clone(), Self::identity(self.count)]);
         }
-        let (mut windows, mut next) = (Vec::new(), 0);
+        let mut windows = Vec::new();
+        let mut next = 0;
         for number in 0..self.count as u128 {
             let first_whole = (phase as u128 + number * bin as u128).div_ceil(cell as u128) as usize;
             windows.extend((next..first_whole).map(|cell| cell..cell + 1));

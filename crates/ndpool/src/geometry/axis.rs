@@ -37,6 +37,13 @@ pub struct Span {
     pub cells: usize,
 }
 
+impl Span {
+    /// Whether its cells, which are `dilation` apart, are all among `cells`.
+    pub(crate) fn lies_in(&self, cells: &Range<usize>, dilation: usize) -> bool {
+        self.cells == 0 || (cells.start <= self.first && self.first + (self.cells - 1) * dilation < cells.end)
+    }
+}
+
 impl Axis {
     /// `count` windows of `kernel` cells, side by side.
     pub fn blocks(count: usize, kernel: usize) -> Self {
@@ -163,7 +170,8 @@ impl Axis {
 
     /// The [`span`](Self::span) of each of some windows. Covering bins follow from the one before, without a division.
     pub fn spans(&self, windows: Range<usize>) -> impl Iterator<Item = Span> {
-        let (covers, count) = (self.forward().rule == Rule::Adaptive(Bins::Cover), self.count.max(1));
+        let covers = self.forward().rule == Rule::Adaptive(Bins::Cover);
+        let count = self.count.max(1);
         // Where the next bin starts and how long one is, in whole cells and in parts of one.
         let (mut cell, step) = if covers {
             (scale(windows.start, self.len, count).0, (self.len / count, self.len % count))
@@ -175,7 +183,8 @@ impl Axis {
             if !covers {
                 return self.span(window);
             }
-            let (first, carries) = (cell, usize::from(part + step.1 >= count));
+            let first = cell;
+            let carries = usize::from(part + step.1 >= count);
             (cell, part) = (cell + step.0 + carries, part + step.1 - carries * count);
             Span { first, cells: cell + usize::from(part > 0) - first }
         })
@@ -190,8 +199,10 @@ impl Axis {
     }
 
     fn bin(&self, bins: Bins, bin: usize) -> Range<usize> {
-        let (n, m) = (self.len, self.count);
-        let ((start, _), (end, ragged)) = (scale(bin, n, m), scale(bin + 1, n, m));
+        let n = self.len;
+        let m = self.count;
+        let (start, _) = scale(bin, n, m);
+        let (end, ragged) = scale(bin + 1, n, m);
         match bins {
             Bins::Cover | Bins::Area => start..end + usize::from(ragged),
             Bins::Partition => start..end.max(start + 1),
@@ -300,6 +311,16 @@ impl Axis {
         }
     }
 
+    /// Whether every window lies among its cells. A rule's windows move only forward, so its first and last tell.
+    pub(crate) fn is_in_bounds(&self) -> bool {
+        let is_ordered = match &self.rule {
+            Rule::Listed(windows) => windows.is_sorted_by(|a, b| a.start <= b.start && a.end <= b.end),
+            _ => true,
+        };
+        let mut ends = self.count.checked_sub(1).into_iter().flat_map(|last| [0, last]);
+        is_ordered && ends.all(|window| self.span(window).lies_in(&(0..self.len), self.dilation()))
+    }
+
     /// Whether a cell lies in more than about two windows.
     pub fn overlaps_much(&self) -> bool {
         let cells = match &self.rule {
@@ -315,7 +336,8 @@ pub(super) fn scale(value: usize, times: usize, over: usize) -> (usize, bool) {
     if let Some(product) = value.checked_mul(times) {
         return (product / over, product % over != 0);
     }
-    let (product, over) = (value as u128 * times as u128, over as u128);
+    let product = value as u128 * times as u128;
+    let over = over as u128;
     let quotient = product / over;
     (quotient as usize, quotient * over != product)
 }

@@ -27,9 +27,11 @@ pub(super) fn cells_with_halo(forward: &Axis, cells: &Range<usize>) -> Range<usi
 
 /// How many windows meet a condition that holds for those before `cell`, and fails for those after.
 fn windows_where(forward: &Axis, cell: usize, holds: impl Fn(Span) -> bool) -> usize {
-    let (mut low, mut high) = (0, forward.count);
+    let mut low = 0;
+    let mut high = forward.count;
     if forward.rule == Rule::Adaptive(Bins::Partition) {
-        let (guess, margin) = (scale(cell, forward.count, forward.len).0, forward.count / forward.len + 2);
+        let guess = scale(cell, forward.count, forward.len).0;
+        let margin = forward.count / forward.len + 2;
         (low, high) = (guess.saturating_sub(margin), high.min(guess + margin));
     }
     while low < high {

@@ -31,7 +31,8 @@ impl Extension {
     /// The longest run that starts at a position.
     #[inline]
     pub(crate) fn run(&self, position: usize) -> Run {
-        let (at, n) = (self.start + position as i64, self.len as i64);
+        let at = self.start + position as i64;
+        let n = self.len as i64;
         let to_the_source = if at < 0 { -at } else { i64::MAX };
         let (len, source, step) = match self.mode {
             _ if (0..n).contains(&at) => (n - at, at, 1),
@@ -70,7 +71,9 @@ impl Extension {
     /// The cells of the source that some cells of the padded axis need, and how to extend just those, if they must be.
     /// For a wrapped axis, the range may go on past the source's end into its start.
     pub(crate) fn needed(&self, cells: &Range<usize>) -> (Range<usize>, Option<Self>) {
-        let (start, end, n) = (self.start + cells.start as i64, self.start + cells.end as i64, self.len as i64);
+        let start = self.start + cells.start as i64;
+        let end = self.start + cells.end as i64;
+        let n = self.len as i64;
         if (start >= 0 && end <= n) || (self.mode == PaddingMode::Wrap && cells.len() <= self.len) {
             let first = start.rem_euclid(n) as usize;
             return (first..first + cells.len(), None);
@@ -80,14 +83,17 @@ impl Extension {
             PaddingMode::Constant | PaddingMode::Edge => (start, end),
             PaddingMode::Reflect | PaddingMode::Symmetric => (start.min(2 * n - end - 1), end.max(1 - start)),
         };
-        let (low, high) = (low.clamp(0, n - 1), high.clamp(1, n));
+        let low = low.clamp(0, n - 1);
+        let high = high.clamp(1, n);
         (low as usize..high as usize, Some(Self { len: (high - low) as usize, start: start - low, ..*self }))
     }
 
     /// The same windows on a shorter padded axis, if their taps are so far apart that nearer ones have the same sources.
     pub(crate) fn tightened(self, padded: Axis) -> (Axis, Self) {
         let sliding = *padded.sliding().expect("only sliding windows have padding");
-        let (n, wide, last) = (self.len as i64, sliding.dilation as i64, padded.count - 1);
+        let n = self.len as i64;
+        let wide = sliding.dilation as i64;
+        let last = padded.count - 1;
         let period = match self.mode {
             PaddingMode::Wrap => Some(n),
             PaddingMode::Symmetric => Some(2 * n),
@@ -125,7 +131,8 @@ impl Extension {
 
     /// Whether the padding of each window holds only copies of its own real cells.
     pub(crate) fn repeats_own_cells(&self, padded: &Axis) -> bool {
-        let (n, last) = (self.len as i64, padded.span(padded.count - 1));
+        let n = self.len as i64;
+        let last = padded.span(padded.count - 1);
         let first = self.start + padded.origin(0)..self.start + padded.origin(0) + padded.span(0).cells as i64;
         let last = self.start + last.first as i64..self.start + (last.first + last.cells) as i64;
         // `padding` cells are mirrored into `real` ones.

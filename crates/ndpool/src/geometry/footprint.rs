@@ -108,7 +108,8 @@ impl Footprint {
     /// The places that have none so many taps further along a dim.
     pub(crate) fn lacking_neighbour(&self, dim: usize, taps: isize) -> impl Iterator<Item = usize> {
         // Within such a slab, a step along the dim is always the same distance.
-        let (slab, distance) = (self.shape[dim] * self.stride(dim), taps.saturating_mul(self.strides[dim]));
+        let slab = self.shape[dim] * self.stride(dim);
+        let distance = taps.saturating_mul(self.strides[dim]);
         (0..self.taps()).step_by(slab).flat_map(move |start| {
             let is_there = move |neighbour: usize| (start..start + slab).contains(&neighbour) && self.has(neighbour);
             self.places_in(start..start + slab)

@@ -16,7 +16,8 @@ macro_rules! starts {
         pub(crate) fn $name(&self, sample: $float, starts: &mut Vec<usize>) {
             let alpha = self.last as $float / (self.count - 1) as $float;
             let position = |window: $float| (window + sample) * alpha;
-            let (first, windows) = (position(0.0) as usize, self.count - 1);
+            let first = position(0.0) as usize;
+            let windows = self.count - 1;
             // Only the conversion to `i32` has a vector instruction everywhere.
             if self.last.max(windows) < 1 << 24 && (0.0..=1.0).contains(&sample) {
                 // SAFETY: where there is a window to place, its position is from 0 to about `last`.
@@ -39,7 +40,8 @@ impl Fractional {
     pub fn bounds(self, len: usize) -> Axis {
         let Self { last, count } = self;
         // Window `i` starts at `i * alpha`, rounded down or up. The slack is more than `f32` can add to that.
-        let (alpha, slack) = (last as f64 / (count.max(2) - 1) as f64, last as f64 / f64::from(1 << 20));
+        let alpha = last as f64 / (count.max(2) - 1) as f64;
+        let slack = last as f64 / f64::from(1 << 20);
         let bounds = |window: usize| {
             let start = if window + 1 == count { last as f64 } else { window as f64 * alpha };
             (start - slack) as usize..((start + slack) as usize + 1).min(last) + len - last

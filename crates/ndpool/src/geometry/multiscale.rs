@@ -12,7 +12,8 @@ const MAX_LEVELS: usize = 256;
 /// The last of `factors` repeats: up to `levels`, or else for as long as it shrinks an axis.
 pub(crate) fn level_kernels(factors: &[Vec<usize>], levels: Option<usize>, lens: &[usize]) -> Result<Vec<Vec<usize>>> {
     for factor in factors {
-        let (entries, axes) = (factor.len(), lens.len());
+        let entries = factor.len();
+        let axes = lens.len();
         require!(
             entries == 1 || entries == axes,
             "factor has {entries} entries, but the number of pooled axes is {axes}"
@@ -21,7 +22,8 @@ pub(crate) fn level_kernels(factors: &[Vec<usize>], levels: Option<usize>, lens:
     }
     let asked = levels.unwrap_or(factors.len());
     require!(asked <= MAX_LEVELS, "levels is {asked}, but must be at most {MAX_LEVELS}");
-    let (mut kernels, mut kernel) = (Vec::new(), vec![1usize; lens.len()]);
+    let mut kernels = Vec::new();
+    let mut kernel = vec![1usize; lens.len()];
     let repeated = factors.last().into_iter().cycle();
     for factor in factors.iter().chain(repeated).take(levels.unwrap_or(usize::MAX)) {
         let grown = kernel.iter().zip(factor.iter().cycle()).zip(lens);

@@ -33,7 +33,8 @@ impl PartAxis {
 
     /// The part's windows over its own cells. They have padding only where the whole axis ends.
     pub fn local(&self) -> Axis {
-        let (cells, first) = (self.whole.cells_with_halo(&self.windows), self.windows.start);
+        let cells = self.whole.cells_with_halo(&self.windows);
+        let first = self.windows.start;
         let rule = match self.whole.sliding() {
             Some(sliding) => Rule::Sliding(Sliding {
                 before: cells.start as i64 - sliding.position(first, 0),

@@ -88,7 +88,8 @@ impl<'a> Boxes<'a> {
             most_taps: 0,
         };
         for (number, row) in rows.chunks_exact(1 + 2 * dims).enumerate() {
-            let (image, images) = (row[0], input[0]);
+            let image = row[0];
+            let images = input[0];
             let names_one = image >= 0.0 && image < images as f64 && image.fract() == 0.0;
             require!(
                 names_one,
@@ -108,7 +109,8 @@ impl<'a> Boxes<'a> {
         let mut bins = self.spare_bins()?;
         make_room(&mut bins.starts, self.images.len().saturating_mul(bins.counts.iter().sum()) + 1)?;
         for region in 0..self.images.len() {
-            let (starts, taps) = (bins.starts.len(), bins.taps.len());
+            let starts = bins.starts.len();
+            let taps = bins.taps.len();
             self.add(region, &mut bins, spend)?;
             self.bounds.push(bins.bounds(self.listed));
             if region == self.listed && bins.taps.len() <= most_taps {
@@ -198,7 +200,8 @@ impl RegionBins {
         self.starts[first..=first + self.counts[axis]].windows(2).map(|ends| &self.taps[ends[0]..ends[1]])
     }
 
-    fn bounds(&self, region: usize) -> Bounds {
+    /// The smallest range of each axis that holds the taps of a box.
+    pub fn bounds(&self, region: usize) -> Bounds {
         std::array::from_fn(|axis| {
             let cells = || self.along(region, axis).flatten().map(|tap| tap.cell);
             cells().min().unwrap_or(0)..cells().max().map_or(0, |last| last + 1)
@@ -212,7 +215,8 @@ impl Side<'_> {
         let Self { regions: &Regions { sampling_ratio, aligned, .. }, round, len, .. } = *self;
         let [start, end] = self.corners.map(|corner| round(corner - if aligned { 0.5 } else { 0.0 }));
         let size = round(round(end - start).max(if aligned { f64::NEG_INFINITY } else { 1.0 }) / self.count as f64);
-        let (origin, first_tap) = (round(start + round(bin as f64 * size)), taps.len());
+        let origin = round(start + round(bin as f64 * size));
+        let first_tap = taps.len();
         let samples = if sampling_ratio > 0 { sampling_ratio as f64 } else { size.ceil() };
         // Samples that follow the size are more than half a cell apart, so few of them can lie in the image.
         let (first, most) = match sampling_ratio {
@@ -225,7 +229,8 @@ impl Side<'_> {
                 continue;
             }
             let position = position.clamp(0.0, (len - 1) as f64);
-            let (below, share) = (position as usize, position.fract());
+            let below = position as usize;
+            let share = position.fract();
             // A weight of 0 would turn an infinity into NaN. That of a cell past the last is 0 too.
             for (cell, weight) in
                 [(below, 1.0 - share), (below + 1, share)].into_iter().filter(|&(_, weight)| weight > 0.0)
@@ -243,7 +248,8 @@ impl Side<'_> {
     fn cover(&self, bin: usize, taps: &mut Vec<Weighted>) -> Result<()> {
         let (round, [start, end]) = (self.round, self.corners.map(f64::round));
         let size = round(round((end - start + 1.0).max(1.0)) / self.count as f64);
-        let (first, end) = (round(bin as f64 * size).floor() + start, round((bin + 1) as f64 * size).ceil() + start);
+        let first = round(bin as f64 * size).floor() + start;
+        let end = round((bin + 1) as f64 * size).ceil() + start;
         // These casts saturate.
         (first as usize..self.len.min(end as usize)).try_for_each(|cell| push(taps, cell, 1.0))
     }

@@ -31,7 +31,8 @@ pub(crate) struct Geometry {
 impl Geometry {
     /// Boxes that are the output, without a padding mode.
     pub fn direct(pooled: Vec<(usize, Axis)>, output_shape: Vec<usize>) -> Self {
-        let (extensions, padding_value) = (vec![None; pooled.len()], Scalar::Integer(0));
+        let extensions = vec![None; pooled.len()];
+        let padding_value = Scalar::Integer(0);
         Self { pooled, placement: Placement::Direct, output_shape, extensions, padding_value, footprint: None }
     }
 
@@ -64,8 +65,11 @@ pub(crate) enum Placement {
 
 pub(crate) fn resolve(window: &Window, axes: Option<&[isize]>, shape: &[usize]) -> Result<Geometry> {
     let sites = sites(window, axes, shape)?;
-    let (mut pooled, mut output_shape) = (Vec::new(), shape.to_vec());
-    let (mut fractional, mut pyramid, mut extensions) = (Vec::new(), Vec::new(), vec![None; sites.len()]);
+    let mut pooled = Vec::new();
+    let mut output_shape = shape.to_vec();
+    let mut fractional = Vec::new();
+    let mut pyramid = Vec::new();
+    let mut extensions = vec![None; sites.len()];
     let footprint = footprint(window, sites.len())?;
     for site in &sites {
         let (axis, count) = match &window.size {
@@ -241,7 +245,8 @@ impl Site {
     }
 
     fn bounded(&self, name: &str, value: usize, least: usize) -> Result<usize> {
-        let (axis, range) = (self.axis, least..=MAX_ARGUMENT);
+        let axis = self.axis;
+        let range = least..=MAX_ARGUMENT;
         require!(range.contains(&value), "{name} is {value} on axis {axis}, but must be {least} to {MAX_ARGUMENT}");
         Ok(value)
     }
@@ -318,7 +323,8 @@ impl Site {
     fn sliding(&self, window: &Window, sizes: &[usize]) -> Result<(Axis, Option<Extension>)> {
         let Self { axis, len, .. } = *self;
         let (kernel, stride, dilation, extent) = self.steps(window, sizes)?;
-        let (n, s) = (len as i64, stride as i64);
+        let n = len as i64;
+        let s = stride as i64;
         let (before, after) = self.padding(window, ((n - 1) / s * s + extent - n).max(0))?;
 
         let padded = n + before + after;

@@ -63,7 +63,8 @@ fn of_sliding(sliding: &Sliding, len: usize, count: usize) -> impl Iterator<Item
 /// Cells a stride apart are hit by the same taps, so each such phase is a sliding window over the windows.
 fn of_backward(forward: &Axis, mut segments: Segments) -> Segments {
     let sliding = forward.sliding().expect("the caller has looked");
-    let (stride, tap_step) = (sliding.stride, sliding.stride / gcd(sliding.stride, sliding.dilation));
+    let stride = sliding.stride;
+    let tap_step = sliding.stride / gcd(sliding.stride, sliding.dilation);
     // The last tap that hits a phase belongs to its first window.
     let mut last_taps = vec![None; stride.min(forward.len)];
     for tap in (0..sliding.kernel).rev().take(tap_step) {
@@ -78,7 +79,8 @@ fn of_backward(forward: &Axis, mut segments: Segments) -> Segments {
             segments.list.push(Segment { first_window: phase, windows: cells, first_cell: 0, first_tap: 0, taps: 0 });
             continue;
         };
-        let (kernel, before) = (last / tap_step + 1, -distance(last) / stride as i64);
+        let kernel = last / tap_step + 1;
+        let before = -distance(last) / stride as i64;
         let over_windows = Sliding { kernel, stride: 1, dilation: segments.dilation, before, after: 0 };
         segments.list.extend(of_sliding(&over_windows, forward.count, cells).map(|segment| Segment {
             first_window: phase + segment.first_window * stride,

@@ -29,7 +29,8 @@ impl Pass {
     /// The pass for some windows of a dim that is pooled. It must have [`extensions`](Self::extensions).
     pub(crate) fn part(&self, dim: usize, windows: Range<usize>) -> Self {
         let part = PartAxis { whole: self.axes[dim].clone(), extension: None, pooled: true, windows };
-        let (mut pass, cells) = (self.clone(), part.cells());
+        let mut pass = self.clone();
+        let cells = part.cells();
         pass.axes[dim] = part.local();
         let moved =
             |view: &View, by: usize| View { offset: view.offset + by as isize * view.strides[dim], ..view.clone() };
@@ -38,7 +39,8 @@ impl Pass {
                 let leaf = match tree {
                     Tree::Leaf(Leaf::Load(view)) => Leaf::Load(moved(view, range.start)),
                     Tree::Leaf(Leaf::Padded(Padded { view, extensions, constant })) => {
-                        let (mut extensions, mut first) = (extensions.clone(), range.start);
+                        let mut extensions = extensions.clone();
+                        let mut first = range.start;
                         if let Some(whole) = extensions[dim] {
                             let (sources, extension) = whole.needed(range);
                             let wraps = sources.end > whole.len;

@@ -123,6 +123,11 @@ impl IndexFormat {
 }
 
 impl FractionalDim {
+    /// How many results are stored along its axis.
+    pub(crate) fn stored(&self, axis: &Axis) -> usize {
+        if let Self::Windows(starts) = self { starts.len() } else { axis.count }
+    }
+
     /// The length of one plane's list of starts.
     pub fn starts_per_plane(dims: &[Self]) -> usize {
         dims.iter().map(|dim| if let Self::Windows(starts) = dim { starts.len() } else { 0 }).sum()
@@ -176,12 +181,15 @@ impl Pass {
         Self { axes, stores, operation, footprint: None, fractional: None, detects: None, refusal: None }
     }
 
+    /// Whether each window is a box of whole cells.
+    pub(crate) fn is_over_boxes(&self) -> bool {
+        self.footprint.is_none() && !self.axes.iter().any(Axis::cuts_cells)
+    }
+
     /// The shape over which its stores write.
     pub fn stored_shape(&self) -> Vec<usize> {
-        let len = |(dim, axis): (usize, &Axis)| match self.fractional.as_ref().map(|dims| &dims[dim]) {
-            Some(FractionalDim::Windows(starts)) => starts.len(),
-            _ => axis.count,
-        };
+        let len =
+            |(dim, axis): (usize, &Axis)| self.fractional.as_ref().map_or(axis.count, |dims| dims[dim].stored(axis));
         match &self.operation {
             Operation::Correlate { weights, .. } => weights.shape.into(),
             _ => self.axes.iter().enumerate().map(len).collect(),

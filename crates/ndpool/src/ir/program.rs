@@ -30,7 +30,8 @@ pub struct Declaration {
 impl Declarations {
     /// Declares an array that has this layout's cells.
     pub(crate) fn declare(&mut self, array: impl Into<Array>, ty: impl Into<Type>, layout: &Layout, writable: bool) {
-        let (span, first) = (layout.span(), layout.offset() as i128);
+        let span = layout.span();
+        let first = layout.offset() as i128;
         self.0.push(Declaration {
             array: array.into(),
             ty: ty.into(),

@@ -63,7 +63,9 @@ struct Checker<'a> {
 
 impl Checker<'_> {
     fn pass(&mut self, pass: &Pass) -> Verdict {
-        let (cells, windows) = (&cell_shape(&pass.axes), &window_shape(&pass.axes));
+        let cells = &cell_shape(&pass.axes);
+        let windows = &window_shape(&pass.axes);
+        demand!(pass.axes.iter().all(Axis::is_in_bounds), "some window of {:?} lies outside its axis", pass.axes);
         if let Some(footprint) = &pass.footprint {
             let kernels = pass.axes.iter().map(|axis| axis.forward().sliding().map(|sliding| &sliding.kernel));
             demand!(
@@ -126,11 +128,13 @@ impl Checker<'_> {
                 self.typed(&indices.view.clone().into(), windows, indices.format.dtype().into())?;
             }
         }
-        let (state, stored) = (pass.operation.state_types(), pass.stored_shape());
+        let state = pass.operation.state_types();
+        let stored = pass.stored_shape();
         for store in &pass.stores {
             // Fractional windows are chosen last, from values for all the windows of stride 1.
             self.expr(&store.value, if pass.fractional.is_some() { windows } else { &stored }, &state)?;
-            let (from, to) = (store.value.ty(), store.view.ty);
+            let from = store.value.ty();
+            let to = store.view.ty;
             demand!(from == to || Function::Convert(to).result_type(from, None).is_some(), "{from} is stored as {to}");
             self.arrays.check_access(&store.view, &stored, true)?;
         }
@@ -193,7 +197,8 @@ fn planted_faults_are_found() {
     use crate::array::Layout;
     use crate::op::Operand;
     use DType::{F32, F64, I64};
-    let (input, output) = (Operand::Input, Operand::Output);
+    let input = Operand::Input;
+    let output = Operand::Output;
     // Sums the pairs of a 4x6 array of `f32`s.
     let verdict = |load: Expr, store: View| {
         let mut program = Program::default();
@@ -206,7 +211,8 @@ fn planted_faults_are_found() {
         program.passes.push(Pass { operation: Operation::sum(load), ..right });
         program.verify().err().unwrap_or_default()
     };
-    let (cells, sums) = (|| View::dense(input, F32, &[4, 6]), || View::dense(output, F32, &[4, 3]));
+    let cells = || View::dense(input, F32, &[4, 6]);
+    let sums = || View::dense(output, F32, &[4, 3]);
     assert_eq!(verdict(cells().into(), sums()), "");
     for (why, load, store, words) in [
         ("a stride that is too long", View::new(input, F32, vec![7, 1]).into(), sums(), "reach cells 0 to 26"),
@@ -229,5 +235,16 @@ fn planted_faults_are_found() {
     ] {
         let verdict = verdict(load, store);
         assert!(verdict.contains(words), "{why}: {verdict:?}");
+    }
+}
+
+#[test]
+fn a_window_outside_its_axis_is_found() {
+    for (why, windows, want) in [
+        ("the last ends with the axis", [0..2, 1..6], true),
+        ("the last ends after the axis", [0..2, 1..7], false),
+        ("the first ends after the last", [0..9, 1..6], false),
+    ] {
+        assert_eq!(Axis::listed(6, windows.into()).is_in_bounds(), want, "{why}");
     }
 }

@@ -45,13 +45,11 @@ impl Lowering<'_> {
 
     /// What each window hands back. Terms that read its state take a pass of their own, into temporary arrays.
     fn terms(&mut self, fold: &Fold, terms: &[Term]) -> Vec<Expr> {
-        let (axes, operation) = (
-            self.axes(),
-            terms
-                .iter()
-                .any(|term| term.has(|symbol| matches!(symbol, Symbol::Field(_))))
-                .then(|| self.fold_of_cells(fold)),
-        );
+        let axes = self.axes();
+        let operation = terms
+            .iter()
+            .any(|term| term.has(|symbol| matches!(symbol, Symbol::Field(_))))
+            .then(|| self.fold_of_cells(fold));
         let state = operation.as_ref().map_or(Vec::new(), Operation::state);
         let values: Vec<Expr> =
             terms.iter().map(|term| self.zero_if_empty(self.of_windows(term, &state, &axes))).collect();

@@ -10,7 +10,8 @@ use crate::op::{Fold, Function, Indexed, Monoid, Operand, Symbol, Term};
 impl Lowering<'_> {
     /// With `counts`, the state has one more field, which counts the valid cells.
     pub fn fold(&mut self, problem: &Problem, fold: &Fold, counts: bool) {
-        let (axes, mut operation) = (self.axes(), self.fold_of_cells(fold));
+        let axes = self.axes();
+        let mut operation = self.fold_of_cells(fold);
         if let Operation::Fold(fields) = &mut operation
             && counts
         {
@@ -37,8 +38,8 @@ impl Lowering<'_> {
             index_strides: self.index_strides(),
             indexed: Indexed::new(real, false, last_index(&self.dims)),
         };
-        let (axes, cell) =
-            (self.axes(), Term::from(Symbol::Field(0)).apply(Function::CellOf).convert(self.context.output));
+        let axes = self.axes();
+        let cell = Term::from(Symbol::Field(0)).apply(Function::CellOf).convert(self.context.output);
         let stores = |state: &[Expr]| self.finish(&cell, state, &axes, 0, &dense_strides(&self.output_shape));
         self.push(Pass::new(axes.clone(), operation, stores));
     }

@@ -224,7 +224,8 @@ pub(super) fn last_index(dims: &[Dim]) -> f64 {
 }
 
 fn numbering(problem: &Problem, options: &Options, request: Request) -> Numbering {
-    let (rank, shape) = (problem.rank(), problem.input.shape());
+    let rank = problem.rank();
+    let shape = problem.input.shape();
     let finds_argmax =
         problem.samples || (request.goal != Goal::Result && matches!(options.any_method(), Method::Rank(_)));
     let index = match request.indices {

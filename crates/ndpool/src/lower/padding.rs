@@ -54,8 +54,8 @@ impl Lowering<'_> {
             None => Axis::identity(len),
         };
         let axes: Vec<Axis> = self.input_shape().into_iter().zip(&self.extensions).map(axis).collect();
-        let (shape, operation) =
-            (window_shape(&axes), Operation::Unpad { source, extensions: self.extensions.clone() });
+        let shape = window_shape(&axes);
+        let operation = Operation::Unpad { source, extensions: self.extensions.clone() };
         let pass = Pass::new(axes, operation, |sum| {
             vec![self.source_gradient(sum[0].clone().convert(self.context.real()), &shape)]
         });

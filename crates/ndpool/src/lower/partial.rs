@@ -113,7 +113,8 @@ impl Mergeable {
 
     /// Whether a result loses nothing of its state, so that results can be pooled again as if they were cells.
     pub fn results_are_states(&self) -> bool {
-        let (fold, output) = (self.fold(), self.context.output);
+        let fold = self.fold();
+        let output = self.context.output;
         let is_field = fold.result == Term::from(Symbol::Field(0)).convert(output);
         is_field && !self.has_empty_windows() && matches!(self.field_types()[..], [ty] if ty.size() <= output.size())
     }
@@ -126,9 +127,11 @@ impl Mergeable {
     }
 
     pub fn lower(&self, merge: &Merge) -> Program {
-        let (fold, mut lowering) = (self.fold(), self.lowering(merge.dims.clone()));
+        let fold = self.fold();
+        let mut lowering = self.lowering(merge.dims.clone());
         lowering.program.arrays = self.declare(merge);
-        let (axes, strides) = (lowering.axes(), merge.dims.iter().map(|dim| dim.stride).collect::<Vec<_>>());
+        let axes = lowering.axes();
+        let strides = merge.dims.iter().map(|dim| dim.stride).collect::<Vec<_>>();
         let views = |array: fn(usize) -> Array, types: &[Type], strides: &[isize]| -> Vec<View> {
             types.iter().enumerate().map(|(number, &ty)| View::new(array(number), ty, strides.to_vec())).collect()
         };
@@ -200,7 +203,8 @@ impl Mergeable {
     }
 
     fn declare(&self, merge: &Merge) -> Declarations {
-        let (mut arrays, Context { input, output, last_index, .. }) = (Declarations::default(), self.context);
+        let mut arrays = Declarations::default();
+        let Context { input, output, last_index, .. } = self.context;
         let (cells, windows): (Vec<usize>, Vec<usize>) =
             merge.dims.iter().map(|dim| (dim.axis.len, dim.axis.count)).unzip();
         let read =

@@ -78,7 +78,8 @@ impl Problem {
                 geometry = resolve_unpooled(window, axes.as_deref(), output_size.as_deref(), input.shape())?;
             }
         }
-        let (output, method) = (output_layout(&geometry, &input)?, kind.options().map(Options::any_method));
+        let output = output_layout(&geometry, &input)?;
+        let method = kind.options().map(Options::any_method);
         Ok(Self {
             has_argmax: method.as_ref().is_some_and(Method::has_argmax),
             samples: matches!(method, Some(Method::Sample)),
@@ -270,7 +271,8 @@ impl Problem {
 
     /// The operands that a run has. The verifier refuses a program that touches any other.
     pub(super) fn declare(&self, request: Request) -> Declarations {
-        let (mut arrays, forward) = (Declarations::default(), request.goal == Goal::Result);
+        let mut arrays = Declarations::default();
+        let forward = request.goal == Goal::Result;
         let weights = Layout::row_major(&self.weights_shape(request.weights_per_channel));
         if forward || self.needs_input {
             arrays.declare(Operand::Input, self.input_type, &self.input, false);

@@ -39,7 +39,8 @@ impl Lowering<'_> {
     }
 
     pub fn ranks(&mut self, ranks: Ranks) {
-        let (distinct, real) = (self.distinct(ranks), self.context.real());
+        let distinct = self.distinct(ranks);
+        let real = self.context.real();
         self.push_rank(self.input(), &distinct, |lowering, state| {
             let value = match (state.to_vec().try_into(), ranks) {
                 (Err(_), _) => state[0].clone(),
@@ -67,7 +68,8 @@ impl Lowering<'_> {
 
     /// Finds the cells of those ranks again, now with their indices, and shares the gradient among them.
     pub fn rank_gradient(&mut self, problem: &Problem, ranks: Ranks) {
-        let (distinct, mut earlier) = (self.distinct(ranks), None);
+        let distinct = self.distinct(ranks);
+        let mut earlier = None;
         for (number, &rank) in distinct.iter().enumerate() {
             let indices = problem.indices(self.locate(rank), IndexFormat::Index, &self.dims);
             let values = if distinct.len() > 1 { self.weighed(self.upstream(), ranks, rank) } else { self.upstream() };

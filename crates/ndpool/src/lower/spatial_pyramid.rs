@@ -20,11 +20,13 @@ impl Lowering<'_> {
     fn grids(&self, problem: &Problem, pyramid: &[SpatialPyramid]) -> Vec<Grid> {
         let axis_of = |position: usize| problem.geometry.pooled[position].0;
         let bins_axis = (0..pyramid.len()).map(axis_of).min().expect("an axis is pooled");
-        let (bin_stride, mut bins_before) = (problem.output.strides()[bins_axis], 0);
+        let bin_stride = problem.output.strides()[bins_axis];
+        let mut bins_before = 0;
         let grid = |level: usize| {
             let side = pyramid[0].levels[level].0.count;
             let bin_strides = row_major(problem.rank(), |axis| problem.windows_of(axis).map(|_| side));
-            let (offset, strides) = (bins_before * bin_stride, dense_strides(&self.output_shape));
+            let offset = bins_before * bin_stride;
+            let strides = dense_strides(&self.output_shape);
             let mut grid = Grid { over_cells: self.axes(), over_atoms: self.axes(), offset, strides };
             for (dim, position) in self.dims.iter().enumerate().filter_map(|(dim, each)| Some((dim, each.pooled?))) {
                 (grid.over_cells[dim], grid.over_atoms[dim]) = pyramid[position].levels[level].clone();
@@ -37,7 +39,8 @@ impl Lowering<'_> {
     }
 
     pub fn spatial_pyramid(&mut self, problem: &Problem, pyramid: &[SpatialPyramid], fold: &Fold) {
-        let (axes, operation) = (self.axes(), self.fold_of_cells(fold));
+        let axes = self.axes();
+        let operation = self.fold_of_cells(fold);
         let store = |field: Expr| Store::new(self.program.arrays.temporary(&window_shape(&axes), field.ty()), field);
         let stores: Vec<Store> = operation.state().into_iter().map(store).collect();
         let merging = fold_of_states(fold, stores.iter().map(|store| store.view.clone().into()));
@@ -51,7 +54,8 @@ impl Lowering<'_> {
 
     /// For each atom, the sum of a gradient's term over the bins that hold it. The term reads no state.
     pub fn term_of_atoms(&mut self, problem: &Problem, pyramid: &[SpatialPyramid], term: &Term) -> Expr {
-        let (shape, real) = (window_shape(&self.axes()), self.context.real());
+        let shape = window_shape(&self.axes());
+        let real = self.context.real();
         let temporaries = [(); 2].map(|()| self.program.arrays.temporary(&shape, real));
         let mut so_far: Option<View> = None;
         for (grid, view) in self.grids(problem, pyramid).into_iter().zip(temporaries.iter().cycle()) {

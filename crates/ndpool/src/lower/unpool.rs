@@ -13,7 +13,9 @@ impl Problem {
         let dims =
             merged_dims(&self.input, &self.geometry.pooled, &Numbering { index, apart: true, ..Numbering::default() });
         let axes: Vec<Axis> = dims.iter().map(|dim| dim.axis.clone()).collect();
-        let (dtype, values, results) = (self.input_type, cell_shape(&axes), window_shape(&axes));
+        let dtype = self.input_type;
+        let values = cell_shape(&axes);
+        let results = window_shape(&axes);
         let indices = self.indices(View::dense(Operand::Indices, DType::I64, &values), IndexFormat::Index, &dims);
         let pass = if request.goal == Goal::Result {
             let input = View::new(Operand::Input, dtype, dims.iter().map(|dim| dim.stride).collect());
@@ -21,7 +23,8 @@ impl Problem {
                 |value: &[Expr]| vec![Store::new(View::dense(Operand::Output, dtype, &results), value[0].clone())];
             Pass::new(axes, Operation::Scatter { values: input.into(), indices }, store)
         } else {
-            let (view, adds) = (View::dense(Operand::Output, dtype, &values), request.accumulate);
+            let view = View::dense(Operand::Output, dtype, &values);
+            let adds = request.accumulate;
             let real = if adds && dtype.size() < 4 { DType::F32 } else { dtype };
             let operation = Operation::Gather { source: View::dense(Operand::Upstream, dtype, &results), indices };
             let store = |value: &[Expr]| vec![Store { value: value[0].clone().convert(real), view, adds }];

@@ -16,8 +16,8 @@ impl Lowering<'_> {
             tap_strides: self.dims.iter().map(|dim| dim.pooled.map(|position| kernel_strides[position])).collect(),
             channel_strides: self.dims.iter().map(|dim| dim.serial).collect(),
         };
-        let (cells, upstream) =
-            (self.filled_input(0.0).convert(self.context.real()), self.zero_if_empty(self.upstream()));
+        let cells = self.filled_input(0.0).convert(self.context.real());
+        let upstream = self.zero_if_empty(self.upstream());
         let pass = match self.request.goal {
             Goal::Result => Pass::new(self.axes(), Operation::Weigh { cells, weights }, |sum| {
                 vec![self.result(self.output(), sum[0].clone())]

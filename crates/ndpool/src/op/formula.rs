@@ -96,7 +96,8 @@ impl Formula {
         let list = RefCell::new(Vec::new());
         let number = |value| Number { list: &list, value };
         let results = body(std::array::from_fn(number), std::array::from_fn(|field| number(MAX_FIELDS + field)));
-        let (results, instructions) = (results.map(|result| result.value).into(), list.take());
+        let results = results.map(|result| result.value).into();
+        let instructions = list.take();
         assert!(2 * MAX_FIELDS + instructions.len() <= MAX_VALUES, "a formula is too long");
         Arc::new(Self { float, operands: [A, B], instructions, results, state: None, parameters: None })
     }

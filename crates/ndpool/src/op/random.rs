@@ -6,9 +6,11 @@ use std::hash::{BuildHasher, RandomState};
 /// every vector unit and GPU has.
 #[inline(always)]
 pub(crate) fn random_bits(seed: u64, position: u64) -> u64 {
-    let (low, high) = (seed as u32, (seed >> 32) as u32);
+    let low = seed as u32;
+    let high = (seed >> 32) as u32;
     let parity = low ^ high ^ 0x1BD1_1BDA;
-    let (even, odd) = ([13, 15, 26, 6], [17, 29, 16, 24]);
+    let even = [13, 15, 26, 6];
+    let odd = [17, 29, 16, 24];
     let state = ((position as u32).wrapping_add(low), ((position >> 32) as u32).wrapping_add(high));
     let state = four_rounds(state, even, high, parity.wrapping_add(1));
     let state = four_rounds(state, odd, parity, low.wrapping_add(2));

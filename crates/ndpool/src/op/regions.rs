@@ -78,7 +78,8 @@ impl Regions {
             return Err(mismatch!("sampling_ratio and aligned are options of RoI align, not of RoI pool"));
         }
         require!((3..=5).contains(&input.len()), "input has shape {input:?}, but must be (N, C) and 1 to 3 axes more");
-        let (spatial, dims) = (&input[2..], input.len() - 2);
+        let spatial = &input[2..];
+        let dims = input.len() - 2;
         let cells = spatial.iter().try_fold(1usize, |cells, &len| cells.checked_mul(len)).unwrap_or(usize::MAX);
         require!(
             (1..1 << 31).contains(&cells),

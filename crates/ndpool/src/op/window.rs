@@ -234,7 +234,8 @@ pub enum Bins {
 
 /// `len` bits, from the lowest of the first word on, of which those at `places` are set.
 pub(crate) fn bits(len: usize, places: impl IntoIterator<Item = usize>) -> Arc<[u64]> {
-    let (word, mut words) = (u64::BITS as usize, vec![0u64; len.div_ceil(u64::BITS as usize)]);
+    let word = u64::BITS as usize;
+    let mut words = vec![0u64; len.div_ceil(u64::BITS as usize)];
     places.into_iter().for_each(|place| words[place / word] |= 1 << (place % word));
     words.into()
 }

@@ -104,7 +104,9 @@ fn random_cases() {
 fn long_bins_are_summed_in_two_passes() {
     let mut tuning = Tuning::default();
     let tiles = &mut tuning.tiles;
-    (tiles.largest_area_bin, tiles.largest_window, tiles.buffered_piece, tiles.channel_runs) = (0, 512, 512, [32; 3]);
+    tiles.largest_area_bin = 0;
+    [tiles.largest_window, tiles.buffered_piece] = [512; 2];
+    [tiles.buffered_channels, tiles.few_planes_channels, tiles.channels] = [32; 3];
     override_tuning(Some(tuning));
     check_seeds(1000..1270);
     override_tuning(None);

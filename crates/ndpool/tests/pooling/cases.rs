@@ -341,3 +341,9 @@ pub fn alone_and_in_a_team<R>(run: impl Fn() -> R) -> [R; 2] {
     }
     [1, 13].map(|threads| Team { threads, run: on_new_threads }.install(&run))
 }
+
+/// The tuning that takes the choices of these names wherever it can.
+pub fn forcing<'a>(names: impl IntoIterator<Item = &'a str>) -> ndpool::raw::Tuning {
+    let named = |name| ndpool::raw::Choice::all().into_iter().find(|choice| choice.name() == name).expect(name);
+    ndpool::raw::Tuning { forced: names.into_iter().map(named).collect(), ..Default::default() }
+}

@@ -1,6 +1,6 @@
 //! Every loop and rule of the scheduler against the oracle. Each is forced, and seen to have run.
 
-use crate::cases::{Case, Number, pick};
+use crate::cases::{Case, Number, forcing, pick};
 use crate::forward::{cases, shapes, window};
 use crate::oracle::Rule;
 use crate::{filters, forward, gradients, masks, random, ranks, variance};
@@ -17,84 +17,85 @@ fn fractional<T: Number>(case: &Case, rng: &mut Rng) {
 }
 
 /// A check that can meet a choice.
-fn check_of(choice: Choice) -> fn(&Case, &mut Rng) {
-    use Choice::*;
+fn check_of(choice: &str) -> fn(&Case, &mut Rng) {
     match choice {
-        SortingNetwork | SharedNetwork | Bisection | Insertion | Selection | SlidingHistogram => ranks::check::<f32>,
-        ColumnHistograms => ranks::check::<u8>,
-        Vote | UnsignedKeys => ranks::check::<u16>,
-        Collect | SeparableCollect | Fill | FusedNorm | Prefetch | CacheProbe | NonTemporal => gradients::check::<f32>,
-        HalfMax | HalfMean | ConvertingScan => forward::check::<bf16>,
-        Chords | Borders => filters::check::<f32>,
-        FinishingScan | GatheringScan => variance::check::<f32>,
-        RowMask | CountedMean => masks::check::<f32>,
-        DirectFractional => fractional::<f32>,
-        BufferedDoubling | RunArgmax | NarrowSum | ByteMean => forward::check::<u8>,
+        "SortingNetwork" | "SharedNetwork" | "Bisection" | "Insertion" | "Selection" | "SlidingHistogram" => {
+            ranks::check::<f32>
+        }
+        "ColumnHistograms" => ranks::check::<u8>,
+        "Vote" | "UnsignedKeys" => ranks::check::<u16>,
+        "Collect" | "SeparableCollect" | "Fill" | "FusedNorm" | "Prefetch" | "CacheProbe" | "NonTemporal" => {
+            gradients::check::<f32>
+        }
+        "HalfMax" | "HalfMean" | "ConvertingScan" => forward::check::<bf16>,
+        "Chords" | "Borders" => filters::check::<f32>,
+        "FinishingScan" | "GatheringScan" => variance::check::<f32>,
+        "RowMask" | "CountedMean" => masks::check::<f32>,
+        "DirectFractional" => fractional::<f32>,
+        "BufferedDoubling" | "RunArgmax" | "NarrowSum" | "ByteMean" => forward::check::<u8>,
         _ => forward::check::<f32>,
     }
 }
 
 /// Cases for a choice that few random ones suit.
-fn rare_case(choice: Choice, rng: &mut Rng) -> Option<Case> {
+fn rare_case(choice: &str, rng: &mut Rng) -> Option<Case> {
     let mut sliding = |kernels: &[i64]| {
         let kernel = kernels[rng.usize(..kernels.len())];
         window(kernel, 1, rng.i64(0..kernel))
     };
     let (small, long) = ([sliding(&[3, 5]), sliding(&[3, 5])], sliding(&[11, 17, 64, 70]));
     Some(match choice {
-        Choice::Rolling | Choice::SeparableCollect => {
+        "Rolling" | "SeparableCollect" => {
             Case::dense(&[rng.usize(5..9), rng.usize(5..12), rng.usize(16..70)], &[small[0], small[1], Rule::Keep])
         }
-        Choice::RollingShuffled | Choice::ColumnHistograms => {
-            Case::dense(&[rng.usize(5..30), rng.usize(5..90)], &small)
-        }
-        Choice::BufferedDoubling | Choice::Stacked | Choice::VanHerkAlong => {
+        "RollingShuffled" | "ColumnHistograms" => Case::dense(&[rng.usize(5..30), rng.usize(5..90)], &small),
+        "BufferedDoubling" | "Stacked" | "VanHerkAlong" => {
             Case::dense(&[2, rng.usize(1200..2000)], &[Rule::Keep, long])
         }
-        Choice::ByteMean | Choice::Pixels => {
+        "ByteMean" | "Pixels" => {
             let mut strided = || window(rng.i64(2..5), rng.i64(1..5), rng.i64(0..2));
             let rules = [strided(), strided(), Rule::Keep];
             Case::dense(&[rng.usize(4..9), rng.usize(4..200), rng.usize(1..6)], &rules)
         }
-        Choice::JoinedRows => {
+        "JoinedRows" => {
             let (radius, longest) = (rng.i64(1..5), pick(rng, &[8, 70]));
             Case::dense(&[rng.usize(5..12), rng.usize(2..longest)], &[small[0], window(2 * radius + 1, 1, radius)])
         }
-        Choice::RowMask => {
+        "RowMask" => {
             Case::dense(&[rng.usize(30..60), rng.usize(64..140)], &[Rule::Adaptive(2, Bins::Cover), Rule::Keep])
         }
-        Choice::Chords | Choice::Borders => Case::random_filter(rng, 2000),
-        Choice::Stagger => Case::dense(&[rng.usize(1500..2500), rng.usize(9..14)], &[Rule::Keep, small[0]]),
+        "Chords" | "Borders" => Case::random_filter(rng, 2000),
+        "Stagger" => Case::dense(&[rng.usize(1500..2500), rng.usize(9..14)], &[Rule::Keep, small[0]]),
         _ => return None,
     })
 }
 
-fn is_possible(choice: Choice) -> bool {
+fn is_possible(choice: &str) -> bool {
     match choice {
-        Choice::Shuffled | Choice::RollingShuffled | Choice::Doubling => {
-            SimdLevel::supported().any(|level| level == SimdLevel::Avx512)
-        }
-        Choice::DirectFractional => SimdLevel::supported().any(|level| level == SimdLevel::Avx2),
-        Choice::NonTemporal => cfg!(target_arch = "x86_64"),
-        _ => choice != Choice::Halving,
+        "Shuffled" | "RollingShuffled" | "Doubling" => SimdLevel::supported().any(|level| level == SimdLevel::Avx512),
+        "DirectFractional" => SimdLevel::supported().any(|level| level == SimdLevel::Avx2),
+        "NonTemporal" => cfg!(target_arch = "x86_64"),
+        _ => choice != "Halving",
     }
 }
 
 #[test]
 fn every_choice_runs_and_is_right() {
-    for (&choice, seed) in Choice::ALL.iter().zip(100..).filter(|&(&choice, _)| is_possible(choice)) {
+    for (choice, seed) in
+        Choice::all().into_iter().map(Choice::name).zip(100..).filter(|&(choice, _)| is_possible(choice))
+    {
         let needed = match choice {
-            Choice::Stagger | Choice::GatheringScan => Some(Choice::Transpose),
-            Choice::RowMask | Choice::ConvertingScan => Some(Choice::VanHerk),
+            "Stagger" | "GatheringScan" => Some("Transpose"),
+            "RowMask" | "ConvertingScan" => Some("VanHerk"),
             _ => None,
         };
-        let tuning = Tuning { forced: needed.into_iter().chain([choice]).collect(), ..Tuning::default() };
+        let tuning = forcing(needed.into_iter().chain([choice]));
         let shaped = shapes().into_iter().map(|(_, case)| (case, Rng::with_seed(seed)));
         let runs = |(case, rng): &(Case, Rng)| {
             let rng = &mut rng.clone();
             override_tuning(Some(tuning.clone()));
             check_of(choice)(&rare_case(choice, rng).unwrap_or(case.clone()), rng);
-            explain_kept_plans().split(|letter: char| !letter.is_alphabetic()).any(|word| word == format!("{choice:?}"))
+            explain_kept_plans().split(|letter: char| !letter.is_alphabetic()).any(|word| word == choice)
         };
         let small = cases(seed, 3000).filter(|(case, _)| case.shape.iter().product::<usize>() < 4000);
         assert_eq!(small.chain(shaped).filter(runs).take(CASES).count(), CASES, "{choice:?}");
@@ -151,7 +152,8 @@ fn tiles_that_need_more_range_are_done_again_alone() {
         x.slice_mut(ndarray::s![1, 250..254, ..4]).fill(3e38);
         x[[2, 499, 599]] = f32::INFINITY;
         let [mut whole, mut repaired] = [Tuning::default(), Tuning::default()];
-        (whole.limits.repaired_tiles, repaired.limits.repaired_tiles) = ((0.0, 0), (1.0, usize::MAX));
+        whole.tiles.most_repaired = 0;
+        (repaired.tiles.repaired_share, repaired.tiles.most_repaired) = (1.0, usize::MAX);
         let [whole, repaired] = [whole, repaired].map(|tuning| {
             override_tuning(Some(tuning));
             (pool.forward(&x).unwrap(), explain_kept_plans().lines().count())
@@ -167,19 +169,18 @@ fn tiles_that_need_more_range_are_done_again_alone() {
 
 #[test]
 fn filters_are_right_whatever_is_chosen() {
-    use Choice::*;
     for (forced, seed) in [
-        [Borders, Chords],
-        [SlidingHistogram, Transpose],
-        [Selection, Borders],
-        [Insertion, Borders],
-        [Bisection, VanHerk],
-        [SharedNetwork, UnsignedKeys],
+        ["Borders", "Chords"],
+        ["SlidingHistogram", "Transpose"],
+        ["Selection", "Borders"],
+        ["Insertion", "Borders"],
+        ["Bisection", "VanHerk"],
+        ["SharedNetwork", "UnsignedKeys"],
     ]
     .into_iter()
     .zip(200..)
     {
-        override_tuning(Some(Tuning { forced: forced.into(), ..Tuning::default() }));
+        override_tuning(Some(forcing(forced)));
         for (case, mut rng) in filters::filters(seed, 160).filter(|(case, _)| case.size() < 4000) {
             filters::check::<f32>(&case, &mut rng);
             let checks = [ranks::check::<u8>, ranks::check::<u16>, ranks::check::<f64>];
@@ -194,10 +195,7 @@ fn a_pyramid_is_the_same_with_and_without_the_halving_loop() {
     let rng = &mut Rng::with_seed(0);
     let (x, mean) = (Array2::from_shape_simple_fn((37, 21), || rng.u8(..)), Pool::mean(Window::sliding([2, 2])));
     let [halved, general] = [true, false].map(|halves| {
-        override_tuning(Some(Tuning {
-            forced: Vec::from_iter(halves.then_some(Choice::Halving)),
-            ..Tuning::default()
-        }));
+        override_tuning(Some(forcing(halves.then_some("Halving"))));
         let (plan, kernels) = (mean.raw_plan(&Layout::row_major(x.shape()), DType::U8, None).unwrap(), [vec![2, 2]]);
         assert_eq!(plan.pyramid(&kernels, None).unwrap().unwrap().explain().contains("Halving"), halves);
         Pyramid::new(mean.clone()).forward(&x).unwrap()

@@ -1,13 +1,13 @@
 //! Padding modes and footprints: every reduction and gradient against the oracle.
 
-use crate::cases::{Case, Number, pick};
+use crate::cases::{Case, Number, forcing, pick};
 use crate::forward::{vector_levels, window};
 use crate::masks::Masking;
 use crate::oracle::{Filter, Rule};
 use crate::{gradients, masks, ranks, variance};
 use fastrand::Rng;
 use ndarray::{Array1, Array2, array};
-use ndpool::raw::{Choice, DType, Request, Tuning, explain_kept_plans, override_tuning};
+use ndpool::raw::{DType, Request, explain_kept_plans, override_tuning};
 use ndpool::{Layout, Operands, Padding, PaddingMode, Pool, Reduction, SimdLevel, Unpool, Window, bf16, f16};
 
 pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
@@ -92,7 +92,7 @@ fn disks_and_balls() {
 
 #[test]
 fn shared_networks_of_every_size() {
-    override_tuning(Some(Tuning { forced: vec![Choice::SharedNetwork], ..Tuning::default() }));
+    override_tuning(Some(forcing(["SharedNetwork"])));
     let (rng, mirrored) = (&mut Rng::with_seed(0), Some(PaddingMode::Reflect));
     for radius in [1, 2, 3, 5, 7, 10, 15] {
         let disk = round(&[37, 35], radius, mirrored);

@@ -1,11 +1,11 @@
 //! Maxima, minima, sums and means against the oracle, at every instruction set that this processor has.
 
-use crate::cases::{Case, Number, alone_and_in_a_team, close, compare, pick, with_many_workers};
+use crate::cases::{Case, Number, alone_and_in_a_team, close, compare, forcing, pick, with_many_workers};
 use crate::oracle::{self, Rule};
 use fastrand::Rng;
 use ndarray::ArrayD;
 use ndpool::raw::ir::IndexFormat;
-use ndpool::raw::{Choice, DType, Request, Tuning, explain_kept_plans, override_tuning};
+use ndpool::raw::{DType, Request, explain_kept_plans, override_tuning};
 use ndpool::{Bins, Layout, Pool, Reduction, SimdLevel, bf16, f16};
 
 fn check_extreme<T: Number>(case: &Case, cells: &[T], reduction: Reduction) {
@@ -284,6 +284,7 @@ fn a_nan_or_a_tie_in_any_lane() {
 
 #[test]
 fn short_runs_of_doubles_with_ties_and_special_values() {
+    override_tuning(Some(forcing(["RunArgmax"])));
     let rng = &mut Rng::with_seed(0);
     for len in [8, 19, 63, 64, 65] {
         let case = Case::dense(&[3, 40 * len + 7], &[Rule::Keep, Rule::Adaptive(40, Bins::Cover)]);
@@ -296,6 +297,7 @@ fn short_runs_of_doubles_with_ties_and_special_values() {
             check_extreme(&case, &cells, Reduction::Min);
         }
     }
+    override_tuning(None);
 }
 
 fn with_indices() -> Request {
@@ -358,7 +360,7 @@ fn a_large_result_is_that_of_its_planes() {
     let rng = &mut Rng::with_seed(0);
     let x = ArrayD::from_shape_simple_fn(&shape[..], || rng.f32());
     let dy = ArrayD::from_shape_simple_fn(vec![53, 250, 251], || f32::from(rng.u8(..)));
-    override_tuning(Some(Tuning { forced: vec![Choice::NonTemporal], ..Tuning::default() }));
+    override_tuning(Some(forcing(["NonTemporal"])));
     for level in SimdLevel::supported().take(2) {
         let both_ways = |planes: std::ops::Range<usize>| {
             let [x, dy] = [&x, &dy].map(|array| array.slice_axis(ndarray::Axis(0), planes.clone().into()));

@@ -7,11 +7,16 @@ use super::plan::RawPlan;
 use crate::array::{DType, Layout, Result};
 use crate::cpu::schedule::Machine;
 use crate::cpu::simd::{Isa, SimdLevel, simd_level};
-use crate::cpu::tuning::{KEPT_PLAN_BYTES, KEPT_PLANS, Tuning};
+use crate::cpu::tuning::Tuning;
 use crate::lower::Problem;
 use crate::op::Operator;
 use std::cell::RefCell;
 use std::sync::Arc;
+
+/// The plans that a thread keeps: enough for the distinct pooling calls of a large network.
+const KEPT_PLANS: usize = 64;
+/// The bytes that those may hold. Only large footprints come near it, and pooling by one takes far longer than planning.
+const KEPT_PLAN_BYTES: usize = 16 << 20;
 
 /// The type of the input, and that of the result if it is not the reduction's own.
 type Types = (DType, Option<DType>);
@@ -80,7 +85,7 @@ impl Operator {
             return Ok(plan);
         }
         let problem = Problem::new(self, layout(), types.0, types.1)?;
-        let machine = Machine { isa: Isa::new(level.map_or_else(simd_level, Ok)?)?, tuning: Tuning::current() };
+        let machine = Machine::new(Isa::new(level.map_or_else(simd_level, Ok)?)?);
         let plan = Arc::new(RawPlan::new(problem, machine));
         let _ = LATEST_FIRST.try_with(|entries| {
             let mut entries = entries.borrow_mut();

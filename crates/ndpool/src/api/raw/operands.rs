@@ -2,7 +2,7 @@
 
 use super::plan::RawPlan;
 use crate::array::{DType, Element, Layout, Result, invalid, mismatch, require, reserve};
-use crate::cpu::kernel::numbers::real::Real;
+use crate::cpu::numbers::real::Real;
 use crate::geometry::{Placement, product};
 use crate::ir::IndexFormat;
 use crate::lower::{Problem, Request};
@@ -107,7 +107,8 @@ impl RawPlan {
 
     /// The kind of run that these operands make. It refuses those that do not go with the plan, and follows no pointer.
     pub fn request(&self, args: &RawArgs<'_>) -> Result<Request> {
-        let (RawArgs { goal, accumulate, arrays, .. }, name) = (args, self.problem.kind.name());
+        let RawArgs { goal, accumulate, arrays, .. } = args;
+        let name = self.problem.kind.name();
         self.check_goal(*goal)?;
         if arrays[Operand::Input].is_none() && self.needs_input() {
             return Err(mismatch!("this gradient needs the forward pass's input"));
@@ -135,7 +136,8 @@ impl RawPlan {
 
     /// Refuses a gradient that the operator does not have.
     pub fn check_goal(&self, goal: Goal) -> Result<()> {
-        let (kind, dtype) = (&self.problem.kind, self.problem.input_type);
+        let kind = &self.problem.kind;
+        let dtype = self.problem.input_type;
         match goal {
             Goal::Result => Ok(()),
             _ if !dtype.is_float() => Err(mismatch!("gradients are for floats, but the input is {dtype}")),
@@ -166,7 +168,8 @@ impl RawPlan {
 
     /// The shapes that weights may have: shared, and for each channel.
     fn weight_shapes(&self) -> Vec<Vec<usize>> {
-        let (problem, kernel) = (&self.problem, self.problem.kernel_shape());
+        let problem = &self.problem;
+        let kernel = self.problem.kernel_shape();
         let per_channel = problem.channel_axis().map(|axis| [&[problem.input.shape()[axis]], &kernel[..]].concat());
         [kernel].into_iter().chain(per_channel).collect()
     }
@@ -215,7 +218,8 @@ impl RawPlan {
 
     /// The seed of a forward pass, and where its fractional windows start: by plane, then pooled axis, then window.
     pub fn randomness(&self, args: &RawArgs<'_>) -> Result<(u64, Vec<usize>)> {
-        let (problem, seed) = (&self.problem, || args.seed.unwrap_or_else(fresh_seed));
+        let problem = &self.problem;
+        let seed = || args.seed.unwrap_or_else(fresh_seed);
         let Placement::Fractional(axes) = &problem.geometry.placement else {
             return match args {
                 RawArgs { samples: Some(_), .. } => Err(mismatch!("samples are for fractional windows")),
@@ -261,7 +265,8 @@ pub(super) fn mask_axes(mask: &[usize], input: &[usize]) -> Result<u32> {
         fits.then(|| mask.iter().enumerate().map(|(axis, &len)| u32::from(len != 1) << (first + axis)).sum::<u32>())
     };
     let missing = input.len().saturating_sub(mask.len());
-    let (as_first, as_last) = (|| [mask, &vec![1; missing]].concat(), || [&vec![1; missing], mask].concat());
+    let as_first = || [mask, &vec![1; missing]].concat();
+    let as_last = || [&vec![1; missing], mask].concat();
     match (placed_from(0), placed_from(missing)) {
         (Some(first), Some(last)) if first != last => Err(invalid!(
             "mask has shape {mask:?}, which fits both the first and the last axes of the input's, {input:?}: \

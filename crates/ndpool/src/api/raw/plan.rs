@@ -3,9 +3,10 @@
 use super::cache;
 use super::operands::RawArgs;
 use crate::array::{DType, Layout, Result, invalid, require, reserve};
-use crate::cpu::exec::run::Arrays;
-use crate::cpu::exec::scratch::Scratch;
-use crate::cpu::schedule::{Executable, Machine};
+use crate::cpu::schedule::Executable;
+use crate::cpu::schedule::Machine;
+use crate::cpu::tile::arrays::Arrays;
+use crate::cpu::tile::scratch::Scratch;
 use crate::geometry::{Footprint, product};
 use crate::ir::{IndexFormat, Program};
 use crate::lower::{Problem, Request};
@@ -149,7 +150,8 @@ impl RawPlan {
     /// Each array is aligned, and valid for the type and the layout that the plan [expects](Self::expects). What is
     /// written overlaps nothing else.
     pub unsafe fn run(&self, args: &RawArgs<'_>, scratch: &mut Scratch) -> Result<()> {
-        let (problem, mut request) = (&self.problem, self.request(args)?);
+        let problem = &self.problem;
+        let mut request = self.request(args)?;
         let mut operands = args.arrays.map(|array| array.start);
         operands[Operand::Indices] = operands[Operand::Indices].or(operands[Operand::Picks]);
         let (seed, starts) = if args.goal == Goal::Result { self.randomness(args)? } else { (0, Vec::new()) };
@@ -241,8 +243,8 @@ impl RawPlan {
         }
         // Read as unsigned, a negative index is larger than any other.
         let search = Operator::new(OperatorKind::Pool(Options::new(Reduction::Max)), Window::global());
-        let (search, mut largest) =
-            (search.plan(&[self.problem.input.len()], [1].into_iter(), (DType::U64, None))?, 0u64);
+        let search = search.plan(&[self.problem.input.len()], [1].into_iter(), (DType::U64, None))?;
+        let mut largest = 0u64;
         // SAFETY: the search reads just those indices, and has one result.
         unsafe { search.run(&RawArgs::new(indices, (&raw mut largest).cast()), scratch)? };
         let size: Vec<usize> = self.problem.geometry.pooled.iter().map(|(_, axis)| axis.count).collect();

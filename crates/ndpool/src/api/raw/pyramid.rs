@@ -3,8 +3,8 @@
 use super::operands::RawArgs;
 use super::plan::RawPlan;
 use crate::array::{Layout, Result, require};
-use crate::cpu::exec::scratch::Scratch;
-use crate::cpu::schedule::cascade::Cascade;
+use crate::cpu::loops::pyramid::Cascade;
+use crate::cpu::tile::scratch::Scratch;
 use crate::geometry::{Axis, Geometry, product};
 use crate::lower::Mergeable;
 use crate::op::Precision;
@@ -35,7 +35,8 @@ impl RawPlan {
     ///
     /// There is none if the reduction must go back to the source for each level. `mask` is the shape of one.
     pub fn pyramid<'a>(&'a self, kernels: &'a [Vec<usize>], mask: Option<&[usize]>) -> Result<Option<RawPyramid<'a>>> {
-        let (problem, ones) = (&self.problem, vec![1; self.problem.geometry.pooled.len()]);
+        let problem = &self.problem;
+        let ones = vec![1; self.problem.geometry.pooled.len()];
         for (from, to) in [&ones].into_iter().chain(kernels).zip(kernels) {
             let nests = |(at, (_, axis)): (usize, &(usize, Axis))| {
                 to[at] >= from[at] && (to[at] >= axis.len || to[at].is_multiple_of(from[at]))
@@ -49,7 +50,8 @@ impl RawPlan {
         else {
             return Ok(None);
         };
-        let (mask, order) = (mask.map(|shape| self.mask_axes(shape)).transpose()?, problem.input.memory_order());
+        let mask = mask.map(|shape| self.mask_axes(shape)).transpose()?;
+        let order = problem.input.memory_order();
         let layout = |kernel: &Vec<usize>| {
             Layout::dense(&self.level_geometry(&ones, kernel).output_shape, order.iter().copied())
         };

@@ -2,9 +2,10 @@
 
 use super::plan::RawPlan;
 use crate::array::{PerAxis, Result};
-use crate::cpu::exec::run::{Arrays, Stopped};
-use crate::cpu::exec::scratch::Scratch;
+use crate::cpu::exec::Stopped;
 use crate::cpu::schedule::Executable;
+use crate::cpu::tile::arrays::Arrays;
+use crate::cpu::tile::scratch::Scratch;
 use crate::lower::Request;
 
 impl RawPlan {

@@ -7,9 +7,9 @@ use super::operands::{RawArray, mask_axes, without_missing_axes};
 use super::part::renumber_in_whole;
 use super::plan::RawPlan;
 use crate::array::{Layout, Result, require};
-use crate::cpu::exec::run::Arrays;
-use crate::cpu::exec::scratch::Scratch;
-use crate::cpu::schedule::cascade::shrunk;
+use crate::cpu::loops::pyramid::shrunk;
+use crate::cpu::tile::arrays::Arrays;
+use crate::cpu::tile::scratch::Scratch;
 use crate::geometry::{Axis, Dim, Geometry, Numbering, dense_strides, merged_dims, product, row_major, window_shape};
 use crate::lower::{Merge, Mergeable, Problem};
 use crate::op::{ByOperand, Operand, Type};
@@ -58,7 +58,8 @@ impl RawStates<'_> {
 
     /// The plan's reduction of windows of this kernel in one box.
     fn of_box(&self, layout: &Layout, kernel: &[usize]) -> Result<Problem> {
-        let (whole, shape) = (&self.plan.problem, layout.shape());
+        let whole = &self.plan.problem;
+        let shape = layout.shape();
         layout.check("box")?;
         let fits = |axis: usize| {
             shape[axis] > 0 && (kernel[axis] == 1 || (kernel[axis] > 1 && whole.windows_of(axis).is_some()))
@@ -73,7 +74,8 @@ impl RawStates<'_> {
 
     /// The dims of a box. Their `serial`s are the strides of what is written.
     fn dims(&self, problem: &Problem, mask: Option<u32>) -> Vec<Dim> {
-        let (rank, shape) = (problem.rank(), problem.output.shape());
+        let rank = problem.rank();
+        let shape = problem.output.shape();
         let numbering = Numbering {
             mask: problem.mask_strides(mask),
             index: row_major(rank, |axis| {
@@ -99,8 +101,10 @@ impl RawStates<'_> {
         mask: Option<RawArray<'_>>,
         states: &[*mut u8],
     ) -> Result<()> {
-        let (problem, types) = (self.of_box(layout, kernel)?, self.reduction.state_types());
+        let problem = self.of_box(layout, kernel)?;
+        let types = self.reduction.state_types();
         assert_eq!((mask.is_some(), states.len(), origin.len()), (self.masked, types.len(), kernel.len()));
+        let memories = memories(states, &types, problem.output.len());
         let dims = self.dims(&problem, mask.map(|mask| mask_axes(mask.shape, layout.shape())).transpose()?);
         let merge = Merge {
             states: Some((types, dims.iter().map(|dim| dim.serial).collect())),
@@ -111,7 +115,7 @@ impl RawStates<'_> {
         let operands = ByOperand::default()
             .with(Operand::Input, cells.cast_mut())
             .with(Operand::Mask, mask.map(|mask| mask.start));
-        let arrays = Arrays { operands, states_out: states, ..Arrays::default() };
+        let arrays = Arrays { operands, states_out: &memories, ..Arrays::default() };
         // A box's own states may be narrower, and so faster, until they are stored.
         let own = problem
             .mergeable(product(kernel.iter().copied()), self.masked, self.with_indices)
@@ -146,7 +150,10 @@ impl RawStates<'_> {
         merged: &[*mut u8],
         finish: Option<Finish<'_>>,
     ) -> Result<()> {
-        let (problem, types) = (self.of_box(&Layout::row_major(shape), factor)?, self.reduction.state_types());
+        let problem = self.of_box(&Layout::row_major(shape), factor)?;
+        let types = self.reduction.state_types();
+        let states_in = &memories(states, &types, problem.input.len());
+        let states_out = &memories(merged, &types, problem.output.len());
         // Every axis stays a dim of its own, since each has its own windows over the source.
         let strides = dense_strides(problem.output.shape());
         let dim = |axis: usize| Dim {
@@ -178,14 +185,8 @@ impl RawStates<'_> {
         };
         let operands = finish.map(|finish| finish.arrays).unwrap_or_default();
         // SAFETY: the program is made for the shapes that the caller vouches for.
-        unsafe {
-            self.run(
-                &self.reduction,
-                &merge,
-                &Arrays { operands, states_in: states, states_out: merged, ..Arrays::default() },
-            )
-        }
-        .map(drop)
+        unsafe { self.run(&self.reduction, &merge, &Arrays { operands, states_in, states_out, ..Arrays::default() }) }
+            .map(drop)
     }
 
     /// # Safety
@@ -195,4 +196,9 @@ impl RawStates<'_> {
         // SAFETY: the verifier has seen that the program stays inside the arrays of `merge`.
         Scratch::with_local(|scratch| unsafe { executable.run(arrays, scratch) })
     }
+}
+
+/// The memory that a caller vouches for, if each of some fields has this many states.
+fn memories(starts: &[*mut u8], types: &[Type], states: usize) -> Vec<*mut [u8]> {
+    starts.iter().zip(types).map(|(&start, ty)| std::ptr::slice_from_raw_parts_mut(start, states * ty.size())).collect()
 }

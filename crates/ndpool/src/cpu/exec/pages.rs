@@ -10,7 +10,8 @@ impl Machine {
             // A multiple of every size of page.
             const ALIGNMENT: usize = 1 << 16;
             let skipped = start.addr().wrapping_neg() % ALIGNMENT;
-            let (_start, _bytes) = (start.wrapping_add(skipped), bytes.saturating_sub(skipped) / ALIGNMENT * ALIGNMENT);
+            let _start = start.wrapping_add(skipped);
+            let _bytes = bytes.saturating_sub(skipped) / ALIGNMENT * ALIGNMENT;
             // SAFETY: this advice changes no contents, and it does no harm if it is refused.
             #[cfg(target_os = "linux")]
             unsafe {

@@ -2,38 +2,41 @@
 
 use super::Scheduler;
 use crate::array::{DType, Scalar};
-use crate::cpu::kernel::loops::map::Map;
-use crate::cpu::kernel::maps::convert::{
+use crate::cpu::maps::convert::{
     Divide, DivideEach, DivideEachExactly, DivideExactly, FiniteOr, Minus, Narrow, NarrowHalf, NarrowWrapping, Plus,
     RealToExact, Scale, Unshrink, Widen, WidenExactly, WidenHalf, WidenWrapping, Within, WithinWide,
 };
-use crate::cpu::kernel::maps::indices::Uniform;
-use crate::cpu::kernel::maps::keys::{IntegerMidpoint, QuantileWeight, RealMidpoint};
-use crate::cpu::kernel::maps::masking::{IsKept, IsNumber, Keep, KeepEnough, KeepOrZero, MeanOfEnough, SkipNan};
-use crate::cpu::kernel::maps::order::{Pack, ShortIndex, UnpackByte, UnpackCell, UnpackPosition};
-use crate::cpu::kernel::maps::powers::{
+use crate::cpu::maps::indices::Uniform;
+use crate::cpu::maps::keys::{IntegerMidpoint, QuantileWeight, RealMidpoint};
+use crate::cpu::maps::masking::{IsKept, IsNumber, Keep, KeepEnough, KeepOrZero, MeanOfEnough, SkipNan};
+use crate::cpu::maps::order::{Pack, ShortIndex, UnpackByte, UnpackCell, UnpackPosition};
+use crate::cpu::maps::powers::{
     Any, Chain, Checked, Exactly, Expectation, Magnitude, Raise, RaiseByP, Root, RootByP, Share, Slope, Times,
 };
-use crate::cpu::kernel::numbers::cell::Boolean;
-use crate::cpu::kernel::numbers::dispatch::{with_bits, with_float, with_integer, with_real, with_type};
-use crate::cpu::kernel::numbers::record::WideRecord;
-use crate::cpu::kernel::numbers::unbounded::Unbounded;
+use crate::cpu::numbers::cell::Boolean;
+use crate::cpu::numbers::dispatch::{with_bits, with_float, with_integer, with_real, with_type};
+use crate::cpu::numbers::record::WideRecord;
+use crate::cpu::numbers::unbounded::Unbounded;
+use crate::cpu::tile::map::Map;
 use crate::cpu::tuning::Choice;
 use crate::ir::{Expr, FractionalDim, Leaf, Pass, Store, View};
 use crate::op::{Function, Indexed, Power, Rounding, Tree, Type};
 use half::{bf16, f16};
 
+/// One map divides by a count and fills in empty windows.
+pub(crate) const COUNTED_MEAN: Choice = Choice("CountedMean");
+
 /// An expression whose functions are compiled. It may hold values in other forms than the program's, of the same size.
-pub(super) type MapTree = Tree<Leaf, Map>;
+pub(crate) type MapTree = Tree<Leaf, Map>;
 
 /// A value for each window, and where it goes.
-pub(super) struct Sink {
+pub(crate) struct Sink {
     pub value: MapTree,
     pub view: View,
 }
 
 /// All that a pass stores.
-pub(super) struct Sinks {
+pub(crate) struct Sinks {
     pub list: Vec<Sink>,
     /// As [`Pass::fractional`].
     pub fractional: Option<Vec<FractionalDim>>,
@@ -48,7 +51,7 @@ impl Sinks {
 }
 
 /// Gives the compiled form of some parts of an expression, in place of the usual one.
-pub(super) type Substitute<'a> = &'a dyn Fn(&Expr) -> Option<MapTree>;
+pub(crate) type Substitute<'a> = &'a dyn Fn(&Expr) -> Option<MapTree>;
 
 /// Runs `$body` with `$type` naming the accumulator of a [`Type`].
 macro_rules! with_accumulator {
@@ -92,7 +95,7 @@ macro_rules! with_key {
 }
 
 /// The element type of a value that has one.
-pub(super) fn dtype_of(ty: Type) -> DType {
+pub(crate) fn dtype_of(ty: Type) -> DType {
     let Type::Cell(dtype) = ty else { unreachable!("the verifier has seen that {ty} is an element type") };
     dtype
 }
@@ -107,11 +110,11 @@ fn filler_bits(ty: Type, filler: Scalar) -> i128 {
 }
 
 impl Scheduler<'_> {
-    pub(super) fn compile(&mut self, expr: &Expr) -> MapTree {
+    pub(crate) fn compile(&mut self, expr: &Expr) -> MapTree {
         self.compile_with(expr, &|_| None)
     }
 
-    pub(super) fn sinks(&mut self, pass: &Pass, substitute: Substitute<'_>) -> Sinks {
+    pub(crate) fn sinks(&mut self, pass: &Pass, substitute: Substitute<'_>) -> Sinks {
         let sink =
             |store: &Store| Sink { value: self.compile_with(&store.written(), substitute), view: store.view.clone() };
         Sinks { list: pass.stores.iter().map(sink).collect(), fractional: pass.fractional.clone() }
@@ -134,7 +137,7 @@ impl Scheduler<'_> {
             }
             _ => match self.counted_mean(expr).filter(|_| substitute(first).is_none()) {
                 Some((map, sum)) => {
-                    self.rules.push(Choice::CountedMean);
+                    self.rules.push(COUNTED_MEAN);
                     first = sum;
                     map
                 }
@@ -149,7 +152,7 @@ impl Scheduler<'_> {
     }
 
     /// The map, unless the two types have the same bits.
-    pub(super) fn convert(&self, from: Type, to: Type) -> Option<Map> {
+    pub(crate) fn convert(&self, from: Type, to: Type) -> Option<Map> {
         let isa = self.isa;
         let dtype = match from {
             _ if from == to => return None,
@@ -188,14 +191,14 @@ impl Scheduler<'_> {
         let Tree::Apply(Function::KeepEnough(least, filler), mean, Some(counts)) = expr else { return None };
         let Tree::Apply(Function::Divide, sum, Some(divisors)) = &**mean else { return None };
         let ty = sum.ty();
-        (ty.is_real() && **divisors == (**counts).clone().convert(ty) && self.tuning.allows(Choice::CountedMean)).then(|| {
+        (ty.is_real() && **divisors == (**counts).clone().convert(ty) && self.tuning.allows(COUNTED_MEAN)).then(|| {
             let map = with_real!(dtype_of(ty), R => with_count!(dtype_of(counts.ty()), C => Map::new::<MeanOfEnough<R, C>>(self.isa)));
             (map.integer(filler_bits(ty, *filler)).real(*least as f64), &**sum)
         })
     }
 
     /// The map that keeps a value of this size, or else gives these bits.
-    pub(super) fn keep(&self, size: usize, bits: i128) -> Map {
+    pub(crate) fn keep(&self, size: usize, bits: i128) -> Map {
         if size == size_of::<WideRecord>() {
             return Map::broadcasting::<KeepOrZero<WideRecord>>(self.isa);
         }

@@ -1,49 +1,45 @@
 //! The scheduler: from a program's passes to the steps that run on each tile.
 //!
-//! For each pass, [`loops`] chooses the loops by their estimated cost, [`tiling`] the tiles, and the [`writer`] writes the
-//! [`steps`]. Every fast path is a named [`Choice`], and every number is in [`Tuning`].
+//! Each [`Method`] that can run a pass writes it out in full: [`tiling`] cuts its tiles, [`maps`] compiles its expressions,
+//! and the [`writer`] gives buffers to its steps and adds up their cycles. The cheapest of those plans is kept.
 
-mod area;
-mod argmax;
-mod bytes;
-pub(crate) mod cascade;
-pub(crate) mod chords;
-pub(crate) mod doubling;
-mod explain;
-mod folds;
-mod footprints;
-mod fusion;
-pub(crate) mod groups;
-pub(crate) mod loops;
-mod maps;
-mod network;
-mod padding;
-mod ranks;
-mod scatter;
-mod shared_network;
-mod size;
-mod split;
-pub(crate) mod steps;
-mod taps;
-mod tiling;
-mod weighted;
-mod writer;
+pub(crate) mod maps;
+pub(crate) mod patterns;
+pub(crate) mod tiling;
+pub(crate) mod writer;
 
 use crate::cpu::floats::HAS_FLAGS;
-use crate::cpu::kernel::loops::transpose::Copier;
-use crate::cpu::schedule::steps::TiledPass;
-use crate::cpu::schedule::writer::Access;
 use crate::cpu::simd::Isa;
-use crate::cpu::tuning::{Choice, Tuning};
-use crate::ir::{Declarations, Detects, Expr, Operation, Pass, Program};
+use crate::cpu::tile::pass::TiledPass;
+use crate::cpu::tuning::{Choice, Cost, Tuning, cheapest};
+use crate::ir::{Declarations, Detects, Expr, FractionalDim, Operation, Pass, Program, View};
 use crate::op::{Function, Tree};
+use std::fmt;
+use std::fmt::{Display, Formatter};
 use std::sync::Arc;
+use writer::{Access, Block, Writer};
+
+/// A way to run some kind of pass.
+pub(crate) struct Method {
+    /// The choices that it may take, for tests and benchmarks to force or disable.
+    pub choices: &'static [Choice],
+    /// Writes the passes that do the work, or gives `None` if it cannot.
+    pub write: fn(&mut Scheduler<'_>, &Pass) -> Option<()>,
+}
+
+/// All that the scheduler knows of loops.
+pub(crate) struct Loops {
+    pub methods: &'static [Method],
+    /// Stores each plane's choice of windows, as any method may have to.
+    pub store_fractional: fn(&mut Writer<'_>, Block, &View, &[FractionalDim]),
+}
 
 /// What a schedule is made for.
 #[derive(Clone)]
 pub(crate) struct Machine {
     pub isa: Isa,
     pub tuning: Arc<Tuning>,
+    pub loops: &'static Loops,
 }
 
 /// A program, scheduled.
@@ -54,14 +50,29 @@ pub(crate) struct Executable {
     pub tuning: Arc<Tuning>,
 }
 
+impl Executable {
+    /// About how much memory it holds, for the cache of plans. That counts footprints itself.
+    pub fn bytes(&self) -> usize {
+        self.passes.iter().map(TiledPass::bytes).sum()
+    }
+}
+
+impl Display for Executable {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.passes.iter().try_for_each(|pass| writeln!(f, "{pass}"))
+    }
+}
+
 impl Machine {
     pub fn schedule(&self, program: &Program) -> Executable {
         let mut scheduler = Scheduler {
             isa: self.isa,
             tuning: &self.tuning,
+            loops: self.loops,
             arrays: program.arrays.clone(),
             passes: Vec::new(),
             rules: Vec::new(),
+            factor: 1.0,
         };
         for pass in &program.passes {
             let first = scheduler.passes.len();
@@ -85,52 +96,67 @@ fn detects(pass: &Pass) -> Option<Detects> {
     pass.detects.or((HAS_FLAGS && sums_powers).then_some(Detects::Overflow))
 }
 
-/// Its other methods are spread over this folder, by operation.
-struct Scheduler<'a> {
-    isa: Isa,
-    tuning: &'a Tuning,
-    arrays: Declarations,
+/// A schedule while it is written.
+pub(crate) struct Scheduler<'a> {
+    pub isa: Isa,
+    pub tuning: &'a Tuning,
+    loops: &'static Loops,
+    pub arrays: Declarations,
     passes: Vec<TiledPass>,
-    /// Those that were applied to the pass that is being written.
-    rules: Vec<Choice>,
+    /// The choices that were made for the pass that is being written, beside those that its steps will show.
+    pub rules: Vec<Choice>,
+    /// How long the passes that are being written take for each estimated cycle, beside those of other methods.
+    pub factor: f32,
 }
 
 impl Scheduler<'_> {
-    fn pass(&mut self, pass: &Pass) {
-        if !self.borders(pass) {
-            self.operation(pass);
-        }
+    /// Writes a pass by the cheapest of all methods.
+    pub fn pass(&mut self, pass: &Pass) {
+        self.pass_by(pass, |_| true);
     }
 
-    fn operation(&mut self, pass: &Pass) {
-        match &pass.operation {
-            Operation::Fold(fields) => self.fold(pass, fields),
-            Operation::Sample { cells, uniform, index_strides, .. } => self.sample(pass, cells, uniform, index_strides),
-            Operation::Rank { cells, kept, rank, and_above } => self.rank(pass, cells, kept, *rank, *and_above),
-            Operation::Weigh { cells, weights } => self.weigh(pass, cells, weights),
-            Operation::Correlate { cells, upstream, weights, skips_zeros } => {
-                self.correlate(pass, [cells, upstream], weights, *skips_zeros)
-            }
-            Operation::ScatterAdd { values, indices, are_extremes } => {
-                self.scatter_add(pass, values, indices, *are_extremes)
-            }
-            Operation::Scatter { values, indices } => self.unpool(pass, values, indices),
-            Operation::Unpad { source, extensions } => self.unpad(pass, source, extensions),
-            Operation::Gather { source, indices } => self.gather(pass, source, indices),
-        }
+    /// Writes a pass by the cheapest of some methods, one of which must be able to run it.
+    pub fn pass_by(&mut self, pass: &Pass, is_asked: impl Fn(&Method) -> bool) {
+        let methods = self.loops.methods.iter().filter(|method| is_asked(method));
+        self.cheapest(methods, |trial, method| (method.write)(trial, pass)).expect("some method runs any pass");
+    }
+
+    /// Writes each candidate on trial, and keeps the cheapest. Gives `None` if `write` does for all.
+    pub fn cheapest<T>(
+        &mut self,
+        candidates: impl IntoIterator<Item = T>,
+        write: impl Fn(&mut Self, T) -> Option<()>,
+    ) -> Option<()> {
+        let on_trial = |candidate| {
+            let mut trial =
+                Self { arrays: self.arrays.clone(), passes: Vec::new(), rules: self.rules.clone(), ..*self };
+            write(&mut trial, candidate).map(|()| (trial.cost(), trial))
+        };
+        let (_, mut best) = cheapest(candidates.into_iter().filter_map(on_trial), |&(cost, _)| cost)?;
+        self.arrays = best.arrays;
+        self.rules = best.rules;
+        self.passes.append(&mut best.passes);
+        Some(())
+    }
+
+    /// The cost of the passes so far.
+    fn cost(&self) -> Cost {
+        let Tuning { forced, disabled, memory, .. } = self.tuning;
+        let is_taken =
+            |choice: &&Choice| self.passes.iter().flat_map(TiledPass::choices).any(|taken| taken == **choice);
+        let taken = |choices: &[Choice]| choices.iter().filter(is_taken).count() as i32;
+        let cycles = self.passes.iter().map(|pass| pass.cycles + memory.pass_cycles).sum();
+        Cost { penalty: taken(disabled) - taken(forced), cycles }
     }
 
     /// Adds a finished pass. Its accesses are checked again, since some are of arrays that the verifier has not seen.
-    fn push(&mut self, (mut pass, accesses): (TiledPass, Vec<Access>)) {
+    pub fn push(&mut self, (mut pass, accesses): (TiledPass, Vec<Access>)) {
         for Access { view, shape, writes } in accesses {
             let checked = self.arrays.check_access(&view, &shape, writes);
             checked.unwrap_or_else(|why| panic!("ndpool has made a wrong schedule, please report it: {why}"));
         }
+        pass.cycles *= self.factor;
         pass.rules.append(&mut self.rules);
         self.passes.push(pass);
-    }
-
-    fn copier(&self, size: usize) -> Copier {
-        Copier::new(self.isa, size, &self.tuning.costs)
     }
 }

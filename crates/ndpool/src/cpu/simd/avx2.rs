@@ -54,7 +54,8 @@ impl<T: Lane> Vector for Ymm<T> {
         unsafe [fn store_bytes(self, dst: *mut u8)] {
             let lowest = _mm256_set1_epi32(if size_of::<T>() == 4 { 0x0C08_0400 } else { 0x0800 });
             let bytes = _mm256_shuffle_epi8(self.0, lowest);
-            let (low, high) = (_mm256_castsi256_si128(bytes), _mm256_extracti128_si256::<1>(bytes));
+            let low = _mm256_castsi256_si128(bytes);
+            let high = _mm256_extracti128_si256::<1>(bytes);
             match size_of::<T>() {
                 4 => _mm_storeu_si64(dst, _mm_unpacklo_epi32(low, high)),
                 _ => _mm_storeu_si32(dst, _mm_unpacklo_epi16(low, high)),
@@ -124,7 +125,8 @@ impl<T: Lane> Vector for Ymm<T> {
         }
 
         [fn same(self, other: Self) -> Self] {
-            let (a, b) = (self.0, other.0);
+            let a = self.0;
+            let b = other.0;
             ymm(by_size!(_mm256_cmpeq_epi8(a, b), _mm256_cmpeq_epi16(a, b), self.equals(other), self.equals(other)))
         }
         [fn and(self, other: Self) -> Self] { ymm(_mm256_and_si256(self.0, other.0)) }
@@ -139,7 +141,8 @@ impl<T: Lane> Vector for Ymm<T> {
         [fn within(self, end: Self) -> __m256i] {
             // Flipping the signs makes a signed comparison an unsigned one.
             let signs = _mm256_set1_epi32(i32::MIN);
-            let (own, end) = (_mm256_xor_si256(self.0, signs), _mm256_xor_si256(end.0, signs));
+            let own = _mm256_xor_si256(self.0, signs);
+            let end = _mm256_xor_si256(end.0, signs);
             let words = _mm256_cmpgt_epi32(end, own);
             if size_of::<T>() == 4 { words } else { _mm256_shuffle_epi32::<0b10_10_00_00>(words) }
         }
@@ -173,7 +176,8 @@ impl<T: Lane> Vector for Ymm<T> {
             ymm(_mm256_permute4x64_epi64::<0b11_01_10_00>(halves))
         }
         [fn zip(self, other: Self) -> [Self; 2]] {
-            let (a, b) = (self.0, other.0);
+            let a = self.0;
+            let b = other.0;
             match size_of::<T>() {
                 1 => [ymm(_mm256_unpacklo_epi8(a, b)), ymm(_mm256_unpackhi_epi8(a, b))],
                 2 => [ymm(_mm256_unpacklo_epi16(a, b)), ymm(_mm256_unpackhi_epi16(a, b))],

@@ -176,7 +176,8 @@ impl<T: Lane> Vector for Zmm<T> {
             zmm(_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), halves))
         }
         [fn zip(self, other: Self) -> [Self; 2]] {
-            let (a, b) = (self.0, other.0);
+            let a = self.0;
+            let b = other.0;
             match size_of::<T>() {
                 1 => [zmm(_mm512_unpacklo_epi8(a, b)), zmm(_mm512_unpackhi_epi8(a, b))],
                 2 => [zmm(_mm512_unpacklo_epi16(a, b)), zmm(_mm512_unpackhi_epi16(a, b))],
@@ -251,7 +252,8 @@ impl<T: Lane> Shuffle for Zmm<T> {
             for (index, lane) in lanes[..Self::LANES].iter_mut().enumerate() {
                 *lane = T::with_bits(index as i64);
             }
-            let (lanes, first) = (Self::load(lanes.as_ptr().cast()), Self::splat(T::with_bits(first as i64)));
+            let lanes = Self::load(lanes.as_ptr().cast());
+            let first = Self::splat(T::with_bits(first as i64));
             lanes.add_bits(first)
         }
         [fn permute(self, indices: Self) -> Self] {

@@ -75,6 +75,15 @@ pub fn simd_level() -> Result<SimdLevel> {
 pub(crate) struct Isa(SimdLevel);
 
 impl Isa {
+    /// The bytes of its widest vector.
+    pub fn vector_bytes(self) -> usize {
+        match self.level() {
+            SimdLevel::Avx512 => 64,
+            SimdLevel::Avx2 => 32,
+            _ => 16,
+        }
+    }
+
     pub fn new(level: SimdLevel) -> Result<Self> {
         if level.is_supported() { Ok(Self(level)) } else { Err(invalid!("this processor does not have {level}")) }
     }

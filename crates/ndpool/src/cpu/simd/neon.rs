@@ -107,7 +107,8 @@ impl<T: Lane> Vector for Quad<T> {
 
         [fn shuffle_bytes(self, indices: Self) -> Self] { quad(vqtbl1q_u8(self.0, indices.0)) }
         [fn interleave(self, other: Self) -> Self] {
-            let (ones, zeros) = (quad::<T>(vdupq_n_u8(0xFF)), quad::<T>(vdupq_n_u8(0)));
+            let ones = quad::<T>(vdupq_n_u8(0xFF));
+            let zeros = quad::<T>(vdupq_n_u8(0));
             self.select(ones.zip(zeros)[0].0, other)
         }
         [fn deinterleave(self) -> Self] {

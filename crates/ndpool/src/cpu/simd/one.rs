@@ -8,7 +8,8 @@ pub(super) struct One<T>(T);
 impl<T: Lane> One<T> {
     #[inline(always)]
     fn bitwise(self, other: Self, function: fn(i128, i128) -> i128) -> Self {
-        let (mut a, mut b) = (0i128, 0i128);
+        let mut a = 0i128;
+        let mut b = 0i128;
         // SAFETY: no lane is larger than these, and any bits are valid in one.
         unsafe {
             (&raw mut a).cast::<T>().write(self.0);

@@ -51,7 +51,8 @@ impl<T: Lane> Vector for Xmm<T> {
         [fn mul(self, other: Self) -> Self] { xmm(float!(_mm_mul_ps, _mm_mul_pd; self.0, other.0)) }
         // Given a NaN, the float instructions return their second operand. A mask of ones is a NaN for the first.
         [fn max(self, other: Self) -> Self] {
-            let (a, b) = (self.0, other.0);
+            let a = self.0;
+            let b = other.0;
             match T::KIND {
                 Kind::U8 => xmm(_mm_max_epu8(a, b)),
                 Kind::I16 => xmm(_mm_max_epi16(a, b)),
@@ -79,7 +80,8 @@ impl<T: Lane> Vector for Xmm<T> {
         }
 
         [fn same(self, other: Self) -> Self] {
-            let (a, b) = (self.0, other.0);
+            let a = self.0;
+            let b = other.0;
             xmm(by_size!(_mm_cmpeq_epi8(a, b), _mm_cmpeq_epi16(a, b), self.equals(other), self.equals(other)))
         }
         [fn and(self, other: Self) -> Self] { xmm(_mm_and_si128(self.0, other.0)) }
@@ -125,7 +127,8 @@ impl<T: Lane> Vector for Xmm<T> {
             })
         }
         [fn zip(self, other: Self) -> [Self; 2]] {
-            let (a, b) = (self.0, other.0);
+            let a = self.0;
+            let b = other.0;
             match size_of::<T>() {
                 1 => [xmm(_mm_unpacklo_epi8(a, b)), xmm(_mm_unpackhi_epi8(a, b))],
                 2 => [xmm(_mm_unpacklo_epi16(a, b)), xmm(_mm_unpackhi_epi16(a, b))],

@@ -97,7 +97,8 @@ pub(crate) trait Vector: Copy {
     /// For lanes of 4 or 8 bytes: stores the lowest byte of each.
     #[inline(always)]
     unsafe fn store_bytes(self, dst: *mut u8) {
-        let (size, bytes) = (size_of::<Self::Lane>(), (&raw const self).cast::<u8>());
+        let size = size_of::<Self::Lane>();
+        let bytes = (&raw const self).cast::<u8>();
         let lowest = if cfg!(target_endian = "big") { size - 1 } else { 0 };
         // SAFETY: the caller vouches for a byte for each lane.
         (0..Self::LANES).for_each(|lane| unsafe { dst.add(lane).write(*bytes.add(lane * size + lowest)) });
@@ -173,7 +174,8 @@ pub(crate) trait Vector: Copy {
     /// The bytes of each block that `indices` name, or 0 for an index of 128. The baseline has no instruction for it.
     #[inline(always)]
     fn shuffle_bytes(self, indices: Self) -> Self {
-        let (mut bytes, mut shuffled) = ([0u8; 16], [0u8; 16]);
+        let mut bytes = [0u8; 16];
+        let mut shuffled = [0u8; 16];
         assert!(Self::BYTES <= bytes.len());
         // SAFETY: both arrays have room for a vector.
         unsafe {

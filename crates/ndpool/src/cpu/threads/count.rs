@@ -80,7 +80,8 @@ impl PerProcess {
     }
 
     fn get_or_find(&self, find: impl FnOnce() -> Result<usize>) -> Result<usize> {
-        let (mut number, process) = (self.number.load(Relaxed), fork::depth());
+        let mut number = self.number.load(Relaxed);
+        let process = fork::depth();
         if number == 0 || self.owner.load(Relaxed) != process {
             number = find()?;
             self.number.store(number, Relaxed);

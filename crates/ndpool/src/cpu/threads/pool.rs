@@ -4,13 +4,16 @@
 //! therefore costs nothing, where rayon's `scope` would wait for it.
 
 use super::{Job, affinity, fork};
-use crate::cpu::tuning::HELPER_LINGER;
 use rayon_core::{ThreadPool, ThreadPoolBuilder, Yield};
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
+
+/// How long a helper thread stays awake after its job. Calls often follow each other, and waking takes as long as
+/// pooling a few megabytes does.
+const HELPER_LINGER: std::time::Duration = std::time::Duration::from_micros(200);
 
 /// Lets helpers into a job until the caller closes it.
 #[derive(Default)]

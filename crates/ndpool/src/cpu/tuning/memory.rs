@@ -2,6 +2,14 @@
 
 use std::time::Duration;
 
+/// How many bytes ahead a loop prefetches, if it goes through its arrays in order and does that for itself.
+pub(crate) const PREFETCH_DISTANCE: usize = 4 << 10;
+/// The most distant rows that the hardware's prefetcher follows at once.
+pub(crate) const FOLLOWED_ROWS: usize = 24;
+/// So rows of at least this many vectors are read in bands of [`BAND_ROWS`].
+pub(crate) const WIDE_ROW_VECTORS: usize = 16;
+pub(crate) const BAND_ROWS: usize = 16;
+
 numbers! {
     /// When memory is worth prefetching or bypassing, and work worth sharing.
     MemoryTuning {
@@ -41,22 +49,24 @@ numbers! {
         /// Rows of up to this many cells are read whole, as one run, even if the windows leave out their last few.
         short_row: usize = 64,
 
-        /// The gap between two tables of chords, which keeps them from sharing cache sets. It is at least a cache line.
-        table_gap: usize = 320,
+        /// The factor on a pass that reads an array from memory out of order. Hardware prefetches only ordered reads,
+        /// and prefetching by software does not make up for that.
+        disorder: f32 = 2.0,
+        /// Runs of channels of this size stream well in any order.
+        page: usize = 4096,
 
-        /// What a thread moves to or from memory in a cycle, and what it puts through a map.
+        /// What a thread moves to or from memory in a cycle.
         bytes_per_cycle: f32 = 16.0,
-        mapped_bytes_per_cycle: f32 = 32.0,
+        /// What a map takes for each vector that it loads or stores.
+        mapped_vector_cycles: f32 = 1.5,
         /// The least work that is worth waking a thread for.
         cycles_per_thread: f32 = 20_000.0,
-        /// What the copies of a weights' gradient may take in all, and how many of them there are at least and at most.
-        /// Each is a share of work for one thread.
-        totals_bytes: usize = 4 << 20,
-        totals_copies: (usize, usize) = (2, 128),
+        /// What it takes to start a pass, beside its steps.
+        pass_cycles: f32 = 1000.0,
     }
 }
 
-/// Or a later Zen: VP2INTERSECT tells them from the earlier ones.
+/// Whether the processor is a Zen 5 or a later Zen. VP2INTERSECT tells those from the earlier ones.
 fn is_zen_5() -> bool {
     #[cfg(target_arch = "x86_64")]
     return is_amd() && is_x86_feature_detected!("avx512vp2intersect");

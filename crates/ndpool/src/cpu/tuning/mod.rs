@@ -1,4 +1,4 @@
-//! Every number that only affects speed, and all that is known of particular processors.
+//! What is known of the processor: its caches, its memory and its threads. A loop's own numbers stand in its file.
 //!
 //! The figures are fitted to measurements on AMD's Zen 3 to 5 and Intel's Skylake and Sapphire Rapids. Changing one
 //! changes no result, beyond the last bits of a float sum.
@@ -20,24 +20,14 @@ macro_rules! numbers {
 }
 
 mod choice;
-mod costs;
-mod kernels;
-mod limits;
+mod cost;
 mod memory;
 mod tiles;
 
 pub use choice::Choice;
-pub use costs::CostTuning;
-pub(crate) use kernels::{
-    ALIASING_PITCH, ARGMAX_BLOCK, BAND_ROWS, BUFFER_GAP, DISTANT_ROW_PITCH, FOLLOWED_ROWS, FORMULA_VECTORS,
-    HELPER_LINGER, HISTOGRAM_STRIP, KEPT_PLAN_BYTES, KEPT_PLANS, KEPT_SCRATCH, KEPT_SCRATCH_PER_WORKER, MAP_STRETCH,
-    NEAR_ROWS, NON_TEMPORAL_STRETCH, PREFETCH_BURST, PREFETCH_DISTANCE, PROBE_DISTANCE, PROBE_LOADS, ROLLING_ROWS,
-    ROUND_BYTES, SCATTER_BATCH, SHORT_ARGMAX_RUN, SHORTEST_MEMCPY, WIDE_ROW_PITCH, WIDE_ROW_VECTORS, WRAPPED_CELLS,
-    WRAPPED_VECTORS,
-};
-pub(crate) use limits::LimitTuning;
-pub(crate) use memory::MemoryTuning;
-pub use tiles::TileTuning;
+pub(crate) use cost::{Cost, Linear, cheapest};
+pub(crate) use memory::{BAND_ROWS, FOLLOWED_ROWS, MemoryTuning, PREFETCH_DISTANCE, WIDE_ROW_VECTORS};
+pub(crate) use tiles::TileTuning;
 
 use std::cell::RefCell;
 use std::sync::{Arc, LazyLock};
@@ -48,11 +38,9 @@ use std::sync::{Arc, LazyLock};
 pub struct Tuning {
     pub memory: MemoryTuning,
     pub tiles: TileTuning,
-    pub costs: CostTuning,
-    pub limits: LimitTuning,
-    /// These are taken wherever they can do the work, however slowly. It is for tests.
+    /// The choices to take wherever they can do the work, however slowly, as tests need.
     pub forced: Vec<Choice>,
-    /// These are taken only where nothing else can do the work. It is for measuring what one gains.
+    /// The choices to take only where nothing else can do the work, in order to measure what they gain.
     pub disabled: Vec<Choice>,
 }
 
@@ -82,13 +70,8 @@ impl Tuning {
         self.forces(choice) || (pays && self.allows(choice))
     }
 
-    /// The cycles to reckon with for a choice that is estimated at these.
-    pub(crate) fn weigh(&self, choice: Choice, cycles: f32) -> f32 {
-        const DECISIVE: f32 = 1e4;
-        match (self.forces(choice), self.allows(choice)) {
-            (true, _) => -DECISIVE * cycles,
-            (_, true) => cycles,
-            (_, false) => DECISIVE * cycles,
-        }
+    /// The cost of a choice that is estimated at these cycles.
+    pub(crate) fn cost(&self, choice: Choice, cycles: f32) -> Cost {
+        Cost { penalty: i32::from(!self.allows(choice)) - i32::from(self.forces(choice)), cycles }
     }
 }

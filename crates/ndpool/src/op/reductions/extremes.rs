@@ -29,6 +29,7 @@ pub(super) fn extreme(mut field: Field, dtype: DType, gradient: Term, context: &
         field = Field { of_cell, merge: Monoid::Max, neutral_cell: None };
         result = result.apply(Function::CellOf);
     }
-    let (result, gradient) = (result.convert(context.output), Gradient::ToArgmax(gradient));
+    let result = result.convert(context.output);
+    let gradient = Gradient::ToArgmax(gradient);
     Method::Fold(Fold { state: vec![field], result, gradient, overflow: Overflow::Never })
 }

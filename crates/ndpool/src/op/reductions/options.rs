@@ -56,7 +56,9 @@ impl Options {
 
     /// The method of a gradient, for its traits, which depend on no type or size.
     pub fn any_method(&self) -> Method {
-        let (input, goal, precision) = (DType::F64, Goal::InputGradient, Precision::default());
+        let input = DType::F64;
+        let goal = Goal::InputGradient;
+        let precision = Precision::default();
         self.method(&Context { input, output: input, goal, cells: 1.0, cell_weight: 1.0, last_index: None, precision })
     }
 
@@ -89,7 +91,8 @@ impl Options {
 
     /// Refuses options that are out of range, or do not go with the reduction or these windows.
     pub fn check(&self, window: &Window) -> Result<()> {
-        let (reduction, definition) = (self.reduction, self.definition());
+        let reduction = self.reduction;
+        let definition = self.definition();
         for (option, given) in [
             ("count_include_pad", self.count_include_pad.is_some()),
             ("divisor_override", self.divisor_override.is_some()),
@@ -109,7 +112,8 @@ impl Options {
         }
         require!(self.divisor_override != Some(0), "divisor_override is 0, but may be any other integer");
         require!(self.min_count != Some(0), "min_count is 0, but must be at least 1");
-        let (p, eps) = (self.p.unwrap_or(1.0), self.eps.unwrap_or(0.0));
+        let p = self.p.unwrap_or(1.0);
+        let eps = self.eps.unwrap_or(0.0);
         require!(p > 0.0, "p (norm_type) is {p}, but must be above 0");
         require!(p <= MAX_P || reduction == Reduction::Lp, "p is {p}, but that of gem must be at most {MAX_P:e}");
         require!(eps >= 0.0 && eps.is_finite(), "eps is {eps}, but must be finite and not negative");

@@ -38,13 +38,16 @@ fn gem(options: &Options, context: &Context) -> Method {
 
 /// The root of a sum of powers, which `scaled` may turn into their mean.
 fn root_of(power: Power, scaled: impl Fn(Term) -> Term, context: &Context) -> Method {
-    let (p, real, accumulator) = (power.exponent, context.real(), power_accumulator(context));
+    let p = power.exponent;
+    let real = context.real();
+    let accumulator = power_accumulator(context);
     // With a floor, even 0 adds something.
     let field = |function| Field {
         neutral_cell: power.floor.is_none().then_some(0.0),
         ..sum_of(context.real_cell().apply(function))
     };
-    let (mut state, total) = (vec![field(Function::Raise(power, accumulator))], scaled(Symbol::Field(0).into()));
+    let mut state = vec![field(Function::Raise(power, accumulator))];
+    let total = scaled(Symbol::Field(0).into());
     let gradient = if context.goal == Goal::PGradient {
         state.push(field(Function::RaiseByExponent(power, accumulator)));
         let by_p = total.clone().join(Function::RootByExponent(p, real), scaled(Symbol::Field(1).into()));

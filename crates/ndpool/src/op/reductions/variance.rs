@@ -40,7 +40,8 @@ impl RecordState for Moments {
         [count_a, mean_a, squares_a, _]: [N; 4],
         [count_b, mean_b, squares_b, _]: [N; 4],
     ) -> [N; 4] {
-        let (count, distance) = (count_a + count_b, mean_b - mean_a);
+        let count = count_a + count_b;
+        let distance = mean_b - mean_a;
         let shift = distance * (count_b / count.max(count.constant(1.0)));
         [count, mean_a + shift, squares_a + (squares_b + distance * shift * count_a), count.constant(0.0)]
     }
@@ -92,7 +93,8 @@ impl RecordState for PivotedMoments {
 /// `(b, a)` where `b_is_larger` is above 0, and `(a, b)` elsewhere.
 #[inline(always)]
 fn larger_first<N: Arithmetic>(b_is_larger: N, a: [N; 4], b: [N; 4]) -> ([N; 4], [N; 4]) {
-    let (mut first, mut second) = (a, b);
+    let mut first = a;
+    let mut second = b;
     for field in 0..4 {
         first[field] = b_is_larger.if_positive(b[field], a[field]);
         second[field] = b_is_larger.if_positive(a[field], b[field]);
@@ -133,7 +135,8 @@ fn gradient(root: bool, options: &Options, real: DType) -> Gradient {
         let freedom = count - count.constant(ddof);
         let is_enough = count - count.constant(too_few);
         let squares = is_enough.if_positive(squares, zero);
-        let (unit, norm) = (pivot.power_of_two(), squares.sqrt());
+        let unit = pivot.power_of_two();
+        let norm = squares.sqrt();
         let spread = (norm * unit).max(count.constant(least_normal)).power_of_two();
         let scale = spread.inverse_power_of_two();
         let slope = if root {

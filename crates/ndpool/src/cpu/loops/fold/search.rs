@@ -1,0 +1,213 @@
+//! Finds the cheapest stages for some windows: a loop for each dim, their order, and whether to transpose the tile first.
+
+use super::stages::{AllTaps, AxisLoop, Line, Offer, Stage, Stages};
+use crate::array::PerAxis;
+use crate::cpu::loops::stencil::plain::{MAX_TAPS, listed_taps, outer_taps};
+use crate::cpu::simd::LaneCounts;
+use crate::cpu::tile::copy::TRANSPOSE;
+use crate::cpu::tile::transpose::Copier;
+use crate::cpu::tuning::{Cost, Tuning, cheapest};
+use crate::geometry::{Axis, cell_shape, product, window_shape};
+use std::cmp::Reverse;
+
+/// The factor on transposing results back together with their tap indices.
+const TRANSPOSE_WITH_INDICES: f32 = 1.5;
+
+/// Some windows, and the loops that a reducer has for them.
+#[derive(Clone, Copy)]
+pub(crate) struct Search<'a> {
+    pub axes: &'a [Axis],
+    pub tuning: &'a Tuning,
+    pub loops: &'a [&'a dyn AxisLoop],
+    /// The bytes of a lane.
+    pub size: usize,
+    pub widths: &'a LaneCounts,
+    /// The cells side by side that a loop needs to run at full speed.
+    pub lanes: usize,
+    /// What a tap costs, relative to one of a maximum.
+    pub effort: f32,
+    pub copier: &'a Copier,
+    pub idempotent: bool,
+    /// Whether reading a large array in order is worth more loops.
+    pub minds_order: bool,
+    /// Whether the first loop must [convert](Stages::can_convert) the cells.
+    pub converts: bool,
+    /// Whether every loop must be able to count its windows' cells.
+    pub counts_cells: bool,
+}
+
+impl Search<'_> {
+    /// The cheapest way to pool a dim, or a few, at a time.
+    pub fn separable(&self) -> Stages {
+        let pooled: PerAxis<usize> = (0..self.axes.len()).filter(|&dim| !self.axes[dim].is_identity()).collect();
+        let in_order = self.dim_by_dim(0, &pooled);
+        let others = self.transposed(&pooled).chain(self.ending_together(&pooled)).chain(self.by_shrinking(&pooled));
+        let candidates = [in_order].into_iter().chain(others.filter(|stages| !self.converts || stages.can_convert()));
+        cheapest(candidates, |stages| stages.cost).expect("there is a candidate")
+    }
+
+    /// A candidate for each dim that has too few cells inside it: from there on, the outer dims fill the lanes.
+    fn transposed(&self, pooled: &[usize]) -> impl Iterator<Item = Stages> {
+        let inner = |dim: usize| product(self.axes[dim + 1..].iter().map(|axis| axis.len.min(axis.count)));
+        pooled.iter().filter(move |&&dim| dim > 0 && inner(dim) < self.lanes).map(|&dim| self.dim_by_dim(dim, pooled))
+    }
+
+    /// A candidate for each number of the innermost dims that one loop can pool together.
+    fn ending_together(&self, pooled: &[usize]) -> impl Iterator<Item = Stages> {
+        (0..pooled.len()).filter_map(|split| {
+            let (before, together) = pooled.split_at(split);
+            let outer =
+                together[..together.len() - 1].iter().map(|&dim| outer_taps(self.axes, dim).unwrap_or(usize::MAX));
+            if product(outer) > MAX_TAPS {
+                return None;
+            }
+            let last = self.single_stage(together, |each| each.innermost(self, together))?;
+            let mut stages = self.dim_by_dim(0, before);
+            stages.append(last);
+            Some(stages)
+        })
+    }
+
+    /// Where channels fill the vectors of every loop, the dim that shrinks most leaves the others least to do.
+    fn by_shrinking(&self, pooled: &[usize]) -> Option<Stages> {
+        let channels = self.axes.last().filter(|axis| axis.is_identity() && axis.len >= self.lanes)?;
+        let mut sorted: PerAxis<usize> = pooled.iter().copied().collect();
+        sorted.sort_by_key(|&dim| Reverse(self.axes[dim].len / self.axes[dim].count));
+        let disorder = if channels.len >= self.tuning.memory.page / self.size { 1.0 } else { self.disorder() };
+        let stages = (sorted[..] != *pooled).then(|| self.dim_by_dim(0, &sorted))?;
+        Some(Stages { cost: stages.cost.times(disorder), ..stages })
+    }
+
+    /// The cheapest stencil that sees all the taps of some dims.
+    pub fn all_taps(&self, taps: &AllTaps<'_>) -> Stages {
+        let mut stages =
+            self.single_stage(taps.dims, |each| each.all_taps(self, taps)).expect("a stencil takes any taps");
+        stages.transposed_at = taps.transposed_at;
+        stages.list[0].transposed = taps.transposed_at > 0;
+        stages
+    }
+
+    /// A stage of the loop that makes the cheapest offer for `dims`.
+    fn single_stage(&self, dims: &[usize], ask: impl Fn(&dyn AxisLoop) -> Option<Offer>) -> Option<Stages> {
+        let (stage, cost) = self.cheapest_loop(dims, ask)?;
+        Some(Stages { transposed_at: 0, list: vec![stage], cost })
+    }
+
+    fn cheapest_loop(&self, dims: &[usize], ask: impl Fn(&dyn AxisLoop) -> Option<Offer>) -> Option<(Stage, Cost)> {
+        let able = self.loops.iter().filter(|each| !(self.counts_cells && each.traits().cannot_count));
+        let offers = able.filter_map(|&each| {
+            let Offer { cycles, form } = ask(each)?;
+            Some((each, form, self.tuning.cost(each.choice(), cycles)))
+        });
+        let (best, form, cost) = cheapest(offers, |&(.., cost)| cost)?;
+        Some((Stage { form, ..Stage::new(best, dims) }, cost))
+    }
+
+    /// The cheapest loop for each of `dims`. Those from `transposed_at` on are pooled in a transposed tile, unless that is 0.
+    fn dim_by_dim(&self, transposed_at: usize, dims: &[usize]) -> Stages {
+        let axes = self.axes;
+        // Outer dims fill vectors best, so they are pooled when the tile is at its largest.
+        let grows = |&dim: &usize| axes[dim].count > axes[dim].len;
+        let shrinking = dims.iter().copied().filter(|dim| !grows(dim));
+        let sequence = shrinking.chain(dims.iter().copied().filter(grows).rev());
+
+        let mut stages = Stages { transposed_at, ..Stages::default() };
+        let mut shape = cell_shape(axes);
+        let mut was_transposed = false;
+        for dim in sequence {
+            let transposed = transposed_at > 0 && dim >= transposed_at;
+            if transposed != was_transposed {
+                stages.cost += self.transposing(&shape, transposed_at, was_transposed);
+            }
+            let split = if transposed { transposed_at } else { 0 };
+            let inner = cells(&shape[dim + 1..]).saturating_mul(cells(&shape[..split]));
+            let line = Line { axis: &axes[dim], inner, lines: cells(&shape[split..dim]) };
+            let must_convert = self.converts && stages.list.is_empty();
+            let ask = |each: &dyn AxisLoop| {
+                each.along(self, &line).filter(|_| !must_convert || each.traits().converts).map(Offer::from)
+            };
+            let (stage, cost) = self.cheapest_loop(&[dim], ask).expect("van Herk's loop takes any line");
+            stages.cost += cost.times(self.effort * line.lines as f32);
+            match stages.list.last_mut() {
+                Some(last)
+                    if (last.choice, last.transposed) == (stage.choice, transposed) && self.joins(last, dim, inner) =>
+                {
+                    last.dims.push(dim);
+                }
+                _ => stages.list.push(Stage { transposed, ..stage }),
+            }
+            shape[dim] = axes[dim].count;
+            was_transposed = transposed;
+        }
+        if was_transposed {
+            stages.cost += self.transposing(&shape, transposed_at, true);
+        }
+        stages
+    }
+
+    /// Whether one stencil should pool `dim` together with the dims of `stage`.
+    fn joins(&self, stage: &Stage, dim: usize, inner: usize) -> bool {
+        let taps =
+            || product(stage.dims.iter().chain([&dim]).filter_map(|&dim| listed_taps(self.axes, &self.axes[dim])));
+        // Along a line, loads straddle cache lines and each edge is a scalar loop, so reading a cell twice is slow.
+        let rereads =
+            |axis: &Axis| axis.interior().len() < axis.count || axis.max_cells_with_halo(2) < 2 * axis.max_cells();
+        stage.traits.joins_dims && taps() <= MAX_TAPS && (inner >= self.lanes || !rereads(&self.axes[dim]))
+    }
+
+    /// The cost of transposing the cells, and of transposing back the results and their tap indices.
+    pub fn round_trip(&self, transposed_at: usize) -> Cost {
+        if transposed_at == 0 {
+            return Cost::default();
+        }
+        let back = self.transposing(&window_shape(self.axes), transposed_at, true);
+        self.transposing(&cell_shape(self.axes), transposed_at, false) + back.times(TRANSPOSE_WITH_INDICES)
+    }
+
+    /// The cost of transposing a block of this shape, or of transposing it `back`.
+    fn transposing(&self, shape: &[usize], transposed_at: usize, back: bool) -> Cost {
+        let outer = cells(&shape[..transposed_at]);
+        let rest = cells(&shape[transposed_at..]);
+        let (read, write) = if back { (outer, rest) } else { (rest, outer) };
+        if rest == 1 {
+            Cost::default()
+        } else {
+            self.tuning.cost(TRANSPOSE, self.copier.estimate(read, write).0 * self.disorder())
+        }
+    }
+
+    /// How much slower a loop is for not reading in order.
+    pub fn disorder(&self) -> f32 {
+        let bytes = product(self.axes.iter().map(|axis| axis.len.max(axis.count)).chain([self.size]));
+        if self.minds_order && bytes >= self.tuning.memory.streamed { self.tuning.memory.disorder } else { 1.0 }
+    }
+
+    /// The vectors that cover some cells.
+    pub fn vectors(&self, cells: usize) -> f32 {
+        self.widths.vectors(cells) as f32
+    }
+
+    /// The vectors that cover some cells, two at a time.
+    pub fn pairs(&self, cells: usize) -> f32 {
+        2.0 * self.widths.vectors(cells).div_ceil(2) as f32
+    }
+
+    /// The cells at each position along a dim, if no dim inside it is pooled.
+    pub fn inner(&self, dim: usize) -> usize {
+        product(self.axes[dim + 1..].iter().map(|axis| axis.len))
+    }
+
+    /// The lines along a dim, once all outer dims are pooled.
+    pub fn lines(&self, dim: usize) -> f32 {
+        product(self.axes[..dim].iter().map(|axis| axis.count)) as f32
+    }
+
+    /// The most taps that a window has along some dims together.
+    pub fn taps(&self, dims: &[usize]) -> f32 {
+        product(dims.iter().map(|&dim| self.axes[dim].max_cells())) as f32
+    }
+}
+
+pub(crate) fn cells(shape: &[usize]) -> usize {
+    product(shape.iter().copied())
+}

@@ -1,0 +1,56 @@
+//! Offers the [stencils](super::median) of ranks.
+
+use super::median::{MAX_SORTED, Median};
+use crate::cpu::loops::stencil::Stencils;
+use crate::cpu::loops::stencil::chain::Taps;
+use crate::cpu::numbers::order::Bits;
+use crate::cpu::reducers::query::{MAX_COUNTED, RankQuery};
+use crate::cpu::schedule::Scheduler;
+use crate::cpu::tuning::{Choice, Cost};
+use crate::geometry::{Axis, product};
+use crate::ir::Pass;
+
+/// A quantile of up to 25 taps.
+pub(crate) const SORTING_NETWORK: Choice = Choice("SortingNetwork");
+/// A quantile of up to 255 taps, a bit at a time.
+pub(crate) const BISECTION: Choice = Choice("Bisection");
+/// A mode of few taps, each of which counts its equals.
+pub(crate) const VOTE: Choice = Choice("Vote");
+
+// A stencil's cost is in *rounds*: how often it goes over its taps, in effect.
+/// A vote and a network take one round, and one more for each so many taps.
+const VOTED_TAPS: usize = 4;
+const SORTED_TAPS: usize = 12;
+/// The rounds of the median of a small square, whose neighbours share their sorted columns.
+const SQUARE_ROUNDS: usize = 2;
+/// The rounds for each byte of a key.
+const BISECTION_ROUNDS: usize = 10;
+
+impl Scheduler<'_> {
+    /// A stencil for these keys, with its cost and its choice, unless the windows have too many taps.
+    pub fn rank_stencil<K: Bits>(&self, pass: &Pass, query: RankQuery) -> Option<(Cost, Choice, Taps)> {
+        let axes = &pass.axes;
+        let taps =
+            product(axes.iter().map(Axis::max_cells)).min(pass.footprint.as_ref().map_or(usize::MAX, |own| own.area()));
+        let has_network = query.network_keys(taps.min(MAX_COUNTED)) <= MAX_SORTED;
+        let sorts = has_network && self.tuning.allows(SORTING_NETWORK) && !self.tuning.forces(BISECTION);
+        let of_five = |axis: &&Axis| axis.sliding().is_some_and(|own| (own.kernel, own.stride) == (5, 1));
+        let shares_rows = taps == 25 && query.network_keys(taps) == taps && axes.iter().filter(of_five).count() == 2;
+        let (choice, rounds) = match () {
+            () if query.mode => (VOTE, taps / VOTED_TAPS + 1),
+            () if sorts && shares_rows => (SORTING_NETWORK, SQUARE_ROUNDS),
+            () if sorts => (SORTING_NETWORK, taps / SORTED_TAPS + 1),
+            () => (BISECTION, BISECTION_ROUNDS * size_of::<K>()),
+        };
+        // At an edge, where few of a large window's taps are left, the network is still the faster.
+        let query = RankQuery { bisects: has_network && !sorts, ..query };
+        let is_sequential = axes.iter().all(|axis| axis.is_identity() || axis.unit_kernel().is_some());
+        let stencils =
+            Stencils { effort: rounds as f32, query, is_sequential, ..Stencils::across::<Median<K>>(self.isa) };
+        let stencil = Taps::by_index(stencils, axes, &vec![0; axes.len()]).within(pass.footprint.as_ref());
+        let cost = || self.tuning.cost(choice, 0.0) + self.chain_stages(axes, std::slice::from_ref(&stencil)).cost;
+        // No other loop takes windows of one cell.
+        let only = Cost { penalty: i32::MIN / 4, cycles: 0.0 };
+        (taps <= MAX_COUNTED).then(cost).map(|cost| (if taps == 1 { only } else { cost }, choice, stencil))
+    }
+}
