@@ -64,9 +64,10 @@ class Unmasked:
 
 def pool_masked(run: Run, x: Any, spec: Spec, return_indices: bool, out: Any, operands: Operands) -> Any:
     plain_out = np.ma.getdata(out) if is_masked(out) else getattr(out, "unmasked", out)
-    plain = Unmasked(x, spec, operands, has_mask=out is None or plain_out is not out)
+    out_has_mask = plain_out is not out
+    plain = Unmasked(x, spec, operands, has_mask=out is None or out_has_mask)
     # Such an `out` is written last, once it is known that no mask would be lost.
-    is_delayed = plain_out is not out and _cannot_pass_on_a_mask(out)
+    is_delayed = out_has_mask and _cannot_pass_on_a_mask(out)
     # A second call would draw other windows, so here it is the index that tells which are empty.
     by_index = spec.form.startswith("fractional")
     written = np.empty_like(plain_out) if is_delayed else plain_out
@@ -86,9 +87,9 @@ def pool_masked(run: Run, x: Any, spec: Spec, return_indices: bool, out: Any, op
         plain_out[...] = written
     elif is_masked(out):
         out.mask = np.ma.getmaskarray(result)
-    elif plain_out is not out:
+    elif out_has_mask:
         _set_astropy_mask(out, np.ma.getmaskarray(result))
-    result = result if plain_out is out else out
+    result = out if out_has_mask else result
     return (result, indices) if return_indices else result
 
 
