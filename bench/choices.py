@@ -89,9 +89,9 @@ def draw(seed):
     )
 
 
-def measure(call, disabled, forced=()):
+def measure(call, disabled):
     """The least seconds of a few runs, and their schedule."""
-    override_choices(list(forced), disabled)
+    override_choices([], disabled)
     call()
     times, deadline = [], time.perf_counter() + 0.004
     while len(times) < 2 or time.perf_counter() < deadline:

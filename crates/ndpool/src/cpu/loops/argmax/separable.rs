@@ -81,7 +81,7 @@ impl<R: Real, const LARGEST: bool> TapReducer for ArgmaxOfArgmax<R, LARGEST> {
     }
 }
 
-/// As [`Collect`](super::argmax::Collect), of the taps that chose any cell of this row. The constant is the number of
+/// As [`Collect`](super::taps::Collect), of the taps that chose any cell of this row. The constant is the number of
 /// tap indices in a row, and the second result is the one that they chose.
 pub(crate) struct CollectRow<R>(PhantomData<R>);
 
