@@ -161,7 +161,9 @@ impl Renderer<'_> {
             Operation::Scatter { values, indices } => self.scatter(pass, values, indices, dispatches),
             Operation::Gather { source, indices } => self.gather(pass, source, indices, dispatches),
             Operation::Unpad { source, extensions } => self.unpad(pass, source, extensions, dispatches),
-            Operation::Rank { .. } => unreachable!("the plan has refused ranks"),
+            Operation::Rank { .. } | Operation::WeighAxes { .. } => {
+                unreachable!("the plan has refused ranks and area bins")
+            }
         }
     }
 

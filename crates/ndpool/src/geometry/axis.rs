@@ -1,8 +1,9 @@
 //! The windows along one axis.
 
-use super::{Sliding, backward};
+use super::{Sliding, WindowTable, backward};
 use crate::op::Bins;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// The windows along one axis.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,8 +23,8 @@ pub enum Rule {
     Pieces(Box<Axis>, usize),
     /// The windows of another axis that start with this one, counted from its first cell.
     Part(Box<Axis>, usize),
-    /// These ranges of cells, which move only forward.
-    Listed(Vec<Range<usize>>),
+    /// The ranges of a table, which move only forward.
+    Table(Arc<WindowTable>),
     /// The backward pass of another axis: window `i` here holds the windows there that hold cell `i`.
     Backward(Box<Axis>),
     /// Every window may hold any cell, because only indices in the data say which belong together.
@@ -60,8 +61,8 @@ impl Axis {
         Self { len: self.len, count: self.count * pieces, rule: Rule::Pieces(Box::new(self.clone()), pieces) }
     }
 
-    pub fn listed(len: usize, windows: Vec<Range<usize>>) -> Self {
-        Self { len, count: windows.len(), rule: Rule::Listed(windows) }
+    pub fn of_table(len: usize, windows: Vec<Range<usize>>) -> Self {
+        Self { len, count: windows.len(), rule: Rule::Table(Arc::new(windows.into())) }
     }
 
     pub fn anywhere(len: usize, count: usize) -> Self {
@@ -83,10 +84,6 @@ impl Axis {
     /// Like [`backward`](Self::backward), for a sum, to which the order of the taps does not matter. With stride 1 that
     /// is a sliding window again.
     pub fn adjoint(&self) -> Self {
-        if self.rule == Rule::Adaptive(Bins::Area) {
-            // A cell has as much of a bin as the bin has of the cell.
-            return Self { len: self.count, count: self.len, rule: self.rule.clone() };
-        }
         let Some(sliding) = self.sliding().filter(|sliding| sliding.stride == 1) else { return self.backward() };
         let before = sliding.position(0, sliding.kernel - 1);
         Self { len: self.count, count: self.len, rule: Rule::Sliding(Sliding { before, after: 0, ..*sliding }) }
@@ -112,7 +109,7 @@ impl Axis {
 
     /// Whether there is just one window, which has every cell and no padding.
     pub fn is_whole(&self) -> bool {
-        self.count == 1 && !self.cuts_cells() && self.span(0).cells == self.len && self.divisor(0, true) == self.len
+        self.count == 1 && self.span(0).cells == self.len && self.divisor(0, true) == self.len
     }
 
     /// Whether it has just one cell, which is its one window.
@@ -157,7 +154,7 @@ impl Axis {
                 let span = whole.span(start + window);
                 return Span { first: span.first - whole.span(*start).first, ..span };
             }
-            Rule::Listed(windows) => windows[window].clone(),
+            Rule::Table(table) => table.ranges()[window].clone(),
             Rule::Anywhere => 0..self.len,
             Rule::Pieces(whole, pieces) => {
                 let Span { first, cells } = whole.span(window / pieces);
@@ -250,8 +247,8 @@ impl Axis {
             Rule::Adaptive(_) if windows == 1 => self.len.div_ceil(self.count) + 1,
             Rule::Adaptive(_) => scale(windows, self.len, self.count).0 + 2,
             Rule::Part(whole, _) => whole.max_cells_with_halo(windows),
-            Rule::Listed(all) => {
-                all.chunks(windows).map(|row| row[row.len() - 1].end - row[0].start).max().unwrap_or(0)
+            Rule::Table(table) => {
+                table.ranges().chunks(windows).map(|row| row[row.len() - 1].end - row[0].start).max().unwrap_or(0)
             }
             Rule::Backward(forward) => backward::max_cells_with_halo(forward, windows),
             Rule::Anywhere => self.len,
@@ -313,10 +310,7 @@ impl Axis {
 
     /// Whether every window lies among its cells. A rule's windows move only forward, so its first and last tell.
     pub(crate) fn is_in_bounds(&self) -> bool {
-        let is_ordered = match &self.rule {
-            Rule::Listed(windows) => windows.is_sorted_by(|a, b| a.start <= b.start && a.end <= b.end),
-            _ => true,
-        };
+        let is_ordered = !matches!(&self.rule, Rule::Table(table) if !table.is_ordered());
         let mut ends = self.count.checked_sub(1).into_iter().flat_map(|last| [0, last]);
         is_ordered && ends.all(|window| self.span(window).lies_in(&(0..self.len), self.dilation()))
     }
@@ -324,7 +318,7 @@ impl Axis {
     /// Whether a cell lies in more than about two windows.
     pub fn overlaps_much(&self) -> bool {
         let cells = match &self.rule {
-            Rule::Listed(windows) => windows.iter().map(Range::len).sum(),
+            Rule::Table(table) => table.ranges().iter().map(Range::len).sum(),
             _ => self.count.saturating_mul(self.max_cells()),
         };
         cells / 2 > self.len

@@ -129,6 +129,19 @@ impl Footprint {
         self.moved(shape, 0, &(0..self.shape.len()).map(step).collect::<Vec<_>>())
     }
 
+    /// Its part in a box, which has a range of taps along each dim.
+    pub(crate) fn cropped(&self, taps: &[Range<usize>]) -> Self {
+        let shape: Vec<usize> = taps.iter().map(Range::len).collect();
+        let strides = dense_strides(&shape);
+        let last = shape.iter().rposition(|&len| len > 1).unwrap_or(0);
+        let of_row = |row: usize| {
+            let tap = |dim: usize| taps[dim].start + row / strides[dim] as usize % shape[dim];
+            let start: usize = (0..shape.len()).map(|dim| tap(dim) * self.stride(dim)).sum();
+            (0..shape[last]).filter(move |tap| self.has(start + tap * self.stride(last))).map(move |tap| row + tap)
+        };
+        Self::new(shape.clone(), (0..product(shape.iter().copied())).step_by(shape[last]).flat_map(of_row))
+    }
+
     /// Its mirror image along the dims for which `flips` holds.
     pub(crate) fn flipped(&self, flips: impl Fn(usize) -> bool) -> Self {
         let dims = || 0..self.shape.len();

@@ -46,6 +46,6 @@ impl Fractional {
             let start = if window + 1 == count { last as f64 } else { window as f64 * alpha };
             (start - slack) as usize..((start + slack) as usize + 1).min(last) + len - last
         };
-        Axis::listed(len, (0..count).map(bounds).collect())
+        Axis::of_table(len, (0..count).map(bounds).collect())
     }
 }

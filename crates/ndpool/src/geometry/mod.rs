@@ -1,9 +1,8 @@
 //! Where windows lie. Padding, `ceil_mode` and bins end here: everything else reads an [`Axis`], and perhaps its
-//! [`Extension`] and a [`Footprint`].
+//! [`Extension`], its [`AxisWeights`] and a [`Footprint`].
 
 #![allow(missing_docs)]
 
-mod area;
 mod axis;
 mod backward;
 mod dims;
@@ -17,8 +16,9 @@ mod resolve;
 mod segments;
 mod sliding;
 mod spatial_pyramid;
+mod table;
+mod weights;
 
-pub(crate) use area::Areas;
 pub use axis::{Axis, Rule, Span};
 pub(crate) use dims::{Dim, Numbering, merged_dims, row_major};
 pub use dims::{cell_shape, dense_strides, product, window_shape};
@@ -28,8 +28,12 @@ pub use footprint::Footprint;
 pub use fractional::Fractional;
 pub(crate) use multiscale::level_kernels;
 pub(crate) use part::PartAxis;
-pub(crate) use regions::{Bounds, Boxes, REGION_AXES, RegionBins, Weighted};
+pub(crate) use regions::{Bounds, Boxes, REGION_AXES, RegionBins};
 pub(crate) use resolve::{Geometry, Placement, pooled_axes, resolve, resolve_unpooled};
 pub(crate) use segments::Segments;
 pub use sliding::Sliding;
 pub(crate) use spatial_pyramid::SpatialPyramid;
+pub(crate) use table::WeightedCell;
+pub use table::WindowTable;
+pub use weights::AxisWeights;
+pub(crate) use weights::TwoSums;

@@ -3,19 +3,13 @@
 //! Coordinates are worked out step by step as torchvision does, since rounding decides which cells a bin has.
 
 use super::dims::product;
+use super::table::{WeightedCell, WindowTable};
 use crate::array::{Result, make_room, require, reserve};
 use crate::op::Regions;
 use std::ops::Range;
 
 /// Images of fewer pooled axes get axes of one cell in front.
 pub(crate) const REGION_AXES: usize = 3;
-
-/// A cell along one axis, with its weight. That of a maximum is 1.
-#[derive(Clone, Copy)]
-pub(crate) struct Weighted {
-    pub cell: usize,
-    pub weight: f64,
-}
 
 /// A range of cells along each axis.
 pub(crate) type Bounds = [Range<usize>; REGION_AXES];
@@ -47,9 +41,8 @@ pub(crate) struct RegionBins {
     /// The cells and the bins along each axis.
     pub lens: [usize; REGION_AXES],
     pub counts: [usize; REGION_AXES],
-    /// Where each bin's taps start, by box and then by axis, and where the last ends.
-    starts: Vec<usize>,
-    taps: Vec<Weighted>,
+    /// A window for each bin along each axis, by box and then by axis. The taps of a maximum weigh 1.
+    table: WindowTable,
 }
 
 /// A box along one axis.
@@ -83,7 +76,7 @@ impl<'a> Boxes<'a> {
             round: if double { |value| value } else { |value| f64::from(value as f32) },
             images: reserve(output[0])?,
             bounds: reserve(output[0])?,
-            bins: RegionBins { lens: padded(input), counts: padded(output), starts: vec![0], taps: Vec::new() },
+            bins: RegionBins { lens: padded(input), counts: padded(output), table: WindowTable::default() },
             listed: 0,
             most_taps: 0,
         };
@@ -99,7 +92,7 @@ impl<'a> Boxes<'a> {
             boxes.images.push(image as usize);
         }
         if !output.contains(&0) {
-            boxes.measure(FEW_TAPS.max(product(output.iter().copied()) / size_of::<Weighted>()), spend)?;
+            boxes.measure(FEW_TAPS.max(product(output.iter().copied()) / size_of::<WeightedCell>()), spend)?;
         }
         Ok(boxes)
     }
@@ -107,21 +100,18 @@ impl<'a> Boxes<'a> {
     /// Finds the bounds of all boxes, and keeps the bins of the first, up to so many taps.
     fn measure(&mut self, most_taps: usize, spend: &mut dyn FnMut(usize)) -> Result<()> {
         let mut bins = self.spare_bins()?;
-        make_room(&mut bins.starts, self.images.len().saturating_mul(bins.counts.iter().sum()) + 1)?;
+        bins.table.make_room(self.images.len().saturating_mul(bins.first_bin(1, 0)), 0)?;
         for region in 0..self.images.len() {
-            let starts = bins.starts.len();
-            let taps = bins.taps.len();
             self.add(region, &mut bins, spend)?;
             self.bounds.push(bins.bounds(self.listed));
-            if region == self.listed && bins.taps.len() <= most_taps {
+            let [first, end] = [self.listed, self.listed + 1].map(|region| bins.first_bin(region, 0));
+            if region == self.listed && bins.table.taps_before(end) <= most_taps {
                 self.listed += 1;
             } else {
-                self.most_taps = self.most_taps.max(bins.taps.len() - taps);
-                bins.starts.truncate(starts);
-                bins.taps.truncate(taps);
+                self.most_taps = self.most_taps.max(bins.table.taps_before(end) - bins.table.taps_before(first));
+                bins.table.truncate(first);
             }
         }
-        bins.taps.shrink_to_fit();
         self.bins = bins;
         Ok(())
     }
@@ -129,9 +119,9 @@ impl<'a> Boxes<'a> {
     /// Room for the bins of any one box that is not listed.
     pub fn spare_bins(&self) -> Result<RegionBins> {
         let bins = if self.listed < self.bounds.len() { self.bins.counts.iter().sum() } else { 0 };
-        let mut starts = reserve(bins + 1)?;
-        starts.push(0);
-        Ok(RegionBins { starts, taps: reserve(self.most_taps)?, ..self.bins })
+        let mut table = WindowTable::default();
+        table.make_room(bins, self.most_taps)?;
+        Ok(RegionBins { table, ..self.bins })
     }
 
     /// The table that has a box's bins, and the box's number in it.
@@ -144,8 +134,7 @@ impl<'a> Boxes<'a> {
         if region < self.listed {
             return (&self.bins, region);
         }
-        spare.starts.truncate(1);
-        spare.taps.clear();
+        spare.table.truncate(0);
         self.add(region, spare, spend).expect("spare bins have room for any box");
         (spare, 0)
     }
@@ -157,22 +146,19 @@ impl<'a> Boxes<'a> {
         for axis in 0..REGION_AXES {
             let column = REGION_AXES - axis;
             if column > dims {
-                push(&mut bins.taps, 0, 1.0)?;
-                bins.starts.push(bins.taps.len());
+                bins.table.push_taps(|taps| push(taps, 0, 1.0))?;
                 continue;
             }
             let corners =
                 [column, column + dims].map(|column| round(round(row[column]) * round(regions.spatial_scale)));
             let side = Side { regions, round, corners, len: bins.lens[axis], count: bins.counts[axis] };
             for bin in 0..side.count {
-                let before = bins.taps.len();
-                if regions.interpolates {
-                    side.sample(bin, &mut bins.taps)?
-                } else {
-                    side.cover(bin, &mut bins.taps)?
-                }
-                spend((1 + bins.taps.len() - before + regions.sampling_ratio) * SAMPLE_CYCLES);
-                bins.starts.push(bins.taps.len());
+                bins.table.push_taps(|taps| {
+                    let before = taps.len();
+                    if regions.interpolates { side.sample(bin, taps) } else { side.cover(bin, taps) }?;
+                    spend((1 + taps.len() - before + regions.sampling_ratio) * SAMPLE_CYCLES);
+                    Ok(())
+                })?;
             }
         }
         Ok(())
@@ -180,11 +166,11 @@ impl<'a> Boxes<'a> {
 }
 
 #[inline]
-fn push(taps: &mut Vec<Weighted>, cell: usize, weight: f64) -> Result<()> {
+fn push(taps: &mut Vec<WeightedCell>, cell: usize, weight: f64) -> Result<()> {
     if taps.len() == taps.capacity() {
         make_room(taps, 2 * taps.len() + 64)?;
     }
-    taps.push(Weighted { cell, weight });
+    taps.push(WeightedCell { cell, weight });
     Ok(())
 }
 
@@ -195,23 +181,20 @@ impl RegionBins {
 
     /// The taps of each bin of a box along one axis.
     #[inline(always)]
-    pub fn along(&self, region: usize, axis: usize) -> impl Iterator<Item = &[Weighted]> + Clone {
+    pub fn along(&self, region: usize, axis: usize) -> impl Iterator<Item = &[WeightedCell]> + Clone {
         let first = self.first_bin(region, axis);
-        self.starts[first..=first + self.counts[axis]].windows(2).map(|ends| &self.taps[ends[0]..ends[1]])
+        self.table.taps(first..first + self.counts[axis])
     }
 
     /// The smallest range of each axis that holds the taps of a box.
     pub fn bounds(&self, region: usize) -> Bounds {
-        std::array::from_fn(|axis| {
-            let cells = || self.along(region, axis).flatten().map(|tap| tap.cell);
-            cells().min().unwrap_or(0)..cells().max().map_or(0, |last| last + 1)
-        })
+        std::array::from_fn(|axis| self.table.bounds(self.first_bin(region, axis)..self.first_bin(region, axis + 1)))
     }
 }
 
 impl Side<'_> {
     /// Appends the weights that a bin's samples give the cells on both sides of them.
-    fn sample(&self, bin: usize, taps: &mut Vec<Weighted>) -> Result<()> {
+    fn sample(&self, bin: usize, taps: &mut Vec<WeightedCell>) -> Result<()> {
         let Self { regions: &Regions { sampling_ratio, aligned, .. }, round, len, .. } = *self;
         let [start, end] = self.corners.map(|corner| round(corner - if aligned { 0.5 } else { 0.0 }));
         let size = round(round(end - start).max(if aligned { f64::NEG_INFINITY } else { 1.0 }) / self.count as f64);
@@ -245,7 +228,7 @@ impl Side<'_> {
     }
 
     /// Appends the cells that a bin of the rounded box touches.
-    fn cover(&self, bin: usize, taps: &mut Vec<Weighted>) -> Result<()> {
+    fn cover(&self, bin: usize, taps: &mut Vec<WeightedCell>) -> Result<()> {
         let (round, [start, end]) = (self.round, self.corners.map(f64::round));
         let size = round(round((end - start + 1.0).max(1.0)) / self.count as f64);
         let first = round(bin as f64 * size).floor() + start;

@@ -6,6 +6,7 @@ use super::footprint::Footprint;
 use super::fractional::Fractional;
 use super::sliding::Sliding;
 use super::spatial_pyramid::SpatialPyramid;
+use super::weights::AxisWeights;
 use crate::array::{Layout, Result, Scalar, invalid, require};
 use crate::op::{Bins, Padding, PaddingMode, Size, Window};
 
@@ -24,6 +25,8 @@ pub(crate) struct Geometry {
     /// For each pooled axis whose padding has a mode, how that extends it. Its [`Axis`] is then that of the padded cells.
     pub extensions: Vec<Option<Extension>>,
     pub padding_value: Scalar,
+    /// For each pooled axis, what its cells weigh. If one axis has weights, so do all whose windows are not single cells.
+    pub weights: Vec<Option<AxisWeights>>,
     /// Unless the windows are boxes.
     pub footprint: Option<Footprint>,
 }
@@ -33,11 +36,16 @@ impl Geometry {
     pub fn direct(pooled: Vec<(usize, Axis)>, output_shape: Vec<usize>) -> Self {
         let extensions = vec![None; pooled.len()];
         let padding_value = Scalar::Integer(0);
-        Self { pooled, placement: Placement::Direct, output_shape, extensions, padding_value, footprint: None }
+        let weights = vec![None; pooled.len()];
+        Self { pooled, placement: Placement::Direct, output_shape, extensions, padding_value, weights, footprint: None }
     }
 
     pub fn is_extended(&self) -> bool {
         self.extensions.iter().any(Option::is_some)
+    }
+
+    pub fn is_weighted(&self) -> bool {
+        self.weights.iter().any(Option::is_some)
     }
 
     /// The same, with the windows over the source that `windows` gives in place of some extended axes.
@@ -103,8 +111,12 @@ pub(crate) fn resolve(window: &Window, axes: Option<&[isize]>, shape: &[usize]) 
         Size::FractionalOutput(..) | Size::FractionalRatio(..) => Placement::Fractional(fractional),
         Size::Levels(_) => Placement::SpatialPyramid(pyramid),
     };
-    let geometry =
-        Geometry { pooled, placement, output_shape, extensions, padding_value: window.padding_value, footprint };
+    // Area bins that divide their axes evenly are boxes.
+    let is_weighted = window.bins == Bins::Area && pooled.iter().any(|(_, axis)| axis.sliding().is_none());
+    let weigh = |axis: &Axis| (is_weighted && !axis.is_identity()).then(|| AxisWeights::of_area_bins(axis));
+    let weights = pooled.iter().map(|(_, axis)| weigh(axis)).collect();
+    let padding_value = window.padding_value;
+    let geometry = Geometry { pooled, placement, output_shape, extensions, padding_value, weights, footprint };
     if geometry.is_extended() {
         let mut padded = shape.to_vec();
         geometry.pooled.iter().for_each(|(number, axis)| padded[*number] = axis.len);
@@ -261,6 +273,8 @@ impl Site {
             bins != Bins::Block || count <= len,
             "output_size {count} is more than the {len} cells of axis {axis}, which block bins cannot divide"
         );
+        // Area bins have the cells of covering ones, and differ only by their weights.
+        let bins = if bins == Bins::Area { Bins::Cover } else { bins };
         // Bins that divide the axis evenly are sliding windows, which have faster kernels.
         let even = len.is_multiple_of(count);
         Ok(if even { Axis::blocks(count, len / count) } else { Axis { len, count, rule: Rule::Adaptive(bins) } })

@@ -18,11 +18,11 @@ impl SpatialPyramid {
         let mut edges: Vec<usize> = levels.iter().flat_map(bins).flat_map(|bin| [bin.start, bin.end]).collect();
         edges.sort_unstable();
         edges.dedup();
-        let atoms = Axis::listed(len, edges.windows(2).map(|pair| pair[0]..pair[1]).collect());
+        let atoms = Axis::of_table(len, edges.windows(2).map(|pair| pair[0]..pair[1]).collect());
         let atom = |cell: usize| edges.partition_point(|&edge| edge < cell);
         let with_atoms = |level: Axis| {
             let over_atoms = bins(&level).into_iter().map(|bin| atom(bin.start)..atom(bin.end)).collect();
-            (level, Axis::listed(atoms.count, over_atoms))
+            (level, Axis::of_table(atoms.count, over_atoms))
         };
         Self { levels: levels.into_iter().map(with_atoms).collect(), atoms }
     }

@@ -35,6 +35,10 @@ impl Display for Operation {
                 write!(f, "{rank:?}({cells}){}", if *and_above { " and above" } else { "" })
             }
             Self::Weigh { cells, .. } => write!(f, "Weigh({cells})"),
+            Self::WeighAxes { fields, .. } => {
+                let fields: Vec<String> = fields.iter().map(|values| format!("WeighAxes({values})")).collect();
+                f.write_str(&fields.join(", "))
+            }
             Self::Correlate { cells, upstream, .. } => write!(f, "Correlate({cells}, {upstream})"),
             Self::ScatterAdd { values, indices, .. } => write!(f, "ScatterAdd({values}, {})", indices.view.array),
             Self::Scatter { values, indices } => write!(f, "Scatter({values}, {})", indices.view.array),

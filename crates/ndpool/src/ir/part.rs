@@ -13,6 +13,7 @@ impl Pass {
             Operation::Fold(fields) => fields.iter().map(|(values, _)| values).collect(),
             Operation::Rank { cells, kept, .. } => kept.iter().chain([cells]).collect(),
             Operation::Weigh { cells, .. } => vec![cells],
+            Operation::WeighAxes { fields, .. } => fields.iter().collect(),
             _ => return None,
         };
         let leaves =
@@ -66,6 +67,10 @@ impl Pass {
                 kept.iter_mut().chain([values]).for_each(|values| within(values, &cells))
             }
             Operation::Weigh { cells: values, .. } => within(values, &cells),
+            Operation::WeighAxes { fields, weights } => {
+                fields.iter_mut().for_each(|values| within(values, &cells));
+                weights[dim] = weights[dim].map(|own| own.part(part.windows.start, cells.start));
+            }
             other => unreachable!("{other} has no parts"),
         }
         for Store { value, view, .. } in &mut pass.stores {

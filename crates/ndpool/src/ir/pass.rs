@@ -2,7 +2,7 @@
 
 use super::expr::{Expr, Leaf, View};
 use crate::array::{DType, Error};
-use crate::geometry::{Axis, Extension, Footprint, Fractional};
+use crate::geometry::{Axis, AxisWeights, Extension, Footprint, Fractional};
 use crate::op::{Function, Indexed, Monoid, Rank, Type};
 use std::ops::Range;
 use std::sync::Arc;
@@ -36,7 +36,7 @@ pub enum Detects {
 /// What makes the state of a window. Unless they say otherwise, the expressions have a value for each cell.
 #[derive(Clone, Debug)]
 pub enum Operation {
-    /// Each field of the state merges the values of the window's cells. A sum over area bins weighs them.
+    /// Each field of the state merges the values of the window's cells.
     Fold(Vec<(Expr, Monoid)>),
     /// A positive cell with its index, drawn with a chance in proportion to its value. `uniform` has a number in
     /// `(0, 1]` for each window. Where no cell is positive, the cell is 0 and the index -1.
@@ -46,6 +46,8 @@ pub enum Operation {
     Rank { cells: Expr, kept: Vec<Expr>, rank: Rank, and_above: bool },
     /// The sum of the cells, each times the weight of its tap.
     Weigh { cells: Expr, weights: Weights },
+    /// Each field sums the values of the window's cells, each times its weight along every dim that is pooled.
+    WeighAxes { fields: Vec<Expr>, weights: Vec<Option<AxisWeights>> },
     /// The gradient of weights. Its state belongs to a weight, not a window: the sum over the windows of that tap's cell
     /// times `upstream`, as an `f64`. With `skips_zeros`, a window whose `upstream` is 0 adds nothing, even of NaN.
     Correlate { cells: Expr, upstream: Expr, weights: Weights, skips_zeros: bool },
@@ -154,6 +156,7 @@ impl Operation {
     pub fn state_types(&self) -> Vec<Type> {
         match self {
             Self::Fold(fields) => fields.iter().map(|(values, _)| values.ty()).collect(),
+            Self::WeighAxes { fields, .. } => fields.iter().map(Expr::ty).collect(),
             Self::Sample { indexed, .. } => vec![Type::Indexed(*indexed)],
             Self::Correlate { .. } | Self::Unpad { .. } => vec![DType::F64.into()],
             Self::Rank { cells, and_above, .. } => vec![cells.ty(); 1 + usize::from(*and_above)],
@@ -172,6 +175,20 @@ impl Operation {
     pub(crate) fn sum(values: Expr) -> Self {
         Self::Fold(vec![(values, Monoid::Sum)])
     }
+
+    /// The same fold with these weights, if there are any. Its fields must then be sums.
+    pub(crate) fn weighted_by(self, weights: &[Option<AxisWeights>]) -> Self {
+        match self {
+            Self::Fold(fields) if weights.iter().any(Option::is_some) => {
+                assert!(fields.iter().all(|(_, monoid)| *monoid == Monoid::Sum), "only sums take weights");
+                Self::WeighAxes {
+                    fields: fields.into_iter().map(|(values, _)| values).collect(),
+                    weights: weights.into(),
+                }
+            }
+            _ => self,
+        }
+    }
 }
 
 impl Pass {
@@ -179,11 +196,6 @@ impl Pass {
     pub(crate) fn new(axes: Vec<Axis>, operation: Operation, stores: impl FnOnce(&[Expr]) -> Vec<Store>) -> Self {
         let stores = stores(&operation.state());
         Self { axes, stores, operation, footprint: None, fractional: None, detects: None, refusal: None }
-    }
-
-    /// Whether each window is a box of whole cells.
-    pub(crate) fn is_over_boxes(&self) -> bool {
-        self.footprint.is_none() && !self.axes.iter().any(Axis::cuts_cells)
     }
 
     /// The shape over which its stores write.

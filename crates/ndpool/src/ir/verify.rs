@@ -99,6 +99,12 @@ impl Checker<'_> {
                 self.expr(values, cells, &[])?;
                 self.weights(weights, &pass.axes)?;
             }
+            Operation::WeighAxes { fields, weights } => {
+                fields.iter().try_for_each(|values| self.typed(values, cells, fields[0].ty()))?;
+                let mut dims = pass.axes.iter().zip(weights);
+                let are_weighted = dims.all(|(axis, weights)| weights.is_some() != axis.is_identity());
+                demand!(are_weighted && weights.len() == cells.len(), "{weights:?} are not those of the pooled dims");
+            }
             Operation::Correlate { cells: values, upstream, weights, .. } => {
                 self.expr(values, cells, &[])?;
                 self.typed(upstream, windows, values.ty())?;
@@ -245,6 +251,6 @@ fn a_window_outside_its_axis_is_found() {
         ("the last ends after the axis", [0..2, 1..7], false),
         ("the first ends after the last", [0..9, 1..6], false),
     ] {
-        assert_eq!(Axis::listed(6, windows.into()).is_in_bounds(), want, "{why}");
+        assert_eq!(Axis::of_table(6, windows.into()).is_in_bounds(), want, "{why}");
     }
 }

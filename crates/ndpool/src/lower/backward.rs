@@ -6,7 +6,7 @@
 use super::lowering::Lowering;
 use super::problem::Problem;
 use crate::array::DType;
-use crate::geometry::{Axis, Dim, Placement, window_shape};
+use crate::geometry::{Axis, AxisWeights, Dim, Placement, window_shape};
 use crate::ir::{Expr, Operation, Pass, Store, View};
 use crate::op::{Fold, Gradient, Operand, Symbol, Term};
 
@@ -21,7 +21,10 @@ impl Lowering<'_> {
                     }
                     _ => self.terms(fold, terms),
                 };
-                let sums = Operation::Fold(terms.into_iter().map(|term| (term, merge.clone())).collect());
+                let weights: Vec<_> =
+                    self.weights.iter().map(|own| own.as_ref().map(AxisWeights::transposed)).collect();
+                let sums = Operation::Fold(terms.into_iter().map(|term| (term, merge.clone())).collect())
+                    .weighted_by(&weights);
                 let axes: Vec<Axis> = self.dims.iter().map(|dim| dim.axis.adjoint()).collect();
                 // An adjoint that slides has its taps in reverse.
                 let footprint =

@@ -2,7 +2,9 @@
 
 use super::problem::{Problem, Request};
 use crate::array::{DType, Error, Scalar};
-use crate::geometry::{Areas, Axis, Dim, Extension, Footprint, Geometry, Numbering, Placement, merged_dims, row_major};
+use crate::geometry::{
+    Axis, AxisWeights, Dim, Extension, Footprint, Geometry, Numbering, Placement, merged_dims, row_major,
+};
 use crate::ir::{Detects, Expr, IndexFormat, Leaf, Operation, Pass, Program, Table, View};
 use crate::op::{Context, Field, Fold, Function, Goal, Method, Operand, Options, Overflow, Symbol, Term, Type};
 use std::sync::Arc;
@@ -16,10 +18,11 @@ pub(super) struct Lowering<'a> {
     pub output_shape: Vec<usize>,
     /// The valid cells of each window, if some window may have too few.
     pub counts: Option<Expr>,
-    /// In area bins, the sum of their weights.
+    /// The sum of their weights, if cells have those.
     pub valid_weights: Option<Expr>,
-    /// These two have an entry for each dim.
+    /// These three have an entry for each dim.
     pub extensions: Vec<Option<Extension>>,
+    pub weights: Vec<Option<AxisWeights>>,
     pub footprint: Option<Arc<Footprint>>,
     pub padding_value: Scalar,
     /// The gradient of the padded input, if the run has that on the way to the input's.
@@ -32,10 +35,11 @@ impl<'a> Lowering<'a> {
         let dims = merged_dims(&problem.input, &problem.geometry.pooled, &numbering(problem, options, request));
         let context = Context { last_index: request.indices.map(|_| last_index(&dims)), ..problem.context(request) };
         let program = Program { arrays: problem.declare(request), passes: Vec::new() };
-        let Geometry { extensions, footprint, padding_value, .. } = &problem.geometry;
+        let Geometry { extensions, weights, footprint, padding_value, .. } = &problem.geometry;
         let mut lowering = Self {
             output_shape: problem.output_shape(&dims),
             extensions: dims.iter().map(|dim| extensions[dim.pooled?]).collect(),
+            weights: dims.iter().map(|dim| weights[dim.pooled?]).collect(),
             footprint: footprint.as_ref().map(|footprint| footprint.arranged(dims.iter().map(|dim| dim.pooled)).into()),
             padding_value: *padding_value,
             program,
@@ -59,6 +63,7 @@ impl<'a> Lowering<'a> {
             counts: None,
             valid_weights: None,
             extensions: Vec::new(),
+            weights: Vec::new(),
             footprint: None,
             padding_value: Scalar::Integer(0),
             padded_gradient: None,
@@ -95,6 +100,10 @@ impl<'a> Lowering<'a> {
 
     pub fn axes(&self) -> Vec<Axis> {
         self.dims.iter().map(|dim| dim.axis.clone()).collect()
+    }
+
+    pub fn is_weighted(&self) -> bool {
+        self.weights.iter().any(Option::is_some)
     }
 
     pub fn input_shape(&self) -> Vec<usize> {
@@ -142,7 +151,7 @@ impl<'a> Lowering<'a> {
             Some(neutral) => (self.of_cells(of_cell, &self.filled_input(neutral), &[]), merge.clone()),
             None => (self.masked(self.of_cells(of_cell, &self.input(), &[]), merge.identity()), merge.clone()),
         };
-        Operation::Fold(fold.state.iter().map(field).collect())
+        Operation::Fold(fold.state.iter().map(field).collect()).weighted_by(&self.weights)
     }
 
     /// Adds a pass that makes the states of a fold.
@@ -184,21 +193,22 @@ impl<'a> Lowering<'a> {
             .map(|taps| self.footprint.as_ref().map_or(taps, |own| own.area() as i128))
     }
 
-    /// That of area bins, in their weights.
-    fn area_divisor(&self, ty: Type, windows: &[Axis]) -> Expr {
-        let total =
-            |of: fn(Areas) -> usize| windows.iter().map(|axis| of(axis.areas()) as i128).fold(1, i128::saturating_mul);
+    /// What the mean of a window divides by, if its cells have weights.
+    fn weighted_divisor(&self, ty: Type) -> Expr {
+        let product = |length: fn(&AxisWeights) -> usize| {
+            self.weights.iter().flatten().map(|weights| length(weights) as i128).fold(1, i128::saturating_mul)
+        };
         match (self.options.divisor_override, &self.valid_weights) {
-            (Some(divisor), _) => Leaf::Integer(total(|areas| areas.cell).saturating_mul(divisor.into()), ty).into(),
+            (Some(divisor), _) => Leaf::Integer(product(|own| own.cell).saturating_mul(divisor.into()), ty).into(),
             (None, Some(weights)) => weights.clone().convert(ty),
-            (None, None) => Leaf::Integer(total(|areas| areas.bin), ty).into(),
+            (None, None) => Leaf::Integer(product(|own| own.window), ty).into(),
         }
     }
 
     /// What the mean of each of these windows divides by.
     fn divisor(&self, ty: Type, windows: &[Axis]) -> Expr {
-        if windows.iter().any(Axis::cuts_cells) {
-            return self.area_divisor(ty, windows);
+        if self.is_weighted() {
+            return self.weighted_divisor(ty);
         }
         let padding = self.options.counts_padding();
         let cells = |padding, ty| self.cells(windows, padding, ty);

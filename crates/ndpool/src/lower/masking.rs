@@ -70,7 +70,7 @@ impl Lowering<'_> {
             && self.request.indices.is_none()
             && self.footprint.is_none()
             && !matches!(problem.geometry.placement, Placement::SpatialPyramid(_) | Placement::Fractional(_))
-            && !self.dims.iter().any(|dim| dim.axis.cuts_cells())
+            && !self.is_weighted()
             && !fold.state.iter().any(|field| matches!(field.merge, Monoid::Formula(_)))
     }
 
@@ -86,18 +86,19 @@ impl Lowering<'_> {
                 *axis = Axis::identity(1);
             }
         }
-        self.counts = Some(self.sum_of_valid_cells(axes.iter().map(Axis::uncut).collect(), self.count_type()));
-        if axes.iter().any(Axis::cuts_cells) {
-            self.valid_weights = Some(self.sum_of_valid_cells(axes, count_type(self.context.cells.max(256.0))));
+        self.counts = Some(self.sum_in_temporary(&axes, Operation::sum(self.valid_cells(self.count_type()))));
+        if self.is_weighted() {
+            // Weights are summed in floats, never in bytes.
+            let valid = self.valid_cells(count_type(self.context.cells.max(256.0)));
+            self.valid_weights = Some(self.sum_in_temporary(&axes, Operation::sum(valid).weighted_by(&self.weights)));
         }
     }
 
-    /// Adds a pass that sums 1 for each valid cell. Its result is broadcast along axes of one window.
-    fn sum_of_valid_cells(&mut self, axes: Vec<Axis>, dtype: DType) -> Expr {
-        let mut view = self.program.arrays.temporary(&window_shape(&axes), dtype);
-        let operation = Operation::sum(self.valid_cells(dtype));
-        self.push(Pass::new(axes.clone(), operation, |sum| vec![Store::new(view.clone(), sum[0].clone())]));
-        view.strides.iter_mut().zip(&axes).filter(|(_, axis)| axis.count == 1).for_each(|(stride, _)| *stride = 0);
+    /// Adds a pass that makes a sum for each window. Its result is broadcast along axes of one window.
+    fn sum_in_temporary(&mut self, axes: &[Axis], operation: Operation) -> Expr {
+        let mut view = self.program.arrays.temporary(&window_shape(axes), operation.state_types()[0]);
+        self.push(Pass::new(axes.into(), operation, |sum| vec![Store::new(view.clone(), sum[0].clone())]));
+        view.strides.iter_mut().zip(axes).filter(|(_, axis)| axis.count == 1).for_each(|(stride, _)| *stride = 0);
         view.into()
     }
 

@@ -2,7 +2,9 @@
 
 use super::lowering::Lowering;
 use crate::array::{DType, Layout, Result, invalid, mismatch, require};
-use crate::geometry::{Axis, Dim, Geometry, PartAxis, Placement, product, resolve, resolve_unpooled, row_major};
+use crate::geometry::{
+    Axis, AxisWeights, Dim, Geometry, PartAxis, Placement, product, resolve, resolve_unpooled, row_major,
+};
 use crate::ir::{Declarations, IndexFormat, Indices, Program, View};
 use crate::op::{
     Bins, Context, Fold, Goal, Method, Operand, Operator, OperatorKind, Options, Overflow, Part, Precision, Reduction,
@@ -125,7 +127,11 @@ impl Problem {
         let shape: Vec<usize> = part.iter().map(|axis| axis.cells().len()).collect();
         input.check("input")?;
         require!(input.shape() == shape, "a part has shape {:?}, but its windows need {shape:?}", input.shape());
+        let weigh = |(&(axis, _), weights): (&(usize, Axis), &Option<AxisWeights>)| {
+            weights.map(|own| own.part(windows[axis].start, part[axis].cells().start))
+        };
         let geometry = Geometry {
+            weights: self.geometry.pooled.iter().zip(&self.geometry.weights).map(weigh).collect(),
             pooled: self.geometry.pooled.iter().map(|&(axis, _)| (axis, part[axis].local())).collect(),
             extensions: self.geometry.pooled.iter().map(|&(axis, _)| part[axis].source().1).collect(),
             output_shape: windows.iter().map(|windows| windows.len()).collect(),
@@ -159,6 +165,7 @@ impl Problem {
             || self.kind.is(Reduction::Weighted)
             || footprint.is_some()
             || self.geometry.is_extended()
+            || self.geometry.is_weighted()
     }
 
     /// What a cell along each axis adds to an [`IndexFormat::Tap`].
@@ -255,15 +262,16 @@ impl Problem {
 
     /// What a definition knows of a run that records no argmax.
     pub(super) fn context(&self, Request { goal, precision, .. }: Request) -> Context {
-        let cut = || self.geometry.pooled.iter().map(|(_, axis)| axis).filter(|axis| axis.cuts_cells());
-        // The weights of an area bin may add up to more than its cells.
-        let excess = cut().map(|axis| (axis.areas().bin as f64 / axis.max_cells() as f64).max(1.0));
+        let Geometry { pooled, weights, .. } = &self.geometry;
+        // The weights of a window may add up to more than its cells.
+        let weighted = pooled.iter().zip(weights).filter_map(|((_, axis), weights)| Some((axis, (*weights)?)));
+        let excess = weighted.map(|(axis, weights)| (weights.window as f64 / axis.max_cells() as f64).max(1.0));
         Context {
             input: self.input_type,
             output: self.output_type,
             goal,
             cells: self.window_cells() as f64 * excess.product::<f64>(),
-            cell_weight: cut().map(|axis| axis.areas().cell as f64).product(),
+            cell_weight: weights.iter().flatten().map(|weights| weights.cell as f64).product(),
             last_index: None,
             precision,
         }

@@ -1,10 +1,10 @@
 //! Area bins against the oracle.
 
-use crate::cases::{Case, Number, close, compare, pick};
+use crate::cases::{Case, Number, close, compare, forcing, pick};
 use crate::oracle::{self, Rule};
 use fastrand::Rng;
 use ndarray::{Array1, ArrayD, Dimension, array};
-use ndpool::raw::{Tuning, override_tuning};
+use ndpool::raw::override_tuning;
 use ndpool::{Bins, Operands, Pool, Reduction, SimdLevel, Window, bf16, f16};
 
 /// A case with the shape and layout of another, and area bins on its pooled axes.
@@ -102,9 +102,8 @@ fn random_cases() {
 
 #[test]
 fn long_bins_are_summed_in_two_passes() {
-    let mut tuning = Tuning::default();
+    let mut tuning = forcing(["PlainSumsFirst"]);
     let tiles = &mut tuning.tiles;
-    tiles.largest_area_bin = 0;
     [tiles.largest_window, tiles.buffered_piece] = [512; 2];
     [tiles.buffered_channels, tiles.few_planes_channels, tiles.channels] = [32; 3];
     override_tuning(Some(tuning));

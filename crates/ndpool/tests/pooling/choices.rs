@@ -3,7 +3,7 @@
 use crate::cases::{Case, Number, forcing, pick};
 use crate::forward::{cases, shapes, window};
 use crate::oracle::Rule;
-use crate::{filters, forward, gradients, masks, random, ranks, variance};
+use crate::{area, filters, forward, gradients, masks, random, ranks, variance};
 use fastrand::Rng;
 use ndarray::Array2;
 use ndpool::raw::{Choice, DType, Tuning, explain_kept_plans, override_tuning};
@@ -32,6 +32,7 @@ fn check_of(choice: &str) -> fn(&Case, &mut Rng) {
         "FinishingScan" | "GatheringScan" => variance::check::<f32>,
         "RowMask" | "CountedMean" => masks::check::<f32>,
         "DirectFractional" => fractional::<f32>,
+        "PlainSumsFirst" => area::check::<f32>,
         "BufferedDoubling" | "RunArgmax" | "NarrowSum" | "ByteMean" => forward::check::<u8>,
         _ => forward::check::<f32>,
     }

@@ -101,7 +101,7 @@ impl RawPlan {
     /// Whether its windows are boxes of whole cells.
     pub fn has_boxes(&self) -> bool {
         let geometry = &self.problem.geometry;
-        geometry.footprint.is_none() && !geometry.pooled.iter().any(|(_, axis)| axis.cuts_cells())
+        geometry.footprint.is_none() && !geometry.is_weighted()
     }
 
     /// Whether some axis has a padding mode. A program's indices then count padded cells.

@@ -8,15 +8,13 @@
 //! | [`scan`] | reduce windows of any size along one dim |
 //! | [`fused`] | are stencils that also do the work of the maps around them |
 //! | [`footprint`] | merges windows that are no boxes |
-//! | [`area`] | sums bins that cut cells |
 //! | [`argmax`], [`scatter`] | choose a cell of each window, and follow the indices of those |
 //! | [`ranks`] | find quantiles and modes |
-//! | [`weighted`] | weigh each tap |
+//! | [`weighted`] | weigh each tap of a kernel, or of a table of windows |
 //! | [`fractional`] | stores each plane's own choice of windows |
 //! | [`borders`], [`unpad`] | serve padding modes |
 //! | [`regions`], [`pyramid`] | run without passes, or with passes of their own |
 
-pub(crate) mod area;
 pub(crate) mod argmax;
 pub(crate) mod borders;
 pub(crate) mod fold;
@@ -56,6 +54,7 @@ const METHODS: &[Method] = &[
     scatter::METHOD,
     ranks::METHOD,
     weighted::sum::METHOD,
+    weighted::axes::METHOD,
     weighted::gradient::METHOD,
     unpad::METHOD,
     borders::METHOD,

@@ -1,6 +1,8 @@
 //! The widest value, which is only ever copied whole.
 
+use super::lanes::Lanes;
 use crate::cpu::simd::{Kind, Lane};
+use crate::op::MAX_FIELDS;
 
 /// A record of four `f64`s. Its arithmetic is there because copying loops take any [`Lane`].
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -30,3 +32,6 @@ impl Lane for WideRecord {
         self.zip(other, f64::times)
     }
 }
+
+/// The fields of a record, for the cells of one vector.
+pub(crate) type Record<V> = [Lanes<V>; MAX_FIELDS];

@@ -3,5 +3,6 @@
 pub(crate) mod folding;
 pub(crate) mod monoids;
 pub(crate) mod query;
+pub(crate) mod records;
 pub(crate) mod total;
 pub(crate) mod unroll;

@@ -72,7 +72,6 @@ impl Machine {
             arrays: program.arrays.clone(),
             passes: Vec::new(),
             rules: Vec::new(),
-            factor: 1.0,
         };
         for pass in &program.passes {
             let first = scheduler.passes.len();
@@ -105,8 +104,6 @@ pub(crate) struct Scheduler<'a> {
     passes: Vec<TiledPass>,
     /// The choices that were made for the pass that is being written, beside those that its steps will show.
     pub rules: Vec<Choice>,
-    /// How long the passes that are being written take for each estimated cycle, beside those of other methods.
-    pub factor: f32,
 }
 
 impl Scheduler<'_> {
@@ -155,7 +152,6 @@ impl Scheduler<'_> {
             let checked = self.arrays.check_access(&view, &shape, writes);
             checked.unwrap_or_else(|why| panic!("ndpool has made a wrong schedule, please report it: {why}"));
         }
-        pass.cycles *= self.factor;
         pass.rules.append(&mut self.rules);
         self.passes.push(pass);
     }

@@ -45,5 +45,5 @@ pub(crate) fn deferred_quotient<'a>(pass: &Pass, values: &'a Expr) -> Option<(&'
 pub(crate) fn single_fold(pass: &Pass) -> Option<(&Expr, &Monoid, Expr)> {
     let (Operation::Fold(fields), [store]) = (&pass.operation, &pass.stores[..]) else { return None };
     let [(values, monoid)] = &fields[..] else { return None };
-    pass.is_over_boxes().then(|| (values, monoid, store.written()))
+    pass.footprint.is_none().then(|| (values, monoid, store.written()))
 }

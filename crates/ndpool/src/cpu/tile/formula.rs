@@ -14,6 +14,7 @@ use super::transpose::patch;
 use crate::cpu::numbers::dispatch::with_real;
 use crate::cpu::numbers::lanes::Lanes;
 use crate::cpu::numbers::real::Real;
+use crate::cpu::numbers::record::Record;
 use crate::cpu::simd::{Isa, Kernel, Lane, Vector, Widths};
 use crate::op::{Arithmetic, Formula, Instruction, MAX_FIELDS, MAX_VALUES};
 use std::marker::PhantomData;
@@ -23,8 +24,6 @@ use std::sync::Arc;
 /// The vectors that each instruction of a formula is applied to, which share the cost of decoding it.
 const FORMULA_VECTORS: usize = 8;
 
-/// The fields of an operand or a result, for the cells of one vector.
-pub(crate) type Record<V> = [Lanes<V>; MAX_FIELDS];
 /// A [`Record`] for each vector of a strip.
 type Records<V> = [MaybeUninit<Record<V>>; FORMULA_VECTORS];
 

@@ -85,14 +85,14 @@ impl TiledPass {
     /// About how much memory it holds.
     pub fn bytes(&self) -> usize {
         let steps = self.steps.iter().map(|step| size_of::<Step>() + size_of_val(&*step.action) + step.action.bytes());
-        steps.chain(self.axes.iter().map(listed_bytes)).sum()
+        steps.chain(self.axes.iter().map(table_bytes)).sum()
     }
 }
 
-fn listed_bytes(axis: &Axis) -> usize {
+fn table_bytes(axis: &Axis) -> usize {
     match &axis.rule {
-        Rule::Listed(windows) => size_of_val(&windows[..]),
-        Rule::Pieces(whole, _) | Rule::Part(whole, _) | Rule::Backward(whole) => listed_bytes(whole),
+        Rule::Table(table) => table.bytes(),
+        Rule::Pieces(whole, _) | Rule::Part(whole, _) | Rule::Backward(whole) => table_bytes(whole),
         Rule::Sliding(_) | Rule::Adaptive(_) | Rule::Anywhere => 0,
     }
 }

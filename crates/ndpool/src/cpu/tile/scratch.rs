@@ -5,6 +5,7 @@ use super::prefetch::Prefetcher;
 use crate::array::{Result, reserve};
 use crate::cpu::bounds::grant;
 use crate::cpu::threads::Checkpoint;
+use crate::geometry::WindowTable;
 use std::any::Any;
 use std::fmt;
 use std::ops::Range;
@@ -149,6 +150,12 @@ pub(crate) trait Lists: Any + Send {
 impl<T: Send + 'static> Lists for Vec<T> {
     fn bytes(&self) -> usize {
         allocated(self)
+    }
+}
+
+impl Lists for WindowTable {
+    fn bytes(&self) -> usize {
+        self.bytes()
     }
 }
 

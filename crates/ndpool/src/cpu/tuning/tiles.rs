@@ -63,8 +63,6 @@ numbers! {
         few_planes: usize = 64,
         /// The run elsewhere. Short ones make enough tiles.
         channels: usize = 512,
-        /// Area bins above this size take two passes. Below it their one loop is faster, though its tile is large.
-        largest_area_bin: usize = 4 << 20,
         /// If windows overlap along several dims so that a tile would outgrow this, one dim gets a pass of its own.
         largest_overlapping_tile: usize = 768 << 10,
         /// So does a dim that shrinks by this factor, inside one that grows and has `grown_position` at each position.

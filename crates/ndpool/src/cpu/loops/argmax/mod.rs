@@ -49,7 +49,7 @@ impl<'a> Positioned<'a> {
         let Operation::Fold(fields) = &pass.operation else { return None };
         let [(Tree::Apply(Function::WithIndex(indexed), cells, Some(positions)), _)] = &fields[..] else { return None };
         let Tree::Leaf(Leaf::Table(Table::Positions(strides), _)) = &**positions else { return None };
-        pass.is_over_boxes().then_some(Self { indexed: *indexed, cells, strides })
+        pass.footprint.is_none().then_some(Self { indexed: *indexed, cells, strides })
     }
 }
 

@@ -12,7 +12,6 @@ use super::fractional::DIRECT_FRACTIONAL;
 use super::scan::step::GATHERING_SCAN;
 use crate::cpu::schedule::maps::Sinks;
 use crate::cpu::schedule::{Method, Scheduler};
-use crate::geometry::Axis;
 use crate::ir::{Operation, Pass};
 use field::{CONVERTING_SCAN, Field};
 use tiled::{FINISHING_SCAN, ROW_MASK};
@@ -23,16 +22,12 @@ pub(crate) const METHOD: Method =
 fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
     let Operation::Fold(merged) = &pass.operation else { return None };
     let (fields, sinks) = scheduler.fields(pass, merged);
-    if pass.axes.iter().any(Axis::cuts_cells) {
-        scheduler.area_fold(&pass.axes, merged, &fields, &sinks);
-    } else {
-        scheduler.fold(pass, &fields, &sinks);
-    }
+    scheduler.fold(pass, &fields, &sinks);
     Some(())
 }
 
 impl Scheduler<'_> {
-    /// Folds some fields over the windows of a pass, which cut no cells.
+    /// Folds some fields over the windows of a pass.
     pub fn fold(&mut self, pass: &Pass, fields: &[Field], sinks: &Sinks) {
         match &pass.footprint {
             Some(footprint) => self.footprint_fold(&pass.axes, footprint, fields, sinks),

@@ -3,11 +3,11 @@
 use super::stages::AxisLoop;
 use crate::array::DType;
 use crate::cpu::loops::fractional::kernel::FractionalKernels;
-use crate::cpu::loops::scan::records::FormulaStencil;
 use crate::cpu::loops::scan::{Scan, ScanLoop, scans_of_monoid, scans_of_records};
 use crate::cpu::loops::stencil::Stencils;
 use crate::cpu::loops::stencil::fold_taps::{CompensatedTaps, FoldTaps};
 use crate::cpu::loops::stencil::kernel::Stencil;
+use crate::cpu::loops::stencil::records::FormulaStencil;
 use crate::cpu::numbers::dispatch::with_real;
 use crate::cpu::numbers::record::WideRecord;
 use crate::cpu::reducers::folding::Combine;

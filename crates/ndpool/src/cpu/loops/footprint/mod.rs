@@ -13,11 +13,14 @@ use crate::cpu::schedule::tiling::Demands;
 use crate::cpu::schedule::writer::{Block, Writer};
 use crate::cpu::tile::location::Location;
 use crate::cpu::tile::step::Action;
-use crate::geometry::{Axis, Footprint};
+use crate::geometry::{Axis, Footprint, Rule, Sliding, product};
+use std::ops::Range;
 use std::sync::Arc;
 
 impl Scheduler<'_> {
     pub fn footprint_fold(&mut self, axes: &[Axis], footprint: &Arc<Footprint>, fields: &[Field], sinks: &Sinks) {
+        let cropped = without_idle_taps(axes, footprint);
+        let (axes, footprint) = cropped.as_ref().map_or((axes, footprint), |(axes, footprint)| (axes, footprint));
         self.cheapest([Self::fold_by_chords, Self::fold_by_taps], |trial, way| {
             way(trial, axes, footprint, fields, sinks)
         })
@@ -60,6 +63,21 @@ impl<'a> Scheduler<'a> {
         let demands = self.demands(axes, stages, in_place, stencil.size, stencil.across.lanes(), sinks);
         self.writer(axes, &Demands { size: fields.iter().map(|field| field.reducer.size).sum(), ..demands })
     }
+}
+
+/// The same windows without the taps that are padding in all of them, if there are any. An axis that is shorter than its
+/// kernel has many, which chords would write out.
+fn without_idle_taps(axes: &[Axis], footprint: &Footprint) -> Option<(Vec<Axis>, Arc<Footprint>)> {
+    let crop = |axis: &Axis| {
+        let sliding = *axis.sliding()?;
+        let taps = axis.taps(axis.count - 1, false).start..axis.taps(0, false).end;
+        let before = -sliding.position(0, taps.start);
+        Some((Axis { rule: Rule::Sliding(Sliding { kernel: taps.len(), before, ..sliding }), ..*axis }, taps))
+    };
+    let (axes, taps): (Vec<Axis>, Vec<Range<usize>>) = axes.iter().map(crop).collect::<Option<_>>()?;
+    // What is left must still be a window of several taps.
+    let is_smaller = (2..footprint.taps()).contains(&product(taps.iter().map(Range::len)));
+    (is_smaller && footprint.count_in(&taps) > 0).then(|| (axes, footprint.cropped(&taps).into()))
 }
 
 /// Loads a field, and pools it with what `action` makes of the stencil of all its taps.

@@ -21,8 +21,8 @@ use half::{bf16, f16};
 use std::marker::PhantomData;
 
 const HALF_MEAN: Choice = Choice("HalfMean");
-/// What it takes beside a stencil whose taps have indices, as which it is estimated.
-const FACTOR: f32 = 0.65;
+/// What a tap takes, beside one that has an index.
+const EFFORT: f32 = 0.55;
 
 pub(crate) const METHOD: Method = Method { choices: &[HALF_MEAN], write };
 
@@ -46,17 +46,14 @@ fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
     if product(axes.iter().map(Axis::max_cells)) > MAX_HALF_TAPS || !axes.iter().all(can_list_taps) {
         return None;
     }
-    // Its vectors lie along channels. With fewer, it takes a cell at a time.
-    let channels = axes.last().filter(|axis| axis.is_identity()).map_or(1, |axis| axis.len);
-    if !scheduler.tuning.takes(HALF_MEAN, channels >= stencils.across.lanes()) {
-        return None;
-    }
+    // Its vectors need contiguous cells. Along an innermost dim with a stride of 2, it takes a cell at a time.
+    let is_contiguous = axes.last()?.sliding().is_none_or(|sliding| sliding.stride != 2);
+    let effort = if is_contiguous { EFFORT } else { EFFORT * stencils.across.lanes() as f32 };
     let dims = (0..axes.len()).filter(|&dim| !axes[dim].is_identity()).map(|dim| (dim, 0)).collect();
-    let taps = Taps { stencils: Stencils { size: half.size(), ..stencils }, dims, constant, footprint: None };
+    let taps = Taps { stencils: Stencils { size: half.size(), effort, ..stencils }, dims, constant, footprint: None };
     let sinks = scheduler.sinks(pass, &|expr| (*expr == narrowed).then(|| Leaf::State(0, half.into()).into()));
     let cells = scheduler.compile(cells);
     scheduler.rules.push(HALF_MEAN);
-    scheduler.factor = FACTOR;
     scheduler.run_taps(axes, &cells, &[taps], SecondOperand::None, None, &sinks);
     Some(())
 }

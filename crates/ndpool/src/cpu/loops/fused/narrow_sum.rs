@@ -26,7 +26,7 @@ pub(crate) fn summed_bytes(pass: &Pass) -> Option<&Expr> {
         return None;
     };
     let are_few = product(pass.axes.iter().map(Axis::max_cells)) <= NARROW_CELLS;
-    (bytes.ty() == DType::U8.into() && are_few && !pass.axes.iter().any(Axis::cuts_cells)).then_some(bytes)
+    (bytes.ty() == DType::U8.into() && are_few).then_some(bytes)
 }
 
 /// If this is the state's mean as a byte: its divisor, or 0 for the number of each window's cells.

@@ -11,7 +11,7 @@ use crate::cpu::bounds::Reach;
 use crate::cpu::numbers::real::Real;
 use crate::cpu::simd::{Kernel, Lane, Preconditions, Vector};
 use crate::cpu::tile::prefetch::Prefetcher;
-use crate::geometry::{REGION_AXES, RegionBins, Weighted, product};
+use crate::geometry::{REGION_AXES, RegionBins, WeightedCell, product};
 use std::marker::PhantomData;
 use std::ops::Range;
 
@@ -135,9 +135,9 @@ unsafe fn each_tap<V: Vector<Lane: Real>, W: TapWork>(args: &RegionArgs) {
 #[inline(always)]
 unsafe fn down_rows<'a, V: Vector<Lane: Real>, W: TapWork, const N: usize>(
     args: &RegionArgs,
-    z: &Weighted,
-    rows: impl Iterator<Item = &'a [Weighted]>,
-    xs: [Weighted; N],
+    z: &WeightedCell,
+    rows: impl Iterator<Item = &'a [WeightedCell]>,
+    xs: [WeightedCell; N],
     top: *mut u8,
 ) {
     // SAFETY: the column has a value for each of `rows`, and the image a vector at each tap.
@@ -263,12 +263,13 @@ unsafe fn argmax<V: Vector<Lane: Real>>(args: &RegionArgs) {
 unsafe fn argmax_of_bin<V: Vector<Lane: Real>>(
     args: &RegionArgs,
     bin: usize,
-    [zs, ys, xs]: [&[Weighted]; REGION_AXES],
+    [zs, ys, xs]: [&[WeightedCell]; REGION_AXES],
 ) {
     // SAFETY: the image has a vector at each tap, and the values and the indices one for this bin.
     unsafe {
         let [_, height, width] = (*args.bins).lens;
-        let index_of = |z: &Weighted, y: &Weighted, x: &Weighted| ((z.cell * height + y.cell) * width + x.cell) as i64;
+        let index_of =
+            |z: &WeightedCell, y: &WeightedCell, x: &WeightedCell| ((z.cell * height + y.cell) * width + x.cell) as i64;
         let (mut best, mut index) = match (zs, ys, xs) {
             ([z, ..], [y, ..], [x, ..]) => (V::splat(Lane::LOWEST), V::splat(Lane::with_bits(index_of(z, y, x)))),
             _ => (V::splat(Lane::ZERO), V::splat(Lane::with_bits(-1))),

@@ -5,11 +5,9 @@
 //!     dst[window][x] = reduce(src[cell][x] for cell in window)
 //! ```
 //!
-//! Overlapping windows are taken in groups that all reach one *pivot*, the end of the group's first window. A walk
-//! back from the pivot gives every window its part before it, and a walk forward its part after. So a cell is read
-//! about twice however large the windows are, and nothing is ever subtracted. This is van Herk's method, extended to
-//! windows of different sizes.
+//! Windows that overlap share their work by [van Herk's method](super::van_herk).
 
+use super::van_herk::{Totals, group_len, walk_group};
 use crate::cpu::bounds::Reach;
 use crate::cpu::numbers::stored::Stored;
 use crate::cpu::reducers::folding::Combine;
@@ -195,21 +193,6 @@ unsafe fn reduce_tiny<M: Combine, C: Stored<M::Lane>, V: Vector<Lane = M::Lane>>
     }
 }
 
-/// How many windows, from the first, move only forward and start before the first one ends.
-#[inline(always)]
-pub(crate) fn group_len(windows: &[Range<usize>]) -> usize {
-    // Sharing a few cells saves less than writing each result twice costs.
-    let pivot = windows[0].end;
-    if windows
-        .get(1)
-        .is_none_or(|next| next.len() <= 3 && windows[0].len() <= 3 || next.start + 2 >= pivot && next.end > pivot)
-    {
-        return 1;
-    }
-    let joins = |pair: &[Range<usize>]| (pair[0].start..pivot).contains(&pair[1].start) && pair[0].end <= pair[1].end;
-    1 + windows.windows(2).take_while(|pair| joins(pair)).count()
-}
-
 /// A group of windows, a few vectors wide.
 struct Strip<'a, M, C, V> {
     at: Cursor,
@@ -237,6 +220,11 @@ impl<M: Combine, C: Stored<M::Lane>, V: Vector<Lane = M::Lane>> Strip<'_, M, C, 
             prefetch_range::<false>(cell.wrapping_add(lead), U * Self::READ);
         }
         cell
+    }
+
+    #[inline(always)]
+    fn result(&self, window: usize) -> *mut u8 {
+        self.at.dst.wrapping_offset(window as isize * self.result_stride)
     }
 
     /// Reduces some cells of the only window, `len` wide, into what its earlier cells have left in its result.
@@ -326,50 +314,56 @@ impl<M: Combine, C: Stored<M::Lane>, V: Vector<Lane = M::Lane>> Strip<'_, M, C, 
     /// `U` vectors are valid at each cell of the group's windows, and at each of their results.
     #[cfg_attr(not(unoptimized), inline(always))]
     unsafe fn reduce<const U: usize>(&self, prefetcher: &mut Prefetcher) {
-        let ticks = if V::LANES > 1 { U } else { 0 };
         let lead = self.lead::<U>(self.group[0].len().max(self.group.len()));
-        let cell = |cell: usize| self.cell::<U>(cell, lead);
-        let result = |window: usize| self.at.dst.wrapping_offset(window as isize * self.result_stride);
-        // SAFETY: both walks stay between the pivot and an end of one of the windows, which all reach the pivot.
+        // SAFETY: the caller vouches for `V`, and for the group's cells and results.
+        unsafe {
+            walk_group(self.group, &mut InResults::<M, C, V, U> { strip: self, lead, total: Total::new() }, prefetcher)
+        }
+    }
+}
+
+/// The totals of a strip of `U` vectors, which wait in its results.
+struct InResults<'a, M, C, V, const U: usize> {
+    strip: &'a Strip<'a, M, C, V>,
+    /// As [`Strip::lead`].
+    lead: usize,
+    total: Total<M, V, U>,
+}
+
+impl<M: Combine, C: Stored<M::Lane>, V: Vector<Lane = M::Lane>, const U: usize> Totals for InResults<'_, M, C, V, U> {
+    const TICKS: usize = if V::LANES > 1 { U } else { 0 };
+
+    #[inline(always)]
+    unsafe fn restart(&mut self) {
+        // SAFETY: there is a vector already.
+        self.total = unsafe { Total::new() };
+    }
+
+    #[inline(always)]
+    unsafe fn take(&mut self, cells: Range<usize>) {
+        // SAFETY: the strip has `U` vectors at each cell of its group.
         unsafe {
             // Nearly always a window adds one cell, so the first is taken apart from the loop for any more.
-            let pivot = self.group[0].end;
-            let mut total = Total::<M, V, U>::new();
-            let mut at = pivot;
-            let mut dst = result(self.group.len());
-            for window in self.group.iter().rev() {
-                if at > window.start {
-                    total.push::<C>(cell(at - 1));
-                    prefetcher.tick(ticks);
-                    if at - 1 > window.start {
-                        cold();
-                        for at in window.start..at - 1 {
-                            total.push::<C>(cell(at));
-                            prefetcher.tick(ticks);
-                        }
-                    }
-                    at = window.start;
+            self.total.push::<C>(self.strip.cell::<U>(cells.start, self.lead));
+            if cells.start + 1 < cells.end {
+                cold();
+                for cell in cells.start + 1..cells.end {
+                    self.total.push::<C>(self.strip.cell::<U>(cell, self.lead));
                 }
-                dst = dst.wrapping_offset(-self.result_stride);
-                total.store(dst);
-            }
-            let mut total = Total::<M, V, U>::new();
-            let mut at = pivot;
-            for window in &self.group[1..] {
-                if at < window.end {
-                    total.push::<C>(cell(at));
-                    if at + 1 < window.end {
-                        cold();
-                        for at in at + 1..window.end {
-                            total.push::<C>(cell(at));
-                        }
-                    }
-                    at = window.end;
-                }
-                dst = dst.wrapping_offset(self.result_stride);
-                total.combine_into(dst);
             }
         }
+    }
+
+    #[inline(always)]
+    unsafe fn set(&mut self, window: usize) {
+        // SAFETY: the strip has `U` vectors at each result of its group.
+        unsafe { self.total.store(self.strip.result(window)) }
+    }
+
+    #[inline(always)]
+    unsafe fn merge_into(&mut self, window: usize) {
+        // SAFETY: the strip has `U` vectors at each result of its group, and this one has been set.
+        unsafe { self.total.combine_into(self.strip.result(window)) }
     }
 }
 

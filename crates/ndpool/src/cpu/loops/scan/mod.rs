@@ -10,6 +10,7 @@ pub(crate) mod kernel;
 pub(crate) mod records;
 pub(crate) mod stacked;
 pub(crate) mod step;
+mod van_herk;
 pub(crate) mod wrapped;
 
 use super::fold::stages::AxisLoop;

@@ -18,7 +18,7 @@ use crate::cpu::tile::scratch::{Lists, Workspace, allocated};
 use crate::cpu::tile::step::{Action, Walk, Writes};
 use crate::cpu::tile::transpose::Copier;
 use crate::cpu::tuning::Choice;
-use crate::geometry::{Axis, Span, product};
+use crate::geometry::{Axis, Span, WindowTable, product};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -147,14 +147,14 @@ impl Action for ScanStep {
 #[derive(Default)]
 struct WindowList {
     /// Counted in steps along the grid, one phase after another.
-    windows: Vec<Range<usize>>,
-    /// For each phase, the first cell of its grid and its part of `windows`.
+    table: WindowTable,
+    /// For each phase, the first cell of its grid and its part of the table.
     phases: Vec<(usize, Range<usize>)>,
 }
 
 impl Lists for WindowList {
     fn bytes(&self) -> usize {
-        allocated(&self.windows) + allocated(&self.phases)
+        self.table.bytes() + allocated(&self.phases)
     }
 }
 
@@ -163,23 +163,23 @@ impl WindowList {
     fn fill(&mut self, axis: &Axis, windows: &Range<usize>, origin: usize) {
         let step = axis.dilation();
         let period = axis.period();
-        self.windows.clear();
+        self.table.truncate(0);
         self.phases.clear();
         for first_window in windows.clone().take(period) {
-            let start = self.windows.len();
+            let start = self.table.ranges().len();
             let mut grid = 0;
             let mut push = |Span { first, cells }| {
                 let mut first = first.saturating_sub(origin);
                 if step > 1 && cells > 0 {
                     (first, grid) = (first / step, first % step);
                 }
-                self.windows.push(first..first + cells);
+                self.table.push(first..first + cells);
             };
             match period {
                 1 => axis.spans(windows.clone()).for_each(push),
                 _ => (first_window..windows.end).step_by(period).for_each(|window| push(axis.span(window))),
             }
-            self.phases.push((grid, start..self.windows.len()));
+            self.phases.push((grid, start..self.table.ranges().len()));
         }
     }
 }
@@ -273,7 +273,7 @@ impl Scanner<'_> {
                 self.call(
                     &self.step.first,
                     Lines { at, along: Loop { src, dst, src2, ..along }, ..lines },
-                    &list.windows[part.clone()],
+                    &list.table.ranges()[part.clone()],
                 )
             };
         }

@@ -1,6 +1,6 @@
 //! Reduces windows of stride 1 and a few dozen cells along one axis, with vectors that lie across it.
 //!
-//! It is [van Herk's method](super::van_herk) for equal windows, which need no list. The parts before a pivot wait on
+//! It is van Herk's method for equal windows, which need no list. The parts before a pivot wait on
 //! the stack, so each result is written once, and finished.
 
 use super::slide::{Slide, SlideArgs, Slider};

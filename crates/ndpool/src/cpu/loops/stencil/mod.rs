@@ -12,6 +12,7 @@ pub(crate) mod joined_rows;
 pub(crate) mod kernel;
 pub(crate) mod pixels;
 pub(crate) mod plain;
+pub(crate) mod records;
 pub(crate) mod rolling;
 pub(crate) mod shuffled;
 pub(crate) mod slide;

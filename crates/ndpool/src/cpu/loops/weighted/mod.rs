@@ -1,7 +1,9 @@
 //! Weighted sums, and the gradient of their weights.
 
+pub(crate) mod axes;
 pub(crate) mod gradient;
 pub(crate) mod sum;
+mod table;
 
 use super::stencil::Stencils;
 use super::stencil::chain::Taps;
