@@ -13,6 +13,7 @@ pub(crate) struct Loop {
 impl Loop {
     pub const ONCE: Self = Self::new(1, 0, 0);
 
+    #[inline(always)]
     pub const fn new(len: usize, src: isize, dst: isize) -> Self {
         Self { len, src, dst, src2: 0, dst2: 0 }
     }
@@ -33,6 +34,7 @@ pub(crate) struct Cursor {
 }
 
 impl Cursor {
+    #[inline(always)]
     pub fn new(src: *const u8, dst: *mut u8) -> Self {
         Self { src, dst, src2: std::ptr::null(), dst2: std::ptr::null_mut() }
     }

@@ -10,6 +10,7 @@ use crate::cpu::simd::{Kernel, Vector};
 use crate::cpu::tile::cursor::Cursor;
 use crate::cpu::tile::formula::{load_record, store_record};
 use crate::op::{MAX_FIELDS, RecordState};
+use std::hint::black_box;
 use std::marker::PhantomData;
 use std::ops::Range;
 
@@ -127,6 +128,8 @@ impl<S: RecordState, R: Real, V: Vector<Lane = R>> Totals for InRoom<'_, S, V> {
     #[inline(always)]
     unsafe fn take(&mut self, cells: Range<usize>) {
         for cell in cells {
+            // Left to itself, the compiler sets up a pointer for each row of a load, and does so anew for each window.
+            let cell = black_box(cell);
             // SAFETY: the strip is valid at each cell of its group.
             let states = unsafe { [self.state(cell, 0), self.state(cell, 1)] };
             self.total.push(self.levels, states);
