@@ -17,7 +17,7 @@ use crate::geometry::{Axis, Run, cell_shape, product};
 use crate::ir::{Operation, Padded, Pass};
 
 /// For each padded cell.
-const EACH_CELL: f32 = 2.0;
+const EACH_CELL: f32 = 2.7;
 
 pub(crate) const METHOD: Method = Method { choices: &[], write };
 

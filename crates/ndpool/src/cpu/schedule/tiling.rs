@@ -32,6 +32,8 @@ pub(crate) struct Demands<'a> {
     pub whole_from: Option<usize>,
     /// A dim along which a loop takes this many windows at a time, if there is one.
     pub grain: Option<(usize, usize)>,
+    /// The loops that pool a tile one after another.
+    pub stages: usize,
     /// About how long all the steps take on one thread.
     pub cycles: f32,
 }
@@ -49,6 +51,7 @@ impl Demands<'_> {
             scatters: false,
             whole_from: None,
             grain: None,
+            stages: 1,
             cycles,
         }
     }
@@ -253,13 +256,14 @@ impl Tiler<'_> {
         };
         let runs = tuning.run_cost / run.unwrap_or(bytes);
         let runs = runs.min(tuning.short_runs_from + counted * (runs - tuning.short_runs_from));
+        let starting = tuning.tile_cost + tuning.stage_cost * demands.stages.saturating_sub(1) as f32;
         waiting
             * fractional
             * rereading
             * idle_lanes
             * spilling
             * idle_threads
-            * (1.0 + runs + (tuning.tile_cost + listing) / bytes)
+            * (1.0 + runs + (starting + listing) / bytes)
     }
 }
 

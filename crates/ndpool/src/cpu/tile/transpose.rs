@@ -13,15 +13,18 @@ use super::prefetch::Prefetcher;
 use crate::cpu::bounds::Reach;
 use crate::cpu::numbers::dispatch::with_size;
 use crate::cpu::simd::{Isa, Kernel, Lane, Preconditions, Vector, Widths, prefetch_range};
+use crate::cpu::tuning::Linear;
 use std::marker::PhantomData;
 
 /// A transpose follows its input if the rows on both sides are at most this many bytes apart.
 const NEAR_ROWS: isize = 1024;
 /// The cycles for each cell, where a side is too short for vectors.
-const SCALAR_CELL: f32 = 1.5;
-/// The cycles for each row of a patch, if the loads gather it and if the stores scatter it.
-const GATHERED_ROW: f32 = 3.0;
-const SCATTERED_ROW: f32 = 4.0;
+const SCALAR_CELL: f32 = 1.3;
+/// The cycles for each row of a patch, by the blocks of its vectors: if the loads gather them, and if the stores scatter them.
+const GATHERED_ROW: Linear = Linear { each: 0.44, fixed: 1.4 };
+const SCATTERED_ROW: Linear = Linear { each: 0.7, fixed: 1.0 };
+/// What each round of shuffles adds to that.
+const SHUFFLE: f32 = 1.0;
 
 /// Valid if every cell of the two loops is. With one lane, the loops may have any strides.
 pub(crate) struct TransposeArgs {
@@ -143,8 +146,13 @@ impl Copier {
         if read.min(write) < block {
             return (SCALAR_CELL * read as f32 * write as f32, true);
         }
-        let gather = GATHERED_ROW * self.gather.vectors(write) as f32 * read.next_multiple_of(block) as f32;
-        let scatter = SCATTERED_ROW * self.scatter.vectors(read) as f32 * write.next_multiple_of(block) as f32;
+        let cycles = |row: Linear, kernels: &Widths<TransposeArgs>, long: usize, short: usize| {
+            let blocks = (kernels.fitting(long).lanes / block).max(1);
+            let each = row.of(blocks as f32) + SHUFFLE * block.ilog2() as f32;
+            each * kernels.vectors(long) as f32 * short.next_multiple_of(block) as f32
+        };
+        let gather = cycles(GATHERED_ROW, &self.gather, write, read);
+        let scatter = cycles(SCATTERED_ROW, &self.scatter, read, write);
         (gather.min(scatter), gather <= scatter)
     }
 

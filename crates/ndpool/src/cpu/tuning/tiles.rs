@@ -20,9 +20,10 @@ numbers! {
         thinning_factor: f32 = 8.0,
         thinned_share: f32 = 0.25,
 
-        /// What it costs to start a tile, to start a contiguous run in it, and to list an adaptive window, as the bytes
-        /// that could be pooled in that time.
+        /// What it costs to start a tile, a further stage and a contiguous run in it, and to list an adaptive window, as
+        /// the bytes that could be pooled in that time.
         tile_cost: f32 = 16384.0,
+        stage_cost: f32 = 12288.0,
         run_cost: f32 = 2048.0,
         window_cost: f32 = 256.0,
         /// Past this penalty for starting runs, only a share of it counts: in the cache, and in memory.
@@ -49,8 +50,9 @@ numbers! {
         /// The share of a tile's time for which the other threads wait at the end.
         last_tile_wait: f32 = 0.5,
 
-        /// Transposed rows of at least this many vectors are staggered if their size is a multiple of the pitch.
-        staggered_vectors: usize = 4,
+        /// Transposed rows of at least this many vectors are staggered if their size is a multiple of the pitch. Kernels
+        /// take four vectors at a time, so a shorter row would lose more by that than it gains.
+        staggered_vectors: usize = 8,
         staggered_pitch: usize = 256,
 
         /// A window of this size, with its run of channels, is cut into pieces. Those that go through a buffer are smaller.

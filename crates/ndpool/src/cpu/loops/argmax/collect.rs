@@ -18,6 +18,9 @@ use crate::ir::{Expr, IndexFormat, Indices, Operation, Pass};
 const COLLECT: Choice = Choice("Collect");
 const SEPARABLE_COLLECT: Choice = Choice("SeparableCollect");
 
+/// The factor on a tap, which loads the tap index that its window chose.
+const COLLECTED_TAP: f32 = 0.78;
+
 pub(crate) const METHOD: Method = Method { choices: &[COLLECT, SEPARABLE_COLLECT], write };
 
 fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
@@ -36,7 +39,11 @@ fn write_in<R: Real>(
     if axes.iter().any(|axis| axis.forward().sliding().is_none()) || has_long_tap_indices(axes, &indices.strides) {
         return None;
     }
-    let whole = Taps::by_index(Stencils::new::<Collect<R>>(scheduler.isa), axes, &indices.strides);
+    let whole = Taps::by_index(
+        Stencils { effort: COLLECTED_TAP, ..Stencils::new::<Collect<R>>(scheduler.isa) },
+        axes,
+        &indices.strides,
+    );
     let last_tap = |dim: usize| (axes[dim].forward().extent() as i64 - 1) * indices.strides[dim] as i64;
     let taps_in = |row: &[(usize, i64)]| row.iter().map(|&(dim, _)| last_tap(dim)).sum::<i64>() + 1;
     let of_rows = Stencils { effort: SEPARABLE_TAP, ..Stencils::across::<Separable<CollectRow<R>>>(scheduler.isa) };

@@ -21,7 +21,7 @@ use crate::ir::{Expr, IndexFormat, Leaf, Operation, Pass, Table};
 use crate::op::{Function, Indexed, Tree, Type};
 
 /// The factor on a tap that also loads the tap index of an earlier axis.
-pub(crate) const SEPARABLE_TAP: f32 = 1.75;
+pub(crate) const SEPARABLE_TAP: f32 = 0.88;
 
 /// Whether some tap index is too large for a lane of four bytes.
 pub(crate) fn has_long_tap_indices(axes: &[Axis], index_strides: &[isize]) -> bool {

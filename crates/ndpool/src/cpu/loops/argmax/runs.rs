@@ -31,9 +31,9 @@ use std::marker::PhantomData;
 const RUN_ARGMAX: Choice = Choice("RunArgmax");
 
 /// For each vector of cells.
-const EACH_VECTOR: f32 = 4.0;
+const EACH_VECTOR: f32 = 2.1;
 /// For starting on a run.
-const EACH_RUN: f32 = 60.0;
+const EACH_RUN: f32 = 80.0;
 /// The bytes of a long run that share one maximum. Only the block with the highest is read again, for its argmax.
 const ARGMAX_BLOCK: usize = 4096;
 /// A run of fewer `f64`s is searched one cell at a time, since setting up the vectors would take longer.

@@ -2,7 +2,7 @@
 
 use super::stages::{AllTaps, AxisLoop, Line, Offer, Stage, Stages};
 use crate::array::PerAxis;
-use crate::cpu::loops::stencil::plain::{MAX_TAPS, listed_taps, outer_taps};
+use crate::cpu::loops::stencil::plain::{MAX_TAPS, calling_cycles, joined_cycles, listed_taps, outer_taps};
 use crate::cpu::simd::LaneCounts;
 use crate::cpu::tile::copy::TRANSPOSE;
 use crate::cpu::tile::transpose::Copier;
@@ -12,6 +12,16 @@ use std::cmp::Reverse;
 
 /// The factor on transposing results back together with their tap indices.
 const TRANSPOSE_WITH_INDICES: f32 = 1.5;
+/// The bytes of a usual tile. Stages are chosen before their tiles are, and count their calls by this.
+const USUAL_TILE: f32 = 49152.0;
+/// The bytes that a transposed tile grows to, in order to have a window for each of its lanes.
+const LARGEST_TRANSPOSED_TILE: f32 = 460_000.0;
+/// For starting a stage on a tile.
+const STAGE_START: f32 = 300.0;
+/// For each vector of results that a stage hands to the next through a buffer.
+const HANDING_ON: f32 = 1.1;
+/// The same for an array that is out of the cache, since a later stage does not work while the first waits for memory.
+const HANDING_ON_STREAMED: f32 = 2.0;
 
 /// Some windows, and the loops that a reducer has for them.
 #[derive(Clone, Copy)]
@@ -34,6 +44,10 @@ pub(crate) struct Search<'a> {
     pub converts: bool,
     /// Whether every loop must be able to count its windows' cells.
     pub counts_cells: bool,
+    /// What a tap costs off the [fast path](Traits::has_fast_path), relative to one on it.
+    pub care: f32,
+    /// What it takes to make results of a vector of totals. The loops whose vectors may be mostly empty count that.
+    pub finishing: f32,
 }
 
 impl Search<'_> {
@@ -44,6 +58,15 @@ impl Search<'_> {
         let others = self.transposed(&pooled).chain(self.ending_together(&pooled)).chain(self.by_shrinking(&pooled));
         let candidates = [in_order].into_iter().chain(others.filter(|stages| !self.converts || stages.can_convert()));
         cheapest(candidates, |stages| stages.cost).expect("there is a candidate")
+    }
+
+    /// The cheapest loop that pools all the dims at once, if one can.
+    pub fn all_at_once(&self) -> Option<Stages> {
+        let pooled: PerAxis<usize> = (0..self.axes.len()).filter(|&dim| !self.axes[dim].is_identity()).collect();
+        let candidates = [self.dim_by_dim(0, &pooled)].into_iter().chain(self.transposed(&pooled));
+        cheapest(candidates.chain(self.ending_together(&pooled)).filter(|stages| stages.list.len() == 1), |stages| {
+            stages.cost
+        })
     }
 
     /// A candidate for each dim that has too few cells inside it: from there on, the outer dims fill the lanes.
@@ -63,6 +86,9 @@ impl Search<'_> {
             }
             let last = self.single_stage(together, |each| each.innermost(self, together))?;
             let mut stages = self.dim_by_dim(0, before);
+            if let Some(&dim) = before.last() {
+                stages.cost.cycles += self.handing_on(self.lines(dim + 1) * self.inner(dim) as f32);
+            }
             stages.append(last);
             Some(stages)
         })
@@ -90,14 +116,16 @@ impl Search<'_> {
     /// A stage of the loop that makes the cheapest offer for `dims`.
     fn single_stage(&self, dims: &[usize], ask: impl Fn(&dyn AxisLoop) -> Option<Offer>) -> Option<Stages> {
         let (stage, cost) = self.cheapest_loop(dims, ask)?;
-        Some(Stages { transposed_at: 0, list: vec![stage], cost })
+        let cycles = cost.cycles + calling_cycles(self, stage.listed_and_own().0) + self.starting().cycles;
+        Some(Stages { transposed_at: 0, list: vec![stage], cost: Cost { cycles, ..cost } })
     }
 
     fn cheapest_loop(&self, dims: &[usize], ask: impl Fn(&dyn AxisLoop) -> Option<Offer>) -> Option<(Stage, Cost)> {
         let able = self.loops.iter().filter(|each| !(self.counts_cells && each.traits().cannot_count));
         let offers = able.filter_map(|&each| {
             let Offer { cycles, form } = ask(each)?;
-            Some((each, form, self.tuning.cost(each.choice(), cycles)))
+            let care = if each.traits().has_fast_path { 1.0 } else { self.care };
+            Some((each, form, self.tuning.cost(each.choice(), care * cycles)))
         });
         let (best, form, cost) = cheapest(offers, |&(.., cost)| cost)?;
         Some((Stage { form, ..Stage::new(best, dims) }, cost))
@@ -114,29 +142,36 @@ impl Search<'_> {
         let mut stages = Stages { transposed_at, ..Stages::default() };
         let mut shape = cell_shape(axes);
         let mut was_transposed = false;
+        let mut last_cost = Cost::default();
         for dim in sequence {
             let transposed = transposed_at > 0 && dim >= transposed_at;
             if transposed != was_transposed {
                 stages.cost += self.transposing(&shape, transposed_at, was_transposed);
             }
-            let split = if transposed { transposed_at } else { 0 };
-            let inner = cells(&shape[dim + 1..]).saturating_mul(cells(&shape[..split]));
-            let line = Line { axis: &axes[dim], inner, lines: cells(&shape[split..dim]) };
+            let line = self.line(&shape, dim, if transposed { transposed_at } else { 0 });
             let must_convert = self.converts && stages.list.is_empty();
             let ask = |each: &dyn AxisLoop| {
                 each.along(self, &line).filter(|_| !must_convert || each.traits().converts).map(Offer::from)
             };
             let (stage, cost) = self.cheapest_loop(&[dim], ask).expect("van Herk's loop takes any line");
-            stages.cost += cost.times(self.effort * line.lines as f32);
-            match stages.list.last_mut() {
-                Some(last)
-                    if (last.choice, last.transposed) == (stage.choice, transposed) && self.joins(last, dim, inner) =>
-                {
-                    last.dims.push(dim);
-                }
-                _ => stages.list.push(Stage { transposed, ..stage }),
-            }
+            let mut cost = cost.times(self.effort * line.lines as f32) + self.starting();
+            cost.cycles += if stages.list.is_empty() { 0.0 } else { self.handing_on(cells(&shape) as f32) };
             shape[dim] = axes[dim].count;
+            let last =
+                stages.list.last_mut().filter(|last| (last.choice, last.transposed) == (stage.choice, transposed));
+            let joined = last.and_then(|last| Some((self.joined(last, dim, &shape, transposed_at)?, last)));
+            match joined.filter(|(joined, _)| *joined < last_cost.cycles + cost.cycles) {
+                Some((cycles, last)) => {
+                    last.dims.push(dim);
+                    stages.cost.cycles += cycles - last_cost.cycles;
+                    last_cost.cycles = cycles;
+                }
+                None => {
+                    stages.list.push(Stage { transposed, ..stage });
+                    stages.cost += cost;
+                    last_cost = cost;
+                }
+            }
             was_transposed = transposed;
         }
         if was_transposed {
@@ -145,14 +180,61 @@ impl Search<'_> {
         stages
     }
 
-    /// Whether one stencil should pool `dim` together with the dims of `stage`.
-    fn joins(&self, stage: &Stage, dim: usize, inner: usize) -> bool {
-        let taps =
-            || product(stage.dims.iter().chain([&dim]).filter_map(|&dim| listed_taps(self.axes, &self.axes[dim])));
-        // Along a line, loads straddle cache lines and each edge is a scalar loop, so reading a cell twice is slow.
-        let rereads =
-            |axis: &Axis| axis.interior().len() < axis.count || axis.max_cells_with_halo(2) < 2 * axis.max_cells();
-        stage.traits.joins_dims && taps() <= MAX_TAPS && (inner >= self.lanes || !rereads(&self.axes[dim]))
+    /// The cycles of one stencil that pools `dim` together with the dims of `stage`, into results of this shape.
+    fn joined(&self, stage: &Stage, dim: usize, shape: &[usize], transposed_at: usize) -> Option<f32> {
+        let dims: PerAxis<usize> = stage.dims.iter().copied().chain([dim]).collect();
+        let taps = product(dims.iter().filter_map(|&dim| listed_taps(self.axes, &self.axes[dim])));
+        let line = self.line(shape, *dims.iter().max()?, if stage.transposed { transposed_at } else { 0 });
+        let can_join = stage.traits.joins_dims && taps <= MAX_TAPS;
+        can_join.then(|| self.effort * joined_cycles(self, &dims, &line) + self.starting().cycles)
+    }
+
+    /// The lines along a dim of a block that has this shape, and is transposed at a dim unless that is 0.
+    pub fn line(&self, shape: &[usize], dim: usize, transposed_at: usize) -> Line<'_> {
+        let (row, rows) = self.transposed_rows(&shape[..transposed_at]);
+        Line {
+            axis: &self.axes[dim],
+            inner: cells(&shape[dim + 1..]).saturating_mul(row),
+            lines: cells(&shape[transposed_at..dim]).saturating_mul(rows),
+        }
+    }
+
+    /// How many planes of an `outer` shape a transposed tile has side by side, and in how many such rows they all come. A tile of
+    /// large windows has room for only a few.
+    fn transposed_rows(&self, outer: &[usize]) -> (usize, usize) {
+        let planes = cells(outer);
+        // Planes that are windows of an outer dim share their halo.
+        let (before, after) = self.axes.split_at(outer.len());
+        let own_cells = before.iter().map(|axis| axis.len.div_ceil(axis.count));
+        let window = product(own_cells.chain(after.iter().map(Axis::max_cells)).chain([self.size]));
+        let fitting = (LARGEST_TRANSPOSED_TILE as usize / window).max(1);
+        let row = if fitting < 4 * self.lanes { planes.min(1 << fitting.ilog2()) } else { planes };
+        (row, planes.div_ceil(row))
+    }
+
+    /// About how many tiles there will be.
+    pub fn tiles(&self) -> f32 {
+        (self.bytes() as f32 / USUAL_TILE).max(1.0)
+    }
+
+    /// About how many of some lines one tile has, and so how many share a call of a kernel.
+    pub fn lines_in_tile(&self, line: &Line<'_>) -> f32 {
+        let lines = line.lines as f32;
+        (lines / self.tiles()).clamp(1.0, lines)
+    }
+
+    /// The cycles of handing so many results from one stage to the next.
+    pub fn handing_on(&self, results: f32) -> f32 {
+        let each = if self.bytes() < self.tuning.memory.streamed { HANDING_ON } else { HANDING_ON_STREAMED };
+        each * results / self.widths.widest() as f32
+    }
+
+    fn starting(&self) -> Cost {
+        Cost { penalty: 0, cycles: STAGE_START * self.tiles() }
+    }
+
+    fn bytes(&self) -> usize {
+        product(self.axes.iter().map(|axis| axis.len.max(axis.count)).chain([self.size]))
     }
 
     /// The cost of transposing the cells, and of transposing back the results and their tap indices.
@@ -166,20 +248,20 @@ impl Search<'_> {
 
     /// The cost of transposing a block of this shape, or of transposing it `back`.
     fn transposing(&self, shape: &[usize], transposed_at: usize, back: bool) -> Cost {
-        let outer = cells(&shape[..transposed_at]);
+        let (row, rows) = self.transposed_rows(&shape[..transposed_at]);
         let rest = cells(&shape[transposed_at..]);
-        let (read, write) = if back { (outer, rest) } else { (rest, outer) };
+        let (read, write) = if back { (row, rest) } else { (rest, row) };
         if rest == 1 {
             Cost::default()
         } else {
-            self.tuning.cost(TRANSPOSE, self.copier.estimate(read, write).0 * self.disorder())
+            self.tuning.cost(TRANSPOSE, rows as f32 * self.copier.estimate(read, write).0 * self.disorder())
+                + self.starting()
         }
     }
 
     /// How much slower a loop is for not reading in order.
     pub fn disorder(&self) -> f32 {
-        let bytes = product(self.axes.iter().map(|axis| axis.len.max(axis.count)).chain([self.size]));
-        if self.minds_order && bytes >= self.tuning.memory.streamed { self.tuning.memory.disorder } else { 1.0 }
+        if self.minds_order && self.bytes() >= self.tuning.memory.streamed { self.tuning.memory.disorder } else { 1.0 }
     }
 
     /// The vectors that cover some cells.

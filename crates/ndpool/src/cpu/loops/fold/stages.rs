@@ -91,6 +91,8 @@ pub(crate) struct Traits {
     pub joins_dims: bool,
     /// Whether it has no way to know how many cells each window has.
     pub cannot_count: bool,
+    /// Whether it first tries a fold's [fast path](crate::cpu::reducers::folding) on all but the smallest windows.
+    pub has_fast_path: bool,
     /// Whether it adds dozens of cells in one chain.
     pub has_long_chains: bool,
     /// As [`Writer::is_sequential`].
@@ -195,6 +197,7 @@ impl Scheduler<'_> {
             is_sequential: matches!(&stages.list[..], [only] if only.traits.is_sequential),
             fractional: sinks.fractional.is_some(),
             whole_from: stages.whole_from(),
+            stages: stages.list.len(),
             ..Demands::plain(size, stages.cost.cycles)
         }
     }

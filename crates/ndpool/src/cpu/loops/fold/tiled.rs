@@ -22,11 +22,13 @@ pub(crate) const FINISHING_SCAN: Choice = Choice("FinishingScan");
 /// Van Herk's loop skips the rows that a mask hides whole.
 pub(crate) const ROW_MASK: Choice = Choice("RowMask");
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Way {
     /// The first loop of each field converts its cells, if it can.
     Converting,
-    /// Maps do that.
+    /// The first loop skips the rows that a mask hides whole.
+    SkippingRows,
+    /// Maps convert and mask the cells.
     Mapped,
     DirectFractional,
 }
@@ -39,6 +41,8 @@ struct Planned<'a> {
     cells: &'a MapTree,
     /// That loop's kernel, if it converts them.
     converting: Option<&'a Scan>,
+    /// The mask by which that loop skips rows, if it does.
+    row_mask: Option<&'a View>,
 }
 
 impl Scheduler<'_> {
@@ -48,22 +52,21 @@ impl Scheduler<'_> {
         }
         let can_convert = fields.iter().any(|field| field.converting.is_some()) && !axes.iter().all(Axis::is_identity);
         let write = |trial: &mut Self, way| match way {
-            Way::Converting => can_convert.then(|| trial.fold_in_stages(axes, fields, true, sinks)),
-            Way::Mapped => {
-                trial.fold_in_stages(axes, fields, false, sinks);
-                Some(())
-            }
+            Way::Converting if !can_convert => None,
+            Way::SkippingRows if !matches!(fields, [field] if row_masked(field).is_some()) => None,
             Way::DirectFractional => trial.direct_fractional(axes, fields, sinks),
+            _ => trial.fold_in_stages(axes, fields, way, sinks),
         };
-        self.cheapest([Way::DirectFractional, Way::Converting, Way::Mapped], write).expect("maps serve any fold");
+        let ways = [Way::DirectFractional, Way::Converting, Way::SkippingRows, Way::Mapped];
+        self.cheapest(ways, write).expect("maps serve any fold");
     }
 
-    /// The cheapest stages of a monoid. `adjust` may change what is searched for.
-    pub fn separable(&self, axes: &[Axis], reducer: &Reducer, adjust: impl FnOnce(&mut Search<'_>)) -> Stages {
+    /// Searches among the loops of a monoid.
+    pub fn search<T>(&self, axes: &[Axis], reducer: &Reducer, find: impl FnOnce(&Search<'_>) -> T) -> T {
         let loops = reducer.loops();
         let widths = (&reducer.scan.kernels).into();
         let copier = Copier::new(self.isa, reducer.size);
-        let mut search = Search {
+        find(&Search {
             axes,
             tuning: self.tuning,
             loops: &loops,
@@ -76,28 +79,30 @@ impl Scheduler<'_> {
             minds_order: true,
             converts: false,
             counts_cells: false,
-        };
-        adjust(&mut search);
-        search.separable()
+            care: 1.0,
+            finishing: 0.0,
+        })
     }
 
-    fn plan<'a>(&mut self, axes: &[Axis], field: &'a Field, converts: bool) -> Planned<'a> {
-        let converting = field.converting.as_ref().filter(|_| converts);
+    fn plan<'a>(&mut self, axes: &[Axis], field: &'a Field, way: Way) -> Planned<'a> {
+        let converting = field.converting.as_ref().filter(|_| way == Way::Converting);
+        let masked = row_masked(field).filter(|_| way == Way::SkippingRows);
         // A formula has only scans, and any of those can convert its cells.
-        let is_restricted = converting.is_some() && field.reducer.stencils.is_some();
-        self.rules.extend(converting.map(|_| CONVERTING_SCAN));
+        let converts = (converting.is_some() || masked.is_some()) && field.reducer.stencils.is_some();
+        self.rules.extend(converting.map(|_| CONVERTING_SCAN).or(masked.map(|_| ROW_MASK)));
         Planned {
             field,
-            stages: self.separable(axes, &field.reducer, |search| search.converts = is_restricted),
-            cells: converting.map_or(&field.cells, |(_, cells)| cells),
+            stages: self.search(axes, &field.reducer, |search| Search { converts, ..*search }.separable()),
+            cells: converting.map(|(_, cells)| cells).or(masked.map(|(cells, _)| cells)).unwrap_or(&field.cells),
             converting: converting.map(|(scan, _)| scan),
+            row_mask: masked.map(|(_, mask)| mask),
         }
     }
 
-    fn fold_in_stages(&mut self, axes: &[Axis], fields: &[Field], converts: bool, sinks: &Sinks) {
-        let planned: Vec<Planned<'_>> = fields.iter().map(|field| self.plan(axes, field, converts)).collect();
+    fn fold_in_stages(&mut self, axes: &[Axis], fields: &[Field], way: Way, sinks: &Sinks) -> Option<()> {
+        let planned: Vec<Planned<'_>> = fields.iter().map(|field| self.plan(axes, field, way)).collect();
         // Tiles suit the first field. The others only add to their size and time, and may forbid some cuts.
-        let Planned { field: Field { reducer, .. }, stages, cells, converting } = &planned[0];
+        let Planned { field: Field { reducer, .. }, stages, cells, converting, row_mask } = &planned[0];
         let finishing = self.finishing_scan(stages, sinks);
         let finish = finishing.as_ref().map(|&(parameters, _)| parameters);
         let sinks = finishing.as_ref().map_or(sinks, |(_, sinks)| sinks);
@@ -115,8 +120,18 @@ impl Scheduler<'_> {
             ..self.demands(axes, stages, cells.is_in_place(), reducer.size, lanes, sinks)
         };
         let mut writer = self.writer(axes, &demands);
-        let state = planned.iter().map(|each| each.write(&mut writer, finish, fields.len() == 1)).collect();
+        // Windows that skip rows share no work, and a row is one cell of the mask.
+        let can_skip = |mask| {
+            stages.can_convert()
+                && !axes[stages.list[0].dims[0]].overlaps_much()
+                && writer.is_long_broadcast(mask, Location::CELLS)
+        };
+        if !row_mask.is_none_or(can_skip) {
+            return None;
+        }
+        let state = planned.iter().map(|each| each.write(&mut writer, finish)).collect();
         self.push(writer.finish(state, sinks));
+        Some(())
     }
 
     /// The parameters of the result that the last scan of some stages can make of its states, and the sinks of what that leaves.
@@ -145,14 +160,12 @@ impl Scheduler<'_> {
 
 impl Planned<'_> {
     /// Writes the steps that load and pool the field. With `finish`, the last makes results of its states.
-    fn write(&self, writer: &mut Writer<'_>, finish: Option<Parameters>, is_alone: bool) -> Block {
+    fn write(&self, writer: &mut Writer<'_>, finish: Option<Parameters>) -> Block {
         let Self { field: Field { reducer, .. }, stages: Stages { transposed_at, list, .. }, .. } = self;
-        let masked = self.row_masked(writer).filter(|_| is_alone);
-        let mut block = writer.load(masked.map_or(self.cells, |(cells, _)| cells), Location::CELLS, reducer.size);
-        let mut row_mask = masked.map(|(_, mask)| {
+        let mut block = writer.load(self.cells, Location::CELLS, reducer.size);
+        let mut row_mask = self.row_mask.map(|mask| {
             // Most rows may be skipped, so nothing is prefetched.
             writer.pass.streams.clear();
-            writer.pass.rules.push(ROW_MASK);
             writer.in_place(mask, Location::CELLS, false)
         });
         for (number, stage) in list.iter().enumerate() {
@@ -167,17 +180,12 @@ impl Planned<'_> {
         }
         block
     }
+}
 
-    /// The field's cells and their mask, if a scan can skip the rows that it hides whole. That spares a copy with fillers.
-    fn row_masked(&self, writer: &Writer<'_>) -> Option<(&MapTree, &View)> {
-        let Tree::Apply(_, cells, Some(mask)) = &self.field.cells else { return None };
-        let (Tree::Leaf(Leaf::Load(_)), Tree::Leaf(Leaf::Load(mask))) = (&**cells, &**mask) else { return None };
-        let skips = mask.array == Operand::Mask.into()
-            && self.field.reducer.stencils.is_some()
-            && self.stages.can_convert()
-            && !writer.pass.axes[self.stages.list[0].dims[0]].overlaps_much()
-            && writer.is_long_broadcast(mask, Location::CELLS)
-            && writer.tuning.allows(ROW_MASK);
-        skips.then_some((cells, mask))
-    }
+/// A field's cells and their mask, if that is broadcast along rows and a scan could skip those. That spares a copy with fillers.
+fn row_masked(field: &Field) -> Option<(&MapTree, &View)> {
+    let Tree::Apply(_, cells, Some(mask)) = &field.cells else { return None };
+    let (Tree::Leaf(Leaf::Load(_)), Tree::Leaf(Leaf::Load(mask))) = (&**cells, &**mask) else { return None };
+    let is_row_mask = mask.array == Operand::Mask.into() && mask.strides.last() == Some(&0);
+    (is_row_mask && field.reducer.stencils.is_some()).then_some((cells, mask))
 }

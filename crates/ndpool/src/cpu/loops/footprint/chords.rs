@@ -24,6 +24,8 @@ use std::sync::Arc;
 
 /// A footprint by its runs of taps, each of which is one or two entries of a table.
 pub(crate) const CHORDS: Choice = Choice("Chords");
+/// What merging a part takes, beside a tap of the plain stencil.
+const PART: f32 = 0.62;
 /// The bytes between two tables, which keep them from sharing cache sets. They are at least a cache line.
 const TABLE_GAP: usize = 320;
 /// A tile has its padding written out. Beyond this many cells in a window, that must not be much more than its own.
@@ -45,9 +47,9 @@ impl Scheduler<'_> {
         let cells_per_window = (product(cell_shape(&padded)) as f32 / product(window_shape(axes)) as f32).max(1.0);
         let cover = |field: &Field| Chords::new(footprint, field.reducer.idempotent, cells_per_window);
         let covers: Vec<Chords> = fields.iter().map(cover).collect::<Option<_>>()?;
-        let mut stages = self.footprint_stages(&padded, footprint, fields);
         let copying = TABLE.of(1.0) * cells_per_window;
-        stages.cost = stages.cost.times((covers[0].cost + copying) / footprint.area() as f32);
+        let share = PART * (covers[0].cost + copying) / footprint.area() as f32;
+        let stages = self.footprint_stages(&padded, footprint, fields, share);
 
         let mut writer = self.footprint_writer(axes, &stages, fields, false, sinks);
         let extents = &writer.pass.tiling.extents;

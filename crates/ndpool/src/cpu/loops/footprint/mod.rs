@@ -34,7 +34,7 @@ impl Scheduler<'_> {
         fields: &[Field],
         sinks: &Sinks,
     ) -> Option<()> {
-        let stages = self.footprint_stages(axes, footprint, fields);
+        let stages = self.footprint_stages(axes, footprint, fields, 1.0);
         let mut writer = self.footprint_writer(axes, &stages, fields, fields[0].cells.is_in_place(), sinks);
         let state =
             fields.iter().map(|field| pool(&mut writer, &stages, footprint, field, |_, stencil| Box::new(stencil)));
@@ -43,9 +43,11 @@ impl Scheduler<'_> {
         Some(())
     }
 
-    /// The one stage of a stencil of all the taps.
-    fn footprint_stages(&self, axes: &[Axis], footprint: &Arc<Footprint>, fields: &[Field]) -> Stages {
-        let taps = Taps::by_index(fields[0].reducer.long_stencil.clone(), axes, &vec![0; axes.len()]);
+    /// The one stage of a stencil that does this share of the work of all the taps.
+    fn footprint_stages(&self, axes: &[Axis], footprint: &Arc<Footprint>, fields: &[Field], share: f32) -> Stages {
+        let mut stencils = fields[0].reducer.long_stencil.clone();
+        stencils.effort *= share;
+        let taps = Taps::by_index(stencils, axes, &vec![0; axes.len()]);
         self.chain_stages(axes, &[taps.within(Some(footprint))])
     }
 }

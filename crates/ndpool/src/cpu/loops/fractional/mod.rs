@@ -17,8 +17,8 @@ use crate::cpu::tile::cursor::{Cursor, Loop};
 use crate::cpu::tile::location::{Location, Storage};
 use crate::cpu::tile::scratch::Workspace;
 use crate::cpu::tile::step::{Action, Walk, Writes};
-use crate::cpu::tuning::Choice;
-use crate::geometry::{Axis, product};
+use crate::cpu::tuning::{Choice, Linear};
+use crate::geometry::{Axis, product, window_shape};
 use crate::ir::{FractionalDim, View};
 use crate::op::Tree;
 use arrayvec::ArrayVec;
@@ -27,8 +27,10 @@ use std::ops::Range;
 
 /// Small fractional windows come straight from their cells, not out of all those of stride 1.
 pub(crate) const DIRECT_FRACTIONAL: Choice = Choice("DirectFractional");
-/// What that takes, beside pooling all the windows of stride 1.
-const CHOSEN_SHARE: f32 = 0.5;
+/// For each tap of a window of stride 1, by the lanes of a vector. Taps are picked out of their row one by one.
+const EACH_TAP: Linear = Linear { each: 0.1, fixed: 0.22 };
+/// For each plane, by the taps along one row of its windows, which it lists.
+const LISTING: f32 = 4.0;
 
 /// Stores each plane's choice among the results of all the windows of stride 1.
 pub(crate) fn store_chosen(writer: &mut Writer<'_>, block: Block, view: &View, dims: &[FractionalDim]) {
@@ -57,11 +59,15 @@ impl Scheduler<'_> {
     pub fn direct_fractional(&mut self, axes: &[Axis], fields: &[Field], sinks: &Sinks) -> Option<()> {
         let ([field], [Sink { value: Tree::Leaf(_), view }]) = (fields, &sinks.list[..]) else { return None };
         let dims = sinks.fractional.as_ref()?;
-        let kernels =
-            field.reducer.fractional.as_ref().filter(|_| product(axes.iter().map(Axis::extent)) <= MAX_TAPS)?;
+        let taps = product(axes.iter().map(Axis::extent));
+        let kernels = field.reducer.fractional.as_ref().filter(|_| taps <= MAX_TAPS)?;
         let size = field.reducer.size;
         let lanes = field.reducer.scan.kernels.lanes();
-        let cycles = CHOSEN_SHARE * self.separable(axes, &field.reducer, |_| ()).cost.cycles;
+        let planes = product(axes.iter().filter(|axis| axis.is_identity()).map(|axis| axis.len));
+        let listed: usize =
+            axes.iter().filter(|axis| !axis.is_identity()).map(|axis| axis.count * (axis.extent() - 1)).sum();
+        let vectors = product(window_shape(axes)) as f32 / lanes as f32;
+        let cycles = vectors * taps as f32 * EACH_TAP.of(lanes as f32) + LISTING * planes as f32 * listed as f32;
         let mut writer = self.writer(axes, &Demands { lanes, fractional: true, ..Demands::plain(size, cycles) });
         let cells = writer.load(&field.cells, Location::CELLS, size);
         pool_and_store(&mut writer, cells, kernels.clone(), view, dims);

@@ -20,19 +20,18 @@ use crate::cpu::schedule::{Method, Scheduler};
 use crate::cpu::simd::{Compiled, Kernel, SimdLevel, Vector};
 use crate::cpu::tile::cursor::{Cursor, Loop};
 use crate::cpu::tile::location::Location;
-use crate::cpu::tuning::{Choice, Cost};
+use crate::cpu::tuning::{Choice, Cost, Linear};
 use crate::geometry::{Axis, cell_shape, dense_strides, product, window_shape};
 use crate::ir::{Leaf, Pass};
 use crate::op::Tree;
 
 const BYTE_MEAN: Choice = Choice("ByteMean");
 
-/// For each tap.
-const TAP: f32 = 3.0;
+/// By taps: for a vector, and for a byte that is summed alone.
+const EACH_VECTOR: Linear = Linear { each: 2.5, fixed: 3.0 };
+const EACH_BYTE: Linear = Linear { each: 1.0, fixed: 2.1 };
 /// For each row of results.
 const ROW_START: f32 = 10.0;
-/// The ends of a row go a byte at a time, and one of fewer results is mostly ends.
-const SHORT_ROW: usize = 96;
 
 pub(crate) const METHOD: Method = Method { choices: &[BYTE_MEAN], write };
 
@@ -48,13 +47,15 @@ fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
     let channels = product(cell_shape(&axes[last + 1..]));
     let strides = dense_strides(&cell_shape(&axes[last..]));
     let has_vectors = scheduler.isa.level() != SimdLevel::Baseline
-        && !matches!(bytes, Tree::Leaf(Leaf::Load(view)) if view.strides[last..] != strides)
-        && pixels_in_block(channels, axes[last].sliding()?.stride.saturating_mul(channels)) > 0;
+        && !matches!(bytes, Tree::Leaf(Leaf::Load(view)) if view.strides[last..] != strides);
+    let stride = axes[last].sliding()?.stride.saturating_mul(channels);
+    let together = if has_vectors { pixels_in_block(channels, stride) } else { 0 };
     let kernel = Compiled::widest::<ByteMean>(scheduler.isa);
-    let row = axes[last].count * channels;
-    let borders = row - axes[last].interior().len() * channels;
-    let vectors = if has_vectors && row >= SHORT_ROW { row.div_ceil(kernel.lanes) + borders } else { row };
-    let row_cycles = ROW_START + TAP * vectors as f32 * product(axes.iter().map(Axis::max_cells)) as f32;
+    let step = together * kernel.lanes / BLOCK_LANES;
+    let vectors = whole_vectors(axes[last].interior().len(), channels, together, step);
+    let alone = (axes[last].count - vectors * step) * channels;
+    let taps = product(axes.iter().map(Axis::max_cells)) as f32;
+    let row_cycles = ROW_START + vectors as f32 * EACH_VECTOR.of(taps) + alone as f32 * EACH_BYTE.of(taps);
     let cycles = product(window_shape(&axes[..last])) as f32 * row_cycles;
     let stages =
         Stages { transposed_at: 0, list: vec![Stage::new(&PlainLoop, &dims)], cost: Cost { penalty: 0, cycles } };
@@ -80,6 +81,14 @@ const NOTHING: u8 = 0x80;
 fn pixels_in_block(channels: usize, stride: usize) -> usize {
     let suits = channels <= BLOCK_LANES && (channels..=BLOCK_BYTES).contains(&stride);
     if suits { (BLOCK_LANES / channels).min((BLOCK_BYTES - channels) / stride + 1) } else { 0 }
+}
+
+/// How many vectors of `step` pixels a line has, if a block takes `together` of them.
+#[inline(always)]
+fn whole_vectors(pixels: usize, channels: usize, together: usize, step: usize) -> usize {
+    // A block's load and store reach this many pixels on. What it stores for those, they overwrite.
+    let reach = BLOCK_BYTES.div_ceil(channels);
+    (pixels + together).saturating_sub(reach).checked_div(step).unwrap_or(0)
 }
 
 /// Its cells are bytes, and it takes any run. The constant is the divisor, or 0 for the number of taps. Both must suit
@@ -119,12 +128,10 @@ unsafe fn lines<V: Vector<Lane = i16>>(args: &StencilArgs, taps: &[Tap]) {
         widening[2 * lane] = (lane / channels * pixels.src as usize + lane % channels) as u8;
         narrowing[lane] = 2 * lane as u8;
     }
-    // A block's load and store reach this many pixels on. What it stores for those, they overwrite.
-    let reach = BLOCK_BYTES.div_ceil(channels);
     let step = together * (V::LANES / V::BLOCK);
-    let vectors = (pixels.len + together).saturating_sub(reach).checked_div(step).unwrap_or(0);
+    let vectors = whole_vectors(pixels.len, channels, together, step);
     let [src_block, dst_block] = [pixels.src, pixels.dst].map(|stride| stride.wrapping_mul(together as isize));
-    // SAFETY: each block ends within its line on both sides, by `reach`, and the other pixels go one by one.
+    // SAFETY: each block ends within its line on both sides, by `whole_vectors`, and the other pixels go one by one.
     unsafe {
         let widening = V::load_blocks(widening.as_ptr(), 0);
         let narrowing = V::load_blocks(narrowing.as_ptr(), 0);

@@ -1,6 +1,6 @@
 //! A stencil that takes the maximum of half floats as they are.
 
-use super::Fused;
+use super::{Fused, Overhead};
 use crate::array::DType;
 use crate::cpu::loops::stencil::step::Constant;
 use crate::cpu::numbers::dispatch::with_type;
@@ -16,6 +16,7 @@ use crate::op::{Monoid, Type};
 use half::{bf16, f16};
 
 const HALF_MAX: Choice = Choice("HalfMax");
+const OVERHEAD: Overhead = Overhead { factor: 0.92, care: 1.0, finishing: 0.5 };
 
 pub(crate) const METHOD: Method = Method { choices: &[HALF_MAX], write };
 
@@ -24,7 +25,7 @@ fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
     let Type::Cell(half @ (DType::F16 | DType::BF16)) = values.ty() else { return None };
     let infinity = with_type!(half, T => <T as HalfFloat>::INFINITY; F16 f16, BF16 bf16);
     let nans = Constant::Bits((i16::MAX - infinity).into());
-    scheduler.fused(pass, values, &Fused::new::<HalfMax, Max<i16>>(HALF_MAX, scheduler.isa, nans), &|_| None)
+    scheduler.fused(pass, values, &Fused::new::<HalfMax, Max<i16>>(HALF_MAX, scheduler.isa, nans, OVERHEAD), &|_| None)
 }
 
 /// The maximum of half floats. The constant is the number of negative NaNs, which it wraps round to the top.

@@ -22,7 +22,7 @@ use std::marker::PhantomData;
 
 const HALF_MEAN: Choice = Choice("HalfMean");
 /// What a tap takes, beside one that has an index.
-const EFFORT: f32 = 0.55;
+const EFFORT: f32 = 0.46;
 
 pub(crate) const METHOD: Method = Method { choices: &[HALF_MEAN], write };
 

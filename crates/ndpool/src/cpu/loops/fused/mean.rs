@@ -1,6 +1,6 @@
 //! A stencil that sums and divides.
 
-use super::Fused;
+use super::{Fused, Overhead};
 use crate::array::DType;
 use crate::cpu::loops::stencil::step::Constant;
 use crate::cpu::numbers::dispatch::with_real;
@@ -17,6 +17,7 @@ use crate::op::{Monoid, Type};
 use std::marker::PhantomData;
 
 const FUSED_MEAN: Choice = Choice("FusedMean");
+const OVERHEAD: Overhead = Overhead { factor: 0.75, care: 1.0, finishing: 0.23 };
 
 pub(crate) const METHOD: Method = Method { choices: &[FUSED_MEAN], write };
 
@@ -32,7 +33,7 @@ fn write_in<R: Real>(scheduler: &mut Scheduler<'_>, pass: &Pass, values: &Expr, 
     let fused = |divisor: Option<i128>| {
         let constant =
             divisor.map_or(Constant::Cells, |divisor| Constant::Bits(float_bits(divisor as f64, size_of::<R>())));
-        Fused::new::<Mean<R>, Sum<R>>(FUSED_MEAN, isa, constant)
+        Fused::new::<Mean<R>, Sum<R>>(FUSED_MEAN, isa, constant, OVERHEAD)
     };
     if let Some((cells, divisor)) = deferred_quotient(pass, values) {
         return scheduler.fused(pass, cells, &fused(Some(divisor)), &|_| None);

@@ -8,6 +8,7 @@ pub(crate) mod narrow_sum;
 pub(crate) mod norm;
 
 use super::fold::reducer::Reducer;
+use super::fold::search::Search;
 use super::fold::stages::{Stage, Stages};
 use super::stencil::Stencils;
 use super::stencil::step::Constant;
@@ -16,7 +17,7 @@ use crate::cpu::schedule::Scheduler;
 use crate::cpu::schedule::maps::Substitute;
 use crate::cpu::simd::Isa;
 use crate::cpu::tile::location::Location;
-use crate::cpu::tuning::Choice;
+use crate::cpu::tuning::{Choice, cheapest};
 use crate::ir::{Expr, Pass};
 
 /// A stencil that takes the place of a monoid and of the maps around it.
@@ -28,12 +29,36 @@ pub(crate) struct Fused {
     monoid: Reducer,
     /// Whether the monoid may pool other dims first.
     follows: bool,
+    overhead: Overhead,
+}
+
+/// What a fused stencil takes beyond its monoid.
+#[derive(Clone, Copy)]
+pub(crate) struct Overhead {
+    /// The factor on all its cycles.
+    pub factor: f32,
+    /// As [`Search::care`].
+    pub care: f32,
+    /// As [`Search::finishing`].
+    pub finishing: f32,
 }
 
 impl Fused {
-    pub fn new<F: Folding, M: Combine<Lane = F::Lane>>(rule: Choice, isa: Isa, constant: Constant) -> Self {
+    pub fn new<F: Folding, M: Combine<Lane = F::Lane>>(
+        rule: Choice,
+        isa: Isa,
+        constant: Constant,
+        overhead: Overhead,
+    ) -> Self {
         let follows = !F::ENTERS && matches!(constant, Constant::Bits(_));
-        Self { rule, stencils: Stencils::folding::<F>(isa), constant, monoid: Reducer::new::<M>(isa), follows }
+        Self {
+            rule,
+            stencils: Stencils::folding::<F>(isa),
+            constant,
+            monoid: Reducer::new::<M>(isa),
+            follows,
+            overhead,
+        }
     }
 
     fn counts_cells(&self) -> bool {
@@ -53,21 +78,23 @@ impl Scheduler<'_> {
         let axes = &pass.axes;
         let monoid = &fused.monoid;
         let in_place = cells.is_in_place();
-        // One loop from the input to the result is worth reading out of order for.
-        let candidates = [true, false].map(|minds_order| {
-            self.separable(axes, monoid, |search| {
-                search.minds_order = minds_order;
-                search.counts_cells = fused.counts_cells();
+        let Overhead { factor, care, finishing } = fused.overhead;
+        let search = |minds_order: bool, find: fn(&Search<'_>) -> Option<Stages>| {
+            self.search(axes, monoid, |search| {
+                find(&Search { minds_order, counts_cells: fused.counts_cells(), care, finishing, ..*search })
             })
-        });
-        let alone = candidates.iter().find(|stages| stages.list.len() == 1 && fused.can_end(stages));
-        let fits = |stages: &&Stages| fused.can_end(stages) && self.fits_a_tile(axes, monoid.size, !in_place);
-        let stages = alone.or_else(|| candidates.first().filter(fits))?;
+        };
+        let in_stages = search(true, |search| Some(search.separable()));
+        let in_stages = in_stages.filter(|_| self.fits_a_tile(axes, monoid.size, !in_place));
+        // One loop from the input to the result is worth reading out of order for.
+        let candidates = search(false, |search| search.all_at_once()).into_iter().chain(in_stages);
+        let mut stages = cheapest(candidates.filter(|stages| fused.can_end(stages)), |stages| stages.cost)?;
+        stages.cost = stages.cost.times(factor);
 
         let cells = self.compile(cells);
         let sinks = self.sinks(pass, substitute);
         let (last, before) = stages.list.split_last()?;
-        let demands = self.demands(axes, stages, in_place, monoid.size, fused.stencils.across.lanes(), &sinks);
+        let demands = self.demands(axes, &stages, in_place, monoid.size, fused.stencils.across.lanes(), &sinks);
         let mut writer = self.writer(axes, &demands);
         let cells = writer.load(&cells, Location::CELLS, monoid.size);
         let block = before.iter().fold(cells, |block, stage| writer.reduce(block, stage, stages.transposed_at, monoid));

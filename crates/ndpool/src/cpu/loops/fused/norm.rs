@@ -1,6 +1,6 @@
 //! A stencil that squares, sums and takes the root.
 
-use super::Fused;
+use super::{Fused, Overhead};
 use crate::array::DType;
 use crate::cpu::floats::HAS_FLAGS;
 use crate::cpu::loops::stencil::step::Constant;
@@ -21,6 +21,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::Ordering::Relaxed;
 
 const FUSED_NORM: Choice = Choice("FusedNorm");
+const OVERHEAD: Overhead = Overhead { factor: 1.1, care: 1.8, finishing: 0.74 };
 
 pub(crate) const METHOD: Method = Method { choices: &[FUSED_NORM], write };
 
@@ -50,7 +51,7 @@ fn write_in<R: Real>(scheduler: &mut Scheduler<'_>, pass: &Pass, values: &Expr, 
         Some(upstream) => norm.join(Map::new::<ShareOf<R>>(isa), scheduler.compile(&upstream)),
         None => norm,
     };
-    let fused = Fused::new::<Norm<R>, Sum<R>>(FUSED_NORM, isa, Constant::Bits(0));
+    let fused = Fused::new::<Norm<R>, Sum<R>>(FUSED_NORM, isa, Constant::Bits(0), OVERHEAD);
     scheduler.fused(pass, cells, &fused, &|expr| (*expr == root).then(|| value.clone()))
 }
 

@@ -8,16 +8,16 @@ use super::planes::{PlaneLoop, RanksArgs, advance, has_bytes, pooled_dims};
 use crate::cpu::numbers::order::Bits;
 use crate::cpu::reducers::query::RankQuery;
 use crate::cpu::simd::{Compiled, Isa, Kernel, Vector};
-use crate::cpu::tuning::Choice;
+use crate::cpu::tuning::{Choice, Linear};
 use crate::geometry::{Axis, cell_shape, product, window_shape};
 use crate::ir::Pass;
 use std::marker::PhantomData;
 
 /// A quantile of bytes in 2-D.
 pub(crate) const COLUMN_HISTOGRAMS: Choice = Choice("ColumnHistograms");
-/// For each vector of a histogram: for a cell, and for a window.
-const EACH_CELL: f32 = 6.0;
-const EACH_WINDOW: f32 = 4.0;
+/// By the vectors of a histogram: for a cell, and for a window.
+const EACH_CELL: Linear = Linear { each: 5.2, fixed: 9.9 };
+const EACH_WINDOW: Linear = Linear { each: 5.6, fixed: 5.8 };
 /// The windows across a strip, whose columns' histograms stay in the nearest cache.
 const HISTOGRAM_STRIP: usize = 64;
 
@@ -36,8 +36,11 @@ pub(crate) fn column_histograms(isa: Isa, pass: &Pass, query: RankQuery) -> Opti
         _ => return None,
     };
     let vectors = BINS as f32 / kernel.lanes as f32;
-    let cycles =
-        vectors * (EACH_CELL * product(cell_shape(axes)) as f32 + EACH_WINDOW * product(window_shape(axes)) as f32);
+    // Each strip keeps the histograms of its halo too.
+    let strip = HISTOGRAM_STRIP.min(axes[dims[1]].count);
+    let columns = axes[dims[1]].max_cells_with_halo(strip) as f32 / strip as f32 * axes[dims[1]].count as f32;
+    let cells = product(cell_shape(axes)) as f32 / axes[dims[1]].len as f32 * columns;
+    let cycles = EACH_CELL.of(vectors) * cells + EACH_WINDOW.of(vectors) * product(window_shape(axes)) as f32;
     let room = axes[dims[1]].max_cells_with_halo(HISTOGRAM_STRIP) * bytes;
     Some(PlaneLoop { choice: COLUMN_HISTOGRAMS, cycles, kernel, dims, held: None, room: Box::new(move |_| room) })
 }

@@ -31,7 +31,7 @@ use std::sync::Arc;
 /// A quantile of up to 255 taps and stride 1, in windows that are kept sorted as they slide.
 pub(crate) const INSERTION: Choice = Choice("Insertion");
 /// How often it goes over a window's taps for each key that enters: if keys have up to four bytes, and if they have more.
-const NARROW_ROUNDS: f32 = 1.1;
+const NARROW_ROUNDS: f32 = 1.4;
 const WIDE_ROUNDS: f32 = 2.0;
 
 impl Scheduler<'_> {
@@ -75,7 +75,7 @@ impl AxisLoop for InsertionLoop {
         // Its vectors lie along no dim but one of stride 1 that it does not slide along.
         let slides_along_line = taps.dims.last() == taps.dims.iter().max();
         let line_vectors = |axis: &Axis, inner| match axis.unit_kernel() {
-            Some(_) if !slides_along_line => tap_vectors(search, axis, inner),
+            Some(_) if !slides_along_line => tap_vectors(search, axis, inner, 0.0),
             _ => axis.count as f32 * search.vectors(inner),
         };
         Some(indexed_cycles(search, taps, line_vectors).into())

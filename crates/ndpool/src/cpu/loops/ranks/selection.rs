@@ -15,7 +15,7 @@ use crate::ir::Pass;
 pub(crate) const SELECTION: Choice = Choice("Selection");
 /// For each tap of a quantile, and of a mode, which sorts them.
 const SELECTED_TAP: f32 = 8.0;
-const SORTED_TAP: f32 = 30.0;
+const SORTED_TAP: f32 = 43.0;
 /// For a window, by the root of its taps. Branches that cannot be predicted cost a small window more than its taps do.
 const BRANCHES: f32 = 110.0;
 /// The keys of masked bytes take two bytes each, and a copy of a larger window would outgrow the input.

@@ -15,15 +15,15 @@ use crate::cpu::tile::location::Location;
 use crate::cpu::tile::nest::{Nest, VectorCost};
 use crate::cpu::tile::scratch::Workspace;
 use crate::cpu::tile::step::{Action, Walk};
-use crate::cpu::tuning::Choice;
+use crate::cpu::tuning::{Choice, Linear};
 use crate::geometry::{Axis, Footprint, product, window_shape};
 use crate::ir::{Operation, Pass};
 use crate::op::Rank;
 
 /// A quantile of up to a thousand taps.
 pub(crate) const SHARED_NETWORK: Choice = Choice("SharedNetwork");
-/// For an exchange or an input.
-const EXCHANGE: f32 = 2.5;
+/// For an exchange or an input, by the bytes of a vector.
+const EXCHANGE: Linear = Linear { each: 0.047, fixed: 1.6 };
 /// A larger network takes too long to build. One of up to [`MAX_TAPS`] gains nothing by being shared.
 const MOST_SHARED_TAPS: usize = 1100;
 /// Building one is repaid by this many windows for each tap, or by `ENOUGH_WINDOWS` in all.
@@ -69,10 +69,11 @@ impl Scheduler<'_> {
         }
         let dim = axes.iter().position(|axis| !axis.is_identity())?;
         let sliding = axes[dim].sliding().filter(|sliding| sliding.dilation == 1 && sliding.stride < sliding.kernel)?;
-        // Vectors lie along the last dim, or else across the planes.
+        // Vectors lie along the last pooled dim with its channels, or else across the planes.
         let kernels = Widths::new::<RunNetwork<K>>(self.isa);
-        let last = axes.len() - 1;
-        let along_last = if last > dim && axes[last].sliding()?.stride == 1 { axes[last].count } else { 1 };
+        let last = axes.iter().rposition(|axis| !axis.is_identity())?;
+        let is_contiguous = last > dim && axes[last].sliding()?.stride == 1;
+        let along_last = product(window_shape(&axes[last + usize::from(!is_contiguous)..]));
         let planes = product(window_shape(&axes[..dim]));
         let (transposed_at, run) = if along_last < NETWORK_VECTORS * kernels.lanes() && planes > along_last {
             (dim, planes)
@@ -104,7 +105,8 @@ impl Scheduler<'_> {
 
         let groups = (windows / axes[dim].count / run * axes[dim].count.div_ceil(results.len())) as f32;
         let vectors = kernels.vectors(run).next_multiple_of(NETWORK_VECTORS) as f32;
-        let cycles = groups * vectors * EXCHANGE * (exchanges.len() + inputs.len()) as f32;
+        let exchange = EXCHANGE.of((kernels.fitting(run).lanes * size_of::<K>()) as f32);
+        let cycles = groups * vectors * exchange * (exchanges.len() + inputs.len()) as f32;
         let taps_of = |cell: usize| {
             (0..axes.len()).map(|own| if own == dim { cell / row } else { footprint.tap(cell % row, own) }).collect()
         };

@@ -22,11 +22,15 @@ use std::ops::Range;
 /// A rank in windows that overlap much.
 pub(crate) const SLIDING_HISTOGRAM: Choice = Choice("SlidingHistogram");
 /// For sorting a cell that is no byte.
-const SORTING: f32 = 50.0;
+const SORTING: f32 = 68.0;
 /// For each window.
-const ANSWERING: f32 = 35.0;
+const ANSWERING: f32 = 56.0;
 /// For a cell that enters a window and later leaves it.
-const CHANGING: f32 = 20.0;
+const CHANGING: f32 = 38.0;
+/// The same for a mode, whose tournament is played again.
+const CHANGING_VOTES: f32 = 20.0;
+/// For each row of each window.
+const EACH_ROW: f32 = 5.0;
 
 /// Whether a tile's plane has few enough cells to number them in 32 bits. One of several windows has at most a few megabytes,
 /// or twice a window's span along each dim.
@@ -47,12 +51,17 @@ pub(crate) fn sliding_histogram<K: Bits>(pass: &Pass, query: RankQuery) -> Optio
         None if axes.iter().any(|axis| axis.sliding().is_none()) => all_taps(pass),
         None => all_taps(pass) / axes.iter().map(overlap).fold(1.0, f32::max),
     };
+    // A line's first window is counted in and out whole, a row of its cells at a time.
+    let along = &axes[dims[dims.len() - 1]];
+    let starting = all_taps(pass) / along.count as f32;
+    let rows = all_taps(pass) / along.max_cells() as f32;
     let size = size_of::<K>();
+    let changing = if query.mode { CHANGING_VOTES } else { CHANGING };
     let sorts = !has_bytes(pass);
     let sorting = if sorts { SORTING * product(cell_shape(axes)) as f32 } else { 0.0 };
     has_histogram(pass).then(|| PlaneLoop {
         choice: SLIDING_HISTOGRAM,
-        cycles: sorting + ANSWERING * windows + CHANGING * changes,
+        cycles: sorting + ANSWERING * windows + changing * (changes + starting) + EACH_ROW * rows,
         kernel: Compiled::scalar(match (sorts, size) {
             (false, 1) => slide_over_bytes::<u8>,
             (false, _) => slide_over_bytes::<i16>,

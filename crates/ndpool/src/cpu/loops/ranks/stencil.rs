@@ -19,12 +19,12 @@ pub(crate) const VOTE: Choice = Choice("Vote");
 
 // A stencil's cost is in *rounds*: how often it goes over its taps, in effect.
 /// A vote and a network take one round, and one more for each so many taps.
-const VOTED_TAPS: usize = 4;
-const SORTED_TAPS: usize = 12;
+const VOTED_TAPS: f32 = 3.3;
+const SORTED_TAPS: f32 = 23.0;
 /// The rounds of the median of a small square, whose neighbours share their sorted columns.
-const SQUARE_ROUNDS: usize = 2;
+const SQUARE_ROUNDS: f32 = 1.1;
 /// The rounds for each byte of a key.
-const BISECTION_ROUNDS: usize = 10;
+const BISECTION_ROUNDS: f32 = 6.0;
 
 impl Scheduler<'_> {
     /// A stencil for these keys, with its cost and its choice, unless the windows have too many taps.
@@ -37,16 +37,15 @@ impl Scheduler<'_> {
         let of_five = |axis: &&Axis| axis.sliding().is_some_and(|own| (own.kernel, own.stride) == (5, 1));
         let shares_rows = taps == 25 && query.network_keys(taps) == taps && axes.iter().filter(of_five).count() == 2;
         let (choice, rounds) = match () {
-            () if query.mode => (VOTE, taps / VOTED_TAPS + 1),
+            () if query.mode => (VOTE, taps as f32 / VOTED_TAPS + 1.0),
             () if sorts && shares_rows => (SORTING_NETWORK, SQUARE_ROUNDS),
-            () if sorts => (SORTING_NETWORK, taps / SORTED_TAPS + 1),
-            () => (BISECTION, BISECTION_ROUNDS * size_of::<K>()),
+            () if sorts => (SORTING_NETWORK, taps as f32 / SORTED_TAPS + 1.0),
+            () => (BISECTION, BISECTION_ROUNDS * size_of::<K>() as f32),
         };
         // At an edge, where few of a large window's taps are left, the network is still the faster.
         let query = RankQuery { bisects: has_network && !sorts, ..query };
         let is_sequential = axes.iter().all(|axis| axis.is_identity() || axis.unit_kernel().is_some());
-        let stencils =
-            Stencils { effort: rounds as f32, query, is_sequential, ..Stencils::across::<Median<K>>(self.isa) };
+        let stencils = Stencils { effort: rounds, query, is_sequential, ..Stencils::across::<Median<K>>(self.isa) };
         let stencil = Taps::by_index(stencils, axes, &vec![0; axes.len()]).within(pass.footprint.as_ref());
         let cost = || self.tuning.cost(choice, 0.0) + self.chain_stages(axes, std::slice::from_ref(&stencil)).cost;
         // No other loop takes windows of one cell.

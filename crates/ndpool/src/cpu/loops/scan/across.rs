@@ -12,7 +12,9 @@ use crate::geometry::Axis;
 /// For each load or store.
 const ACCESS: f32 = 1.5;
 /// For starting on a strip of four vectors of one window.
-const STRIP_START: f32 = 15.0;
+const STRIP_START: f32 = 18.0;
+/// Each merge waits for the one before, so fewer vectors side by side than this take no less time.
+const FEWEST_VECTORS: f32 = 1.6;
 
 /// Van Herk's method, for any windows, with vectors across their axis.
 pub(crate) struct VanHerkLoop;
@@ -53,5 +55,7 @@ pub(crate) fn van_herk_cycles(search: &Search<'_>, axis: &Axis, inner: usize) ->
     let windows = axis.count as f32;
     let reads = (windows * axis.max_cells() as f32).min(2.0 * axis.len as f32 + windows);
     let vectors = search.vectors(inner);
-    ACCESS * (reads + windows) * vectors.max(2.0) + STRIP_START * windows * (vectors / 4.0).ceil()
+    let strips = windows * (vectors / 4.0).ceil();
+    // Starting takes no longer for a slow merge, though the search multiplies all of this by its effort.
+    ACCESS * (reads + windows) * vectors.max(FEWEST_VECTORS) + STRIP_START * strips / search.effort
 }

@@ -24,11 +24,11 @@ const RADIX: usize = 4;
 /// The bytes that each round works in: together they stay in the nearest cache.
 const ROUND_BYTES: usize = 8192;
 /// The factor on all that it does.
-const FACTOR: f32 = 0.5;
+const FACTOR: f32 = 0.6;
 /// For a round.
 const ROUND: f32 = 6.0;
 /// For copying a line in.
-const COPY: f32 = 2.5;
+const COPY: f32 = 3.9;
 /// In bytes. Wider lanes are cheap to transpose, and van Herk's method then reads each cell fewer times.
 const WIDEST_LANE: usize = 2;
 /// A kernel that fits a round has up to 15 of its longest runs, and 3 of each shorter kind.

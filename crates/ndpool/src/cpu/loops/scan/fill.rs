@@ -13,9 +13,9 @@ use crate::geometry::{Rule, Span};
 /// For finding a stretch.
 const FINDING: f32 = 100.0;
 /// For each line of a stretch.
-const EACH_LINE: f32 = 20.0;
+const EACH_LINE: f32 = 17.0;
 /// For each vector that is written.
-const STORE: f32 = 4.0;
+const STORE: f32 = 3.3;
 
 /// The gradient of long windows, where neighbouring cells lie in the same ones.
 pub(crate) struct FillLoop;

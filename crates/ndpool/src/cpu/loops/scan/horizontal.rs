@@ -23,9 +23,11 @@ use crate::geometry::Span;
 use std::marker::PhantomData;
 
 /// For each window, by its vectors.
-const HORIZONTAL: Linear = Linear { each: 1.5, fixed: 8.0 };
+const HORIZONTAL: Linear = Linear { each: 0.6, fixed: 6.7 };
 /// For each vector of a window's first chain.
 const FIRST_CHAIN: f32 = 0.5;
+/// For a call of the kernel, which some planes share.
+const CALL: f32 = 48.0;
 /// Long windows are taken four planes at a time, which a tile has only if they have at most this many cells.
 const LONGEST_PLANE: usize = 8192;
 
@@ -66,7 +68,8 @@ impl AxisLoop for HorizontalLoop {
         let plane = if are_planes { axis.max_cells() } else { axis.len };
         let fits = axis.max_cells() <= MAX_VECTORS * lanes || self.long.is_some() && plane <= LONGEST_PLANE;
         let fills = inner == 1 && (lines >= lanes || are_planes) && axis.max_cells() >= lanes;
-        let each = HORIZONTAL.of(vectors) + FIRST_CHAIN * vectors.min(MAX_VECTORS as f32);
+        let planes = if are_planes { axis.interior().len() as f32 } else { search.lines_in_tile(line) };
+        let each = HORIZONTAL.of(vectors) + FIRST_CHAIN * vectors.min(MAX_VECTORS as f32) + CALL / planes;
         (fits && fills).then_some(axis.count as f32 * each)
     }
 }

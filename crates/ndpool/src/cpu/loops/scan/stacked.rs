@@ -12,11 +12,11 @@ use crate::cpu::tuning::{Choice, Linear};
 use crate::geometry::Axis;
 
 /// The factor on all that it does.
-const FACTOR: f32 = 1.5;
+const FACTOR: f32 = 1.4;
 /// For transposing a cell or a window.
-const TRANSPOSING: f32 = 3.0;
+const TRANSPOSING: f32 = 1.6;
 /// For each line, by taps.
-const LINE_SETUP: Linear = Linear { each: 10.0, fixed: 1000.0 };
+const LINE_SETUP: Linear = Linear { each: 32.0, fixed: 1000.0 };
 /// A stretch is at least a window long, so with fewer windows than this for each tap the stretches fill no vector.
 const WINDOWS_PER_TAP: usize = 16;
 

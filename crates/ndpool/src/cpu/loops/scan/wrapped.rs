@@ -12,9 +12,13 @@ use crate::cpu::tuning::{Choice, Linear};
 use crate::geometry::Axis;
 
 /// For each window, by its vectors.
-const WRAPPED: Linear = Linear { each: 1.5, fixed: 60.0 };
+const WRAPPED: Linear = Linear { each: 1.2, fixed: 220.0 };
+/// For each of the rounds on ever narrower vectors that end a window, where no horizontal reduction does.
+const NARROWING: f32 = 15.0;
+/// For the calls of one window, which some planes share.
+const CALLS: f32 = 100.0;
 /// A shorter window has too few rows to wrap.
-const FEWEST_VECTORS: f32 = 4.0;
+const FEWEST_VECTORS: f32 = 3.6;
 /// A window is wrapped until fewer cells are left than this, or than this many vectors if a horizontal reduction can
 /// finish it.
 const WRAPPED_CELLS: usize = 16;
@@ -46,7 +50,10 @@ impl AxisLoop for WrappedLoop {
 
     fn along(&self, search: &Search<'_>, line: &Line<'_>) -> Option<f32> {
         let vectors = line.axis.max_cells() as f32 * line.narrow_share(search)?;
-        (vectors >= FEWEST_VECTORS).then(|| line.axis.count as f32 * WRAPPED.of(vectors))
+        let has_ending = self.ending.is_some() && line.inner == 1;
+        let ending = if has_ending { 0.0 } else { NARROWING * (2 * search.lanes).ilog2() as f32 };
+        let calls = CALLS / search.lines_in_tile(line) / search.effort;
+        (vectors >= FEWEST_VECTORS).then(|| line.axis.count as f32 * (WRAPPED.of(vectors) + ending + calls))
     }
 }
 

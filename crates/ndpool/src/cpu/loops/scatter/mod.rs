@@ -16,8 +16,10 @@ use kernel::{Add, ScatterKernel, move_cells, put_and_get};
 use step::Scatter;
 
 /// For each index.
-const SCATTERED: f32 = 6.0;
+const SCATTERED: f32 = 9.7;
 const GATHERED: f32 = 4.0;
+/// For each result, which starts as 0.
+const CLEARED: f32 = 0.074;
 /// The bytes of channels that a tile keeps where a scatter must be cut between channels.
 const CHANNEL_RUN: usize = 512;
 /// A scatter takes whole planes unless it has fewer indices than one for this many results.
@@ -46,7 +48,7 @@ fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
 }
 
 pub(crate) fn scatter_cycles(axes: &[Axis]) -> f32 {
-    SCATTERED * product(cell_shape(axes)) as f32
+    SCATTERED * product(cell_shape(axes)) as f32 + CLEARED * product(window_shape(axes)) as f32
 }
 
 impl Scheduler<'_> {

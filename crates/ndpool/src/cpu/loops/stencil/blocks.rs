@@ -18,8 +18,8 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
 /// For each cell, and for each window.
-const EACH_CELL: f32 = 3.0;
-const EACH_WINDOW: f32 = 4.5;
+const EACH_CELL: f32 = 2.7;
+const EACH_WINDOW: f32 = 3.8;
 
 /// Van Herk's method for equal windows of stride 1 and up to 32 cells.
 pub(crate) struct BlocksLoop(Widths<SlideArgs>);

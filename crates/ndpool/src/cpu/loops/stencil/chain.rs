@@ -10,7 +10,7 @@ use crate::cpu::schedule::writer::{Block, Writer};
 use crate::cpu::tile::location::{Location, Storage};
 use crate::cpu::tile::transpose::Copier;
 use crate::cpu::tuning::cheapest;
-use crate::geometry::{Axis, Footprint};
+use crate::geometry::{Axis, Footprint, cell_shape, product};
 use crate::ir::View;
 use std::sync::Arc;
 
@@ -86,6 +86,8 @@ impl<'a> Scheduler<'a> {
             minds_order: true,
             converts: false,
             counts_cells: false,
+            care: 1.0,
+            finishing: 0.0,
         };
         let pooled = || chain.iter().flat_map(|taps| &taps.dims).map(|&(dim, _)| dim);
         let transposed = |transposed_at: usize| {
@@ -98,6 +100,10 @@ impl<'a> Scheduler<'a> {
                 let effort = taps.stencils.effort * taps.footprint.as_ref().map_or(1.0, |footprint| footprint.share());
                 let search = Search { axes: &now, loops: &loops, effort, ..whole };
                 let is_innermost = dims.last().copied() == pooled().max();
+                if !stages.list.is_empty() {
+                    // Both results and their tap indices are handed on.
+                    stages.cost.cycles += 2.0 * whole.handing_on(product(cell_shape(&now)) as f32);
+                }
                 stages.append(search.all_taps(&AllTaps { dims: &dims, transposed_at, is_innermost }));
                 dims.iter().for_each(|&dim| now[dim] = Axis::identity(axes[dim].count));
             }

@@ -24,7 +24,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 /// By steps.
-const DOUBLING: Linear = Linear { each: 1.0, fixed: 3.5 };
+const DOUBLING: Linear = Linear { each: 0.83, fixed: 3.5 };
 
 /// Windows of stride 1 along the innermost axis, from runs of 2, 4 and 8 cells that shuffles make.
 pub(crate) struct DoublingLoop(Widths<SlideArgs>);

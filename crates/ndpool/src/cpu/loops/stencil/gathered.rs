@@ -25,7 +25,7 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
 /// By the vectors of cells that are transposed.
-const GATHERED: Linear = Linear { each: 2.5, fixed: 3.0 };
+const GATHERED: Linear = Linear { each: 2.7, fixed: 3.3 };
 /// What is loaded from a window at a time.
 const BLOCK_BYTES: usize = 16;
 

@@ -21,7 +21,7 @@ use crate::geometry::{product, window_shape};
 use std::marker::PhantomData;
 
 /// By taps.
-const JOINED: Linear = Linear { each: 1.25, fixed: 1.0 };
+const JOINED: Linear = Linear { each: 1.25, fixed: 2.0 };
 /// A tile must have its rows whole, so longer ones would not stay in the cache.
 const LONGEST_ROW: usize = 4096;
 

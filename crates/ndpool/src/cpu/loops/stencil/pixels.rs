@@ -22,7 +22,7 @@ use crate::cpu::tuning::{Choice, Linear};
 use std::marker::PhantomData;
 
 /// For each pixel, by taps.
-const PIXEL: Linear = Linear { each: 0.75, fixed: 0.5 };
+const PIXEL: Linear = Linear { each: 0.92, fixed: 0.5 };
 
 /// Small strided windows of a few channels, with a vector for each pixel.
 pub(crate) struct PixelsLoop(Compiled<StencilArgs>);
@@ -54,7 +54,7 @@ impl AxisLoop for PixelsLoop {
         let channels = Some(search.inner(dim)).filter(|channels| (2..self.0.lanes).contains(channels))?;
         let taps = axis.sliding().filter(|sliding| sliding.kernel <= MAX_TAPS)?.kernel;
         let edges = (axis.count - axis.interior().len() + self.0.lanes / channels) * channels;
-        Some((search.lines(dim) * (axis.count + edges) as f32 * PIXEL.of(taps as f32)).into())
+        Some((search.lines(dim) * (axis.count + edges) as f32 * (PIXEL.of(taps as f32) + search.finishing)).into())
     }
 }
 

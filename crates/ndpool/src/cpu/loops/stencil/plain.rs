@@ -3,11 +3,11 @@
 use super::kernel::StencilArgs;
 use super::step::{Call, Inner};
 use super::{StencilLoop, Stencils};
-use crate::cpu::loops::fold::search::{Search, cells};
+use crate::cpu::loops::fold::search::Search;
 use crate::cpu::loops::fold::stages::{AllTaps, AxisLoop, Line, Offer, Stage, Traits};
 use crate::cpu::reducers::folding::Folding;
 use crate::cpu::schedule::writer::Writer;
-use crate::cpu::simd::Isa;
+use crate::cpu::simd::{Isa, LINE};
 use crate::cpu::tile::cursor::Cursor;
 use crate::cpu::tile::nest::{Nest, VectorCost};
 use crate::cpu::tuning::{Choice, Linear};
@@ -17,16 +17,31 @@ use crate::geometry::{Axis, Rule, cell_shape, product, window_shape};
 pub(crate) const MAX_TAPS: usize = 9;
 
 /// By taps.
-pub(crate) const STENCIL: Linear = Linear { each: 1.25, fixed: 1.0 };
+pub(crate) const STENCIL: Linear = Linear { each: 1.25, fixed: 0.91 };
 /// For each line.
-pub(crate) const LINE_START: f32 = 4.0;
+pub(crate) const LINE_START: f32 = 5.9;
 /// By taps, where each has an index or a weight.
-pub(crate) const INDEXED: Linear = Linear { each: 2.0, fixed: 2.0 };
+pub(crate) const INDEXED: Linear = Linear { each: 2.0, fixed: 1.8 };
 /// The factor for a stride of 2 along the run, which takes two loads.
-const STRIDED_LOAD: f32 = 1.5;
+const STRIDED_LOAD: f32 = 1.2;
 
-/// For listing the taps of a window that does not slide, and calling the kernel.
-const CALL: f32 = 300.0;
+/// What a tap takes beyond others, if it is read from a list and not kept in a register.
+const LISTED_TAP: f32 = 0.069;
+/// What a vector takes beyond others, if its taps are read from their list for it alone, and not for four.
+const LONE_VECTOR: f32 = 0.33;
+/// The same where each tap has an index, a weight or a place in a footprint.
+const LONE_INDEXED_VECTOR: f32 = 0.5;
+/// For starting on a run of contiguous cells.
+const RUN_START: f32 = 1.2;
+/// What a load takes beyond others, if it is so wide that it nearly always straddles two cache lines.
+const STRADDLING: f32 = 0.2;
+/// The factor on a stencil that joins dims.
+const JOINING: f32 = 1.0;
+/// The most taps that stay in registers.
+const TAPS_IN_REGISTERS: f32 = 4.0;
+
+/// For a call of the kernel, by the taps that are listed for it.
+const CALL: Linear = Linear { each: 3.3, fixed: 140.0 };
 /// Adaptive windows take a call each, and every tile looks through their list. So there must be few.
 const MOST_LISTED_WINDOWS: usize = 256;
 /// Such a call must also be shared: by this many channels, or by this many equal windows.
@@ -54,16 +69,18 @@ impl AxisLoop for PlainLoop {
     }
 
     fn traits(&self) -> Traits {
-        Traits { joins_dims: true, ..Traits::default() }
+        Traits { joins_dims: true, has_fast_path: true, ..Traits::default() }
     }
 
     fn along(&self, search: &Search<'_>, line: &Line<'_>) -> Option<f32> {
         listed_taps(search.axes, line.axis).filter(|&taps| taps <= MAX_TAPS)?;
-        Some(tap_vectors(search, line.axis, line.inner) * STENCIL.of(line.axis.max_cells() as f32) + LINE_START)
+        let taps = line.axis.max_cells() as f32;
+        let calls = segments(line.axis) * CALL.of(taps) / search.lines_in_tile(line);
+        Some(line_cycles(search, line, taps) + calls)
     }
 
     fn all_taps(&self, search: &Search<'_>, taps: &AllTaps<'_>) -> Option<Offer> {
-        Some(indexed_cycles(search, taps, |axis, inner| tap_vectors(search, axis, inner)).into())
+        Some(indexed_cycles(search, taps, |axis, inner| tap_vectors(search, axis, inner, LONE_INDEXED_VECTOR)).into())
     }
 }
 
@@ -128,6 +145,21 @@ fn adaptive_taps(axis: &Axis) -> Option<usize> {
     (matches!(axis.forward().rule, Rule::Adaptive(_)) && axis.count <= MOST_LISTED_WINDOWS).then(|| axis.max_cells())
 }
 
+/// The cycles of a stencil of so many taps along one line.
+fn line_cycles(search: &Search<'_>, &Line { axis, inner, .. }: &Line<'_>, taps: f32) -> f32 {
+    // Taps that stay in registers serve one vector at a time, which is never on the fast path.
+    let (lone, care) = if taps > TAPS_IN_REGISTERS { (LONE_VECTOR, 1.0) } else { (0.0, search.care) };
+    let each_tap = if taps > TAPS_IN_REGISTERS { LISTED_TAP } else { 0.0 };
+    tap_vectors(search, axis, inner, lone) * (care * STENCIL.of(taps) + each_tap * taps + search.finishing)
+        + RUN_START * runs(axis, inner)
+        + LINE_START
+}
+
+/// The cycles of one stencil for some dims, the innermost of which has these lines.
+pub(crate) fn joined_cycles(search: &Search<'_>, dims: &[usize], line: &Line<'_>) -> f32 {
+    JOINING * line.lines as f32 * line_cycles(search, line, search.taps(dims)) + calling_cycles(search, dims)
+}
+
 /// The cycles of a stencil that sees each tap. `line_vectors` is as [`tap_vectors`], for the innermost of its dims.
 pub(crate) fn indexed_cycles(
     search: &Search<'_>,
@@ -135,22 +167,51 @@ pub(crate) fn indexed_cycles(
     line_vectors: impl Fn(&Axis, usize) -> f32,
 ) -> f32 {
     let last = taps.dims.iter().max().map_or(0, |&dim| dim);
-    let counts = window_shape(search.axes);
-    let inner = cells(&counts[last + 1..]).saturating_mul(cells(&counts[..taps.transposed_at]));
-    let vectors = cells(&counts[taps.transposed_at..last]) as f32 * line_vectors(&search.axes[last], inner);
-    let listed = taps.dims.iter().map(|&dim| &search.axes[dim]).filter(|axis| axis.forward().sliding().is_none());
-    let calls = product(listed.map(|axis| axis.count)) - 1;
-    vectors * INDEXED.of(product(search.axes.iter().map(Axis::max_cells)) as f32 * search.effort) + CALL * calls as f32
+    let Line { axis, inner, lines } = search.line(&window_shape(search.axes), last, taps.transposed_at);
+    let each_vector =
+        INDEXED.of(taps.dims.iter().map(|&dim| mean_taps(&search.axes[dim])).product::<f32>() * search.effort);
+    lines as f32 * (line_vectors(axis, inner) * each_vector + RUN_START * runs(axis, inner))
 }
 
-/// What one tap of a stencil costs along one line of an axis, in loads of a vector.
-pub(crate) fn tap_vectors(search: &Search<'_>, axis: &Axis, inner: usize) -> f32 {
-    let vectors = |cells: usize| search.vectors(cells);
+/// The cycles of listing the taps of some dims and of calling a kernel for each list, in a whole pass.
+pub(crate) fn calling_cycles(search: &Search<'_>, dims: &[usize]) -> f32 {
+    let segments: f32 = dims.iter().map(|&dim| segments(&search.axes[dim])).product();
+    let planes = product(search.axes.iter().take_while(|axis| axis.is_identity()).map(|axis| axis.len));
+    // Tiles that cut a plane each have only some of its segments.
+    let calls = search.tiles().max(segments * search.tiles().min(planes as f32));
+    calls * CALL.of(search.taps(dims))
+}
+
+/// About how many taps a window has. Those of a gradient differ from one cell to the next.
+fn mean_taps(axis: &Axis) -> f32 {
+    let forward = axis.forward();
+    (forward.max_cells() as f32 * forward.count as f32 / axis.count as f32).min(axis.max_cells() as f32)
+}
+
+/// About how many runs of contiguous cells a line has.
+fn runs(axis: &Axis, inner: usize) -> f32 {
+    let is_one_run = axis.forward().sliding().is_some_and(|sliding| sliding.stride == 1) || inner == 1;
+    if is_one_run { segments(axis) } else { axis.count as f32 }
+}
+
+/// About how many lists of taps the windows of an axis need.
+fn segments(axis: &Axis) -> f32 {
+    let (regular, period, _) = axis.regular();
+    (axis.count - regular.len() + period.min(regular.len())) as f32
+}
+
+/// What one tap costs along one line of an axis, in loads of a vector. A [lone](LONE_VECTOR) one takes `lone` more.
+pub(crate) fn tap_vectors(search: &Search<'_>, axis: &Axis, inner: usize, lone: f32) -> f32 {
     if let Rule::Backward(forward) = &axis.rule
         && forward.sliding().is_some_and(|sliding| sliding.stride == 1)
     {
-        return tap_vectors(search, &forward.adjoint(), inner);
+        return tap_vectors(search, &forward.adjoint(), inner, lone);
     }
+    let vectors = |cells: usize| {
+        let vectors = search.vectors(cells);
+        let straddles = cells.min(search.widths.widest()) * search.size >= LINE;
+        (vectors + lone * (vectors % 4.0)) * if straddles { 1.0 + STRADDLING } else { 1.0 }
+    };
     let interior = axis.interior().len();
     let inside = match (axis.sliding().map(|sliding| sliding.stride), inner) {
         (Some(1), _) => vectors(interior.saturating_mul(inner)),

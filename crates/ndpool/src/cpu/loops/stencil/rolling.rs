@@ -24,11 +24,13 @@ use crate::cpu::tuning::{Choice, Linear};
 use std::marker::PhantomData;
 
 /// By the taps of other axes.
-const ROLLING: Linear = Linear { each: 1.25, fixed: 1.0 };
+const ROLLING: Linear = Linear { each: 2.0, fixed: 0.62 };
 /// By the taps along the shuffled line.
-const ROLLING_SHUFFLED: Linear = Linear { each: 1.25, fixed: 1.5 };
+const ROLLING_SHUFFLED: Linear = Linear { each: 0.49, fixed: 1.5 };
+/// The factor on its loads, beside those of a shuffled stencil that does not roll.
+const ROLLING_LOAD: f32 = 1.6;
 /// For each open window.
-const OPEN_WINDOW: f32 = 0.5;
+const OPEN_WINDOW: f32 = 0.8;
 /// The groups of a rolling shuffled stencil alternate over about this many rows, which stay in the nearest cache.
 const ROLLING_ROWS: usize = 32;
 /// Rows that are a multiple of this many bytes apart share the nearest cache's sets, so that only a quarter as many do.
@@ -106,7 +108,7 @@ impl AxisLoop for RollingShuffledLoop {
             .unit_kernel()
             .filter(|&kernel| ROLLING_KERNELS.contains(&kernel) && columns <= kernel)?;
         shuffled_offer(search, dims, |_, loads| {
-            loads / kernel as f32 + ROLLING_SHUFFLED.of(columns as f32) + OPEN_WINDOW * kernel as f32
+            ROLLING_LOAD * loads / kernel as f32 + ROLLING_SHUFFLED.of(columns as f32) + OPEN_WINDOW * kernel as f32
         })
     }
 }

@@ -32,8 +32,17 @@ const FACTOR: f32 = 0.75;
 const LOAD: f32 = 1.5;
 /// By shuffles.
 const SHUFFLES: Linear = Linear { each: 1.25, fixed: 2.5 };
-/// The factor on shuffles that are repeated for each tap.
-const SHUFFLE_PER_TAP: f32 = 1.5;
+/// The same where they are repeated for each tap.
+const SHUFFLES_OF_EACH_TAP: Linear = Linear { each: 2.4, fixed: 3.5 };
+/// What a group adds if its windows overlap, so that its loads share cells with the next group's.
+const OVERLAPPING: f32 = 1.2;
+/// For shuffling the lanes of two vectors, and not of one.
+const SECOND_VECTOR: f32 = 1.0;
+/// For the NaN check of a maximum.
+const NAN_CHECK: f32 = 3.0;
+/// The factors on a group whose lanes have fewer than four bytes, and on one whose lanes have more.
+const NARROW_LANES: f32 = 0.82;
+const WIDE_LANES: f32 = 1.1;
 /// A line of this many groups of windows is read out of order, since the groups alternate over a few rows.
 const DISORDERED_GROUPS: Range<usize> = 2..16;
 
@@ -62,16 +71,17 @@ impl AxisLoop for ShuffledLoop {
     }
 
     fn traits(&self) -> Traits {
-        Traits { own_dims: 1, needs: Needs::Line, ..Traits::default() }
+        Traits { own_dims: 1, needs: Needs::Line, has_fast_path: true, ..Traits::default() }
     }
 
     fn innermost(&self, search: &Search<'_>, dims: &[usize]) -> Option<Offer> {
         let (&last, outer) = dims.split_last()?;
         let columns = search.axes[last].max_cells() as f32;
-        let shuffles = if self.separable { columns } else { SHUFFLE_PER_TAP * search.taps(outer) * columns };
+        let shuffles =
+            if self.separable { SHUFFLES.of(columns) } else { SHUFFLES_OF_EACH_TAP.of(search.taps(outer) * columns) };
         shuffled_offer(search, dims, |groups, loads| {
             let disorder = if DISORDERED_GROUPS.contains(&groups) && self.separable { search.disorder() } else { 1.0 };
-            disorder * (loads + SHUFFLES.of(shuffles))
+            disorder * (loads + shuffles)
         })
     }
 
@@ -103,9 +113,18 @@ pub(crate) fn shuffled_offer(
     let (&last, outer) = dims.split_last()?;
     let grouper =
         Grouper { axis: &search.axes[last], inner: search.inner(last), size: search.size, lanes: search.lanes };
+    let by_lane = match search.size {
+        ..4 => NARROW_LANES,
+        4 => 1.0,
+        _ => WIDE_LANES,
+    };
+    let checking = if search.idempotent && search.size >= 4 { NAN_CHECK } else { 0.0 };
+    let overlaps = grouper.axis.max_cells_with_halo(2) < 2 * grouper.axis.max_cells();
     let loading = |vectors: usize| {
         let groups = grouper.count(vectors)?;
         let each = group_cycles(groups, LOAD * vectors as f32 * search.taps(outer));
+        let each = (each + checking + SECOND_VECTOR * (vectors - 1) as f32 + if overlaps { OVERLAPPING } else { 0.0 })
+            * by_lane;
         Some(Offer { cycles: FACTOR * search.lines(last) * groups as f32 * each, form: vectors })
     };
     [1, 2].into_iter().filter_map(loading).min_by(|a, b| a.cycles.total_cmp(&b.cycles))

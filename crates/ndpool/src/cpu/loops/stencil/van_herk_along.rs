@@ -22,11 +22,11 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 /// By its lanes.
-const EACH_VECTOR: Linear = Linear { each: 1.25, fixed: 7.0 };
+const EACH_VECTOR: Linear = Linear { each: 1.25, fixed: 2.9 };
 /// For each cell of a vector at an edge.
-const EDGE_CELL: f32 = 6.0;
+const EDGE_CELL: f32 = 10.0;
 /// For each pivot.
-const PIVOT: f32 = 50.0;
+const PIVOT: f32 = 20.0;
 
 /// Van Herk's method for long windows of stride 1 along the innermost axis, on runs of as many cells as a vector has.
 pub(crate) struct VanHerkAlongLoop(Widths<SlideArgs>);

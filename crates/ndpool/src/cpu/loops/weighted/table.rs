@@ -24,7 +24,7 @@ use crate::op::Type;
 use std::marker::PhantomData;
 
 /// For each tap and each result.
-const ACCESS: f32 = 2.0;
+const ACCESS: f32 = 1.2;
 /// For starting on a window of one line.
 const WINDOW_START: f32 = 12.0;
 /// For writing a tap into the table.
