@@ -49,15 +49,26 @@ def gains(call):
     return {choice: seconds / own for choice, seconds in times.items()}
 
 
+def worst_loss(gains):
+    """How many times as long a call takes as without one of its choices, and that choice."""
+    return max(((1 / gain, choice) for choice, gain in gains.items()), default=(1, ""))
+
+
 if __name__ == "__main__":
     restart_with(WARM_HEAP)
     count, first_seed = map(int, [*sys.argv[1:], *["700", "0"][len(sys.argv) - 1 :]])
-    by_choice, losses = defaultdict(list), []
-    for call in map(draw, range(first_seed, first_seed + count)):
-        own = gains(call)
+    by_choice, losses = defaultdict(list), {}
+    for seed in range(first_seed, first_seed + count):
+        own = gains(draw(seed))
+        losses[seed] = worst_loss(own)
         for choice, gain in own.items():
             by_choice[choice].append(gain)
-        losses += sorted([(1 / gain, choice, call.words) for choice, gain in own.items() if gain < 1 / SLOWEST])[-1:]
+    # A busy host, or where an array happens to lie, can make a loss once. It must repeat later, on new arrays.
+    for _ in range(2):
+        suspects = [seed for seed, (loss, _) in losses.items() if loss > SLOWEST]
+        losses = {seed: min(losses[seed], worst_loss(gains(draw(seed)))) for seed in suspects}
+    losses = sorted(((*worst, seed) for seed, worst in losses.items() if worst[0] > SLOWEST), reverse=True)
+
     print(f"{'on ' + ndpool.simd_level():20}calls   least  median    most")
     for choice in choices():
         if own := sorted(by_choice[choice]):
@@ -65,6 +76,6 @@ if __name__ == "__main__":
             print("  gains too little" * (own[-1] < LEAST_GAIN))
     print(f"Never taken, or never avoidable: {' '.join(choice for choice in choices() if not by_choice[choice])}")
     print(f"{len(losses)} of {count} calls take more than {SLOWEST} times as long as without some choice.")
-    for loss, choice, words in sorted(losses, reverse=True):
-        print(f"{loss:6.2f} {choice:18}{words}")
+    for loss, choice, seed in losses:
+        print(f"{loss:6.2f} {choice:18}{draw(seed).words}")
     sys.exit(bool(losses))

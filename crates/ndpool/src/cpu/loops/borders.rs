@@ -23,9 +23,6 @@ pub(crate) const METHOD: Method = Method { choices: &[BORDERS], write };
 
 fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
     let extensions = pass.extensions()?;
-    if !scheduler.tuning.takes(BORDERS, product(cell_shape(&pass.axes)) >= FEWEST_CELLS) {
-        return None;
-    }
     let extension = |dim: usize| extensions.get(dim).copied().flatten();
     let interiors: Vec<(usize, Range<usize>)> =
         (0..pass.axes.len()).filter_map(|dim| Some((dim, interior(pass, dim, extension(dim))?))).collect();
@@ -33,7 +30,8 @@ fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
         return None;
     }
     let kept = interiors.iter().map(|(dim, interior)| interior.len() as f32 / pass.axes[*dim].count as f32);
-    if !scheduler.tuning.takes(BORDERS, kept.product::<f32>() >= LEAST_INTERIOR || may_share_a_network(pass)) {
+    let gains = kept.product::<f32>() >= LEAST_INTERIOR || may_share_a_network(pass);
+    if !scheduler.tuning.takes(BORDERS, gains && product(cell_shape(&pass.axes)) >= FEWEST_CELLS) {
         return None;
     }
     // Rows that go through buffers are fastest whole, and so aligned. The borders then overwrite their ends.

@@ -1,5 +1,6 @@
 //! The loops. Each file or folder has all that there is to know of one: when it applies, what it costs, the scratch that
 //! it needs, how it runs on a tile, its kernel, and its numbers. Costs are in cycles for each vector, unless they say otherwise.
+//! They are fitted together, so that `bench/choices.py` finds the fastest plans chosen, and are only roughly true one by one.
 //!
 //! | loops | what they do |
 //! |---|---|

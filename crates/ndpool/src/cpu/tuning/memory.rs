@@ -36,7 +36,7 @@ numbers! {
         non_temporal: bool = is_amd(),
         /// A smaller result, or one of a pass that moves less in all, is better left in the cache for its reader.
         smallest_non_temporal: usize = 12 << 20,
-        smallest_non_temporal_pass: usize = if is_zen_5() { 48 << 20 } else { 24 << 20 },
+        smallest_non_temporal_pass: usize = 24 << 20,
         /// A pass that takes more cycles than this for each byte of its result has time to spare for ordinary stores.
         non_temporal_cycles: f32 = 2.0,
         /// The ends of each run fill no whole line, and so are stored as usual.

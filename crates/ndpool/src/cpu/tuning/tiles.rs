@@ -44,7 +44,7 @@ numbers! {
 
         /// Tiles should be this many, which is plenty for 64 threads, as far as that leaves each this many cycles.
         enough_tiles: f32 = 96.0,
-        cycles_per_tile: f32 = 40_000.0,
+        cycles_per_tile: f32 = 50_000.0,
         /// The penalty for too few grows as this power of the shortfall.
         shortfall_exponent: f32 = 0.6,
         /// The share of a tile's time for which the other threads wait at the end.

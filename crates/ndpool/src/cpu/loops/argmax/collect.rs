@@ -18,7 +18,7 @@ use crate::ir::{Expr, IndexFormat, Indices, Operation, Pass};
 const COLLECT: Choice = Choice("Collect");
 const SEPARABLE_COLLECT: Choice = Choice("SeparableCollect");
 
-/// The factor on a tap, which loads the tap index that its window chose.
+/// The effort of a tap, which only compares and adds.
 const COLLECTED_TAP: f32 = 0.78;
 
 pub(crate) const METHOD: Method = Method { choices: &[COLLECT, SEPARABLE_COLLECT], write };

@@ -20,7 +20,7 @@ use crate::geometry::Axis;
 use crate::ir::{Expr, IndexFormat, Leaf, Operation, Pass, Table};
 use crate::op::{Function, Indexed, Tree, Type};
 
-/// The factor on a tap that also loads the tap index of an earlier axis.
+/// The effort of a tap of a later axis, whose cells are in a buffer by then.
 pub(crate) const SEPARABLE_TAP: f32 = 0.88;
 
 /// Whether some tap index is too large for a lane of four bytes.

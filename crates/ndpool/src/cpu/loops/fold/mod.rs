@@ -1,5 +1,6 @@
 //! A fold merges the cells of each window. It takes a [stage](stages) for each pooled dim, or for several at once.
 
+mod estimates;
 pub(crate) mod field;
 pub(crate) mod reducer;
 pub(crate) mod search;

@@ -19,11 +19,8 @@ use std::sync::Arc;
 
 /// What one instruction of a formula adds to the [effort](Reducer::effort) of its merge.
 const INSTRUCTION: f32 = 0.42;
-/// The effort of a maximum of integers that have eight bytes or more.
-const WIDE_KEY: f32 = 1.0;
-/// A tap of the long stencil, beside one that has an index: if it is merged as it is, and if its rounding is carried.
-const LISTED_TAP: f32 = 1.2;
-const COMPENSATED_TAP: f32 = 1.1;
+/// The effort of a tap of the long stencil.
+const LONG_TAP: f32 = 1.15;
 
 #[derive(Clone)]
 pub(crate) struct Reducer {
@@ -50,16 +47,16 @@ impl Reducer {
         Self {
             size: size_of::<M::Lane>(),
             idempotent: M::IDEMPOTENT,
-            effort: if M::IDEMPOTENT && !M::Lane::IS_FLOAT && size_of::<M::Lane>() >= 8 { WIDE_KEY } else { 1.0 },
+            effort: 1.0,
             fill: fill::<M>,
             scan: Scan::new::<M, M::Lane>(isa),
             scans: scans_of_monoid::<M>(isa),
             stencils: Some(Stencils::folding::<M>(isa)),
             // The conditions are constants, so that loops which a monoid lacks are not compiled.
             long_stencil: if const { M::ROUNDS } {
-                Stencils { effort: COMPENSATED_TAP, ..Stencils::across::<Stencil<CompensatedTaps<M>>>(isa) }
+                Stencils { effort: LONG_TAP, ..Stencils::across::<Stencil<CompensatedTaps<M>>>(isa) }
             } else {
-                Stencils { effort: LISTED_TAP, ..Stencils::across::<Stencil<FoldTaps<M>>>(isa) }
+                Stencils { effort: LONG_TAP, ..Stencils::across::<Stencil<FoldTaps<M>>>(isa) }
             },
             fractional: if const { M::IDEMPOTENT && M::Lane::HAS_VECTORS } {
                 Some(FractionalKernels::new::<M>(isa)).filter(|kernels| kernels.along.is_some())

@@ -32,7 +32,7 @@ pub(crate) struct Fused {
     overhead: Overhead,
 }
 
-/// What a fused stencil takes beyond its monoid.
+/// What a fused stencil takes, beside the stencil of its monoid.
 #[derive(Clone, Copy)]
 pub(crate) struct Overhead {
     /// The factor on all its cycles.

@@ -27,7 +27,7 @@ const SORTING: f32 = 68.0;
 const ANSWERING: f32 = 56.0;
 /// For a cell that enters a window and later leaves it.
 const CHANGING: f32 = 38.0;
-/// The same for a mode, whose tournament is played again.
+/// The same for a mode.
 const CHANGING_VOTES: f32 = 20.0;
 /// For each row of each window.
 const EACH_ROW: f32 = 5.0;

@@ -19,7 +19,7 @@ use step::Scatter;
 const SCATTERED: f32 = 9.7;
 const GATHERED: f32 = 4.0;
 /// For each result, which starts as 0.
-const CLEARED: f32 = 0.074;
+const CLEARED: f32 = 0.07;
 /// The bytes of channels that a tile keeps where a scatter must be cut between channels.
 const CHANNEL_RUN: usize = 512;
 /// A scatter takes whole planes unless it has fewer indices than one for this many results.

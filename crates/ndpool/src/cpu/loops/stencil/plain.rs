@@ -26,7 +26,7 @@ pub(crate) const INDEXED: Linear = Linear { each: 2.0, fixed: 1.8 };
 const STRIDED_LOAD: f32 = 1.2;
 
 /// What a tap takes beyond others, if it is read from a list and not kept in a register.
-const LISTED_TAP: f32 = 0.069;
+const LISTED_TAP: f32 = 0.07;
 /// What a vector takes beyond others, if its taps are read from their list for it alone, and not for four.
 const LONE_VECTOR: f32 = 0.33;
 /// The same where each tap has an index, a weight or a place in a footprint.
@@ -35,8 +35,6 @@ const LONE_INDEXED_VECTOR: f32 = 0.5;
 const RUN_START: f32 = 1.2;
 /// What a load takes beyond others, if it is so wide that it nearly always straddles two cache lines.
 const STRADDLING: f32 = 0.2;
-/// The factor on a stencil that joins dims.
-const JOINING: f32 = 1.0;
 /// The most taps that stay in registers.
 const TAPS_IN_REGISTERS: f32 = 4.0;
 
@@ -157,7 +155,7 @@ fn line_cycles(search: &Search<'_>, &Line { axis, inner, .. }: &Line<'_>, taps: 
 
 /// The cycles of one stencil for some dims, the innermost of which has these lines.
 pub(crate) fn joined_cycles(search: &Search<'_>, dims: &[usize], line: &Line<'_>) -> f32 {
-    JOINING * line.lines as f32 * line_cycles(search, line, search.taps(dims)) + calling_cycles(search, dims)
+    line.lines as f32 * line_cycles(search, line, search.taps(dims)) + calling_cycles(search, dims)
 }
 
 /// The cycles of a stencil that sees each tap. `line_vectors` is as [`tap_vectors`], for the innermost of its dims.
