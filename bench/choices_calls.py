@@ -123,6 +123,13 @@ def large(rng):
     )
 
 
+def small_planes(rng):
+    """The late layers of a network."""
+    side = spread(rng, 7, 14)
+    x = noise(rng, [spread(rng, 1024, 4096), side, side], "f4")
+    return plain_call(x, rng.choice(["max", "mean"]), kernel_size=rng.choice([3, 5]), stride=2, padding=1, axes=(1, 2))
+
+
 def fractional(rng):
     side, kernel = spread(rng, 16, 128), rng.choice([2, 3])
     x = noise(rng, [spread(rng, 1, 4), 16, side, side], "f4")
@@ -135,7 +142,7 @@ def pyramid(rng):
     return Call(lambda: ndpool.pyramid(x, "mean", (2, 2), 4), f"pyramid {x.dtype} {list(x.shape)}", ("Halving",))
 
 
-RARE = [rolling, rolling, byte_median, tokens, resizing, large, fractional, pyramid]
+RARE = [small_planes, rolling, byte_median, tokens, resizing, large, fractional, pyramid]
 
 
 def draw(seed):

@@ -19,8 +19,9 @@ use std::sync::Arc;
 
 /// What one instruction of a formula adds to the [effort](Reducer::effort) of its merge.
 const INSTRUCTION: f32 = 0.42;
-/// The effort of a tap of the long stencil.
-const LONG_TAP: f32 = 1.15;
+/// The effort of a tap of the long stencil: if it is a float that is summed, and otherwise.
+const SUMMED_TAP: f32 = 1.1;
+const MERGED_TAP: f32 = 1.2;
 
 #[derive(Clone)]
 pub(crate) struct Reducer {
@@ -54,9 +55,9 @@ impl Reducer {
             stencils: Some(Stencils::folding::<M>(isa)),
             // The conditions are constants, so that loops which a monoid lacks are not compiled.
             long_stencil: if const { M::ROUNDS } {
-                Stencils { effort: LONG_TAP, ..Stencils::across::<Stencil<CompensatedTaps<M>>>(isa) }
+                Stencils { effort: SUMMED_TAP, ..Stencils::across::<Stencil<CompensatedTaps<M>>>(isa) }
             } else {
-                Stencils { effort: LONG_TAP, ..Stencils::across::<Stencil<FoldTaps<M>>>(isa) }
+                Stencils { effort: MERGED_TAP, ..Stencils::across::<Stencil<FoldTaps<M>>>(isa) }
             },
             fractional: if const { M::IDEMPOTENT && M::Lane::HAS_VECTORS } {
                 Some(FractionalKernels::new::<M>(isa)).filter(|kernels| kernels.along.is_some())
