@@ -108,7 +108,7 @@ impl<'a> Shader<'a> {
         format!("load_table({}u)", self.tabulate([word]))
     }
 
-    /// Likewise an `f32`.
+    /// An `f32` that is read from the table.
     pub fn number(&mut self, number: f32) -> String {
         format!("bitcast<f32>({})", self.word(number.to_bits() as usize))
     }

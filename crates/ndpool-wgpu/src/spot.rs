@@ -10,7 +10,7 @@ pub(crate) fn linear(spot: &str, offset: isize, strides: &[isize]) -> String {
     format!("({}u{terms})", offset as u32)
 }
 
-/// Likewise a `U`, for each of the neighbours along the last dim that a thread takes.
+/// [`linear`] as a `U`, for each of the neighbours along the last dim that a thread takes.
 pub(crate) fn linear_parts(spot: &str, offset: isize, strides: &[isize]) -> String {
     format!("(U({}) + PARTS * {}u)", linear(spot, offset, strides), strides[strides.len() - 1] as u32)
 }

@@ -21,7 +21,7 @@ pub(super) enum Kind {
     Record,
     /// An unbounded float `factor * top^degree`, as its `top` and `factor`. See `unbounded.wgsl`.
     Power(f64),
-    /// Likewise `factor / top^degree`.
+    /// An unbounded float `factor / top^degree`.
     InversePower(f64),
 }
 
@@ -166,7 +166,7 @@ impl Renderer<'_> {
         self.stores_of(shader, stores, state, "here")
     }
 
-    /// Likewise, where the pass's expressions know that output's window by another spot.
+    /// [`stores`](Self::stores), where the pass's expressions know that output's window by another spot.
     pub(super) fn stores_of(
         &self,
         shader: &mut Shader<'_>,

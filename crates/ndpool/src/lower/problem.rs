@@ -202,7 +202,7 @@ impl Problem {
         Layout::dense(&shape, self.input.memory_order().into_iter())
     }
 
-    /// Likewise its strides, with 0 where it is broadcast. There are none without a mask.
+    /// The strides of a mask, with 0 where it is broadcast. There are none without a mask.
     pub fn mask_strides(&self, full: Option<u32>) -> Vec<isize> {
         let Some(layout) = full.map(|full| self.mask_layout(full)) else { return Vec::new() };
         layout.shape().iter().zip(layout.strides()).map(|(&len, &stride)| if len == 1 { 0 } else { stride }).collect()

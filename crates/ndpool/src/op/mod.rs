@@ -8,7 +8,7 @@ mod operand;
 mod operator;
 mod quantile;
 mod random;
-mod reductions;
+pub(crate) mod reductions;
 mod regions;
 mod tree;
 mod types;
@@ -22,12 +22,9 @@ pub use operator::Operator;
 pub(crate) use operator::{OperatorKind, Part};
 pub use quantile::{Quantile, Rounding};
 pub(crate) use random::{fresh_seed, random_bits};
+pub(crate) use reductions::with_state;
 pub(crate) use reductions::{Context, Field, Fold, Gradient, Method, Options, Overflow, Ranks, Symbol, Term};
 pub use reductions::{Middle, Monoid, Precision, QuantileMethod, Rank, Reduction};
-pub(crate) use reductions::{
-    variance::{Moments, PivotedMoments, Slopes},
-    with_state,
-};
 pub use regions::Regions;
 pub use tree::Tree;
 pub use types::{Indexed, Type};

@@ -109,7 +109,7 @@ pub fn pool<R>(shape: &[usize], rules: &[Rule], reduce: impl FnMut(&[Cell], usiz
     filter(shape, rules, &Filter::default(), reduce)
 }
 
-/// Likewise for a filter. Constant padding has the index -1, and lies in a second array of the same shape that
+/// [`pool`] for a filter. Constant padding has the index -1, and lies in a second array of the same shape that
 /// follows the first.
 pub fn filter<R>(
     shape: &[usize],

@@ -57,7 +57,7 @@ impl Operator {
         self.cached(None, types, &fits, &|| Layout::new(shape, &strides.clone().collect::<Vec<_>>(), 0))
     }
 
-    /// Likewise for a layout, and perhaps another instruction set than [`simd_level`].
+    /// The plan for a layout, and perhaps another instruction set than [`simd_level`].
     pub(crate) fn plan_at(&self, level: Option<SimdLevel>, layout: &Layout, types: Types) -> Result<Arc<RawPlan>> {
         self.cached(level, types, &|known| known == layout, &|| layout.clone())
     }

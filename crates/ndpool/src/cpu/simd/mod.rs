@@ -47,7 +47,7 @@ pub(crate) fn prefetch<const SOON: bool>(address: *const u8) {
     let _ = address;
 }
 
-/// The same for so many bytes from `start`.
+/// [`prefetch`]es so many bytes from `start`.
 #[inline(always)]
 pub(crate) fn prefetch_range<const SOON: bool>(start: *const u8, bytes: usize) {
     for line in 0..bytes.div_ceil(LINE) {

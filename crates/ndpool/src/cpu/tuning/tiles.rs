@@ -58,7 +58,7 @@ numbers! {
         /// A window of this size, with its run of channels, is cut into pieces. Those that go through a buffer are smaller.
         largest_window: usize = 256 << 10,
         buffered_piece: usize = 128 << 10,
-        /// That run of channels where windows are few and go through a buffer, for which long runs are fastest.
+        /// The run of channels where windows are few and go through a buffer, for which long runs are fastest.
         buffered_channels: usize = 4096,
         /// The run where windows are few and lie in fewer than `few_planes`.
         few_planes_channels: usize = 2048,

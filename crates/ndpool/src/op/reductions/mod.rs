@@ -114,7 +114,10 @@ definitions! {
 /// Runs `$body` with `$state` naming the [`RecordState`](super::RecordState) that a formula belongs to.
 macro_rules! with_state {
     ($formula:expr, $state:ident => $body:expr) => {
-        $crate::op::with_state!($formula, $state => $body; $crate::op::Moments, $crate::op::PivotedMoments, $crate::op::Slopes)
+        $crate::op::with_state!($formula, $state => $body;
+            $crate::op::reductions::variance::Moments,
+            $crate::op::reductions::variance::PivotedMoments,
+            $crate::op::reductions::variance::Slopes)
     };
     ($formula:expr, $state:ident => $body:expr; $($type:ty),*) => {
         match $formula.state {

@@ -16,7 +16,7 @@ const LARGEST_TRANSPOSED_TILE: f32 = 460_000.0;
 const STAGE_START: f32 = 300.0;
 /// For each vector of results that a stage hands to the next through a buffer.
 const HANDING_ON: f32 = 1.1;
-/// The same for an array that is out of the cache, since a later stage does not work while the first waits for memory.
+/// For such a vector if the array is out of the cache, since a later stage does not work while the first waits for memory.
 const HANDING_ON_STREAMED: f32 = 2.0;
 
 impl Search<'_> {

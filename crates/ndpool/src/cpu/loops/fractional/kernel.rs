@@ -178,7 +178,7 @@ unsafe fn across<M: Combine, V: Permute<Lane = M::Lane>>(args: &FractionalArgs, 
 struct Along<M>(PhantomData<M>);
 
 /// Windows whose results fit in a vector, and whose cells fit in two.
-struct Group<V> {
+struct VectorOfWindows<V> {
     first: FractionalTap,
     /// Where each window starts among those cells.
     starts: V,
@@ -197,7 +197,7 @@ impl<M: Combine> PermuteKernel for Along<M> {
             let mut cells = &*args.cells;
             let kernel = split_windows(cells).next().map_or(0, <[FractionalTap]>::len);
             while !cells.is_empty() {
-                let mut groups = ArrayVec::<Group<V>, 8>::new();
+                let mut groups = ArrayVec::<VectorOfWindows<V>, 8>::new();
                 while let (&[first, ..], false) = (cells, groups.is_full()) {
                     let mut starts = [M::Lane::ZERO; 64];
                     let mut len = 0;
@@ -212,7 +212,12 @@ impl<M: Combine> PermuteKernel for Along<M> {
                     }
                     let [low, high, results] =
                         [loaded, loaded.saturating_sub(V::LANES), len].map(|count| first_lanes(count.min(V::LANES)));
-                    groups.push(Group { first, starts: V::load(starts.as_ptr().cast()), loads: [low, high], results });
+                    groups.push(VectorOfWindows {
+                        first,
+                        starts: V::load(starts.as_ptr().cast()),
+                        loads: [low, high],
+                        results,
+                    });
                 }
                 for row in split_windows(&*args.rows) {
                     match (row, kernel) {
@@ -232,11 +237,11 @@ impl<M: Combine> PermuteKernel for Along<M> {
 #[inline(always)]
 unsafe fn along<M: Combine, V: Permute<Lane = M::Lane>>(
     at: Cursor,
-    groups: &[Group<V>],
+    groups: &[VectorOfWindows<V>],
     row: &[FractionalTap],
     kernel: usize,
 ) {
-    for &Group { first, mut starts, loads, results } in groups {
+    for &VectorOfWindows { first, mut starts, loads, results } in groups {
         // SAFETY: the conditions of `FractionalArgs`.
         unsafe {
             let mut line = [V::splat(M::IDENTITY); 2];

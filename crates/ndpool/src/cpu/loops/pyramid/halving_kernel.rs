@@ -169,7 +169,8 @@ impl<F: Addend<T::Sum>, T: Cell> Kernel for Halve<F, T> {
 /// As for [`Kernel::run`], and `ROWS` and `WIDTH` are those of `args`.
 #[cfg_attr(not(unoptimized), inline(always))]
 unsafe fn rows<F: Addend<T::Sum>, T: Cell, const ROWS: usize, const WIDTH: usize>(args: &Rows) {
-    let (mut args, repeat) = (*args, args.repeat);
+    let repeat = args.repeat;
+    let mut args = *args;
     for _ in 0..repeat.len {
         // SAFETY: the pointers are those of one repeat, which the caller vouches for.
         unsafe { row::<F, T, ROWS, WIDTH>(&args) };

@@ -27,7 +27,7 @@ const SORTING: f32 = 68.0;
 const ANSWERING: f32 = 56.0;
 /// For a cell that enters a window and later leaves it.
 const CHANGING: f32 = 38.0;
-/// The same for a mode.
+/// For such a cell in a mode.
 const CHANGING_VOTES: f32 = 20.0;
 /// For each row of each window.
 const EACH_ROW: f32 = 5.0;
@@ -149,7 +149,8 @@ unsafe fn slide_over_sorted<K: Bits>(args: &RanksArgs) {
         count += usize::from(!query.mode || index == 0 || keys[position as usize] != keys[order[count - 1] as usize]);
         (order[count - 1], levels[position as usize]) = (position, count as u32 - 1);
     }
-    let (order, key) = (&order[..count], |level: usize| order.get(level).map_or(K::LOWEST, |&at| keys[at as usize]));
+    let key = |level: usize| order.get(level).map_or(K::LOWEST, |&at| keys[at as usize]);
+    let order = &order[..count];
     let masked = order.partition_point(|&at| query.masked && keys[at as usize] == K::LOWEST);
     let numbers = order.partition_point(|&at| !query.nans || keys[at as usize] < least_nan());
     let plane = Plane { args, sides: &sides, level: |cell: isize| levels[cell as usize] as usize };

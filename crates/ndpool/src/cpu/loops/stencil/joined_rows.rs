@@ -128,7 +128,8 @@ unsafe fn reduce<F: Folding, V: Vector<Lane = F::Lane>>(args: &SlideArgs, at: Cu
         // The results of the vector of windows around these cells.
         macro_rules! results {
             ($cells:expr, $radius:expr) => {{
-                let (cells, own): (*const F::Lane, _) = ($cells, V::load($cells.cast()));
+                let cells: *const F::Lane = $cells;
+                let own = V::load(cells.cast());
                 let mut total = F::enter(own, constant, fast);
                 check_nan(&mut sum, own);
                 // Testing costs more than it saves for a few taps.

@@ -29,7 +29,7 @@ const STRIDED_LOAD: f32 = 1.2;
 const LISTED_TAP: f32 = 0.07;
 /// What a vector takes beyond others, if its taps are read from their list for it alone, and not for four.
 const LONE_VECTOR: f32 = 0.33;
-/// The same where each tap has an index, a weight or a place in a footprint.
+/// What such a vector takes beyond others where each tap has an index, a weight or a place in a footprint.
 const LONE_INDEXED_VECTOR: f32 = 0.5;
 /// For starting on a run of contiguous cells.
 const RUN_START: f32 = 1.2;
@@ -73,7 +73,7 @@ impl AxisLoop for PlainLoop {
     fn along(&self, search: &Search<'_>, line: &Line<'_>) -> Option<f32> {
         listed_taps(search.axes, line.axis).filter(|&taps| taps <= MAX_TAPS)?;
         let taps = line.axis.max_cells() as f32;
-        let calls = segments(line.axis) * CALL.of(taps) / search.lines_in_tile(line);
+        let calls = zones(line.axis) * CALL.of(taps) / search.lines_in_tile(line);
         Some(line_cycles(search, line, taps) + calls)
     }
 
@@ -173,10 +173,10 @@ pub(crate) fn indexed_cycles(
 
 /// The cycles of listing the taps of some dims and of calling a kernel for each list, in a whole pass.
 pub(crate) fn calling_cycles(search: &Search<'_>, dims: &[usize]) -> f32 {
-    let segments: f32 = dims.iter().map(|&dim| segments(&search.axes[dim])).product();
+    let zones: f32 = dims.iter().map(|&dim| zones(&search.axes[dim])).product();
     let planes = product(search.axes.iter().take_while(|axis| axis.is_identity()).map(|axis| axis.len));
-    // Tiles that cut a plane each have only some of its segments.
-    let calls = search.tiles().max(segments * search.tiles().min(planes as f32));
+    // Tiles that cut a plane each have only some of its zones.
+    let calls = search.tiles().max(zones * search.tiles().min(planes as f32));
     calls * CALL.of(search.taps(dims))
 }
 
@@ -189,11 +189,11 @@ fn mean_taps(axis: &Axis) -> f32 {
 /// About how many runs of contiguous cells a line has.
 fn runs(axis: &Axis, inner: usize) -> f32 {
     let is_one_run = axis.forward().sliding().is_some_and(|sliding| sliding.stride == 1) || inner == 1;
-    if is_one_run { segments(axis) } else { axis.count as f32 }
+    if is_one_run { zones(axis) } else { axis.count as f32 }
 }
 
 /// About how many lists of taps the windows of an axis need.
-fn segments(axis: &Axis) -> f32 {
+fn zones(axis: &Axis) -> f32 {
     let (regular, period, _) = axis.regular();
     (axis.count - regular.len() + period.min(regular.len())) as f32
 }

@@ -32,7 +32,7 @@ const FACTOR: f32 = 0.75;
 const LOAD: f32 = 1.5;
 /// By shuffles.
 const SHUFFLES: Linear = Linear { each: 1.25, fixed: 2.5 };
-/// The same where they are repeated for each tap.
+/// By shuffles, where those are repeated for each tap.
 const SHUFFLES_OF_EACH_TAP: Linear = Linear { each: 2.4, fixed: 3.5 };
 /// What a group adds if its windows overlap, so that its loads share cells with the next group's.
 const OVERLAPPING: f32 = 1.2;
@@ -319,7 +319,8 @@ impl<R: LineReducer> ShuffleKernel for Shuffled<R> {
                         let repeats = by(group.src_step, group.dst_step, group.repeats);
                         // A long line is read in order, which memory likes best.
                         let loops = if repeats.len < block.len { [repeats, block] } else { [block, repeats] };
-                        let mut walk = Walk { at, loops, shape: group.shape, setting, prefetcher: &mut *prefetcher };
+                        let mut walk =
+                            GroupLoops { at, loops, shape: group.shape, setting, prefetcher: &mut *prefetcher };
                         if group.shape.loads[1] == 0 {
                             walk.by_sizes::<R, V, 1>(&group.columns, taps)
                         } else {
@@ -334,7 +335,7 @@ impl<R: LineReducer> ShuffleKernel for Shuffled<R> {
 }
 
 /// One group, at every position of two loops.
-struct Walk<'a> {
+struct GroupLoops<'a> {
     at: Cursor,
     loops: [Loop; 2],
     shape: GroupShape,
@@ -342,7 +343,7 @@ struct Walk<'a> {
     prefetcher: &'a mut Prefetcher,
 }
 
-impl Walk<'_> {
+impl GroupLoops<'_> {
     /// The smallest windows of the commonest types keep their tables in registers.
     ///
     /// # Safety

@@ -16,7 +16,7 @@ use crate::cpu::tile::prefetch::Prefetcher;
 use crate::cpu::tile::scratch::{Lists, StepCache, Workspace, allocated};
 use crate::cpu::tile::step::{Action, Step, Walk, Writes};
 use crate::cpu::tuning::Choice;
-use crate::geometry::{Footprint, Segments, product};
+use crate::geometry::{Footprint, Zones, product};
 use std::sync::Arc;
 
 pub(crate) struct StencilStep {
@@ -34,7 +34,7 @@ pub(crate) struct StencilStep {
 
 struct StencilDim {
     dim: usize,
-    segments: Segments,
+    zones: Zones,
     /// What one tap along this dim adds to a tap index.
     tap_index: i64,
 }
@@ -111,7 +111,7 @@ impl Writer<'_> {
         let axes = &self.pass.axes;
         let (dims, _) = stage.listed_and_own();
         let footprint = footprint.map(|footprint| footprint.arranged(dims.iter().copied().map(Some)));
-        let stencil_dim = |&dim: &usize| StencilDim { dim, segments: axes[dim].segments(), tap_index: tap_index(dim) };
+        let stencil_dim = |&dim: &usize| StencilDim { dim, zones: axes[dim].zones(), tap_index: tap_index(dim) };
         let boxes = (0..=dims.len()).map(|outer| product(dims[..outer].iter().map(|&dim| axes[dim].max_cells())));
         let mut listed: Vec<usize> = boxes.collect();
         listed[dims.len()] = listed[dims.len()].min(footprint.as_ref().map_or(usize::MAX, Footprint::area));
@@ -161,7 +161,7 @@ impl Action for StencilStep {
     }
 
     fn bytes(&self) -> usize {
-        self.dims.iter().map(|dim| size_of_val(&dim.segments.list[..])).sum::<usize>() + self.inner.bytes()
+        self.dims.iter().map(|dim| size_of_val(&dim.zones.list[..])).sum::<usize>() + self.inner.bytes()
     }
 
     unsafe fn run(&self, tile: &Tile<'_>, walk: &mut Walk<'_>, workspace: &mut Workspace) {
@@ -246,63 +246,63 @@ impl<'a, 'b> Lister<'a, 'b> {
         Self { step, call, taps, places }
     }
 
-    /// Runs every combination of one segment from each of `dims`. The taps so far start at `top` of the stack.
+    /// Runs every combination of one zone from each of `dims`. The taps so far start at `top` of the stack.
     ///
     /// # Safety
     /// Along the earlier dims, those taps are real cells throughout the loops from `at`.
     unsafe fn visit(&mut self, dims: &[StencilDim], at: Cursor, top: usize) {
-        let [StencilDim { dim, segments, tap_index }, rest @ ..] = dims else {
-            // SAFETY: each pooled dim's loop now covers one segment, and the taps are real throughout it.
+        let [StencilDim { dim, zones, tap_index }, rest @ ..] = dims else {
+            // SAFETY: each pooled dim's loop now covers one zone, and the taps are real throughout it.
             return unsafe { self.call_loop(at, top) };
         };
         let windows = &self.call.tile.windows[*dim];
         let cells = &self.call.tile.cells[*dim];
         let whole = self.call.walk.loops[*dim];
         let end = self.taps.len();
-        let step = segments.window_step;
-        for segment in &segments.list {
+        let step = zones.window_step;
+        for zone in &zones.list {
             let before = |window: usize| {
-                let distance = window.saturating_sub(segment.first_window);
-                if step == 1 { distance } else { distance.div_ceil(step) }.min(segment.windows)
+                let distance = window.saturating_sub(zone.first_window);
+                if step == 1 { distance } else { distance.div_ceil(step) }.min(zone.windows)
             };
             let part = before(windows.start)..before(windows.end);
             if part.is_empty() {
                 continue;
             }
-            let first_cell = segment.first_cell + (part.start * segments.stride) as i64 - cells.start as i64;
-            let taps = 0..segment.taps as i64;
-            let tap_step = segments.tap_step;
+            let first_cell = zone.first_cell + (part.start * zones.stride) as i64 - cells.start as i64;
+            let taps = 0..zone.taps as i64;
+            let tap_step = zones.tap_step;
             for number in top..end {
-                self.call.checkpoint.pass(segment.taps);
+                self.call.checkpoint.pass(zone.taps);
                 let earlier = self.taps[number];
                 let further = |tap: i64| Tap {
-                    offset: earlier.offset + (first_cell + tap * segments.dilation as i64) as isize * whole.src,
+                    offset: earlier.offset + (first_cell + tap * zones.dilation as i64) as isize * whole.src,
                     tap_index: earlier
                         .tap_index
-                        .wrapping_add((segment.first_tap + tap * tap_step).wrapping_mul(*tap_index)),
+                        .wrapping_add((zone.first_tap + tap * tap_step).wrapping_mul(*tap_index)),
                 };
                 let Some(footprint) = &self.step.footprint else {
                     self.taps.extend(taps.clone().map(further));
                     continue;
                 };
                 let stride = footprint.stride(self.step.dims.len() - dims.len()) as i64;
-                let place = |tap: i64| self.places[number] as i64 + (segment.first_tap + tap * tap_step) * stride;
+                let place = |tap: i64| self.places[number] as i64 + (zone.first_tap + tap * tap_step) * stride;
                 let first = place(0);
                 if !rest.is_empty() {
                     self.taps.extend(taps.clone().map(further));
                     self.places.extend(taps.clone().map(|tap| (first + tap * tap_step * stride) as usize));
                 } else if tap_step == 1 {
-                    let places = footprint.places_in(first as usize..first as usize + segment.taps);
+                    let places = footprint.places_in(first as usize..first as usize + zone.taps);
                     self.taps.extend(places.map(|place| further(place as i64 - first)));
                 } else {
                     self.taps.extend(taps.clone().filter(|&tap| footprint.has(place(tap) as usize)).map(further));
                 }
             }
             let [_, dst, src2, dst2] = whole.strides().map(|stride| stride.wrapping_mul(step as isize));
-            let src = whole.src.wrapping_mul(segments.stride as isize);
+            let src = whole.src.wrapping_mul(zones.stride as isize);
             self.call.walk.loops[*dim] = Loop { len: part.len(), src, dst, src2, dst2 };
-            let skipped = segment.first_window + part.start * step - windows.start;
-            // SAFETY: this dim's loop now covers one segment, whose taps are all real.
+            let skipped = zone.first_window + part.start * step - windows.start;
+            // SAFETY: this dim's loop now covers one zone, whose taps are all real.
             unsafe { self.visit(rest, at.advanced(&Loop { src: 0, ..whole }, skipped), end) };
             self.taps.truncate(end);
             self.places.truncate(end);

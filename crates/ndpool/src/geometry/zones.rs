@@ -1,11 +1,11 @@
-//! An axis's windows, sorted into groups that a stencil can run without looking for edges.
+//! An axis's windows, sorted into *zones* that a stencil can run without looking for edges.
 
 use super::axis::{Axis, Rule, Span, gcd};
 use super::sliding::Sliding;
 
-/// Windows that differ only by a shift. The steps between them, and between their taps, are in [`Segments`].
+/// Windows that differ only by a shift. The steps between them, and between their taps, are in [`Zones`].
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Segment {
+pub(crate) struct Zone {
     pub first_window: usize,
     pub windows: usize,
     /// Where the first window has its first real tap, and which tap of the kernel that is.
@@ -15,9 +15,9 @@ pub(crate) struct Segment {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Segments {
-    pub list: Vec<Segment>,
-    /// From one window of a segment to the next: in windows, and in cells.
+pub(crate) struct Zones {
+    pub list: Vec<Zone>,
+    /// From one window of a zone to the next: in windows, and in cells.
     pub window_step: usize,
     pub stride: usize,
     /// From one real tap to the next: in taps of the kernel, and in cells.
@@ -26,32 +26,32 @@ pub(crate) struct Segments {
 }
 
 impl Axis {
-    pub(crate) fn segments(&self) -> Segments {
-        let plain = Segments { list: Vec::new(), window_step: 1, stride: 0, tap_step: 1, dilation: self.dilation() };
+    pub(crate) fn zones(&self) -> Zones {
+        let plain = Zones { list: Vec::new(), window_step: 1, stride: 0, tap_step: 1, dilation: self.dilation() };
         match &self.rule {
             Rule::Sliding(sliding) => {
-                Segments { list: of_sliding(sliding, self.len, self.count).collect(), stride: sliding.stride, ..plain }
+                Zones { list: of_sliding(sliding, self.len, self.count).collect(), stride: sliding.stride, ..plain }
             }
             Rule::Backward(forward) if forward.sliding().is_some() => of_backward(forward, plain),
             _ => {
-                // Neighbours that have the same cells make one segment, of stride 0.
-                let mut list: Vec<Segment> = Vec::new();
+                // Neighbours that have the same cells make one zone, of stride 0.
+                let mut list: Vec<Zone> = Vec::new();
                 for window in 0..self.count {
                     let Span { first, cells: taps } = self.span(window);
                     let first_cell = first as i64;
                     match list.last_mut() {
                         Some(last) if (last.first_cell, last.taps) == (first_cell, taps) => last.windows += 1,
-                        _ => list.push(Segment { first_window: window, windows: 1, first_cell, first_tap: 0, taps }),
+                        _ => list.push(Zone { first_window: window, windows: 1, first_cell, first_tap: 0, taps }),
                     }
                 }
-                Segments { list, ..plain }
+                Zones { list, ..plain }
             }
         }
     }
 }
 
-fn of_sliding(sliding: &Sliding, len: usize, count: usize) -> impl Iterator<Item = Segment> {
-    sliding.rows(len, count).into_iter().map(|(windows, taps)| Segment {
+fn of_sliding(sliding: &Sliding, len: usize, count: usize) -> impl Iterator<Item = Zone> {
+    sliding.rows(len, count).into_iter().map(|(windows, taps)| Zone {
         first_window: windows.start,
         windows: windows.len(),
         first_cell: sliding.position(windows.start, taps.start),
@@ -61,7 +61,7 @@ fn of_sliding(sliding: &Sliding, len: usize, count: usize) -> impl Iterator<Item
 }
 
 /// Cells a stride apart are hit by the same taps, so each such phase is a sliding window over the windows.
-fn of_backward(forward: &Axis, mut segments: Segments) -> Segments {
+fn of_backward(forward: &Axis, mut zones: Zones) -> Zones {
     let sliding = forward.sliding().expect("the caller has looked");
     let stride = sliding.stride;
     let tap_step = sliding.stride / gcd(sliding.stride, sliding.dilation);
@@ -76,17 +76,17 @@ fn of_backward(forward: &Axis, mut segments: Segments) -> Segments {
         let cells = (forward.len - phase).div_ceil(stride);
         let distance = |tap: usize| phase as i64 - sliding.position(0, tap);
         let Some(last) = last else {
-            segments.list.push(Segment { first_window: phase, windows: cells, first_cell: 0, first_tap: 0, taps: 0 });
+            zones.list.push(Zone { first_window: phase, windows: cells, first_cell: 0, first_tap: 0, taps: 0 });
             continue;
         };
         let kernel = last / tap_step + 1;
         let before = -distance(last) / stride as i64;
-        let over_windows = Sliding { kernel, stride: 1, dilation: segments.dilation, before, after: 0 };
-        segments.list.extend(of_sliding(&over_windows, forward.count, cells).map(|segment| Segment {
-            first_window: phase + segment.first_window * stride,
-            first_tap: last as i64 - segment.first_tap * tap_step as i64,
-            ..segment
+        let over_windows = Sliding { kernel, stride: 1, dilation: zones.dilation, before, after: 0 };
+        zones.list.extend(of_sliding(&over_windows, forward.count, cells).map(|zone| Zone {
+            first_window: phase + zone.first_window * stride,
+            first_tap: last as i64 - zone.first_tap * tap_step as i64,
+            ..zone
         }));
     }
-    Segments { window_step: stride, stride: 1, tap_step: -(tap_step as i64), ..segments }
+    Zones { window_step: stride, stride: 1, tap_step: -(tap_step as i64), ..zones }
 }
