@@ -172,10 +172,11 @@ pub fn shapes() -> Vec<(&'static str, Case)> {
     use Rule::{Adaptive, Keep};
     let (all, bins) = (Adaptive(1, Bins::Cover), Adaptive(5, Bins::Cover));
     vec![
-        ("Stencil[0, 1]", Case::dense(&[9, 9, 67], &[window(3, 2, 1), window(3, 2, 1), Keep])),
+        ("Stencil[0, 1]", Case::dense(&[19, 19, 67], &[window(3, 2, 1), window(3, 2, 1), Keep])),
         ("Stencil[0, 1]", Case::dense(&[6, 259], &[window(2, 2, 0), window(2, 2, 0)])),
-        ("Stencil[1, 0]", Case::dense(&[4, 7, 515], &[bins, bins, Keep])),
-        ("Stencil[0]", Case::dense(&[261], &[window(3, 1, 2)])),
+        ("Stencil[1, 0]", Case::dense(&[4, 4, 2051], &[bins, bins, Keep])),
+        ("Stencil[0]", Case::dense(&[261], &[window(3, 2, 2)])),
+        ("[0]", Case::dense(&[261], &[window(3, 1, 2)])),
         ("Shuffled[1, 2]", Case::dense(&[3, 21, 45], &[Keep, window(3, 2, 1), window(3, 2, 1)])),
         ("Shuffled[1, 2]", Case::dense(&[5, 14, 14], &[Keep, window(2, 1, 1), window(3, 1, 1)])),
         ("RollingShuffled[1, 2]", Case::dense(&[5, 14, 14], &[Keep, window(3, 1, 1), window(3, 1, 1)])),
@@ -188,10 +189,10 @@ pub fn shapes() -> Vec<(&'static str, Case)> {
         ("Doubling[1]", Case::dense(&[3, 200, 3], &[Keep, window(9, 1, 2), Keep])),
         ("Blocks[0]", Case::dense(&[40, 131], &[window(13, 1, 6), Keep])),
         ("Shuffled[0, 1]", Case::dense(&[10, 301, 3], &[window(2, 2, 0), window(2, 2, 0), Keep])),
-        ("Shuffled[0]", Case::dense(&[40_001], &[window(3, 3, 1)])),
+        ("Shuffled[0]", Case::dense(&[20_001, 2], &[window(3, 3, 1), Keep])),
         ("VanHerk[0]", Case::dense(&[70, 131], &[window(33, 1, 6), Keep])),
         ("VanHerk[1]", Case::dense(&[2, 49, 259], &[Keep, all, Keep])),
-        ("Stencil", Case::dense(&[5, 70], &[Adaptive(47, Bins::Cover), Keep])),
+        ("Stencil", Case::dense(&[3, 70], &[Adaptive(247, Bins::Cover), Keep])),
         ("VanHerk[1]", Case::dense(&[3, 29, 40], &[Keep, Adaptive(43, Bins::Cover), Keep])),
         ("Transpose", Case::dense(&[47, 13, 13], &[Keep, bins, bins])),
         ("Shuffled[1, 2]", Case::dense(&[67, 13, 13], &[Keep, bins, bins])),

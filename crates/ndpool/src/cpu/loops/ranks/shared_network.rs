@@ -23,7 +23,7 @@ use crate::op::Rank;
 /// A quantile of up to a thousand taps.
 pub(crate) const SHARED_NETWORK: Choice = Choice("SharedNetwork");
 /// For an exchange or an input, by the bytes of a vector.
-const EXCHANGE: Linear = Linear { each: 0.047, fixed: 1.6 };
+const EXCHANGE: Linear = Linear { each: 0.025, fixed: 2.6 };
 /// A larger network takes too long to build. One of up to [`MAX_TAPS`] gains nothing by being shared.
 const MOST_SHARED_TAPS: usize = 1100;
 /// Building one is repaid by this many windows for each tap, or by `ENOUGH_WINDOWS` in all.

@@ -195,7 +195,9 @@ fn runs(axis: &Axis, inner: usize) -> f32 {
 /// About how many lists of taps the windows of an axis need.
 fn zones(axis: &Axis) -> f32 {
     let (regular, period, _) = axis.regular();
-    (axis.count - regular.len() + period.min(regular.len())) as f32
+    // Bins that outnumber their cells come in stretches that have the same ones.
+    let most = if axis.forward().sliding().is_some() { usize::MAX } else { axis.len.saturating_mul(2) };
+    most.min(axis.count - regular.len() + period.min(regular.len())) as f32
 }
 
 /// What one tap costs along one line of an axis, in loads of a vector. A [lone](LONE_VECTOR) one takes `lone` more.
