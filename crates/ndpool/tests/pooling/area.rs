@@ -112,6 +112,16 @@ fn long_bins_are_summed_in_two_passes() {
 }
 
 #[test]
+fn the_gradient_of_enlarging_by_a_whole_factor_needs_only_plain_sums() {
+    override_tuning(Some(forcing(["PlainSumsFirst"])));
+    let x = array![1.0, 2.0];
+    let (_, saved) = Pool::mean(Window::adaptive([20]).bins(Bins::Area)).forward_saving(&x).unwrap();
+    let gradient = saved.backward(&Array1::range(0.0, 20.0, 1.0)).unwrap().input;
+    override_tuning(None);
+    assert_eq!(gradient, array![45.0, 145.0]);
+}
+
+#[test]
 fn a_cell_counts_by_its_share() {
     let bins = |count| Window::adaptive([count]).bins(Bins::Area);
     assert_eq!(Pool::mean(bins(2)).forward(&array![0u8, 90, 0]).unwrap(), array![30, 30]);

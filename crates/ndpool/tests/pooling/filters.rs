@@ -84,6 +84,9 @@ fn disks_and_balls() {
             round(&[30, 90], 4, mode),
             round(&[24, 30], 11, mode),
             round(&[7, 9, 20], 2, mode),
+            // Axes so short that some taps are padding in every window.
+            round(&[40, 3], 6, mode),
+            round(&[1, 2, 30], 4, mode),
         ] {
             CHECKS.iter().for_each(|check| check(&case, rng));
         }
@@ -115,7 +118,9 @@ fn each_shape_takes_its_own_path() {
         plan.unwrap().explain(Request::default())
     };
     let (disk, plain) = (round(&[2048, 2048], 15, None), Case::dense(&[2048, 2048], &[window(5, 1, 2); 2]));
-    assert!(explain(&disk, Reduction::Mean).contains("Chords"));
+    for case in [disk.clone(), round(&[2000, 32], 50, None), round(&[5, 512, 512], 10, None)] {
+        assert!(explain(&case, Reduction::Mean).contains("Chords"), "{:?}", case.shape);
+    }
     for level in vector_levels() {
         // A network has a window in each lane, so narrow vectors give way to the histogram sooner.
         let is_wide = matches!(level, SimdLevel::Avx2 | SimdLevel::Avx512);
