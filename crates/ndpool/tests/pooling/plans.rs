@@ -5,7 +5,7 @@ use crate::forward::cases;
 use crate::oracle::{self, Rule};
 use fastrand::Rng;
 use ndarray::{ArrayD, Dimension};
-use ndpool::{Args, BackwardArgs, Bins, Layout, Picks, Plan, Pool, Reduction, Scratch, Unpool, Window, f16};
+use ndpool::{Args, BackwardArgs, Bins, Element, Layout, Picks, Plan, Pool, Reduction, Scratch, Unpool, Window, f16};
 
 /// A pyramid's result and gradient are those of its levels.
 pub fn check_pyramid<T: Number>(case: &Case, rng: &mut Rng) {
@@ -14,7 +14,9 @@ pub fn check_pyramid<T: Number>(case: &Case, rng: &mut Rng) {
     let levels: Vec<usize> = (0..rng.usize(1..=3)).map(|_| rng.usize(1..=most)).collect();
     let fits = axes.iter().all(|&axis| case.shape[axis] >= most);
     let bins = pick(rng, &[Bins::Cover, Bins::Partition, if fits { Bins::Block } else { Bins::Cover }]);
-    let reduction = pick(rng, &[Reduction::Max, Reduction::Min, Reduction::Mean]);
+    // Results are compared in the input's type, which the mean of bools does not have.
+    let mean = if T::DTYPE == T::Mean::DTYPE { Reduction::Mean } else { Reduction::Max };
+    let reduction = pick(rng, &[Reduction::Max, Reduction::Min, mean]);
     let pool = |window: Window| Pool::new(reduction, window.bins(bins)).axes(signed(&axes));
     let (pyramid, context) = (pool(Window::spatial_pyramid(levels.clone())), (case, &levels, bins, reduction));
 
@@ -50,6 +52,7 @@ pub fn check_pyramid<T: Number>(case: &Case, rng: &mut Rng) {
 fn a_pyramid_joins_its_levels() {
     cases(41, 300).for_each(|(case, mut rng)| check_pyramid::<f32>(&case, &mut rng));
     cases(42, 100).for_each(|(case, mut rng)| check_pyramid::<u8>(&case, &mut rng));
+    cases(47, 30).for_each(|(case, mut rng)| check_pyramid::<bool>(&case, &mut rng));
 }
 
 pub fn check_unpool<T: Number>(case: &Case, rng: &mut Rng) {
