@@ -24,6 +24,7 @@ mod tests {
     pub mod ranks;
     pub mod regions;
     pub mod variance;
+    pub mod weights;
 }
 
 use ndpool::{bf16, f16};
@@ -33,10 +34,11 @@ use tests::*;
 
 fn any_type<T: Number>(cells: usize, rng: &mut Rng) {
     if rng.u8(..3) == 0 {
-        return filters::check::<T>(&Case::random_filter(rng, cells), rng);
+        let check = pick(rng, &[filters::check::<T>, filters::check::<T>, weights::check::<T>]);
+        return check(&Case::random_filter(rng, cells), rng);
     }
     let case = &Case::random(rng, cells);
-    match rng.u8(..if T::EPSILON > 0.0 { 13 } else { 9 }) {
+    match rng.u8(..if T::EPSILON > 0.0 { 15 } else { 11 }) {
         0 | 1 => forward::check::<T>(case, rng),
         2 => masks::check::<T>(case, rng),
         3 => ranks::check::<T>(case, rng),
@@ -45,7 +47,8 @@ fn any_type<T: Number>(cells: usize, rng: &mut Rng) {
         6 => plans::check_unpool::<T>(case, rng),
         7 => variance::check::<T>(case, rng),
         8 => area::check::<T>(case, rng),
-        9 => regions::check::<T>(rng),
+        9 | 10 => weights::check::<T>(case, rng),
+        11 => regions::check::<T>(rng),
         _ => gradients::check::<T>(case, rng),
     }
 }

@@ -3,7 +3,7 @@
 from collections import Counter
 
 import ndpool.ndimage
-from ndpool.ndimage import _arguments, _override
+from ndpool.ndimage import _arguments, _filters, _override
 
 served = Counter()
 
@@ -19,7 +19,7 @@ def counted(name, function):
 
 
 def pytest_configure():
-    _override.SMALLEST = 0
+    _override.SMALLEST = _filters.FEWEST_LINES = 0
     _arguments.FUNCTIONS.update({name: counted(name, function) for name, function in _arguments.FUNCTIONS.items()})
     ndpool.ndimage.enable()
 

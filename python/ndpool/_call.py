@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, SupportsIndex
 import numpy as np
 
 from ._arrays import as_array, as_lazy_input, is_dask, is_masked, zero_filled
-from ._native import Operator, operator
+from ._native import Operator, Whole, operator
 from ._types import Bins, Method, Middle, Op, Padding, PaddingMode, Size
 
 # The names of some of `Spec`'s fields, and then their values. Making a dict would add a third to a tiny call.
@@ -42,6 +42,10 @@ class Spec(NamedTuple):
     skip_nan: bool = False
     min_count: SupportsIndex | None = None
     empty: float | None = None
+    # Whether the call has `cell_weights`, which make a float of a sum of integers.
+    weighs_cells: bool = False
+    # Whether the result has the very bits of `scipy.ndimage`.
+    as_scipy: bool = False
 
     def fields(self) -> Fields:
         return self._fields, *self
@@ -67,19 +71,38 @@ class Operands(NamedTuple):
     samples: Any = None
     indices: Any = None
     mask: Any = None
+    # A tuple with a list for each axis, or else one array of them all, as the core takes them.
+    axis_weights: Any = None
+    cell_weights: Any = None
 
     def as_arrays(self) -> "Operands":
         operands = self
-        for name in "weights", "samples", "indices", "mask":
+        for name in "weights", "samples", "indices", *BROADCAST:
             value = getattr(self, name)
             if value is not None and type(value) is not np.ndarray:
-                operands = operands._replace(**{name: (zero_filled if name == "mask" else as_array)(value, name)})
+                operands = operands._replace(**{name: (zero_filled if name in BROADCAST else as_array)(value, name)})
+        if isinstance(self.axis_weights, tuple):
+            lists = [as_array(own, "axis_weights") for own in self.axis_weights]
+            operands = operands._replace(axis_weights=np.concatenate(lists))
         return operands
+
+    def weighs_taps(self) -> bool:
+        return self.weights is not None or self.axis_weights is not None
 
 
 NO_OPERANDS = Operands()
+# Those that have an entry for each cell. Where they are masked arrays, a masked entry counts as 0.
+BROADCAST = "mask", "cell_weights"
+WEIGHTS = "weights", "axis_weights", "cell_weights"
 # Pools an input, given the fields, `return_indices`, `out` and the operands.
 Run = Callable[[Any, Fields, bool, Any, Operands], Any]
+
+
+def check_operands(whole: Whole, operands: Operands) -> None:
+    """Refuses weights and masks for their shapes and types. Those that are broadcast are arrays, perhaps lazy ones."""
+    arrays = Operands(weights=operands.weights, axis_weights=operands.axis_weights).as_arrays()._asdict()
+    arrays |= {name: getattr(operands, name) for name in BROADCAST}
+    whole.check({name: (array.shape, array.dtype) for name, array in arrays.items() if array is not None})
 
 
 class Proxy(ABC):

@@ -5,7 +5,8 @@ from typing import Any, Literal, SupportsIndex, TypedDict, Unpack, overload
 from numpy.typing import ArrayLike
 
 from ._call import Operands, call
-from ._types import Array, Bins, DType, Indices, Method, Middle, Op, OutputSize, Padding, PaddingMode, Size
+from ._types import Array, AxisWeights, Bins, DType, Indices, Method, Middle, Op, OutputSize, Padding, PaddingMode, Size
+from ._weights import kernel_of_weights, read_axis_weights
 
 
 class Options(TypedDict, total=False):
@@ -22,6 +23,7 @@ class Options(TypedDict, total=False):
     p: float | None
     eps: float | None
     weights: ArrayLike | None
+    cell_weights: ArrayLike | None
     training: bool | None
     seed: SupportsIndex | None
     median: Middle | None
@@ -34,6 +36,7 @@ class WindowOptions(Options, total=False):
     output_size: OutputSize | None
     bins: Bins
     footprint: ArrayLike | None
+    axis_weights: AxisWeights | None
     padding_mode: PaddingMode
     padding_value: float
     axes: Size | None
@@ -77,6 +80,8 @@ def pool(
     p: float | None = None,
     eps: float | None = None,
     weights: ArrayLike | None = None,
+    axis_weights: AxisWeights | None = None,
+    cell_weights: ArrayLike | None = None,
     training: bool | None = None,
     seed: SupportsIndex | None = None,
     median: Middle | None = None,
@@ -93,9 +98,10 @@ def pool(
     Args:
         x: The array, with any strides. It is read in place. A masked array is pooled under its mask, and gives one
             that is masked where a window is empty. A Dask array, bare or in a DataArray, gives a lazy one.
-        op: "max", "min", "sum", "mean", "var", "std", "median" or "quantile"; for floats "lp", "gem", "weighted" or
-            "stochastic"; and for integers and bool "mode", which is the smallest of the most frequent values.
-        kernel_size: The cells of a sliding window. Give this, `footprint` or `output_size`.
+        op: "max", "min", "sum", "mean", "var", "std", "median", "quantile", "weighted", or "count", which is of the
+            valid cells; for floats "lp", "gem" or "stochastic"; and for integers and bool "mode", which is the smallest
+            of the most frequent values.
+        kernel_size: The cells of a sliding window. Give this, `footprint`, `weights`, `axis_weights` or `output_size`.
         stride: The distance between windows, by default `kernel_size`.
         padding: A number, one per axis, one `(before, after)` pair per axis, "valid", "same" or "same_lower".
             Without a `padding_mode`, cells of padding take no part in the result.
@@ -111,7 +117,7 @@ def pool(
         padding_value: The value of "constant" padding.
         axes: The axes to pool. It may be left out only if the size has an entry for every axis of `x`.
         return_indices: For "max" and "min": also return each chosen cell's index, row-major over the pooled axes.
-        dtype: For "sum", "mean", "var", "std", "median" and "quantile": a float type for the result.
+        dtype: For "sum", "mean", "var", "std", "median", "quantile" and "weighted": a float type for the result.
         out: An array of the result's shape and type to write it to. It may overlap `x`.
         mask: It is 0 for cells to leave out, and is broadcast to the shape of `x`. Floats must be 0 or 1.
         skip_nan: Whether to leave NaNs out too.
@@ -122,7 +128,12 @@ def pool(
         divisor_override: For "mean": the divisor.
         p: The exponent of "lp" (2 by default) or "gem" (3).
         eps: For "gem": the least that a cell counts as, 1e-6 by default.
-        weights: For "weighted": of the kernel's shape, or with one axis more in front for the last axis not pooled.
+        weights: For "weighted" and "mean": of the kernel's shape, or with one axis more in front for the last axis not
+            pooled. A mean divides by those of its valid cells. Its weights cannot be negative, and 0 leaves a cell out.
+        axis_weights: The same for a separable kernel, and faster: a list of weights for each pooled axis, or one for
+            all. A tap weighs the product of its entries.
+        cell_weights: For "sum", "mean", "var" and "std": the weight of each cell, broadcast as `mask` is. They cannot
+            be negative, and 0 leaves a cell out.
         training: For "stochastic": whether to draw a cell. By default it gives the expectation.
         seed: For "stochastic": makes the draws repeatable.
         median: For "median": of two middle cells the "lower" (by default), the "upper", or their "midpoint".
@@ -143,17 +154,21 @@ def pool(
         >>> ndpool.pool(x, "mean", (2, 2), mask=x > 0).tolist()  # of some cells only
         [[3.0, 5.0]]
     """
-    plain = dtype is None and weights is None and seed is None and mask is None
-    operands = None if plain else Operands(dtype, weights, seed, mask=mask)
+    if axis_weights is not None:
+        axis_weights, kernel_size = read_axis_weights(axis_weights, axes, kernel_size)
+    elif weights is not None and kernel_size is None and output_size is None and footprint is None:
+        kernel_size = kernel_of_weights(weights, axes)
+    plain = dtype is weights is seed is mask is axis_weights is cell_weights is None
+    operands = None if plain else Operands(dtype, weights, seed, None, None, mask, axis_weights, cell_weights)
     names = (
         "form", "op", "axes", "kernel_size", "output_size", "stride", "padding", "dilation", "ceil_mode", "bins",
         "count_include_pad", "divisor_override", "p", "eps", "training", "median", "ddof", "skip_nan", "min_count",
-        "empty", "q", "method", "footprint", "padding_mode", "padding_value",
+        "empty", "q", "method", "footprint", "padding_mode", "padding_value", "weighs_cells",
     )  # fmt: skip
     fields = (
         names, "general", op, axes, kernel_size, output_size, stride, padding, dilation, ceil_mode, bins,
         count_include_pad, divisor_override, p, eps, training, median, ddof, skip_nan, min_count, empty, q, method,
-        footprint, padding_mode, padding_value,
+        footprint, padding_mode, padding_value, cell_weights is not None,
     )  # fmt: skip
     return call(x, fields, return_indices, out, operands)
 
@@ -186,6 +201,7 @@ def global_pool(
     p: float | None = None,
     eps: float | None = None,
     weights: ArrayLike | None = None,
+    cell_weights: ArrayLike | None = None,
     training: bool | None = None,
     seed: SupportsIndex | None = None,
     median: Middle | None = None,
@@ -200,14 +216,14 @@ def global_pool(
         >>> ndpool.global_pool(x, "mean", axes=1).tolist()
         [3.0, 4.25]
     """
-    plain = dtype is None and weights is None and seed is None and mask is None
-    operands = None if plain else Operands(dtype, weights, seed, mask=mask)
+    plain = dtype is weights is seed is mask is cell_weights is None
+    operands = None if plain else Operands(dtype, weights, seed, mask=mask, cell_weights=cell_weights)
     names = (
         "form", "op", "axes", "output_size", "count_include_pad", "divisor_override", "p", "eps", "training", "median",
-        "ddof", "skip_nan", "min_count", "empty", "q", "method",
+        "ddof", "skip_nan", "min_count", "empty", "q", "method", "weighs_cells",
     )  # fmt: skip
     fields = (
         names, "general" if keepdims else "squeezed", op, axes, 1, count_include_pad, divisor_override, p, eps,
-        training, median, ddof, skip_nan, min_count, empty, q, method,
+        training, median, ddof, skip_nan, min_count, empty, q, method, cell_weights is not None,
     )  # fmt: skip
     return call(x, fields, return_indices, out, operands)

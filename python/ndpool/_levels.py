@@ -16,6 +16,5 @@ def level_by_level(x: Any, spec: Spec, kernels: Kernels, operands: Operands) -> 
 
 def in_memory(x: Array, spec: Spec, kernels: Kernels, operands: Operands) -> list[Array]:
     operands = operands.as_arrays()
-    # No reduction that has one pass takes a seed, and `pool` is what says so.
-    levels = one_pass_pyramid(spec.operator(), x, kernels, operands) if operands.seed is None else None
+    levels = one_pass_pyramid(spec.operator(), x, kernels, operands)
     return level_by_level(x, spec, kernels, operands) if levels is None else levels

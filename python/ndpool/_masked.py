@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays import is_dask, is_masked, unlabelled, zero_filled
-from ._call import WINDOW_FIELDS, Operands, Run, Spec, call
+from ._call import BROADCAST, WINDOW_FIELDS, Operands, Run, Spec, call, check_operands
 from ._native import Plan, Whole, check_flags
 
 
@@ -21,25 +21,27 @@ class Unmasked:
     def __init__(self, x: Any, spec: Spec, operands: Operands, has_mask: bool = True) -> None:
         self.data, self.spec = _map(np.ma.getdata, x, x.dtype), spec
         self._fill_value = _own_fill_value(x)
-        mask = unlabelled(operands.mask) if is_dask(x) else operands.mask
-        if mask is not None:
-            mask = mask if is_dask(mask) and is_dask(x) else zero_filled(mask, "mask")
-            # Before NumPy broadcasts it, which would hide a wrong or an ambiguous shape.
-            Whole(spec.operator(), x.shape, x.dtype, None).check_mask(mask.shape, mask.dtype)
-            mask = _map(_is_nonzero, mask, bool)
+        given = {name: _lazy_or_filled(x, operands, name) for name in BROADCAST if getattr(operands, name) is not None}
+        # Before NumPy broadcasts them, which would hide a wrong or an ambiguous shape.
+        check_operands(Whole(spec.operator(), x.shape, x.dtype, None), operands._replace(**given))
+        mask = _map(_is_nonzero, given["mask"], bool) if "mask" in given else None
         if is_masked(x) and (is_dask(x) or np.ma.is_masked(x)):
             kept = _map(_is_kept, x, bool)
             mask = kept if mask is None else kept & mask
         self.operands = operands._replace(mask=mask)
-        # The core refuses bad options, before they are used here.
-        spec.operator()
+        if "cell_weights" in given:
+            weighs = _map(_weighs, given["cell_weights"], bool)
+            mask = weighs if mask is None else weighs & mask
+        self._weighs_taps = spec.op == "mean" and operands.weighs_taps()
         # The valid cells that a window needs in order to have a result.
         self._least = max(operator.index(spec.min_count or 1), operator.index(spec.ddof or 0) + 1)
         # Which cells are real, if a window can lack them. It is settled now, since `out` may overwrite the input.
         self.real = mask
-        if spec.skip_nan:
+        if spec.op == "count":
+            self.real = None
+        elif spec.skip_nan:
             self.real = _map(_is_number, self.data, bool) & (True if mask is None else mask)
-        elif mask is not None or self._least > 1 or spec.footprint is not None:
+        elif mask is not None or self._least > 1 or spec.footprint is not None or self._weighs_taps:
             self.real = mask if is_dask(x) else np.broadcast_to(True if mask is None else mask, x.shape)
         if has_mask and self.real is not None and spec.empty is None and _gives_integers(x, spec, operands):
             # The mask will hide it.
@@ -55,11 +57,21 @@ class Unmasked:
             windows["bins"] = "cover"
         return Spec(spec.form, "max", empty=0, **windows) if self._least == 1 else Spec(spec.form, "sum", **windows)
 
+    def counts(self) -> Any:
+        """What `masked` needs, for the call's own windows."""
+        if self.real is None or not self._weighs_taps:
+            return None if self.real is None else call(self.real, self.counting().fields(), False, None)
+        # Only the same mean knows which cells have a weight: that of ones is 1, unless its window is empty.
+        spec = self.counting()._replace(op="mean", min_count=self.spec.min_count, empty=0)
+        operands = Operands(np.float32, self.operands.weights, mask=self.real, axis_weights=self.operands.axis_weights)
+        return (call(self.real, spec.fields(), False, None, operands) > 0) * self._least
+
     def masked(self, result: Any, counts: Any) -> Any:
         wrap = partial(_masked, self._least, _in_type(self._fill_value, result.dtype))
         if not is_dask(result):
             return wrap(result, counts)
-        return result.map_blocks(wrap, counts.rechunk(result.chunks), dtype=result.dtype, meta=wrap(result._meta, None))
+        counts = None if counts is None else counts.rechunk(result.chunks)
+        return result.map_blocks(wrap, counts, dtype=result.dtype, meta=wrap(result._meta, None))
 
 
 def pool_masked(run: Run, x: Any, spec: Spec, return_indices: bool, out: Any, operands: Operands) -> Any:
@@ -73,11 +85,7 @@ def pool_masked(run: Run, x: Any, spec: Spec, return_indices: bool, out: Any, op
     written = np.empty_like(plain_out) if is_delayed else plain_out
     results = run(plain.data, plain.spec.fields(), True if by_index else return_indices, written, plain.operands)
     result, indices = results if isinstance(results, tuple) else (results, None)
-    if by_index:
-        counts = indices >= 0
-    else:
-        counts = None if plain.real is None else call(plain.real, plain.counting().fields(), False, None)
-    result = plain.masked(result, counts)
+    result = plain.masked(result, indices >= 0 if by_index else plain.counts())
     if is_delayed:
         if np.ma.is_masked(result):
             raise ValueError(
@@ -91,6 +99,11 @@ def pool_masked(run: Run, x: Any, spec: Spec, return_indices: bool, out: Any, op
         _set_astropy_mask(out, np.ma.getmaskarray(result))
     result = out if out_has_mask else result
     return (result, indices) if return_indices else result
+
+
+def _lazy_or_filled(x: Any, operands: Operands, name: str) -> Any:
+    value = unlabelled(getattr(operands, name)) if is_dask(x) else getattr(operands, name)
+    return value if is_dask(value) and is_dask(x) else zero_filled(value, name)
 
 
 def _has_full_mask(out: Any) -> bool:
@@ -153,6 +166,10 @@ def _is_nonzero(mask: Any) -> Any:
     flags = np.ma.filled(mask, 0)
     check_flags("mask", flags)
     return flags.astype(bool, copy=False)
+
+
+def _weighs(weights: Any) -> Any:
+    return np.ma.filled(weights, 0) != 0
 
 
 def _is_number(cells: Any) -> Any:

@@ -22,6 +22,7 @@ def pyramid(
     axes: Size | None = None,
     dtype: DType = None,
     mask: ArrayLike | None = None,
+    cell_weights: ArrayLike | None = None,
     skip_nan: bool = False,
     min_count: SupportsIndex | None = None,
     empty: float | None = None,
@@ -39,8 +40,8 @@ def pyramid(
     """Ever smaller versions of an array, which is not itself among them.
 
     Each level equals `pool(x, op, f, ceil_mode=True)`, where `f` is the product of the factors so far. So ragged edges
-    are kept, and rounding and ties do not pile up. For "max", "min", "sum", "mean", "var" and "std", all levels come
-    from one pass over `x`. The options that are not described here are those of `pool`.
+    are kept, and rounding and ties do not pile up. For "max", "min", "sum", "mean", "var", "std" and "count", all
+    levels come from one pass over `x`. The options that are not described here are those of `pool`.
 
     Args:
         x: The array, with any strides. It is read in place, also if it is memory-mapped.
@@ -66,9 +67,9 @@ def pyramid(
     spec = Spec(
         "general", op, tuple(pooled), kernel_size=1, ceil_mode=True, count_include_pad=count_include_pad,
         divisor_override=divisor_override, p=p, eps=eps, training=training, median=median, ddof=ddof, q=q,
-        method=method, skip_nan=skip_nan, min_count=min_count, empty=empty,
+        method=method, skip_nan=skip_nan, min_count=min_count, empty=empty, weighs_cells=cell_weights is not None,
     )  # fmt: skip
-    operands = Operands(dtype, seed=seed, mask=mask)
+    operands = Operands(dtype, seed=seed, mask=mask, cell_weights=cell_weights)
     if not is_masked(source):
         return _levels(source, spec, kernels, operands)
     plain = Unmasked(source, spec, operands)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, SupportsIndex, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.int64]
@@ -18,7 +18,9 @@ _Mode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"] |
 PaddingMode: TypeAlias = _Mode | Sequence[_Mode]
 Bins: TypeAlias = Literal["cover", "partition", "block", "area"]
 Op: TypeAlias = Literal[
-    "max", "min", "sum", "mean", "lp", "gem", "weighted", "stochastic", "median", "mode", "quantile", "var", "std"
-]
+    "max", "min", "sum", "mean", "lp", "gem", "weighted", "stochastic", "median", "mode", "quantile", "var", "std",
+    "count",
+]  # fmt: skip
+AxisWeights: TypeAlias = Sequence[ArrayLike] | ArrayLike
 Middle: TypeAlias = Literal["lower", "upper", "midpoint"]
 Method: TypeAlias = Literal["linear", "lower", "higher", "midpoint", "nearest"]

@@ -1,8 +1,9 @@
 """Gradients of calls on NumPy arrays."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NoReturn, Protocol
+from typing import Any, Literal, NoReturn, Protocol, overload
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from ._arrays import as_input, zero_filled
@@ -13,6 +14,8 @@ from ._types import Array
 
 class Saved(Protocol):
     """What a call keeps for its gradients."""
+
+    kernel_size: list[int]
 
     def has(self, wrt: str) -> bool: ...
     def backward(self, dy: Array, wrt: str) -> Array: ...
@@ -52,8 +55,12 @@ class Pullback:
     def __init__(self, calls: tuple[Saved, ...]) -> None:
         self._calls = calls
 
-    def __call__(self, dy: ArrayLike, wrt: Literal["input", "weights", "p"] = "input") -> Array:
-        """The gradient of the input, of the weights, or of GeM's `p` (a float64 array with no axes)."""
+    @overload
+    def __call__(self, dy: ArrayLike, wrt: Literal["input", "weights", "cell_weights", "p"] = "input") -> Array: ...
+    @overload
+    def __call__(self, dy: ArrayLike, wrt: Literal["axis_weights"]) -> list[Array]: ...
+    def __call__(self, dy: ArrayLike, wrt: str = "input") -> Any:
+        """The gradient of the input, of some weights, or of GeM's `p` (a float64 array with no axes)."""
         owners = [place for place, saved in enumerate(self._calls) if saved.has(wrt)]
         if len(owners) > 1 and wrt != "input":
             raise ValueError(f"wrt={wrt!r} is ambiguous: {len(owners)} of the function's calls have one")
@@ -62,14 +69,15 @@ class Pullback:
         gradient = zero_filled(dy, "the gradient")
         for saved in reversed(later):
             gradient = saved.backward(gradient, "input")
-        return owner.backward(gradient, wrt)
+        gradient = owner.backward(gradient, wrt)
+        return np.split(gradient, np.cumsum(owner.kernel_size[:-1], dtype=int)) if wrt == "axis_weights" else gradient
 
 
 def vjp(function: Callable[..., Any], x: ArrayLike, /, *args: Any, **kwargs: Any) -> tuple[Any, Pullback]:
     """Call `function(x, *args, **kwargs)`, and return its result with a function that gives its gradients.
 
     `function` is one of ndpool's, or passes `x` through several. `pullback(dy)` is the gradient of `x`, and
-    `pullback(dy, wrt="weights")` or `wrt="p"` that of the weights or of GeM's exponent.
+    `pullback(dy, wrt=name)` that of "weights", "axis_weights" (a list), "cell_weights", or GeM's exponent "p".
 
     A gradient that needs `x` again keeps a copy, so `x` may be changed afterwards.
 

@@ -10,9 +10,11 @@ import numpy as np
 import xarray as xr
 
 from ._arrays import as_input, is_dask, zero_filled
+from ._call import BROADCAST
 from ._general import pool
 from ._help import shorten_signatures
 from ._types import Op
+from ._weights import read_axis_weights
 
 __all__ = ["coarsen", "rolling"]
 
@@ -31,7 +33,7 @@ _NOT_OPTIONS = (
 
 def rolling(
     obj: Labelled,
-    op: Op | Literal["count"],
+    op: Op,
     dim: Sizes,
     *,
     center: bool | Mapping[Any, bool] = False,
@@ -40,7 +42,7 @@ def rolling(
     skipna: bool | None = None,
     **options: Any,
 ) -> Labelled:
-    """`obj.rolling(dim, center=center, min_periods=min_periods).op()`, for any reduction of `ndpool.pool` or "count".
+    """`obj.rolling(dim, center=center, min_periods=min_periods).op()`, for any reduction of `ndpool.pool`.
 
     Args:
         obj: A DataArray or a Dataset. A variable is pooled along those of the dimensions that it has.
@@ -51,8 +53,9 @@ def rolling(
         min_periods: The values that a window needs, by default all. One with fewer gives NaN.
         keep_attrs: Whether the result has the attributes, by default as xarray's options say.
         skipna: Whether NaNs are skipped, as they are by default.
-        options: Those of `ndpool.pool`, such as `ddof`, `q` or `padding_mode`. A `mask` that is a DataArray is aligned
-            by name. The axes of `weights` and `footprint` are in the order of `dim`.
+        options: Those of `ndpool.pool`, such as `ddof`, `q` or `padding_mode`. A `mask` and `cell_weights` are
+            DataArrays, and are aligned by name. The axes of `weights` and `footprint`, and the lists of `axis_weights`,
+            are in the order of `dim`.
 
     Examples:
         >>> rain = xr.DataArray([1.0, 3.0, np.nan, 8.0], dims="time")
@@ -60,26 +63,22 @@ def rolling(
         [1.0, 2.0, 3.0, 8.0]
     """
     call = _Call.read(obj, op, dim, keep_attrs, skipna, options)
-    options = call.options
     # xarray checks the arguments.
     obj.rolling(call.dim, min_periods, center)
 
-    def of_numbers(variable: xr.Variable, sizes: Sizes, mask: xr.Variable | None) -> Any:
+    def of_numbers(variable: xr.Variable, sizes: Sizes, options: dict[str, Any]) -> Any:
         centred = center if isinstance(center, Mapping) else dict.fromkeys(sizes, center)
         padding = [(n // 2, (n - 1) // 2) if centred.get(name) else (n - 1, 0) for name, n in sizes.items()]
-        footprint = options.get("footprint")
-        cells = (
-            math.prod(sizes.values()) if footprint is None else np.count_nonzero(zero_filled(footprint, "footprint"))
-        )
+        cells = _cells_in_a_window(op, sizes, options)
         own = {"stride": 1, "padding": padding, "min_count": min_periods or cells} | options
         if op == "count" or (op == "mode" and "empty" not in options):
             # Integers have no NaN, so they are made floats afterwards.
-            counts = _count(variable, sizes, mask, own | {"min_count": None})
-            values = counts if op == "count" else _pool(variable, op, sizes, mask, own | {"empty": 0})
+            counts = _count(variable, sizes, own | {"min_count": None})
+            values = counts if op == "count" else _pool(variable, op, sizes, own | {"empty": 0})
             return np.where(counts >= own["min_count"], values, np.nan)
         if variable.dtype.kind in "biu" and op != "mode":
             variable = variable.astype(np.float64 if op in ("sum", "mean") else _with_nan(variable))
-        return _pool(variable, op, sizes, mask, own)
+        return _pool(variable, op, sizes, own)
 
     def of_times(name: Hashable, variable: xr.Variable, sizes: Sizes) -> Any:
         # The labels stay, and so do their bounds.
@@ -90,7 +89,7 @@ def rolling(
 
 def coarsen(
     obj: Labelled,
-    op: Op | Literal["count"],
+    op: Op,
     dim: Sizes,
     *,
     boundary: Boundary | Mapping[Any, Boundary] = "exact",
@@ -98,7 +97,7 @@ def coarsen(
     skipna: bool | None = None,
     **options: Any,
 ) -> Labelled:
-    """`obj.coarsen(dim, boundary=boundary).op()`, for any reduction of `ndpool.pool` or "count".
+    """`obj.coarsen(dim, boundary=boundary).op()`, for any reduction of `ndpool.pool`.
 
     Args:
         obj: A DataArray or a Dataset. A variable is pooled along those of the dimensions that it has.
@@ -116,13 +115,12 @@ def coarsen(
         [4.0, 8.0]
     """
     call = _Call.read(obj, op, dim, keep_attrs, skipna, options)
-    options = call.options
     boundaries = boundary if isinstance(boundary, Mapping) else dict.fromkeys(dim, boundary)
     # xarray does the coordinates, and checks the arguments. A variable along each dimension has it check them all.
     labels = obj.coords.to_dataset().assign({(name,): (name, np.zeros(size)) for name, size in obj.sizes.items()})
     coords = labels.coarsen(call.dim, boundary=boundary).mean(keep_attrs=call.keeps_attrs).coords  # type: ignore[arg-type]
 
-    def of_numbers(variable: xr.Variable, sizes: Sizes, mask: xr.Variable | None) -> Any:
+    def of_numbers(variable: xr.Variable, sizes: Sizes, options: dict[str, Any]) -> Any:
         after = {name: -variable.sizes[name] % size for name, size in sizes.items()}
         trimmed = [name for name in sizes if after[name] and boundaries[name] == "trim"]
         pads = any(after[name] and name not in trimmed for name in sizes)
@@ -132,15 +130,15 @@ def coarsen(
         after |= {name: 0 for name in trimmed if name not in too_short}
         own: dict[str, Any] = {"padding": [(0, cells) for cells in after.values()]}
         if op == "count":
-            return _count(variable, sizes, mask, own | options)[kept]
+            return _count(variable, sizes, own | options)[kept]
         if variable.dtype.kind in "biu" and op != "mode":
             real = _with_nan(variable) if pads else np.float64
             may_be_nan = pads or ("min_count" in options and "empty" not in options)
-            if op in _FLOATS_ONLY or (op in ("max", "min") and (may_be_nan or mask is not None)):
+            if op in _FLOATS_ONLY or (op in ("max", "min") and (may_be_nan or "mask" in options)):
                 variable = variable.astype(real)
             elif may_be_nan or op not in ("max", "min", "sum"):
                 own["dtype"] = real
-        return _pool(variable, op, sizes, mask, own | options)[kept]
+        return _pool(variable, op, sizes, own | options)[kept]
 
     def of_times(name: Hashable, variable: xr.Variable, sizes: Sizes) -> Any:
         if op not in _OF_TIMES and not _is_bounds(name, obj):
@@ -157,8 +155,9 @@ class _Call:
     op: str
     dim: Sizes
     keeps_attrs: bool
-    mask: xr.Variable | None
-    # Those for `pool`, without the mask.
+    # The mask and the weights of cells, if they are given, with the data's labels.
+    aligned: dict[str, xr.Variable]
+    # The other options for `pool`.
     options: dict[str, Any]
 
     @classmethod
@@ -169,17 +168,28 @@ class _Call:
         options = {name: value for name, value in ({"skip_nan": skipna} | given).items() if value is not None}
         if refused := [name for name in _NOT_OPTIONS if name in options]:
             raise TypeError(f"{refused[0]} is not an option of ndpool.xarray: call ndpool.pool on the array's .data")
-        mask = options.pop("mask", None)
-        if not (mask is None or isinstance(mask, xr.DataArray)):
-            raise TypeError(f"mask must be a DataArray, so that its dimensions have names, not {type(mask).__name__}")
+        aligned = {name: _aligned(name, options.pop(name), obj) for name in BROADCAST if name in options}
         keeps_attrs = xr.get_options()["keep_attrs"] is not False if keep_attrs is None else keep_attrs
         sizes = {name: operator.index(size) for name, size in dim.items()}
-        return cls(op, sizes, keeps_attrs, None if mask is None else _aligned(mask, obj), options)
+        if "axis_weights" in options:
+            lists, _ = read_axis_weights(options["axis_weights"], list(sizes), list(sizes.values()))
+            options["axis_weights"] = dict(zip(sizes, lists, strict=True))
+        return cls(op, sizes, keeps_attrs, aligned, options)
+
+    def options_for(self, variable: xr.Variable, sizes: Sizes) -> dict[str, Any]:
+        options = dict(self.options)
+        if "axis_weights" in options:
+            options["axis_weights"] = [options["axis_weights"][name] for name in sizes]
+        # In a Dataset, they are for the variables that have all their dimensions.
+        for name, own in self.aligned.items():
+            if set(own.dims) <= set(variable.dims):
+                options[name] = (own if variable.chunks else own.compute()).set_dims(variable.dims).data
+        return options
 
     def for_each_variable(
         self,
         obj: Labelled,
-        of_numbers: Callable[[xr.Variable, Sizes, xr.Variable | None], Any],
+        of_numbers: Callable[[xr.Variable, Sizes, dict[str, Any]], Any],
         of_times: Callable[[Hashable, xr.Variable, Sizes], Any],
         coords: Any,
         keeps_encoding: bool,
@@ -198,10 +208,8 @@ class _Call:
                 if data is None:
                     raise TypeError(f"{name or 'the array'} holds {variable.dtype}, which has no {self.op} here")
             else:
-                # A Dataset's mask is for the variables that have all its dimensions.
-                mask = self.mask if self.mask is not None and set(self.mask.dims) <= set(variable.dims) else None
                 plain, with_unit = _without_unit(variable, self.op)
-                data = with_unit(of_numbers(plain, sizes, mask))
+                data = with_unit(of_numbers(plain, sizes, self.options_for(plain, sizes)))
             encoding = variable.encoding if keeps_encoding or not sizes else None
             return xr.Variable(variable.dims, data, variable.attrs if self.keeps_attrs else None, encoding)
 
@@ -240,31 +248,45 @@ def _with_nan(variable: xr.Variable) -> Any:
     return np.float32 if variable.dtype.itemsize <= 2 and variable.dtype.kind != "b" else np.float64
 
 
-def _aligned(mask: xr.DataArray, obj: Any) -> xr.Variable:
-    """The mask with the labels of `obj`, in their order. It must have them all."""
-    if extra := [name for name in mask.dims if name not in obj.dims]:
-        raise ValueError(f"mask has the dimension {extra[0]!r}, but the data has only {tuple(obj.dims)}")
-    for name in set(mask.dims) & set(mask.indexes) & set(obj.indexes):
-        if len(missing := obj.indexes[name].difference(mask.indexes[name])):
-            raise ValueError(f"mask lacks {len(missing)} of the data's labels along {name!r}, such as {missing[0]!r}")
-    mask = mask if mask.chunks else mask.copy(data=zero_filled(mask, "mask"))
-    aligned: xr.Variable = xr.align(obj, mask, join="left", copy=False)[1].variable
+def _aligned(option: str, array: Any, obj: Any) -> xr.Variable:
+    """A mask or the weights of cells with the labels of `obj`, in their order. It must have them all."""
+    if not isinstance(array, xr.DataArray):
+        raise TypeError(f"{option} must be a DataArray, so that its dimensions have names, not {type(array).__name__}")
+    if extra := [name for name in array.dims if name not in obj.dims]:
+        raise ValueError(f"{option} has the dimension {extra[0]!r}, but the data has only {tuple(obj.dims)}")
+    for name in set(array.dims) & set(array.indexes) & set(obj.indexes):
+        if len(missing := obj.indexes[name].difference(array.indexes[name])):
+            raise ValueError(
+                f"{option} lacks {len(missing)} of the data's labels along {name!r}, such as {missing[0]!r}"
+            )
+    array = array if array.chunks else array.copy(data=zero_filled(array, option))
+    aligned: xr.Variable = xr.align(obj, array, join="left", copy=False)[1].variable
     return aligned
 
 
-def _pool(variable: xr.Variable, op: Any, sizes: Sizes, mask: xr.Variable | None, options: dict[str, Any]) -> Any:
+def _cells_in_a_window(op: str, sizes: Sizes, options: dict[str, Any]) -> int:
+    """Those of a whole window. In a mean, a tap of weight 0 has none."""
+    if "footprint" in options:
+        return int(np.count_nonzero(zero_filled(options["footprint"], "footprint")))
+    if op == "mean" and "axis_weights" in options:
+        return max(math.prod(int(np.count_nonzero(own)) for own in options["axis_weights"]), 1)
+    if op == "mean" and "weights" in options:
+        return max(int(np.count_nonzero(options["weights"], tuple(range(-len(sizes), 0))).min()), 1)
+    return math.prod(sizes.values())
+
+
+def _pool(variable: xr.Variable, op: Any, sizes: Sizes, options: dict[str, Any]) -> Any:
     defaults: dict[str, Any] = {"skip_nan": True} | ({"median": "midpoint"} if op == "median" else {})
-    if mask is not None:
-        defaults["mask"] = (mask if variable.chunks else mask.compute()).set_dims(variable.dims).data
     return pool(variable.data, op, list(sizes.values()), axes=variable.get_axis_num(list(sizes)), **defaults | options)
 
 
-def _count(variable: xr.Variable, sizes: Sizes, mask: xr.Variable | None, options: dict[str, Any]) -> Any:
+def _count(variable: xr.Variable, sizes: Sizes, options: dict[str, Any]) -> Any:
+    """Unlike the "count" of `pool`, it takes times too, and a window with too few values has none."""
     if "constant" in options.get("padding_mode", ()):
         options = options | {"padding_value": int(not math.isnan(options.get("padding_value", 0)))}
     if options.get("min_count") is not None:
         options = ({} if "empty" in options else {"dtype": np.float64}) | options
-    return _pool(variable.notnull(), "sum", sizes, mask, options)
+    return _pool(variable.notnull(), "sum", sizes, options)
 
 
 shorten_signatures(globals())

@@ -43,10 +43,10 @@ impl Call {
         };
         let mut parameter = None;
         if let Some(weights) = weights {
-            plan.check_goal(Goal::WeightsGradient)
+            plan.check_goal(Goal::WeightsGradient(Operand::Weights))
                 .and(plan.expects(Operand::Weights, weights.dims()))
                 .map_err(Error::wrap)?;
-            parameter = Some((Goal::WeightsGradient, weights.to_dtype(input.dtype())?.contiguous()?));
+            parameter = Some((Goal::WeightsGradient(Operand::Weights), weights.to_dtype(input.dtype())?.contiguous()?));
         }
         if let Some(p) = p {
             plan.check_goal(Goal::PGradient).map_err(Error::wrap)?;
@@ -88,7 +88,7 @@ impl Call {
     /// Whether autograd will follow the result.
     pub fn is_tracked(&self) -> bool {
         let learns = self.parameter.as_ref().is_some_and(|(_, parameter)| parameter.track_op());
-        self.input.dtype().is_float() && (learns || self.input.track_op())
+        self.plan.check_goal(Goal::InputGradient).is_ok() && (learns || self.input.track_op())
     }
 
     /// The cells of the result, in the plan's layout.
@@ -138,7 +138,7 @@ impl Call {
         let run = |dtype, len| unsafe { self.run(args, dtype, len) };
         match (goal, &self.parameter) {
             (Goal::PGradient, Some((_, p))) => Ok(constant(run(raw::DType::F64, 1)?, p.shape())),
-            (Goal::WeightsGradient, Some((_, weights))) => {
+            (Goal::WeightsGradient(_), Some((_, weights))) => {
                 Ok(constant(run(dtype, weights.elem_count())?, weights.shape()))
             }
             _ => {
@@ -154,7 +154,7 @@ impl Call {
     /// # Safety
     /// The arrays of `args` are valid for its goal, which has `len` cells of `dtype`.
     unsafe fn run(&self, args: RawArgs<'_>, dtype: raw::DType, len: usize) -> Result<CpuStorage> {
-        let weights = self.parameter.as_ref().filter(|(goal, _)| *goal == Goal::WeightsGradient);
+        let weights = self.parameter.as_ref().filter(|(goal, _)| *goal != Goal::PGradient);
         let own = ByOperand::default()
             .with(Operand::Input, (&self.input, self.input.dims()))
             .with(Operand::Weights, weights.map(|(_, weights)| (weights, weights.dims())))
@@ -163,7 +163,7 @@ impl Call {
         let locked = own.try_map(|_, &(tensor, shape)| Reading::new(tensor).map(|cells| (cells, shape)))?;
         let mut args = RawArgs { seed: self.seed, disposable: true, ..args };
         for (operand, (cells, shape)) in locked.iter() {
-            args.arrays[operand] = Some(RawArray { start: cells.start.cast_mut(), shape });
+            args.arrays[operand] = Some(RawArray::new(cells.start, shape));
         }
         // SAFETY: the operands are locked, and in the layouts and types that the fields' comments state. The output is
         // new, and a run that succeeds writes every cell of it.

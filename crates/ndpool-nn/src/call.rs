@@ -44,10 +44,13 @@ impl Call {
             pool = pool.p(p.item()?);
         }
         let call = Self::new(Operator::Pool(pool), input, operands)?;
-        if let Some(weights) = &call.operands.weights {
-            call.plan.check_goal(Goal::WeightsGradient)?;
-            call.plan.expects(Operand::Weights, weights.shape())?;
-            weights.check("weights", "the input", weights.shape(), input.dtype())?;
+        for (operand, weights) in call.operands.all_weights() {
+            call.plan.check_goal(Goal::WeightsGradient(operand))?;
+            call.plan.expects(operand, weights.shape())?;
+            match operand {
+                Operand::AxisWeights => weights.check_float(operand.name())?,
+                _ => weights.check(operand.name(), "the input", weights.shape(), input.dtype())?,
+            }
         }
         if call.operands.p.is_some() {
             call.plan.check_goal(Goal::PGradient)?;
@@ -67,11 +70,11 @@ impl Call {
     }
 
     fn new(operator: Operator, input: &Tensor, mut operands: Operands<Tensor>) -> Result<Self> {
-        if !operator.is(Reduction::Mode) {
+        if !operator.is(Reduction::Mode) && !operator.is(Reduction::Count) {
             input.check_float("the input")?;
         }
         let plan = operator.plan(input.shape(), input.dtype())?;
-        let kept = plan.needs_input().then(|| input.clone());
+        let kept = (plan.needs_input() || operands.all_weights().next().is_some()).then(|| input.clone());
         let mask = operands.mask.take().map(|mask| {
             plan.expects(Operand::Mask, mask.shape())?;
             Ok((mask.shape().to_vec(), kept_cells(&mask)?))
@@ -123,15 +126,25 @@ impl Call {
 
     /// For each of the [learned](Operands::learned) operands, what computes its gradient.
     pub fn operand_gradients(&self, upstream: &Tensor) -> impl Iterator<Item = impl FnOnce() -> Result<Tensor>> {
-        let Operands { weights, p, .. } = &self.operands;
-        let goals = [(weights, Goal::WeightsGradient), (p, Goal::PGradient)];
-        goals.into_iter().filter_map(move |(operand, goal)| {
-            let operand = operand.as_ref()?;
-            Some(move || self.gradient(goal, upstream, operand.shape())?.to_dtype(operand.dtype()))
+        let goals = self.operands.all_weights().map(|(own, _)| Goal::WeightsGradient(own)).chain([Goal::PGradient]);
+        goals.zip(self.operands.learned()).map(move |(goal, operand)| {
+            move || self.gradient(goal, upstream, operand.shape())?.to_dtype(operand.dtype())
         })
     }
 
+    /// That of its output.
+    pub fn result_dtype(&self) -> DType {
+        if self.operator.is(Reduction::Count) { DType::I64 } else { self.dtype }
+    }
+
+    /// The cells of the gradient of its input or of some weights.
+    pub fn gradient_len(&self, goal: Goal) -> usize {
+        let weights = self.operands.all_weights().find(|&(own, _)| goal == Goal::WeightsGradient(own));
+        weights.map_or(self.plan.input_layout().len(), |(_, weights)| weights.len())
+    }
+
     fn gradient(&self, goal: Goal, upstream: &Tensor, shape: &[usize]) -> Result<Tensor> {
+        self.plan.check_goal(goal)?;
         upstream.check("the gradient", "the output", self.plan.output_layout().shape(), self.dtype)?;
         backend::gradient(self, goal, upstream)?.reshape(shape)
     }

@@ -163,7 +163,7 @@ impl<'py> Array<'py> {
 
     /// The array as a run takes it.
     pub fn raw(&self) -> RawArray<'_> {
-        RawArray { start: self.start(), shape: self.shape() }
+        RawArray { start: self.start(), shape: self.shape(), dtype: Some(self.dtype) }
     }
 
     /// Checks that the user's `out` can take a result.

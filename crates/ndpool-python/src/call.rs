@@ -5,7 +5,7 @@ use crate::array::{Array, Descr, element_type, native};
 use crate::operator::Operator;
 use crate::{raise, signals};
 use ndpool::raw::{ByOperand, DType, Goal, Operand, RawArgs, RawPlan, Samples, Scalar};
-use ndpool::{Layout, Scratch};
+use ndpool::{Layout, Reduction, Scratch};
 use numpy::prelude::*;
 use numpy::{PyArrayDescr, PyReadonlyArrayDyn, PyUntypedArray};
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -83,7 +83,7 @@ impl<'a, 'py> Call<'a, 'py> {
             None => PyArrayDescr::new(py, plan.output_type().name())?,
         };
         Ok(Self {
-            others: operands.arrays.try_map(|operand, array| expected(&plan, operand, array, &input))?,
+            others: operands.arrays.try_map(|operand, array| expected(&plan, operand, array))?,
             seed: operands.seed.as_ref().map(arguments::seed).transpose()?,
             samples: operands.samples.map(|samples| read_samples(operator, input.shape(), samples)).transpose()?,
             operator,
@@ -91,6 +91,12 @@ impl<'a, 'py> Call<'a, 'py> {
             input,
             result_type,
         })
+    }
+
+    /// Its input, and all else that it reads.
+    pub fn args(&self) -> RawArgs<'_> {
+        let arrays = self.others.map(Array::raw).with(Operand::Input, self.input.raw());
+        RawArgs { arrays, seed: self.seed, samples: self.samples.as_ref().map(as_samples), ..RawArgs::default() }
     }
 
     pub fn forward(
@@ -121,21 +127,14 @@ impl<'a, 'py> Call<'a, 'py> {
         let argmax = argmax
             .map(|(operand, descr)| Array::empty(descr, &shape, &strides).map(|array| (operand, array)))
             .transpose()?;
-        let mut arrays =
-            self.others.map(Array::raw).with(Operand::Input, self.input.raw()).with(Operand::Output, output.raw());
+        let mut args = RawArgs { disposable: out.is_none(), ..self.args() };
+        args.arrays[Operand::Output] = Some(output.raw());
         if let Some((operand, array)) = &argmax {
-            arrays[*operand] = Some(array.raw());
+            args.arrays[*operand] = Some(array.raw());
         }
-        let samples = self.samples.as_ref().map(as_samples);
         // SAFETY: the plan was made for the input, the other arrays have been put in its layouts, and those that are
         // written overlap nothing. This function holds references to them all.
-        unsafe {
-            run(
-                py,
-                plan,
-                &RawArgs { arrays, seed: self.seed, samples, disposable: out.is_none(), ..RawArgs::default() },
-            )?
-        };
+        unsafe { run(py, plan, &args)? };
 
         let saved = saving.then(|| self.saved(argmax.clone(), (shape.to_vec(), strides.to_vec()))).transpose()?;
         let result = match out {
@@ -151,7 +150,8 @@ impl<'a, 'py> Call<'a, 'py> {
     /// Keeps what the gradients need. All that the user can reach is copied, since it may be changed before they are.
     fn saved(&self, argmax: Option<(Operand, Array<'py>)>, result: (Vec<usize>, Vec<isize>)) -> PyResult<Saved> {
         let (mut plan, mut input) = (Arc::clone(&self.plan), self.input.clone());
-        if plan.needs_input() {
+        let needs_input = plan.needs_input() || Operand::WEIGHTS.iter().any(|&own| self.others[own].is_some());
+        if needs_input {
             let dense = plan.gradient_layout();
             input = Array::empty(input.object.dtype(), dense.shape(), dense.strides())?;
             input.assign(&self.input.object)?;
@@ -160,28 +160,29 @@ impl<'a, 'py> Call<'a, 'py> {
         // No argmax names a masked cell.
         let others =
             self.others.clone().with(Operand::Mask, self.others[Operand::Mask].clone().filter(|_| argmax.is_none()));
-        let mut arrays = others.try_map(|operand, array| expected(&plan, operand, &array.copy()?.object, &input))?;
+        let mut arrays = others.try_map(|operand, array| expected(&plan, operand, &array.copy()?.object))?;
         if let Some((operand, array)) = argmax {
             arrays[operand] = Some(if operand == Operand::Indices { array.copy()? } else { array });
         }
         let types = [input.object.dtype().unbind(), self.result_type.clone().unbind()];
-        arrays[Operand::Input] = plan.needs_input().then_some(input);
+        arrays[Operand::Input] = needs_input.then_some(input);
         Ok(Saved { arrays: arrays.try_map(|_, array| array.clone().detached())?, plan, result, types })
     }
 }
 
 /// An operand as a plan expects it: the array itself, or else a copy.
-fn expected<'py>(plan: &RawPlan, operand: Operand, array: &NumPy<'py>, input: &Array<'py>) -> PyResult<Array<'py>> {
-    conformed(operand, array, input, plan.expects(operand, array.shape()).map_err(raise)?.1)
+fn expected<'py>(plan: &RawPlan, operand: Operand, array: &NumPy<'py>) -> PyResult<Array<'py>> {
+    let (dtype, layout) = plan.expects(operand, array.shape()).map_err(raise)?;
+    let array = conformed(operand, array, layout)?;
+    // A mean is as large as its cells, whatever its weights are.
+    if operand == Operand::Weights && array.dtype != dtype && plan.name() == Reduction::Weighted.name() {
+        check_weights_fit(&array.object, dtype)?;
+    }
+    Ok(array)
 }
 
-/// An operand of this input, in a dense layout and in the type that it must have.
-pub fn conformed<'py>(
-    operand: Operand,
-    array: &NumPy<'py>,
-    input: &Array<'py>,
-    layout: Layout,
-) -> PyResult<Array<'py>> {
+/// An operand in a dense layout, and in a type that it may have.
+pub fn conformed<'py>(operand: Operand, array: &NumPy<'py>, layout: Layout) -> PyResult<Array<'py>> {
     let (py, name, own) = (array.py(), operand.name(), array.dtype());
     let descr = match operand {
         Operand::Mask => check_flags(name, array).map(|()| numpy::dtype::<bool>(py))?,
@@ -189,13 +190,11 @@ pub fn conformed<'py>(
             return Err(PyTypeError::new_err(format!("{name} has dtype {own}, but must hold integers")));
         }
         Operand::Indices => numpy::dtype::<i64>(py),
-        _ => input.object.dtype(),
+        Operand::AxisWeights => element_type(name, &own).map(|_| numpy::dtype::<f64>(py))?,
+        _ => native(own)?,
     };
     // A view of our own, since a run reads its shape without the GIL.
     let view = array.call_method0("view")?.cast_into()?;
-    if operand == Operand::Weights && !own.is_equiv_to(&descr) {
-        check_weights_fit(&view, input.dtype)?;
-    }
     Array::conformed(name, &view, descr, "", layout.shape(), layout.strides())
 }
 
@@ -253,14 +252,24 @@ pub struct Saved {
 }
 
 pub fn goal(wrt: &Object<'_>) -> PyResult<Goal> {
-    choice("wrt", wrt, &[("input", Goal::InputGradient), ("weights", Goal::WeightsGradient), ("p", Goal::PGradient)])
+    let [weights, of_axes, of_cells] = Operand::WEIGHTS.map(|own| (own.name(), Goal::WeightsGradient(own)));
+    choice("wrt", wrt, &[("input", Goal::InputGradient), weights, of_axes, of_cells, ("p", Goal::PGradient)])
 }
 
 #[pymethods]
 impl Saved {
     /// Whether there is a gradient with respect to this.
     fn has(&self, wrt: &Object<'_>) -> PyResult<bool> {
-        Ok(self.plan.check_goal(goal(wrt)?).is_ok())
+        Ok(match goal(wrt)? {
+            Goal::WeightsGradient(weights) => self.arrays[weights].is_some(),
+            goal => self.plan.check_goal(goal).is_ok(),
+        })
+    }
+
+    /// The taps along each pooled axis.
+    #[getter]
+    fn kernel_size(&self) -> Vec<usize> {
+        self.plan.kernel_shape()
     }
 
     fn backward<'py>(&self, dy: &NumPy<'py>, wrt: &Object<'py>) -> PyResult<NumPy<'py>> {
@@ -269,9 +278,14 @@ impl Saved {
         let [input_type, result_type] = self.types.each_ref().map(|descr| descr.bind(py).clone());
         let upstream = Array::conformed("the gradient", dy, result_type, "the result", &self.result.0, &self.result.1)?;
         let saved = self.arrays.try_map(|operand, array| Array::readable(operand.name(), array.bind(py)))?;
-        let (descr, layout) = match (goal, &saved[Operand::Weights]) {
-            (Goal::PGradient, _) => (numpy::dtype::<f64>(py), Layout::row_major(&[])),
-            (Goal::WeightsGradient, Some(weights)) => (input_type, Layout::row_major(weights.shape())),
+        let (descr, layout) = match goal {
+            Goal::PGradient => (numpy::dtype::<f64>(py), Layout::row_major(&[])),
+            Goal::WeightsGradient(own) => {
+                let weights = saved[own]
+                    .as_ref()
+                    .ok_or_else(|| PyTypeError::new_err(format!("the call had no {}", own.name())))?;
+                (input_type, plan.expects(own, weights.shape()).map_err(raise)?.1)
+            }
             _ => (input_type, plan.gradient_layout()),
         };
         let gradient = Array::empty(descr, layout.shape(), layout.strides())?;

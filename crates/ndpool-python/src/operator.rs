@@ -52,6 +52,8 @@ const OPTIONS: &[(&str, Setter)] = &[
     ("method", |pool, _, value| Ok(pool.method(arguments::method(value)?))),
     ("skip_nan", |pool, name, value| Ok(pool.skip_nan(flag(name, value)?))),
     ("min_count", |pool, name, value| Ok(pool.min_count(arguments::size(name, value)?))),
+    ("weighs_cells", |pool, name, value| Ok(pool.weighs_cells(flag(name, value)?))),
+    ("as_scipy", |pool, name, value| Ok(pool.as_scipy(flag(name, value)?))),
     ("empty", |pool, name, value| with_number!(pool.empty(name, value))),
 ];
 

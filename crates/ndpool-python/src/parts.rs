@@ -2,11 +2,13 @@
 
 use crate::arguments::check_flag_type;
 use crate::array::{Descr, element_type};
+use crate::call::operand;
 use crate::operator::Operator;
 use crate::raise;
 use ndpool::Layout;
-use ndpool::raw::{DType, Operand, RawPlan};
+use ndpool::raw::{ByOperand, DType, Operand, RawArgs, RawArray, RawPlan};
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -37,18 +39,24 @@ impl Whole {
     /// Whether the reduction has partial states that can be merged.
     #[getter]
     pub fn mergeable(&self) -> bool {
-        self.plan.states(false, false).is_some()
+        self.plan.states(false, None, false).is_some()
     }
 
-    /// Whether weights of this shape are per channel. Refuses them, or the lack of them, as a run would.
-    fn weights_are_per_channel(&self, shape: Option<Vec<usize>>) -> PyResult<bool> {
-        self.plan.weights_are_per_channel(shape.as_deref()).map_err(raise)
+    /// Whether weights of this shape are per channel. It refuses a wrong one.
+    fn weights_are_per_channel(&self, shape: Vec<usize>) -> PyResult<bool> {
+        self.plan.weights_are_per_channel(&shape).map_err(raise)
     }
 
-    /// Refuses a mask that a run would.
-    fn check_mask(&self, shape: Vec<usize>, dtype: Descr<'_>) -> PyResult<()> {
-        self.plan.expects(Operand::Mask, &shape).map_err(raise)?;
-        check_flag_type("mask", &dtype)
+    /// Refuses operands that a run would for their shapes and types, which are given by their names.
+    fn check(&self, operands: &Bound<'_, PyDict>) -> PyResult<()> {
+        let mut shapes = ByOperand::<Vec<usize>>::default().with(Operand::Input, Vec::new());
+        for (name, given) in operands {
+            let (operand, (shape, dtype)) = (operand(&name)?, given.extract::<(Vec<usize>, Descr<'_>)>()?);
+            check_flag_type(operand.name(), &dtype)?;
+            shapes[operand] = Some(shape);
+        }
+        let arrays = shapes.map(|shape| RawArray::new(std::ptr::null::<u8>(), shape));
+        self.plan.request(&RawArgs { arrays, ..RawArgs::default() }).map(drop).map_err(raise)
     }
 
     /// The start and the end of the cells that windows `start..end` of an axis need.

@@ -72,7 +72,7 @@ impl Plan {
 
     /// Runs the plan on memory that the caller vouches for.
     ///
-    /// `arrays` has the address of each operand by its name, or `(address, shape)` if the plan leaves its shape open.
+    /// `arrays` has the address of each operand by its name, or `(address, shape, dtype)` if the plan leaves those open.
     /// `samples` is an address, a number of cells, and whether they are f64.
     #[pyo3(signature = (threads, wrt, arrays, seed=None, samples=None, /))]
     fn run(
@@ -83,10 +83,14 @@ impl Plan {
         seed: Option<&Object<'_>>,
         samples: Option<(usize, usize, bool)>,
     ) -> PyResult<()> {
-        let mut given = ByOperand::<(usize, Vec<usize>)>::default();
+        let mut given = ByOperand::<(usize, Vec<usize>, Option<DType>)>::default();
         for (name, array) in arrays {
-            given[operand(&name)?] =
-                Some(if array.is_instance_of::<PyInt>() { (array.extract()?, Vec::new()) } else { array.extract()? });
+            given[operand(&name)?] = Some(if array.is_instance_of::<PyInt>() {
+                (array.extract()?, Vec::new(), None)
+            } else {
+                let (start, shape, own): (usize, Vec<usize>, Object<'_>) = array.extract()?;
+                (start, shape, Some(dtype("dtype", &own)?))
+            });
         }
         let (goal, seed) = (wrt.map_or(Ok(Goal::Result), goal)?, seed.map(arguments::seed).transpose()?);
         // SAFETY: the only caller is `ndpool.torch`, which lays out its tensors by this plan and holds them meanwhile.
@@ -96,7 +100,7 @@ impl Plan {
                 (_, true) => Samples::F64(std::slice::from_raw_parts(pointer(start), len)),
                 (_, false) => Samples::F32(std::slice::from_raw_parts(pointer(start), len)),
             });
-            let operands = given.map(|(start, shape)| RawArray { start: pointer(*start), shape });
+            let operands = given.map(|(start, shape, dtype)| RawArray { start: pointer(*start), shape, dtype: *dtype });
             let args = RawArgs { goal, arrays: operands, seed, samples, accumulate: false, disposable: true };
             crate::torch_threads::install(threads, || run(arrays.py(), &self.plan, &args))
         }

@@ -5,7 +5,6 @@ use crate::array::Array;
 use crate::call::{Call, NumPy, Operands};
 use crate::operator::Operator;
 use crate::{raise, signals};
-use ndpool::raw::Operand;
 use ndpool::{Pool, Pyramid, Window};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -52,22 +51,20 @@ pub fn one_pass_pyramid<'py>(
     kernels: Vec<Vec<usize>>,
     operands: Operands<'py>,
 ) -> PyResult<Option<Vec<NumPy<'py>>>> {
-    let Call { plan, input, others, result_type, .. } = Call::new(operator, x, operands)?;
-    let mask = &others[Operand::Mask];
-    let Some(pyramid) = plan.pyramid(&kernels, mask.as_ref().map(Array::shape)).map_err(raise)? else {
+    let call = Call::new(operator, x, operands)?;
+    let args = call.args();
+    let Some(pyramid) = call.plan.pyramid(&kernels, &args).map_err(raise)? else {
         return Ok(None);
     };
     let levels = (pyramid.layouts().iter())
-        .map(|layout| Array::empty(result_type.clone(), layout.shape(), layout.strides()))
+        .map(|layout| Array::empty(call.result_type.clone(), layout.shape(), layout.strides()))
         .collect::<PyResult<Vec<_>>>()?;
     // As numbers, since pointers cannot be sent past the GIL.
-    let source = input.start().expose_provenance();
-    let kept = mask.as_ref().map(|mask| mask.start().expose_provenance());
     let starts: Vec<usize> = levels.iter().map(|level| level.start().expose_provenance()).collect();
     let run = || {
         let starts: Vec<*mut u8> = starts.iter().map(|&start| pointer(start)).collect();
-        // SAFETY: the pyramid was made for the input and the mask, the levels are new, and all are held here.
-        unsafe { pyramid.run(pointer(source), kept.map(std::ptr::with_exposed_provenance), &starts) }
+        // SAFETY: the pyramid was made for these operands, the levels are new, and all are held here.
+        unsafe { pyramid.run(&args, &starts) }
     };
     signals::detach(x.py(), run)?;
     Ok(Some(levels.into_iter().map(|level| level.object).collect()))

@@ -1,11 +1,11 @@
 //! Partial states as NumPy arrays, for Dask's trees and pyramids. A state is a record whose fields Python never reads.
 
-use crate::array::{Array, Descr};
+use crate::array::{Array, Descr, element_type};
 use crate::call::{NumPy, conformed};
 use crate::parts::Whole;
 use crate::{raise, signals};
 use ndpool::Layout;
-use ndpool::raw::{ByOperand, DType, Finish, Operand, RawArray, RawPlan, RawStates};
+use ndpool::raw::{ByOperand, DType, Finish, Operand, RawPlan, RawStates};
 use numpy::PyArrayDescr;
 use numpy::prelude::*;
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -18,6 +18,7 @@ pub struct States {
     plan: Arc<RawPlan>,
     input_type: DType,
     masked: bool,
+    cell_weights: Option<DType>,
     with_indices: bool,
 }
 
@@ -58,7 +59,9 @@ impl<'py> Fields<'py> {
 
 impl States {
     fn raw(&self) -> RawStates<'_> {
-        self.plan.states(self.masked, self.with_indices).expect("the constructor has seen that it is mergeable")
+        self.plan
+            .states(self.masked, self.cell_weights, self.with_indices)
+            .expect("the constructor has seen that it is mergeable")
     }
 
     fn new_fields<'py>(&self, py: Python<'py>, shape: Vec<usize>) -> PyResult<Fields<'py>> {
@@ -82,8 +85,10 @@ fn shrunk(shape: &[usize], kernel: &[usize]) -> Vec<usize> {
 #[pymethods]
 impl States {
     #[new]
-    fn new(whole: &Whole, masked: bool, with_indices: bool) -> PyResult<Self> {
-        let states = Self { plan: Arc::clone(&whole.plan), input_type: whole.input_type, masked, with_indices };
+    fn new(whole: &Whole, masked: bool, cell_weights: Option<Descr<'_>>, with_indices: bool) -> PyResult<Self> {
+        let cell_weights = cell_weights.map(|descr| element_type("cell_weights", &descr)).transpose()?;
+        let states =
+            Self { plan: Arc::clone(&whole.plan), input_type: whole.input_type, masked, cell_weights, with_indices };
         whole.mergeable().then_some(states).ok_or_else(|| PyTypeError::new_err("this reduction has no partial states"))
     }
 
@@ -99,6 +104,7 @@ impl States {
         &self,
         cells: &NumPy<'py>,
         mask: Option<&NumPy<'py>>,
+        cell_weights: Option<&NumPy<'py>>,
         origin: Vec<usize>,
         kernel: Vec<usize>,
     ) -> PyResult<Bound<'py, PyAny>> {
@@ -110,21 +116,19 @@ impl States {
             )));
         }
         let layout = Layout::new(cells.shape(), &cells.strides().collect::<Vec<_>>(), 0);
-        let mask = mask
-            .map(|mask| {
-                conformed(Operand::Mask, mask, &cells, states.mask_layout(&layout, mask.shape()).map_err(raise)?)
-            })
-            .transpose()?;
+        let given =
+            ByOperand::<&NumPy<'_>>::default().with(Operand::Mask, mask).with(Operand::CellWeights, cell_weights);
+        let given = given
+            .try_map(|own, array| conformed(own, array, states.layout(own, &layout, array.shape()).map_err(raise)?))?;
+        if given[Operand::CellWeights].as_ref().map(|own| own.dtype) != self.cell_weights {
+            return Err(PyTypeError::new_err("a chunk of cell_weights has another dtype than its array"));
+        }
         let fields = self.new_fields(py, shrunk(layout.shape(), &kernel))?;
-        let held = Held((
-            cells.start(),
-            mask.as_ref().map(|mask| RawArray { start: mask.start(), shape: mask.shape() }),
-            fields.starts(),
-        ));
+        let held = Held((given.map(Array::raw).with(Operand::Input, cells.raw()), fields.starts()));
         signals::detach(py, || {
-            let (cells, mask, fields) = held.get();
-            // SAFETY: the layout is that of the cells, the mask has been put in its own, and the fields are new.
-            unsafe { states.of_cells(&layout, &origin, &kernel, *cells, *mask, fields) }
+            let (operands, fields) = held.get();
+            // SAFETY: the layout is that of the cells, the others have been put in their own, and the fields are new.
+            unsafe { states.of_cells(&layout, &origin, &kernel, operands, fields) }
         })?;
         self.records(py, &fields)
     }

@@ -41,7 +41,8 @@ mod cpu;
 mod api;
 
 pub use api::arrays::Input;
-pub use api::calls::{Gradients, Operands, Saved};
+pub use api::calls::{Gradients, Saved};
+pub use api::operands::Operands;
 pub use api::plan::{Args, BackwardArgs, Picks, Plan};
 pub use api::pool::Pool;
 pub use api::pyramid::Pyramid;
@@ -67,7 +68,7 @@ pub mod raw {
     pub use crate::cpu::loops::regions::transfer::RawBatch;
     pub use crate::cpu::threads::{Job, Team, interruptible, override_threads};
     pub use crate::cpu::tuning::{Choice, Tuning};
-    pub use crate::lower::Request;
+    pub use crate::lower::{CellWeights, Request, TapWeights};
     pub use crate::op::{ByOperand, Goal, Operand, Operator};
 
     /// What a back end reads: programs, and all that they are made of.
@@ -77,7 +78,7 @@ pub mod raw {
         };
         pub use crate::ir::{
             Array, Declaration, Declarations, Expr, FractionalDim, IndexFormat, Indices, Leaf, Operation, Padded, Pass,
-            Program, Store, Table, View, Weights,
+            Program, Store, Summation, Sums, Table, View, Weights,
         };
         pub use crate::op::{
             Formula, Function, Indexed, Instruction, MAX_FIELDS, Monoid, Power, Precision, Rank, SHRINK, Tree, Type,

@@ -57,7 +57,7 @@ def share_out(array: Lazy, whole: Whole, cells: Sequence[int] | None = None) -> 
         raise WindowTooLargeError(
             f"a window spans {window} cells, or {format_bytes(math.prod(window) * array.itemsize)}, but on a Dask "
             f"array one task must hold it, and the limit is {format_bytes(MAX_WINDOW_BYTES)}; only global_pool and "
-            "pyramid with max, min, sum, mean, var or std take larger ones"
+            "pyramid with max, min, sum, mean, var, std or count take larger ones"
         )
     comfortable = min(comfortable_cells(array), most)
     while box() > comfortable and max(steps) > 1:

@@ -167,13 +167,16 @@ def _item_task(source: str, item: int, key: Any, index: Index) -> Task:
 
 
 def for_each_cut(label: str, function: Callable[..., Any], cuts: Cuts, *arrays: Lazy | None) -> Results:
-    """Calls `function(cut of each axis, *boxes)`. Arrays are broadcast where their length is 1; `None` is left out."""
+    """Calls `function(cut of each axis, *boxes)`. Arrays are broadcast where their length is 1; `None` stays so."""
     present = [array for array in arrays if array is not None]
-    name = f"{label}-{tokenize(function, cuts, [array.name for array in present])}"
+    name = f"{label}-{tokenize(function, cuts, [None if array is None else array.name for array in arrays])}"
     below = HighLevelGraph.merge(*(array.dask for array in present))
     layers, dependencies = dict(below.layers), {**below.dependencies, name: set()}
-    inputs = []
-    for array in present:
+    inputs: list[Boxes | None] = []
+    for array in arrays:
+        if array is None:
+            inputs.append(None)
+            continue
         spans = [[cut.cells if n > 1 else (0, 1) for cut in axis] for axis, n in zip(cuts, array.shape, strict=True)]
         inputs.append(boxes := Boxes(array, spans))
         dependencies[name] |= set(array.__dask_layers__())
@@ -184,15 +187,19 @@ def for_each_cut(label: str, function: Callable[..., Any], cuts: Cuts, *arrays: 
     return Results(name, HighLevelGraph(layers, dependencies))
 
 
-def _box_task(function: Callable[..., Any], cuts: Cuts, inputs: Sequence[Boxes], key: Any, index: Index) -> Task:
+def _box_task(function: Callable[..., Any], cuts: Cuts, inputs: Sequence[Boxes | None], key: Any, index: Index) -> Task:
     place = tuple(map(operator.getitem, cuts, index))
-    return Task(key, _run, function, place, [boxes.dtype for boxes in inputs], *(boxes.box(index) for boxes in inputs))
+    return Task(
+        key, _run, function, place, [own and own.dtype for own in inputs], *(own and own.box(index) for own in inputs)
+    )
 
 
-def _run(function: Callable[..., Any], place: Sequence[Cut], dtypes: Sequence[np.dtype[Any]], *boxes: Any) -> Any:
+def _run(function: Callable[..., Any], place: Sequence[Cut], dtypes: Sequence[Any], *boxes: Any) -> Any:
     # Dask already runs a task on each core.
     with threads(1):
-        return function(place, *map(_checked, boxes, dtypes))
+        return function(
+            place, *(box if box is None else _checked(box, dtype) for box, dtype in zip(boxes, dtypes, strict=True))
+        )
 
 
 def _checked(box: Any, declared: np.dtype[Any]) -> Array:

@@ -15,7 +15,7 @@ from .._types import Array
 from .cuts import comfortable_cells, largest_chunk, share_out, spans
 from .expressions import as_graph, like
 from .graph import Cut, Results, chunks_of, for_each_cut
-from .request import Request, read
+from .request import Beside, Request, read
 from .states import Merger
 
 # The most partial states that one task of a tree merges.
@@ -26,12 +26,12 @@ def lazy_pool(source: Any, spec: Spec, return_indices: bool, out: Any, operands:
     if out is not None:
         raise TypeError("out cannot be used with a Dask array, whose result is lazy: write it with dask.array.store")
     x = as_graph(source)
-    request, whole, mask = read(x, spec, return_indices, operands)
+    request, whole, beside = read(x, spec, return_indices, operands)
     dtypes = [request.result_dtype, np.dtype(np.int64)] if return_indices else [request.result_dtype]
     if 0 in whole.shape:
         arrays = [zeros(whole.shape, dtype=dtype, chunks=-1) for dtype in dtypes]
     else:
-        results, chunks = (_tree if _is_tree(x, spec, whole) else _parts)(x, mask, request, whole)
+        results, chunks = (_tree if _is_tree(x, spec, whole) else _parts)(x, beside, request, whole)
         arrays = [results.array(chunks, dtype, item if return_indices else None) for item, dtype in enumerate(dtypes)]
     if spec.form == "squeezed":
         arrays = [array[tuple(0 if axis in whole.axes else slice(None) for axis in range(x.ndim))] for array in arrays]
@@ -39,14 +39,14 @@ def lazy_pool(source: Any, spec: Spec, return_indices: bool, out: Any, operands:
     return tuple(arrays) if return_indices else arrays[0]
 
 
-def _parts(x: Lazy, mask: Lazy | None, request: Request, whole: Whole) -> tuple[Results, list[list[int]]]:
+def _parts(x: Lazy, beside: Beside, request: Request, whole: Whole) -> tuple[Results, list[list[int]]]:
     """Each task gathers the cells of its windows."""
     cuts = share_out(x, whole)
-    return for_each_cut("pool", partial(_pool_part, request), cuts, x, mask), chunks_of(cuts)
+    return for_each_cut("pool", partial(_pool_part, request), cuts, x, *beside), chunks_of(cuts)
 
 
-def _pool_part(request: Request, place: Sequence[Cut], cells: Array, mask: Array | None = None) -> Any:
-    operands = request.operands._replace(mask=mask)
+def _pool_part(request: Request, place: Sequence[Cut], cells: Array, mask: Any, cell_weights: Any) -> Any:
+    operands = request.operands._replace(mask=mask, cell_weights=cell_weights)
     if request.weights_axis is not None:
         operands = operands._replace(weights=operands.weights[slice(*place[request.weights_axis].cells)])
     part = part_operator(request.spec.operator(), request.shape, [cut.windows for cut in place])
@@ -62,10 +62,10 @@ def _is_tree(x: Lazy, spec: Spec, whole: Whole) -> bool:
     return is_global and any(count == 1 and chunks > 1 for count, chunks in zip(counts, x.numblocks, strict=True))
 
 
-def _tree(x: Lazy, mask: Lazy | None, request: Request, whole: Whole) -> tuple[Results, list[list[int]]]:
+def _tree(x: Lazy, beside: Beside, request: Request, whole: Whole) -> tuple[Results, list[list[int]]]:
     """Each chunk gives partial states of its own, and those are merged a few at a time."""
     reduced = [count == 1 for count in whole.shape]
-    merger = Merger(request, mask is not None)
+    merger = Merger.of(request, beside)
     lengths = [length if is_reduced else 1 for length, is_reduced in zip(x.shape, reduced, strict=True)]
 
     def cut(array: Lazy, cells: Sequence[int]) -> list[list[Cut]]:
@@ -79,7 +79,7 @@ def _tree(x: Lazy, mask: Lazy | None, request: Request, whole: Whole) -> tuple[R
         return [cuts[axis][0].cells[1] if reduced[axis] else 1 for axis in range(x.ndim)]
 
     cuts = cut(x, largest_chunk(x))
-    results = for_each_cut("states", partial(merger.of_cells, kernel(cuts)), cuts, x, mask)
+    results = for_each_cut("states", partial(merger.of_cells, kernel(cuts)), cuts, x, *beside)
     while True:
         array = results.array(chunks_of(cuts), merger.dtype)
         room = min(comfortable_cells(array) // math.prod(largest_chunk(array)), _FAN_IN)

@@ -16,7 +16,7 @@ from .cuts import WindowTooLargeError, comfortable_cells, largest_chunk, share_o
 from .expressions import as_graph, like
 from .graph import Cut, Cuts, chunks_of, for_each_cut
 from .pool import lazy_pool
-from .request import Request, read, resolve
+from .request import Beside, Request, read, resolve
 from .states import Merger
 
 # The cells of a chunk that is worth a file of its own.
@@ -31,11 +31,11 @@ _FAN_IN = 27
 
 def lazy_pyramid(source: Any, spec: Spec, kernels: Kernels, operands: Operands) -> list[Any]:
     x = as_graph(source)
-    request, whole, mask = read(x, spec, False, operands)
+    request, whole, beside = read(x, spec, False, operands)
     if whole.mergeable and x.size and kernels:
-        levels = _in_one_pass(x, mask, request, kernels)
+        levels = _in_one_pass(x, beside, request, kernels)
     else:
-        levels = _each_from_the_source(x, spec, kernels, operands._replace(mask=mask))
+        levels = _each_from_the_source(x, spec, kernels, operands._replace(**beside._asdict()))
     return [like(source, _in_useful_chunks(level, x)) for level in levels]
 
 
@@ -66,17 +66,17 @@ def _box(place: Sequence[Cut], cells: Array) -> Array:
     return cells
 
 
-def _in_one_pass(x: Lazy, mask: Lazy | None, request: Request, kernels: Kernels) -> list[Lazy]:
+def _in_one_pass(x: Lazy, beside: Beside, request: Request, kernels: Kernels) -> list[Lazy]:
     """A task makes the first levels of its own box, and hands on the partial states of the last, for the rest."""
     spec, operands = request.spec, request.operands
     axes: Any = spec.axes
     sizes = [[kernel[axes.index(axis)] if axis in axes else 1 for axis in range(x.ndim)] for kernel in kernels]
     depth = _own_levels(x, sizes)
-    merger = Merger(request, mask is not None)
+    merger = Merger.of(request, beside)
 
     cuts = share_out(x, resolve(x, spec._replace(kernel_size=kernels[depth - 1]), operands.dtype))
     head = partial(_first_levels, merger, kernels[:depth], sizes[depth - 1] if depth < len(sizes) else None)
-    results = for_each_cut("pyramid", head, cuts, x, mask)
+    results = for_each_cut("pyramid", head, cuts, x, *beside)
     levels = [results.array(_shrunk(cuts, sizes[level]), request.result_dtype, level) for level in range(depth)]
     item = depth
     for before, kernel in zip(sizes[depth - 1 :], sizes[depth:], strict=False):
@@ -115,7 +115,10 @@ def _first_levels(
     handed_on: list[int] | None,
     place: Sequence[Cut],
     cells: Array,
-    mask: Array | None = None,
+    mask: Array | None,
+    weights: Array | None,
 ) -> list[Array]:
-    levels = in_memory(cells, merger.request.spec, kernels, merger.request.operands._replace(mask=mask))
-    return levels if handed_on is None else [*levels, merger.of_cells(handed_on, place, cells, mask)]
+    levels = in_memory(
+        cells, merger.request.spec, kernels, merger.request.operands._replace(mask=mask, cell_weights=weights)
+    )
+    return levels if handed_on is None else [*levels, merger.of_cells(handed_on, place, cells, mask, weights)]

@@ -12,7 +12,7 @@ import numpy as np
 from .._native import States, Whole
 from .._types import Array
 from .graph import Cut
-from .request import Request
+from .request import Beside, Request
 
 
 @dataclass(frozen=True)
@@ -21,18 +21,24 @@ class Merger:
 
     request: Request
     masked: bool
+    # The type of the weights of cells, if there are any.
+    cell_weights: np.dtype[Any] | None
+
+    @classmethod
+    def of(cls, request: Request, beside: Beside) -> "Merger":
+        return cls(request, beside.mask is not None, None if beside.cell_weights is None else beside.cell_weights.dtype)
 
     def _states(self) -> States:
         request = self.request
         whole = Whole(request.spec.operator(), request.shape, request.dtype, request.result_dtype)
-        return States(whole, self.masked, request.return_indices)
+        return States(whole, self.masked, self.cell_weights, request.return_indices)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return self._states().dtype
 
-    def of_cells(self, kernel: Sequence[int], place: Sequence[Cut], cells: Array, mask: Array | None = None) -> Array:
-        return self._states().of_cells(cells, mask, [cut.cells[0] for cut in place], kernel)
+    def of_cells(self, kernel: Sequence[int], place: Sequence[Cut], cells: Array, mask: Any, weights: Any) -> Array:
+        return self._states().of_cells(cells, mask, weights, [cut.cells[0] for cut in place], kernel)
 
     def merged(self, factor: Sequence[int], place: Sequence[Cut], states: Array) -> Array:
         return self._states().merge(states, factor, None, True)[0]

@@ -6,7 +6,7 @@ import numbers
 import warnings
 from collections.abc import Callable, Sized
 from contextvars import ContextVar
-from typing import Any, NamedTuple, ParamSpec, SupportsIndex
+from typing import Any, NamedTuple, ParamSpec
 
 import numpy as np
 import scipy.ndimage
@@ -249,10 +249,11 @@ class Neighbourhood(NamedTuple):
         before = [n - 1 - cells for n, cells in zip(self.shape, self.before, strict=True)]
         return self._replace(footprint=None if self.footprint is None else np.flip(self.footprint), before=before)
 
-    def along(self, position: SupportsIndex) -> "Neighbourhood":
-        """That of one axis of a box."""
-        axis, size, before, mode = (entries[position] for entries in (self.axes, self.shape, self.before, self.modes))
-        return Neighbourhood([axis], [size], None, [before], [mode], self.constant if mode == "constant" else 0)
+    def along(self, *positions: int) -> "Neighbourhood":
+        """That of some axes of a box."""
+        lists = self.axes, self.shape, self.before, self.modes
+        axes, shape, before, modes = ([entries[position] for position in positions] for entries in lists)
+        return Neighbourhood(axes, shape, None, before, modes, self.constant if "constant" in modes else 0)
 
     def spec(self, op: Op, **options: Any) -> Spec:
         padding = tuple((cells, n - 1 - cells) for n, cells in zip(self.shape, self.before, strict=True))

@@ -11,6 +11,7 @@ from .._native import Operator, Whole, part_operator
 from .._types import Array, Op
 from ._arguments import (
     EXACT,
+    ForScipy,
     Neighbourhood,
     Output,
     extremes,
@@ -25,9 +26,12 @@ from ._arguments import (
     read_input,
     require,
 )
+from ._exact import as_scipy
 
 # Means go through wider floats a slab at a time: about this share of the array, or this many cells.
 _SLAB_SHARE, _SLAB_CELLS = 1 / 128, 1 << 16
+# Running sums take so many lines at a time, and hold them whole.
+FEWEST_LINES, _LONGEST_LINE = 16, 1 << 16
 
 
 def read_filter(input: ArrayLike, output: Any, *window: Any, separable: bool) -> tuple[Array, Neighbourhood, Output]:
@@ -147,7 +151,20 @@ def _uniform(input: ArrayLike, output: Any, size: Any, mode: Any, cval: Any, ori
     around = Neighbourhood.read(x, size, None, mode, cval, origin, axes, separable=True)
     result = Output.read(output, x.shape, x.dtype)
     require(result.is_real())
-    return _means(x, around, result.array, _accumulator(x, around, result))
+    try:
+        real = _accumulator(x, around, result)
+    except ForScipy:
+        return _running_means(x, around, result)
+    return _means(x, around, result.array, real)
+
+
+def _running_means(x: Array, around: Neighbourhood, result: Output) -> Array:
+    """SciPy's own sums, which run along each line. Only with many lines can vectors make them faster."""
+    kept = [position for position, size in enumerate(around.shape) if size > 1]
+    lengths = [x.shape[around.axes[position]] for position in kept]
+    require(kept and x.size >= FEWEST_LINES * max(lengths) and max(lengths) <= _LONGEST_LINE)
+    require(holds(result.dtype, around.constant))
+    return as_scipy(x, around.along(*kept), result, Operands(), [np.ones(1)])
 
 
 def _accumulator(x: Array, around: Neighbourhood, result: Output) -> type[np.floating[Any]]:

@@ -20,6 +20,7 @@ SMALLEST = 8192
 # Factors on that: its means take the least time for a cell, and its ranks on several axes the most.
 _SMALLEST_MEAN, _SMALLEST_RANK = 5, 1 / 8
 _RANKS = "median_filter", "rank_filter", "percentile_filter"
+_SUMS = "uniform", "correlate", "convolve", "gaussian", "sobel", "prewitt", "laplace"
 # After its first iteration, it looks only at the cells that have just changed.
 _MOST_ITERATIONS = 32
 _LONGEST_RANK_WINDOW = 25
@@ -44,10 +45,8 @@ def _serves(name: str, arguments: dict[str, Any]) -> bool:
         size, plain = arguments.get("size"), all(arguments.get(key) is None for key in ("footprint", "output"))
         if not (plain and isinstance(size, int) and size <= _LONGEST_RANK_WINDOW):
             return False
-    if x.dtype.char not in "fd":
-        return True
-    # Its running sums round in their own way, and what a NaN does there depends on where it lies.
-    return not name.startswith("uniform") and not has_nan(np.asarray(x))
+    # What a NaN does to its extremes and ranks depends on where it lies.
+    return name.startswith(_SUMS) or not has_nan(np.asarray(x))
 
 
 def _dispatcher(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
@@ -95,7 +94,7 @@ _switch = Switch(_change)
 def enable() -> None:
     """Make `scipy.ndimage`'s filters and morphology run on ndpool, in the whole process.
 
-    No bit of a result changes. So means of floats and inputs that have a NaN stay with SciPy, and so do calls for
+    No bit of a result changes. So extremes and ranks of an input that has a NaN stay with SciPy, and so do calls for
     which SciPy is faster.
     """
     _switch.set(True)

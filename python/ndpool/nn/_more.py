@@ -12,17 +12,21 @@ from numpy.typing import ArrayLike
 from .. import _named as F
 from .._general import pool
 from .._types import Array, Bins, Op, OutputSize, Padding, PaddingMode, Size
+from .._weights import read_axis_weights
 from ._pooling import Pooling
 
 
 class Pool(Pooling):
     """`ndpool.pool` as a layer: any reduction over any axes, with all its options but `out` and `training`.
 
-    `weights` and the `p` of "gem", where they are given, become the float64 parameters `weight` and `p`. "stochastic"
-    draws afresh on each call in training, and `seed` makes that sequence repeatable.
+    Weights and the `p` of "gem", where they are given, become float64 parameters: `weight`, `axis_weights` (one list
+    after another), `cell_weights` and `p`. "stochastic" draws afresh on each call in training, and `seed` makes that
+    sequence repeatable.
     """
 
     weight: Array | None = None
+    axis_weights: Array | None = None
+    cell_weights: Array | None = None
     p: Array | None = None
 
     def __init__(
@@ -39,6 +43,11 @@ class Pool(Pooling):
         self.dilation, self.ceil_mode, self.options = dilation, ceil_mode, _checked(options)
         if options.get("weights") is not None:
             self.weight = np.array(options.pop("weights"), np.float64)
+        if options.get("axis_weights") is not None:
+            lists, self.kernel_size = read_axis_weights(options.pop("axis_weights"), options.get("axes"), kernel_size)
+            self.axis_weights = np.concatenate(lists, dtype=np.float64)
+        if options.get("cell_weights") is not None:
+            self.cell_weights = np.array(options.pop("cell_weights"), np.float64)
         if op == "gem" and options.get("p") is not None:
             self.p = np.full(1, options.pop("p"), np.float64)
 
@@ -47,7 +56,8 @@ class Pool(Pooling):
         return self._forward(x, **_checked(options))
 
     def named_parameters(self) -> list[tuple[str, Array]]:
-        return [(name, value) for name, value in (("weight", self.weight), ("p", self.p)) if value is not None]
+        names = "weight", "axis_weights", "cell_weights", "p"
+        return [(name, getattr(self, name)) for name in names if getattr(self, name) is not None]
 
     def _is_drawing(self) -> bool:
         return self.op == "stochastic" and self.training
@@ -57,6 +67,10 @@ class Pool(Pooling):
         arguments = {name: getattr(self, name) for name in names} | self.options
         if self.weight is not None:
             arguments["weights"] = self.weight
+        if self.axis_weights is not None:
+            arguments["axis_weights"] = np.split(self.axis_weights, np.cumsum(arguments["kernel_size"])[:-1])
+        if self.cell_weights is not None:
+            arguments["cell_weights"] = self.cell_weights
         if self.p is not None:
             arguments["p"] = self.p.item()
         return arguments

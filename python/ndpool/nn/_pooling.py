@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from .. import _native
 from .._arrays import as_input
-from .._call import Fields, Operands, Proxy, by_name
+from .._call import WEIGHTS, Fields, Operands, Proxy, by_name
 from .._types import Array
 from .._vjp import vjp
 from ._layer import Layer, lengths
@@ -30,9 +30,9 @@ class Shape(Proxy):
     def pooled(self, fields: Fields, return_indices: bool, out: Any, operands: Operands) -> tuple[int, ...]:
         dtype = "int64" if str(by_name(fields)["op"]) == "mode" else "float32"
         plan = _native.Plan(_native.operator(fields), self.shape, [0] * len(self.shape), dtype, None)
-        for name, operand in ("weights", operands.weights), ("mask", operands.mask):
-            if operand is not None:
-                plan.expects(name, np.shape(operand))
+        for name, operand in operands.as_arrays()._asdict().items():
+            if name in (*WEIGHTS, "mask") and operand is not None:
+                plan.expects(name, operand.shape)
         return tuple(plan.shape)
 
 
@@ -73,7 +73,9 @@ class Pooling(Layer):
         pullback = self._kept()
         dx: Array = pullback(dy)
         for (name, _), total in zip(self.named_parameters(), self.gradients(), strict=True):
-            total += pullback(dy, wrt="p" if name == "p" else "weights").astype(total.dtype)
+            wrt = "weights" if name == "weight" else name
+            gradient = pullback(dy, wrt=wrt)
+            total += (np.concatenate(gradient) if wrt == "axis_weights" else gradient).astype(total.dtype)
         return dx
 
     def gradients(self) -> list[Array]:

@@ -15,8 +15,9 @@ from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from .. import _native
 from .._arrays import as_array, zero_filled
-from .._call import NO_OPERANDS, Fields, Operands, Proxy, Spec, by_name
+from .._call import BROADCAST, NO_OPERANDS, WEIGHTS, Fields, Operands, Proxy, Spec, by_name
 from .._help import for_tensors
+from .._weights import shape_of
 from ._kernels import Call
 from ._private import demand, is_plain
 from ._translation import check, namesake, only_in_windows, translated
@@ -98,14 +99,8 @@ def _of_fields(fields: Fields, x: Tensor, return_indices: bool, operands: tuple[
         kept["footprint"] = _as_flags("footprint", kept["footprint"])
     spec = Spec(**{name: kept[name] if name in kept else _plain(value) for name, value in by_name(fields).items()})
     if spec.footprint is not None and spec.kernel_size is None and spec.output_size is None:
-        spec = spec._replace(kernel_size=_shape(spec.footprint))
+        spec = spec._replace(kernel_size=shape_of(spec.footprint))
     return pooled(spec, _autocast(spec, x), return_indices, Operands(*operands), key)
-
-
-def _shape(nested: Any) -> list[int]:
-    if isinstance(nested, list):
-        return [len(nested), *(_shape(nested[0]) if nested else [])]
-    return list(getattr(nested, "shape", ()))
 
 
 def _plain(value: Any) -> Any:
@@ -190,7 +185,10 @@ def _as_tensor(name: str, value: Any, device: torch.device) -> Tensor | None:
         return None if value is None else value.to(device)
     if hasattr(value, "__array__"):
         # A copy, since autograd would not notice a change to the array.
-        value = (zero_filled if name == "mask" else as_array)(value, name).copy()
+        value = (zero_filled if name in BROADCAST else as_array)(value, name).copy()
+    elif name in WEIGHTS:
+        # PyTorch would round Python's floats to float32.
+        return torch.tensor(value, dtype=torch.float32 if device.type == "mps" else torch.float64, device=device)
     return torch.as_tensor(value, device=device)
 
 
@@ -208,9 +206,10 @@ def _as_flags(name: str, floats: Tensor) -> Tensor:
 
 def _with_tensors(spec: Spec, x: Tensor, operands: Operands) -> Operands:
     """The operands as tensors on the input's device, with PyTorch's own draws."""
-    weights, samples, indices, mask = (
-        _as_tensor(name, getattr(operands, name), x.device) for name in ("weights", "samples", "indices", "mask")
+    weights, samples, indices, mask, cell_weights = (
+        _as_tensor(name, getattr(operands, name), x.device) for name in ("weights", "samples", "indices", *BROADCAST)
     )
+    lists: list[Any] = [_as_tensor("axis_weights", own, x.device) for own in operands.axis_weights or ()]
     if indices is not None and (indices.is_floating_point() or indices.dtype == torch.bool):
         raise TypeError(f"indices has dtype {indices.dtype}, but must hold integers")
     if mask is not None and (mask.is_floating_point() or mask.is_complex()):
@@ -223,4 +222,6 @@ def _with_tensors(spec: Spec, x: Tensor, operands: Operands) -> Operands:
         planes = [x.shape[axis] for axis in range(x.dim()) if axis not in axes]
         dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
         samples = torch.rand(*planes, len(axes), dtype=dtype, device=x.device)
-    return Operands(operands.dtype, weights, seed, samples, indices, mask)
+    return Operands(
+        operands.dtype, weights, seed, samples, indices, mask, torch.cat(lists) if lists else None, cell_weights
+    )

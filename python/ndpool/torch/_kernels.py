@@ -1,16 +1,26 @@
 """The first of the two ways: ndpool's kernels, for plain tensors on the CPU, with their gradients."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._call import NO_OPERANDS, Operands, Spec
+from .._call import NO_OPERANDS, WEIGHTS, Operands, Spec
 from ._private import is_plain
 from ._run import conformed, empty, format_of, has_strides, make_plan, ordered_samples, run
 from ._translation import picked_gradient, translated
 from ._windows import counts_cells, is_global, is_namesake, pooled_axes
+
+# The operands that a backward pass reads beside the input, and those of them that get a gradient.
+_LEARNED = (*WEIGHTS, "p")
+_OTHERS = (*_LEARNED, "mask")
+
+
+def _given(operands: Mapping[str, Any]) -> dict[str, Tensor]:
+    """The weights and the mask that there are."""
+    return {name: operands[name] for name in (*WEIGHTS, "mask") if operands.get(name) is not None}
 
 
 class Call:
@@ -36,7 +46,8 @@ class Call:
             if x.requires_grad and torch.is_grad_enabled():
                 return _Pool.apply(self, operands, x)
         elif torch.is_grad_enabled():
-            learned = x, operands.weights, self.spec.p if isinstance(self.spec.p, Tensor) else None
+            p = self.spec.p if isinstance(self.spec.p, Tensor) else None
+            learned = x, *(getattr(operands, name) for name in WEIGHTS), p
             if any(tensor is not None and tensor.requires_grad for tensor in learned):
                 return _Pool.apply(self, operands, *learned)
         return self.returned(*self.forward(x, operands, self.return_indices))
@@ -47,7 +58,7 @@ class Call:
         picks = empty(*self.result, self.picks_type) if with_picks and self.picks_type else None
         if operands is NO_OPERANDS:
             return run(self.plan, None, y, x, picks, saved=saved), picks
-        _, weights, seed, samples, indices, mask = operands
+        seed, samples, indices, others = operands.seed, operands.samples, operands.indices, _given(operands._asdict())
         if indices is not None:
             picks, saved = conformed("indices", indices, *self.gradient[:2], torch.int64), False
         if samples is not None:
@@ -55,9 +66,7 @@ class Call:
             planes = [n for axis, n in enumerate(x.shape) if axis not in pooled]
             samples = ordered_samples(samples, [*planes, len(pooled)])
         drawn: Any = int(seed) if isinstance(seed, Tensor) else seed
-        return run(
-            self.plan, None, y, x, picks, saved=saved, weights=weights, seed=drawn, samples=samples, mask=mask
-        ), picks
+        return run(self.plan, None, y, x, picks, saved=saved, others=others, seed=drawn, samples=samples), picks
 
     def returned(self, y: Tensor, picks: Any) -> Any:
         if self.strides:
@@ -65,7 +74,7 @@ class Call:
             picks = self.return_indices and empty(y.shape, self.strides, torch.int64).copy_(picks)
         return (y, picks) if self.return_indices else y
 
-    def backward(self, wrt: str, dy: Tensor, x: Any, picks: Any, weights: Any = None, mask: Any = None) -> Tensor:
+    def backward(self, wrt: str, dy: Tensor, x: Any, picks: Any, others: Mapping[str, Any]) -> Tensor:
         plan, saved = self.plan, not self.return_indices
         # Hooks on saved tensors may have moved them.
         if x is not None and (x.shape, x.stride(), x.dtype) != self.input:
@@ -79,10 +88,11 @@ class Call:
             dy = conformed("the gradient", dy, *self.result, self.dtype)
         if wrt == "input":
             gradient = empty(*self.gradient)
+        elif wrt == "p":
+            gradient = empty((), (), torch.float64)
         else:
-            shape, dtype = (weights.shape, self.input[2]) if wrt == "weights" else ((), torch.float64)
-            gradient = torch.empty(shape, dtype=dtype, device="cpu")
-        return run(plan, wrt, gradient, x, picks, dy, saved=saved, weights=weights, mask=mask)
+            gradient = empty(others[wrt].shape, plan.expects(wrt, others[wrt].shape)[1], self.input[2])
+        return run(plan, wrt, gradient, x, picks, dy, saved=saved, others=_given(others) if others else others)
 
     def spread(self, dy: Tensor) -> Any:
         """The gradient of a global sum or mean, as a view that takes no memory."""
@@ -91,21 +101,21 @@ class Call:
         divisor: Any = (spec.divisor_override or math.prod(shape[axis] for axis in pooled)) if spec.op == "mean" else 1
         return (dy / divisor).reshape([1 if axis in pooled else n for axis, n in enumerate(shape)]).expand(shape)
 
-    def translated_backward(self, needed: Any, dy: Tensor, x: Any, picks: Any, weights: Any, p: Any, mask: Any) -> Any:
+    def translated_backward(self, needed: Any, dy: Tensor, x: Any, picks: Any, others: Mapping[str, Any]) -> Any:
         """The gradients in PyTorch's own operators, for those that are differentiated again or transformed."""
         shape, _, dtype = self.input
         unpools, differentiable = self.spec.form == "unpool", torch.is_grad_enabled()
         if x is None and picks is not None and not unpools:
             taps = self.plan.tap_strides() if picks.dtype == torch.uint8 else None
-            return picked_gradient(self.spec, shape, dy, picks, taps), None, None
+            return picked_gradient(self.spec, shape, dy, picks, taps), *[None] * (len(needed) - 1)
         with torch.enable_grad():
             # A gradient that does not read the input is the same for any.
             x = torch.zeros(shape, dtype=dtype, device="cpu", requires_grad=True) if x is None else x
             # These views keep apart operands that were computed from each other.
-            x, weights, p = learned = [None if each is None else each.view_as(each) for each in (x, weights, p)]
-            operands = Operands(
-                self.dtype if self.dtype != dtype else None, weights, None, None, picks if unpools else None, mask
-            )
+            learned = [None if each is None else each.view_as(each) for each in (x, *map(others.get, _LEARNED))]
+            x, weights, axis_weights, cell_weights, p = learned
+            asked, indices = self.dtype if self.dtype != dtype else None, picks if unpools else None
+            operands = Operands(asked, weights, None, None, indices, others.get("mask"), axis_weights, cell_weights)
             y = translated(self.spec if p is None else self.spec._replace(p=p), x, False, operands)
         wanted: list[Any] = [tensor for tensor, need in zip(learned, needed, strict=False) if need]
         gradients = iter(torch.autograd.grad(y, wanted, dy, create_graph=differentiable))
@@ -114,10 +124,10 @@ class Call:
 
 class _Pool(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: Call, operands: Operands, x: Tensor, weights: Any = None, p: Any = None) -> Any:
+    def forward(ctx: Any, call: Call, operands: Operands, x: Tensor, *learned: Any) -> Any:
         y, picks = call.forward(x, operands, True)
-        others = () if operands is NO_OPERANDS else (weights, p, operands.mask)
-        ctx.save_for_backward(x if call.needs_input else None, picks, *others)
+        needs_input = call.needs_input or any(weights is not None for weights in learned[: len(WEIGHTS)])
+        ctx.save_for_backward(x if needs_input else None, picks, *((*learned, operands.mask) if learned else ()))
         ctx.call = call
         if call.return_indices:
             ctx.set_materialize_grads(False)
@@ -126,21 +136,18 @@ class _Pool(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dy: Tensor | None, *_: Any) -> Any:
         call, needed = ctx.call, ctx.needs_input_grad[2:]
-        saved = ctx.saved_tensors
-        x, picks, weights, p, mask = saved if len(saved) > 2 else (*saved, None, None, None)
+        x, picks, *rest = saved = ctx.saved_tensors
+        others = {name: tensor for name, tensor in zip(_OTHERS, rest, strict=False) if tensor is not None}
         if dy is None:
-            return (None,) * 5
-        if call.spreads and mask is None:
-            return None, None, call.spread(dy), None, None
+            return (None,) * len(ctx.needs_input_grad)
+        if call.spreads and not others:
+            return None, None, call.spread(dy), *[None] * (len(needed) - 1)
         if torch.is_grad_enabled() or not is_plain(dy, *saved):
-            return None, None, *call.translated_backward(needed, dy, x, picks, weights, p, mask)
-        return (
-            None,
-            None,
-            call.backward("input", dy, x, picks, weights, mask) if needed[0] else None,
-            call.backward("weights", dy, x, picks, weights, mask) if weights is not None and needed[1] else None,
-            call.backward("p", dy, x, picks, weights, mask).reshape(p.shape) if p is not None and needed[2] else None,
-        )
+            return None, None, *call.translated_backward(needed, dy, x, picks, others)
+        gradients = [call.backward("input", dy, x, picks, others) if needed[0] else None]
+        for name, need in zip(_LEARNED, needed[1:], strict=False):
+            gradients.append(call.backward(name, dy, x, picks, others).reshape(others[name].shape) if need else None)
+        return None, None, *gradients
 
 
 def _pytorch_strides(spec: Spec, x: Tensor, shape: list[int], return_indices: bool) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import _pyramid
+from .._call import BROADCAST
 from .._native import pyramid_kernels
 from .._threads import threads
 from ._calls import not_a_tensor
@@ -27,6 +28,8 @@ _NOT_OPTIONS = (
     "padding_value",
     "return_indices",
     "out",
+    "weights",
+    "axis_weights",
 )
 
 
@@ -45,10 +48,10 @@ def pyramid(x: Tensor, op: Any, factor: Any, levels: Any = None, *, axes: Any = 
     for name in _NOT_OPTIONS:
         if name in options:
             raise TypeError(f"pyramid() got an unexpected keyword argument {name!r}")
-    mask, dtype = options.get("mask"), options.get("dtype")
+    dtype, beside = options.get("dtype"), {name: options[name] for name in BROADCAST if options.get(name) is not None}
     # Draws must come from PyTorch's generator.
-    if op != "stochastic" and _numpy_can_stand_in(x, mask, dtype):
-        options |= {"mask": None if mask is None else mask.numpy(), "dtype": dtype and type_name(dtype)}
+    if op != "stochastic" and _numpy_can_stand_in([x, *beside.values()], dtype):
+        options |= {name: own.detach().numpy() for name, own in beside.items()} | {"dtype": dtype and type_name(dtype)}
         with threads(torch.get_num_threads()):
             arrays = _pyramid.pyramid(x.detach().numpy(), op, factor, levels, axes=axes, **options)
         return [torch.from_numpy(array) for array in arrays]
@@ -61,11 +64,11 @@ def _integers(sizes: Any) -> list[int]:
     return [operator.index(size) for size in sizes]
 
 
-def _numpy_can_stand_in(x: Tensor, mask: Any, dtype: Any) -> bool:
-    if not (mask is None or isinstance(mask, Tensor)) or not is_plain(x, mask):
+def _numpy_can_stand_in(tensors: list[Any], dtype: Any) -> bool:
+    if not all(isinstance(each, Tensor) for each in tensors) or not is_plain(*tensors):
         return False
-    learns = torch.is_grad_enabled() and x.requires_grad
-    floats = [each for each in (x.dtype, dtype) if getattr(each, "is_floating_point", False)]
+    learns = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+    floats = [each for each in (*(own.dtype for own in tensors), dtype) if getattr(each, "is_floating_point", False)]
     return not learns and all(each in (torch.float16, torch.float32, torch.float64) for each in floats)
 
 

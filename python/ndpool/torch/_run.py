@@ -2,9 +2,10 @@
 
 import ctypes
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -73,14 +74,13 @@ def run(
     upstream: Tensor | None = None,
     *,
     saved: bool = False,
-    weights: Tensor | None = None,
+    others: Mapping[str, Tensor] = MappingProxyType({}),
     seed: int | None = None,
     samples: Tensor | None = None,
-    mask: Tensor | None = None,
 ) -> Tensor:
-    """Writes the result, or the gradient `wrt` something. All but the weights and the mask are laid out as `plan` says.
+    """Writes the result, or the gradient `wrt` something. All but the `others` are laid out as `plan` says.
 
-    `picks` are indices, unless they are `saved` in the plan's own format.
+    Those are the weights and the mask, by name. `picks` are indices, unless they are `saved` in the plan's own format.
     """
     arrays: dict[str, Any] = {"output": output.data_ptr()}
     if x is not None:
@@ -90,11 +90,11 @@ def run(
     if upstream is not None:
         arrays["upstream"] = upstream.data_ptr()
     held = []
-    for name, tensor in () if weights is None and mask is None else (("weights", weights), ("mask", mask)):
-        if tensor is not None:
-            dtype, strides = plan.expects(name, tensor.shape)
-            held.append(conformed(name, tensor, tensor.shape, strides, getattr(torch, dtype)))
-            arrays[name] = held[-1].data_ptr(), tensor.shape
+    for name, tensor in others.items():
+        expected, strides = plan.expects(name, tensor.shape)
+        dtype = getattr(torch, expected) if name in ("mask", "axis_weights") else tensor.dtype
+        held.append(conformed(name, tensor, tensor.shape, strides, dtype))
+        arrays[name] = held[-1].data_ptr(), tensor.shape, type_name(dtype)
     placed = None if samples is None else (samples.data_ptr(), samples.numel(), samples.dtype == torch.float64)
     profiled(plan.run, wrt is not None)(torch.get_num_threads(), wrt, arrays, seed, placed)
     return output

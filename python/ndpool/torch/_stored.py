@@ -58,7 +58,9 @@ def _pool_backward(
     (spec, result_type, _), (shape, strides, dtype) = _read(recipe), of
     like = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
     call = Call(spec if p is None else spec._replace(p=p), like, result_type, not saved and spec.form != "unpool")
-    return call.backward(wrt, dy, x, picks if call.picks_type or spec.form == "unpool" else None, weights, mask)
+    return call.backward(
+        wrt, dy, x, picks if call.picks_type or spec.form == "unpool" else None, {"weights": weights, "mask": mask}
+    )
 
 
 _library = torch.library.Library("ndpool", "DEF")

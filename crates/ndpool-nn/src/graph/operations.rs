@@ -39,7 +39,10 @@ impl<'a> Graph<'a> {
         with_indices: bool,
     ) -> Result<(Tensor, Call, Vec<NodeId>)> {
         let (value, tensors) = (self.value(input)?, operands.try_map(|&node| self.value(node).cloned())?);
-        let inputs: Vec<NodeId> = [input].into_iter().chain(operands.learned().copied()).collect();
+        // No gradient passes through a count.
+        let passes_on = !pool.operator().is(Reduction::Count);
+        let inputs: Vec<NodeId> =
+            [input].into_iter().chain(operands.learned().copied()).filter(|_| passes_on).collect();
         let record = match with_indices {
             true => Record::Indices,
             false if self.any_varies(&inputs) => Record::Picks,

@@ -12,7 +12,7 @@ const SEED_STEP: u64 = 0x9E37_79B9_7F4A_7C15;
 
 /// Any [`Pool`] as a layer. Its axes are `[2, 3]` for NCHW, and `[1, 2]` for NHWC.
 ///
-/// Its parameters are the [weights](Operands::weights) or the [`p`](Operands::p) that it was given. Fractional windows
+/// Its parameters are the [weights](Operands::weights) of any kind or the [`p`](Operands::p) that it was given. Fractional windows
 /// are placed afresh on each call. Stochastic pooling draws afresh in training and else gives its expectation, whatever
 /// [`Pool::training`] says.
 ///

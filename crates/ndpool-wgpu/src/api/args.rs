@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use ndpool::Element;
-use ndpool::raw::{Goal, Samples};
+use ndpool::raw::{Goal, Operand, Samples};
 use wgpu::Buffer;
 
 #[derive(Clone, Copy, Debug)]
@@ -106,7 +106,7 @@ impl<'a> BackwardArgs<'a> {
     /// For a graph, which asks for one gradient at a time.
     #[doc(hidden)]
     pub fn only(goal: Goal, upstream: &'a Buffer, gradient: &'a Buffer) -> Self {
-        let gradients = [Goal::InputGradient, Goal::WeightsGradient, Goal::PGradient];
+        let gradients = [Goal::InputGradient, Goal::WeightsGradient(Operand::Weights), Goal::PGradient];
         let gradients = gradients.map(|each| (each == goal).then_some(gradient));
         Self { upstream, gradients, accumulate: false, picks: Picks::None, input: None, weights: None, mask: None }
     }

@@ -59,7 +59,7 @@ fn buffers<'a>(input: Option<&'a Buffer>, picks: Picks<'a>, weights: Shaped<'a>,
 
 /// The operands as the core checks them, which follows no pointer.
 fn raw_args<'a>(buffers: &Buffers<'a>) -> RawArgs<'a> {
-    RawArgs { arrays: buffers.map(|&(_, shape)| RawArray { start: std::ptr::null_mut(), shape }), ..RawArgs::default() }
+    RawArgs { arrays: buffers.map(|&(_, shape)| RawArray::new(std::ptr::null::<u8>(), shape)), ..RawArgs::default() }
 }
 
 /// The buffers that a recording has so far: each with its name, and whether it is written.
@@ -116,8 +116,9 @@ impl Plan {
         let buffers =
             buffers(args.input, args.picks, args.weights, args.mask).with(Operand::Upstream, (args.upstream, &[][..]));
         let (mut used, mut jobs) = (Vec::new(), Vec::new());
-        for (goal, gradient) in
-            [Goal::InputGradient, Goal::WeightsGradient, Goal::PGradient].into_iter().zip(args.gradients)
+        for (goal, gradient) in [Goal::InputGradient, Goal::WeightsGradient(Operand::Weights), Goal::PGradient]
+            .into_iter()
+            .zip(args.gradients)
         {
             let Some(gradient) = gradient else { continue };
             let buffers = buffers.with(Operand::Output, (gradient, &[][..]));
@@ -177,7 +178,7 @@ impl Plan {
             let (name, written) = match (operand, request.goal) {
                 (Operand::Output, Goal::Result) => ("output", true),
                 (Operand::Output, Goal::InputGradient) => ("gradient", true),
-                (Operand::Output, Goal::WeightsGradient) => ("gradient of the weights", true),
+                (Operand::Output, Goal::WeightsGradient(_)) => ("gradient of the weights", true),
                 (Operand::Output, Goal::PGradient) => ("gradient of p", true),
                 (Operand::Upstream, _) => ("upstream gradient", false),
                 (Operand::Indices, _) => ("indices", records_argmax),

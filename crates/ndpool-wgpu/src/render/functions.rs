@@ -72,10 +72,13 @@ impl Body<'_, '_> {
             }
             Function::Within(..)
             | Function::DivideRounding(_)
+            | Function::Positive
+            | Function::Cast(_)
+            | Function::Weigh
             | Function::Midpoint
             | Function::Weight(_)
             | Function::TapOf => {
-                unreachable!("{function} is for integers, ranks or tap indices")
+                unreachable!("{function} is for integers, ranks, weighted means or tap indices")
             }
         })
     }

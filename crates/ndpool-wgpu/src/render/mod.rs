@@ -11,9 +11,9 @@ use crate::array::{Array, Cell, Mode, Slot, countable};
 use crate::error::{Result, unsupported};
 use crate::schedule::Dispatches;
 use crate::shader::{Dispatch, Shader};
-use ndpool::Layout;
 use ndpool::raw::ir::{self, Expr, Leaf, Operation, Padded, Pass, Precision, Program, View};
-use ndpool::raw::{Goal, Operand, RawPlan, Request};
+use ndpool::raw::{DType, Goal, Operand, RawPlan, Request, TapWeights};
+use ndpool::{Layout, Reduction};
 use std::collections::HashMap;
 use std::sync::Arc;
 use values::Kind;
@@ -54,6 +54,10 @@ impl Problem {
         self.raw.program(Request { precision, padded_indices: true, ..request })
     }
 
+    fn is(&self, reduction: Reduction) -> bool {
+        self.raw.name() == reduction.name()
+    }
+
     /// Refuses an operator that no GPU can run.
     pub fn check(&self) -> Result<()> {
         if !self.raw.has_boxes() {
@@ -61,7 +65,7 @@ impl Problem {
         }
         let indices = self.raw.unpools().then_some(ir::IndexFormat::Index);
         let passes = self.program(Request { indices, ..Request::default() }).passes;
-        if passes.iter().any(|pass| matches!(pass.operation, Operation::Rank { .. })) {
+        if self.is(Reduction::Count) || passes.iter().any(|pass| matches!(pass.operation, Operation::Rank { .. })) {
             return Err(unsupported!("{} pooling", self.raw.name()));
         }
         Ok(())
@@ -80,7 +84,9 @@ impl Problem {
             Operand::Indices | Operand::Picks => {
                 (*indices, computed(if raw.unpools() { Goal::InputGradient } else { Goal::Result }))
             }
-            Operand::Weights => (self.cell, computed(Goal::WeightsGradient)),
+            Operand::Weights | Operand::AxisWeights | Operand::CellWeights => {
+                (self.cell, computed(Goal::WeightsGradient(operand)))
+            }
             Operand::Mask => {
                 let kept = |(axis, _): &(usize, &usize)| request.mask.is_some_and(|full| full >> axis & 1 == 1);
                 (Cell::Byte, raw.input_layout().shape().iter().enumerate().filter(kept).map(|(_, len)| len).product())
@@ -92,6 +98,9 @@ impl Problem {
     pub fn dispatches(&self, job: Job, limits: &wgpu::Limits) -> Result<Vec<Dispatch>> {
         if job.indices == Cell::Index && self.raw.is_extended() {
             return Err(unsupported!("indices under a padding mode"));
+        }
+        if job.request.is_weighted() && !self.is(Reduction::Weighted) {
+            return Err(unsupported!("a mean with weights"));
         }
         let (output, mut dispatches) = (self.array(Operand::Output, &job), Dispatches { limits, list: Vec::new() });
         if self.raw.output_layout().is_empty() && output.len > 0 && !job.request.accumulate {
@@ -119,7 +128,9 @@ impl Problem {
 pub fn dispatches(plan: &Arc<RawPlan>, goal: Goal, saves: bool) -> Result<Vec<(String, u64)>> {
     let (problem, limits) = (Problem { raw: Arc::clone(plan), cell: Cell::F32 }, wgpu::Limits::default());
     let indices = (saves && plan.saved_size() > 0).then_some(ir::IndexFormat::Index);
-    let job = Job { request: Request { goal, indices, ..Request::default() }, indices: Cell::Word };
+    let tap_weights =
+        problem.is(Reduction::Weighted).then_some(TapWeights::Dense { per_channel: false, dtype: DType::F32 });
+    let job = Job { request: Request { goal, indices, tap_weights, ..Request::default() }, indices: Cell::Word };
     Ok(problem.dispatches(job, &limits)?.into_iter().map(|each| (each.source, each.threads as u64)).collect())
 }
 
@@ -151,7 +162,7 @@ impl Renderer<'_> {
             Operation::Sample { cells, uniform, index_strides, .. } => {
                 self.sample(pass, [cells, uniform], index_strides, dispatches)
             }
-            Operation::Weigh { cells, weights } => self.weigh(pass, cells, weights, dispatches),
+            Operation::Weigh { sums, weights } => self.weigh(pass, &sums.fields[0], weights, dispatches),
             Operation::Correlate { cells, upstream, weights, skips_zeros } => {
                 self.correlate(pass, [cells, upstream], weights, *skips_zeros, dispatches)
             }
@@ -161,8 +172,11 @@ impl Renderer<'_> {
             Operation::Scatter { values, indices } => self.scatter(pass, values, indices, dispatches),
             Operation::Gather { source, indices } => self.gather(pass, source, indices, dispatches),
             Operation::Unpad { source, extensions } => self.unpad(pass, source, extensions, dispatches),
-            Operation::Rank { .. } | Operation::WeighAxes { .. } => {
-                unreachable!("the plan has refused ranks and area bins")
+            Operation::Rank { .. }
+            | Operation::WeighAreas { .. }
+            | Operation::WeighAxes { .. }
+            | Operation::RunningMean { .. } => {
+                unreachable!("the plan has refused ranks and area bins, and no run has other weights")
             }
         }
     }

@@ -127,6 +127,7 @@ impl Renderer<'_> {
             Tree::Leaf(Leaf::Table(Table::Cells { axes, padding, .. }, _)) => {
                 vec![cells(body.shader, axes, *padding, spot)?]
             }
+            Tree::Leaf(Leaf::Table(Table::Ones, _)) => vec!["F(1.0)".into()],
             Tree::Leaf(Leaf::Padded(padded)) => self.padded(body, padded, spot),
             Tree::Leaf(Leaf::Table(Table::Origins(_), _)) => unreachable!("the GPU saves whole indices"),
             // A share's factor cannot take a cell's magnitude: the sum would lose it beside shares with far smaller tops.

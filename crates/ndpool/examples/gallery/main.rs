@@ -94,6 +94,9 @@ fn filters(sheet: &mut Sheet, x: &Picture) -> ndpool::Result<()> {
     let (weighted, relief) = (Pool::weighted(square(3)), array![[2.0, 1.0, 0.0], [1.0, 0.0, -1.0], [0.0, -1.0, -2.0]]);
     let weighted = weighted.axes([0, 1]);
     show(sheet, "weighted sum", x, || weighted.forward(Operands::new(x).weights(&relief)), |y| y + 0.5)?;
+    let bell: Vec<f64> = (-24..=24).map(|tap| (f64::from(tap * tap) / -128.0).exp()).collect();
+    let blur = Pool::mean(square(bell.len())).axes([0, 1]);
+    show(sheet, "Gaussian blur", x, || blur.forward(Operands::new(x).axis_weights([&bell; 2])), |y| y)?;
 
     // On a small copy, where single pixels can be seen.
     let small = fitted(x, (PANEL.0 / 3, PANEL.1 / 3))?;
@@ -118,6 +121,13 @@ fn annotations(sheet: &mut Sheet, x: &Picture) -> ndpool::Result<()> {
     sheet.add("a mask hides stripes", &striped)?;
     let mean = Pool::mean(centred(Window::sliding([25]))).axes([0, 1]);
     show(sheet, "mean of what is not hidden", x, || mean.forward(Operands::new(&striped).mask(&mask)), |y| y)?;
+    let count = Pool::count(centred(Window::sliding([25]))).axes([0, 1]);
+    let counted = || count.forward_as::<i64, _>(Operands::new(x).mask(&mask));
+    show(sheet, "count of what is not hidden", x, counted, |y| y.mapv(|cells| cells as f32 / 625.0))?;
+
+    let brightness = Pool::max(Window::global()).axes([2]).forward(x)?.mapv(|most| (12.0 * most).exp());
+    let glow = Pool::mean(centred(Window::sliding([41]))).axes([0, 1]);
+    show(sheet, "mean, weighted by brightness", x, || glow.forward(Operands::new(x).cell_weights(&brightness)), |y| y)?;
 
     let shares = array![[0.0, 0.12, 0.48, 0.42, 0.88], [0.0, 0.66, 0.08, 0.88, 0.38], [0.0, 0.44, 0.54, 0.96, 0.94]];
     let boxes = shares * array![0, width, height, width, height].mapv(|side| side as f32);

@@ -11,7 +11,7 @@ use std::convert::Infallible;
 
 /// The width and height of a picture, in pixels.
 pub const PANEL: (usize, usize) = (240, 180);
-const COLUMNS: usize = 6;
+const COLUMNS: usize = 7;
 const ROWS: usize = 3;
 const MARGIN: usize = 6;
 const LABEL: usize = 22;

@@ -2,6 +2,7 @@
 
 pub(crate) mod arrays;
 pub(crate) mod calls;
+pub(crate) mod operands;
 pub(crate) mod plan;
 pub(crate) mod pool;
 pub(crate) mod pyramid;

@@ -1,10 +1,12 @@
 //! Plans on slices, which check all that [`RawPlan`] takes on trust.
 
-use super::raw::operands::{RawArgs, Samples};
+use super::operands::bytes_of;
+use super::raw::operands::{RawArgs, RawArray, Samples};
 use super::raw::plan::RawPlan;
-use crate::array::{Element, Layout, Result, mismatch, require, reserve};
+use crate::array::{DType, Element, Layout, Result, mismatch, require, reserve};
 use crate::cpu::tile::scratch::Scratch;
-use crate::op::{Goal, Operand};
+use crate::op::{ByOperand, Goal, Operand};
+use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -87,14 +89,29 @@ pub struct Args<'a, T, U = T> {
     input: &'a [T],
     output: &'a mut [U],
     picks: PicksArg<'a>,
-    weights: Option<&'a [T]>,
+    others: ByOperand<Slice<'a>>,
     seed: Option<u64>,
     samples: Option<Samples<'a>>,
-    mask: Option<MaskArg<'a>>,
 }
 
-/// Its cells and its shape.
-type MaskArg<'a> = (&'a [bool], &'a [usize]);
+/// Weights or a mask, of any type.
+#[derive(Clone, Copy, Debug)]
+struct Slice<'a> {
+    bytes: &'a [u8],
+    dtype: DType,
+    /// That of the weights of taps follows from their number.
+    shape: Option<&'a [usize]>,
+}
+
+impl<'a> Slice<'a> {
+    fn new<W: Element>(cells: &'a [W], shape: Option<&'a [usize]>) -> Self {
+        Self { bytes: bytes_of(cells), dtype: W::DTYPE, shape }
+    }
+
+    fn len(&self) -> usize {
+        self.bytes.len() / self.dtype.size()
+    }
+}
 
 #[derive(Debug)]
 enum PicksArg<'a> {
@@ -107,7 +124,7 @@ enum PicksArg<'a> {
 impl<'a, T, U> Args<'a, T, U> {
     /// An input that holds the plan's layout, and an output that is exactly its [result](Plan::output_layout).
     pub fn new(input: &'a [T], output: &'a mut [U]) -> Self {
-        Self { input, output, picks: PicksArg::None, weights: None, seed: None, samples: None, mask: None }
+        Self { input, output, picks: PicksArg::None, others: ByOperand::default(), seed: None, samples: None }
     }
 
     /// Asks a maximum or minimum where each result came from: row-major over the pooled axes, laid out like the
@@ -131,14 +148,27 @@ impl<'a, T, U> Args<'a, T, U> {
 
     /// As [`Operands::weights`](crate::Operands::weights), row-major.
     #[must_use]
-    pub fn weights(self, weights: &'a [T]) -> Self {
-        Self { weights: Some(weights), ..self }
+    pub fn weights<W: Element>(self, weights: &'a [W]) -> Self {
+        Self { others: self.others.with(Operand::Weights, Slice::new(weights, None)), ..self }
+    }
+
+    /// As [`Operands::axis_weights`](crate::Operands::axis_weights), one list after another.
+    #[must_use]
+    pub fn axis_weights(self, weights: &'a [f64]) -> Self {
+        Self { others: self.others.with(Operand::AxisWeights, Slice::new(weights, None)), ..self }
+    }
+
+    /// As [`Operands::cell_weights`](crate::Operands::cell_weights), in the [layout](Plan::mask_layout) of a mask of
+    /// their shape.
+    #[must_use]
+    pub fn cell_weights<W: Element>(self, weights: &'a [W], shape: &'a [usize]) -> Self {
+        Self { others: self.others.with(Operand::CellWeights, Slice::new(weights, Some(shape))), ..self }
     }
 
     /// As [`Operands::mask`](crate::Operands::mask), in the [layout](Plan::mask_layout) for its shape.
     #[must_use]
     pub fn mask(self, mask: &'a [bool], shape: &'a [usize]) -> Self {
-        Self { mask: Some((mask, shape)), ..self }
+        Self { others: self.others.with(Operand::Mask, Slice::new(mask, Some(shape))), ..self }
     }
 
     /// As [`Operands::seed`](crate::Operands::seed).
@@ -163,9 +193,8 @@ pub struct BackwardArgs<'a, T, U = T> {
     saved: Option<&'a Picks>,
     indices: Option<&'a [i64]>,
     input: Option<&'a [T]>,
-    weights: Option<&'a [T]>,
-    mask: Option<MaskArg<'a>>,
-    weights_gradient: Option<&'a mut [T]>,
+    others: ByOperand<Slice<'a>>,
+    weights_gradients: ByOperand<&'a mut [T]>,
     p_gradient: Option<&'a mut f64>,
 }
 
@@ -179,9 +208,8 @@ impl<'a, T, U> BackwardArgs<'a, T, U> {
             saved: None,
             indices: None,
             input: None,
-            weights: None,
-            mask: None,
-            weights_gradient: None,
+            others: ByOperand::default(),
+            weights_gradients: ByOperand::default(),
             p_gradient: None,
         }
     }
@@ -205,7 +233,7 @@ impl<'a, T, U> BackwardArgs<'a, T, U> {
     }
 
     /// The forward pass's input, which `Lp`, `Gem`, `Weighted`, `Median`, `Var`, `Std` and `Stochastic` in evaluation
-    /// need, and a sum or a mean that skips NaNs.
+    /// need, a sum or a mean that skips NaNs, and the gradient of any weights.
     #[must_use]
     pub fn input(self, input: &'a [T]) -> Self {
         Self { input: Some(input), ..self }
@@ -213,20 +241,44 @@ impl<'a, T, U> BackwardArgs<'a, T, U> {
 
     /// The forward pass's weights.
     #[must_use]
-    pub fn weights(self, weights: &'a [T]) -> Self {
-        Self { weights: Some(weights), ..self }
+    pub fn weights<W: Element>(self, weights: &'a [W]) -> Self {
+        Self { others: self.others.with(Operand::Weights, Slice::new(weights, None)), ..self }
+    }
+
+    /// The forward pass's weights along each axis.
+    #[must_use]
+    pub fn axis_weights(self, weights: &'a [f64]) -> Self {
+        Self { others: self.others.with(Operand::AxisWeights, Slice::new(weights, None)), ..self }
+    }
+
+    /// The forward pass's weights of cells.
+    #[must_use]
+    pub fn cell_weights<W: Element>(self, weights: &'a [W], shape: &'a [usize]) -> Self {
+        Self { others: self.others.with(Operand::CellWeights, Slice::new(weights, Some(shape))), ..self }
     }
 
     /// The forward pass's mask. Where that has saved picks or indices, it is not needed.
     #[must_use]
     pub fn mask(self, mask: &'a [bool], shape: &'a [usize]) -> Self {
-        Self { mask: Some((mask, shape)), ..self }
+        Self { others: self.others.with(Operand::Mask, Slice::new(mask, Some(shape))), ..self }
     }
 
     /// Asks for the gradient of the weights too.
     #[must_use]
     pub fn weights_gradient(self, gradient: &'a mut [T]) -> Self {
-        Self { weights_gradient: Some(gradient), ..self }
+        Self { weights_gradients: self.weights_gradients.with(Operand::Weights, gradient), ..self }
+    }
+
+    /// Asks for the gradient of the weights along each axis too.
+    #[must_use]
+    pub fn axis_weights_gradient(self, gradient: &'a mut [T]) -> Self {
+        Self { weights_gradients: self.weights_gradients.with(Operand::AxisWeights, gradient), ..self }
+    }
+
+    /// Asks for the gradient of the weights of cells too.
+    #[must_use]
+    pub fn cell_weights_gradient(self, gradient: &'a mut [T]) -> Self {
+        Self { weights_gradients: self.weights_gradients.with(Operand::CellWeights, gradient), ..self }
     }
 
     /// Asks `Gem` for the gradient of `p` too.
@@ -260,12 +312,12 @@ impl<T: Element, U: Element> Plan<T, U> {
 
     /// Pools the input into the output.
     pub fn run(&self, args: Args<'_, T, U>, scratch: &mut Scratch) -> Result<()> {
-        let Args { input, output, picks, weights, seed, samples, mask } = args;
+        let Args { input, output, picks, others, seed, samples } = args;
         check_dense("output", output.len(), self.output_layout())?;
-        let weights = self.shaped(weights)?;
-        let mut args = RawArgs { seed, samples, ..RawArgs::new(self.start(input)?, output.as_mut_ptr().cast()) }
-            .with_shaped(Operand::Weights, weights.as_ref().map(|(start, shape)| (*start, &shape[..])))
-            .with_shaped(Operand::Mask, self.check_mask(mask)?);
+        let others = self.shaped(&others)?;
+        let mut args = RawArgs { seed, samples, arrays: raw_arrays(&others), ..RawArgs::default() }
+            .with(Operand::Input, self.start(input)?)
+            .with(Operand::Output, output.as_mut_ptr());
         let mut saving = None;
         match (picks, self.raw.unpools()) {
             (PicksArg::WriteIndices(indices), false) => {
@@ -299,21 +351,19 @@ impl<T: Element, U: Element> Plan<T, U> {
             saved,
             indices,
             input,
-            weights,
-            mask,
-            weights_gradient,
+            others,
+            mut weights_gradients,
             p_gradient,
         } = args;
         check_dense("upstream gradient", upstream.len(), self.output_layout())?;
         check_dense("gradient", gradient.len(), self.raw.input_layout())?;
-        if let (Some(weights), Some(gradient)) = (weights, &weights_gradient) {
-            check_dense("gradient of the weights", gradient.len(), &Layout::row_major(&[weights.len()]))?;
+        for (weights, gradient) in weights_gradients.iter() {
+            let len = others[weights].map_or(gradient.len(), |own| own.len());
+            check_dense("gradient of the weights", gradient.len(), &Layout::row_major(&[len]))?;
         }
-        let weights = self.shaped(weights)?;
-        let mut args = RawArgs { accumulate, ..RawArgs::default() }
-            .with(Operand::Upstream, upstream.as_ptr())
-            .with_shaped(Operand::Weights, weights.as_ref().map(|(start, shape)| (*start, &shape[..])))
-            .with_shaped(Operand::Mask, self.check_mask(mask)?);
+        let others = self.shaped(&others)?;
+        let mut args = RawArgs { accumulate, arrays: raw_arrays(&others), ..RawArgs::default() }
+            .with(Operand::Upstream, upstream.as_ptr());
         if let Some(input) = input {
             args = args.with(Operand::Input, self.start(input)?);
         }
@@ -323,13 +373,15 @@ impl<T: Element, U: Element> Plan<T, U> {
             require!(saved.plan == self.id, "these picks were not saved by a run of this plan");
             args = args.with(Operand::Picks, saved.start());
         }
+        let of_weights = Operand::WEIGHTS.map(|own| {
+            (Goal::WeightsGradient(own), weights_gradients[own].take().map(|gradient| gradient.as_mut_ptr().cast()))
+        });
         let goals = [
             (Goal::InputGradient, Some(gradient.as_mut_ptr().cast::<u8>())),
-            (Goal::WeightsGradient, weights_gradient.map(|gradient| gradient.as_mut_ptr().cast())),
             (Goal::PGradient, p_gradient.map(|gradient| std::ptr::from_mut(gradient).cast())),
         ];
-        let mut goals = goals.into_iter().filter_map(|(goal, output)| Some((goal, output?)));
-        goals.clone().try_for_each(|(goal, _)| self.raw.check_goal(goal))?;
+        let mut goals = goals.into_iter().chain(of_weights).filter_map(|(goal, output)| Some((goal, output?)));
+        goals.clone().try_for_each(|(goal, _)| self.raw.request(&RawArgs { goal, ..args }).map(drop))?;
         // SAFETY: the slices were just checked to hold their layouts, and their borrows keep them apart.
         goals.try_for_each(|(goal, output)| unsafe {
             self.raw.run(&RawArgs { goal, ..args.with(Operand::Output, output) }, scratch)
@@ -342,21 +394,29 @@ impl<T: Element, U: Element> Plan<T, U> {
         Ok(input.as_ptr().wrapping_add(layout.offset()).cast())
     }
 
-    /// Where weights start, and the shape that they fill.
-    fn shaped(&self, weights: Option<&[T]>) -> Result<Option<(*const T, Vec<usize>)>> {
-        weights.map(|weights| Ok((weights.as_ptr(), self.raw.weights_shape(weights.len())?))).transpose()
-    }
-
-    fn check_mask<'a>(&self, mask: Option<MaskArg<'a>>) -> Result<Option<(*const bool, &'a [usize])>> {
-        let Some((cells, shape)) = mask else { return Ok(None) };
-        check_dense("mask", cells.len(), &self.mask_layout(shape)?)?;
-        Ok(Some((cells.as_ptr(), shape)))
+    /// Each slice with its shape, which it must fill.
+    fn shaped<'a>(&self, slices: &ByOperand<Slice<'a>>) -> Result<ByOperand<Shaped<'a>>> {
+        slices.try_map(|operand, &slice| {
+            let shape = match slice.shape {
+                Some(shape) => shape.into(),
+                None if operand == Operand::Weights => self.raw.weights_shape(slice.len())?.into(),
+                None => Cow::from(vec![slice.len()]),
+            };
+            check_dense(operand.name(), slice.len(), &self.raw.expects(operand, &shape)?.1)?;
+            Ok((slice, shape))
+        })
     }
 
     fn check_indices(&self, indices: &[i64]) -> Result<*const i64> {
         let layout = if self.raw.unpools() { self.raw.input_layout() } else { self.output_layout() };
         check_dense("indices", indices.len(), layout).map(|()| indices.as_ptr())
     }
+}
+
+type Shaped<'a> = (Slice<'a>, Cow<'a, [usize]>);
+
+fn raw_arrays<'a>(slices: &'a ByOperand<Shaped<'_>>) -> ByOperand<RawArray<'a>> {
+    slices.map(|(slice, shape)| RawArray { dtype: Some(slice.dtype), ..RawArray::new(slice.bytes.as_ptr(), shape) })
 }
 
 fn check_dense(name: &str, len: usize, layout: &Layout) -> Result<()> {

@@ -42,6 +42,11 @@ impl Pool {
         Self::new(Reduction::Mean, window)
     }
 
+    /// [`Reduction::Count`] of each window. It gives `i64`s, so call [`forward_as`](Self::forward_as).
+    pub fn count(window: Window) -> Self {
+        Self::new(Reduction::Count, window)
+    }
+
     /// [`Reduction::Lp`] of each window.
     pub fn lp(window: Window) -> Self {
         Self::new(Reduction::Lp, window)
@@ -189,6 +194,23 @@ impl Pool {
     #[must_use]
     pub fn empty<T: Element>(mut self, empty: T) -> Self {
         self.options_mut().empty = Some(Scalar::of(empty));
+        self
+    }
+
+    /// Says that runs will have weights of cells, which makes the own type of a sum of integers a float.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn weighs_cells(mut self, weighs_cells: bool) -> Self {
+        self.options_mut().weighs_cells = weighs_cells;
+        self
+    }
+
+    /// Gives `Weighted` and `Mean` the very bits of `scipy.ndimage`, in any type that it has. Windows must have a stride and
+    /// a dilation of 1 and a padding mode, and weights must be `f64`s.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn as_scipy(mut self, as_scipy: bool) -> Self {
+        self.options_mut().as_scipy = as_scipy;
         self
     }
 

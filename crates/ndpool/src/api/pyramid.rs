@@ -1,7 +1,7 @@
 //! Multiscale pyramids: ever smaller versions of an array.
 
 use super::arrays::Input;
-use super::calls::Operands;
+use super::operands::Operands;
 use super::pool::Pool;
 use super::raw::operands::RawArgs;
 use crate::array::{Element, Result, invalid, require, reserve};
@@ -98,9 +98,9 @@ impl Pyramid {
             pool.raw_plan(&layout, X::Cell::DTYPE, Some(U::DTYPE))
         };
         let source = plan(&vec![1; axes.len()])?;
-        let mask = operands.read_mask(&source)?;
-        let pyramid = source.pyramid(&kernels, mask.as_ref().map(|(layout, _)| layout.shape()))?;
-        let Some(pyramid) = pyramid.filter(|_| operands.has_only_a_mask()) else {
+        let read = operands.read(&source)?;
+        let args = operands.args(&read, RawArgs::default().with(Operand::Input, start));
+        let Some(pyramid) = source.pyramid(&kernels, &args)? else {
             // SAFETY: each plan is for this input and this type.
             let level = |kernel: &Vec<usize>| unsafe {
                 operands.run(&*plan(kernel)?, RawArgs::default().with(Operand::Input, start))
@@ -110,8 +110,8 @@ impl Pyramid {
         let mut levels =
             pyramid.layouts().iter().map(|layout| reserve(layout.len())).collect::<Result<Vec<Vec<U>>>>()?;
         let starts: Vec<*mut u8> = levels.iter_mut().map(|cells| cells.as_mut_ptr().cast()).collect();
-        // SAFETY: the pyramid is for this input, mask and type, and there is room for each level.
-        unsafe { pyramid.run(start.cast(), mask.as_ref().map(|(_, bytes)| bytes.as_ptr()), &starts)? };
+        // SAFETY: the pyramid is for these operands and this type, and there is room for each level.
+        unsafe { pyramid.run(&args, &starts)? };
         let owned = levels.into_iter().zip(pyramid.layouts()).map(|(mut cells, layout)| {
             // SAFETY: a run that succeeds writes every cell.
             unsafe { cells.set_len(layout.len()) };

@@ -8,6 +8,7 @@ pub(crate) mod bounds;
 pub(crate) mod exec;
 pub(crate) mod floats;
 pub(crate) mod loops;
+pub(crate) mod magnitudes;
 pub(crate) mod maps;
 pub(crate) mod numbers;
 pub(crate) mod reducers;

@@ -271,6 +271,11 @@ impl Axis {
         self.sliding().map_or(0..0, |sliding| sliding.interior(self.len, self.count))
     }
 
+    /// Whether all its windows are [whole](Self::interior).
+    pub fn has_no_edges(&self) -> bool {
+        self.interior().len() == self.count
+    }
+
     /// The range of windows whose pattern repeats, the period of that pattern in windows, and the same in cells.
     pub fn regular(&self) -> (Range<usize>, usize, usize) {
         match &self.rule {

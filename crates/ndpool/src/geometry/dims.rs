@@ -11,6 +11,7 @@ pub(crate) struct Dim {
     pub stride: isize,
     /// What a step along it adds to each count of a [`Numbering`].
     pub mask: isize,
+    pub weight: isize,
     pub index: isize,
     pub serial: isize,
     /// Its position in the list of pooled axes.
@@ -22,6 +23,8 @@ pub(crate) struct Dim {
 pub(crate) struct Numbering {
     /// Gives a cell's position in the mask.
     pub mask: Vec<isize>,
+    /// Gives the position of a cell's weight.
+    pub weight: Vec<isize>,
     /// Gives a cell's index.
     pub index: Vec<isize>,
     /// Gives whatever else the operator counts: a result's position, its plane or its channel.
@@ -64,9 +67,9 @@ pub(crate) fn merged_dims(layout: &Layout, windows: &[(usize, Axis)], numbering:
     for number in layout.memory_order() {
         let pooled = windows.iter().position(|(other, _)| *other == number);
         let axis = pooled.map_or_else(|| Axis::identity(layout.shape()[number]), |pooled| windows[pooled].1.clone());
-        let [mask, index, serial] = [&numbering.mask, &numbering.index, &numbering.serial]
+        let [mask, weight, index, serial] = [&numbering.mask, &numbering.weight, &numbering.index, &numbering.serial]
             .map(|strides| strides.get(number).map_or(0, |&stride| stride));
-        let dim = Dim { axis, stride: layout.strides()[number], mask, index, serial, pooled };
+        let dim = Dim { axis, stride: layout.strides()[number], mask, weight, index, serial, pooled };
         if dim.axis.is_point() && !stays(&dim) {
             continue;
         }
@@ -75,15 +78,20 @@ pub(crate) fn merged_dims(layout: &Layout, windows: &[(usize, Axis)], numbering:
         }
     }
     if dims.is_empty() {
-        dims.push(Dim { axis: Axis::identity(1), stride: 1, mask: 0, index: 0, serial: 0, pooled: None });
+        dims.push(Dim::new(Axis::identity(1), 1));
     }
     dims
 }
 
 impl Dim {
+    /// One that no numbering counts along.
+    pub fn new(axis: Axis, stride: isize) -> Self {
+        Self { axis, stride, mask: 0, weight: 0, index: 0, serial: 0, pooled: None }
+    }
+
     /// Merges the next inner dim into this one, if the two can be walked as one. Returns whether it did.
     fn absorb(&mut self, inner: &Self) -> bool {
-        let strides = |dim: &Self| [dim.stride, dim.mask, dim.index, dim.serial];
+        let strides = |dim: &Self| [dim.stride, dim.mask, dim.weight, dim.index, dim.serial];
         let cells = self.axis.len * inner.axis.len;
         let axis = match (&self.axis, &inner.axis) {
             _ if strides(self) != strides(inner).map(|stride| stride.saturating_mul(inner.axis.len as isize)) => {

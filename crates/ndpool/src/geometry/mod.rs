@@ -1,8 +1,9 @@
 //! Where windows lie. Padding, `ceil_mode` and bins end here: everything else reads an [`Axis`], and perhaps its
-//! [`Extension`], its [`AxisWeights`] and a [`Footprint`].
+//! [`Extension`], its [`AreaWeights`] and a [`Footprint`].
 
 #![allow(missing_docs)]
 
+mod area;
 mod axis;
 mod backward;
 mod dims;
@@ -16,9 +17,11 @@ mod resolve;
 mod sliding;
 mod spatial_pyramid;
 mod table;
-mod weights;
+
 mod zones;
 
+pub use area::AreaWeights;
+pub(crate) use area::TwoSums;
 pub use axis::{Axis, Rule, Span};
 pub(crate) use dims::{Dim, Numbering, merged_dims, row_major};
 pub use dims::{cell_shape, dense_strides, product, window_shape};
@@ -34,6 +37,4 @@ pub use sliding::Sliding;
 pub(crate) use spatial_pyramid::SpatialPyramid;
 pub(crate) use table::WeightedCell;
 pub use table::WindowTable;
-pub use weights::AxisWeights;
-pub(crate) use weights::TwoSums;
 pub(crate) use zones::Zones;

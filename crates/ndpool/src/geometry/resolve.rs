@@ -1,12 +1,12 @@
 //! Turns a [`Window`] and a shape into an [`Axis`] for each pooled axis. Every check of a window is here.
 
+use super::area::AreaWeights;
 use super::axis::{Axis, Rule};
 use super::extension::Extension;
 use super::footprint::Footprint;
 use super::fractional::Fractional;
 use super::sliding::Sliding;
 use super::spatial_pyramid::SpatialPyramid;
-use super::weights::AxisWeights;
 use crate::array::{Layout, Result, Scalar, invalid, require};
 use crate::op::{Bins, Padding, PaddingMode, Size, Window};
 
@@ -26,7 +26,7 @@ pub(crate) struct Geometry {
     pub extensions: Vec<Option<Extension>>,
     pub padding_value: Scalar,
     /// For each pooled axis, what its cells weigh. If one axis has weights, so do all whose windows are not single cells.
-    pub weights: Vec<Option<AxisWeights>>,
+    pub weights: Vec<Option<AreaWeights>>,
     /// Unless the windows are boxes.
     pub footprint: Option<Footprint>,
 }
@@ -44,7 +44,7 @@ impl Geometry {
         self.extensions.iter().any(Option::is_some)
     }
 
-    pub fn is_weighted(&self) -> bool {
+    pub fn has_area_weights(&self) -> bool {
         self.weights.iter().any(Option::is_some)
     }
 
@@ -113,7 +113,7 @@ pub(crate) fn resolve(window: &Window, axes: Option<&[isize]>, shape: &[usize]) 
     };
     // Area bins that divide their axes evenly are boxes.
     let is_weighted = window.bins == Bins::Area && pooled.iter().any(|(_, axis)| axis.sliding().is_none());
-    let weigh = |axis: &Axis| (is_weighted && !axis.is_identity()).then(|| AxisWeights::of_area_bins(axis));
+    let weigh = |axis: &Axis| (is_weighted && !axis.is_identity()).then(|| AreaWeights::of_area_bins(axis));
     let weights = pooled.iter().map(|(_, axis)| weigh(axis)).collect();
     let padding_value = window.padding_value;
     let geometry = Geometry { pooled, placement, output_shape, extensions, padding_value, weights, footprint };

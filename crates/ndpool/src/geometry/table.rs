@@ -48,8 +48,7 @@ impl WindowTable {
 
     /// The smallest range that holds the cells of some windows.
     pub(crate) fn bounds(&self, windows: Range<usize>) -> Range<usize> {
-        let ranges = self.ranges[windows].iter().filter(|range| !range.is_empty()).cloned();
-        ranges.reduce(|all, own| all.start.min(own.start)..all.end.max(own.end)).unwrap_or(0..0)
+        hull(self.ranges[windows].iter().filter(|range| !range.is_empty()).cloned())
     }
 
     /// Whether neither the starts nor the ends of its windows ever fall.
@@ -76,10 +75,29 @@ impl WindowTable {
     pub(crate) fn push_taps(&mut self, list: impl FnOnce(&mut Vec<WeightedCell>) -> Result<()>) -> Result<()> {
         let start = self.taps.len();
         list(&mut self.taps)?;
-        let ranges = self.taps[start..].iter().map(|tap| tap.cell..tap.cell + 1);
-        self.ranges.push(ranges.reduce(|all, own| all.start.min(own.start)..all.end.max(own.end)).unwrap_or(0..0));
-        self.ends.push(self.taps.len());
+        self.end_window(start);
         Ok(())
+    }
+
+    /// Adds a window that has these taps, in this order.
+    pub(crate) fn push_listed(&mut self, taps: impl IntoIterator<Item = WeightedCell>) {
+        let start = self.taps.len();
+        self.taps.extend(taps);
+        self.end_window(start);
+    }
+
+    /// The taps of the last window, for putting them in another order.
+    pub(crate) fn last_taps(&mut self) -> &mut [WeightedCell] {
+        let start = self.taps_before(self.ends.len() - 1);
+        &mut self.taps[start..]
+    }
+
+    /// Makes a window of the taps from this one on.
+    #[inline]
+    fn end_window(&mut self, start: usize) {
+        let ranges = self.taps[start..].iter().map(|tap| tap.cell..tap.cell + 1);
+        self.ranges.push(hull(ranges));
+        self.ends.push(self.taps.len());
     }
 
     /// Keeps only the first windows, and all its memory.
@@ -102,4 +120,10 @@ impl WindowTable {
             + self.taps.capacity() * size_of::<WeightedCell>()
             + self.ends.capacity() * size_of::<usize>()
     }
+}
+
+/// The smallest range that holds some others.
+#[inline]
+fn hull(ranges: impl Iterator<Item = Range<usize>>) -> Range<usize> {
+    ranges.reduce(|all, own| all.start.min(own.start)..all.end.max(own.end)).unwrap_or(0..0)
 }

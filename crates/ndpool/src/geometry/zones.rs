@@ -2,6 +2,7 @@
 
 use super::axis::{Axis, Rule, Span, gcd};
 use super::sliding::Sliding;
+use std::ops::Range;
 
 /// Windows that differ only by a shift. The steps between them, and between their taps, are in [`Zones`].
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +24,27 @@ pub(crate) struct Zones {
     /// From one real tap to the next: in taps of the kernel, and in cells.
     pub tap_step: i64,
     pub dilation: usize,
+}
+
+impl Zones {
+    /// The part of each zone that lies among some windows.
+    #[inline]
+    pub fn within(&self, windows: &Range<usize>) -> impl Iterator<Item = Zone> {
+        let step = self.window_step;
+        self.list.iter().filter_map(move |zone| {
+            let before = |window: usize| {
+                let distance = window.saturating_sub(zone.first_window);
+                if step == 1 { distance } else { distance.div_ceil(step) }.min(zone.windows)
+            };
+            let part = before(windows.start)..before(windows.end);
+            (!part.is_empty()).then(|| Zone {
+                first_window: zone.first_window + part.start * step,
+                windows: part.len(),
+                first_cell: zone.first_cell + (part.start * self.stride) as i64,
+                ..*zone
+            })
+        })
+    }
 }
 
 impl Axis {

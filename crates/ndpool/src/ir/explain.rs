@@ -1,7 +1,7 @@
 //! Programs as text, with a line for each pass.
 
 use super::expr::{Array, Expr, Leaf, Table};
-use super::pass::{Operation, Pass, Store};
+use super::pass::{Operation, Pass, Store, Sums};
 use super::program::Program;
 use crate::geometry::cell_shape;
 use crate::op::{Function, Monoid};
@@ -34,9 +34,11 @@ impl Display for Operation {
             Self::Rank { cells, rank, and_above, .. } => {
                 write!(f, "{rank:?}({cells}){}", if *and_above { " and above" } else { "" })
             }
-            Self::Weigh { cells, .. } => write!(f, "Weigh({cells})"),
-            Self::WeighAxes { fields, .. } => {
-                let fields: Vec<String> = fields.iter().map(|values| format!("WeighAxes({values})")).collect();
+            Self::RunningMean { cells, .. } => write!(f, "RunningMean({cells})"),
+            Self::WeighAreas { fields, .. }
+            | Self::Weigh { sums: Sums { fields, .. }, .. }
+            | Self::WeighAxes { sums: Sums { fields, .. }, .. } => {
+                let fields: Vec<String> = fields.iter().map(|values| format!("{}({values})", variant(self))).collect();
                 f.write_str(&fields.join(", "))
             }
             Self::Correlate { cells, upstream, .. } => write!(f, "Correlate({cells}, {upstream})"),
@@ -66,6 +68,7 @@ impl Display for Leaf {
             Self::Table(Table::Positions(_), _) => f.write_str("position"),
             Self::Table(Table::Origins(_), _) => f.write_str("origin"),
             Self::Table(Table::Cells { .. }, _) => f.write_str("cells"),
+            Self::Table(Table::Ones, _) => f.write_str("1"),
             Self::Integer(integer, _) => integer.fmt(f),
             Self::State(field, _) => write!(f, "state.{field}"),
         }

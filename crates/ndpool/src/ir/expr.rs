@@ -60,6 +60,8 @@ pub enum Table {
     Origins(Vec<(Axis, isize)>),
     /// How many cells each window has, with or without its padding.
     Cells { axes: Vec<Axis>, footprint: Option<Arc<Footprint>>, padding: bool },
+    /// 1 everywhere, as a byte or a real.
+    Ones,
 }
 
 impl From<Operand> for Array {

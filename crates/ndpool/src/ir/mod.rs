@@ -10,5 +10,5 @@ mod program;
 mod verify;
 
 pub use expr::{Array, Expr, Leaf, Padded, Table, View};
-pub use pass::{Detects, FractionalDim, IndexFormat, Indices, Operation, Pass, Store, Weights};
+pub use pass::{Detects, FractionalDim, IndexFormat, Indices, Operation, Pass, Store, Summation, Sums, Weights};
 pub use program::{Declaration, Declarations, Program};

@@ -12,8 +12,12 @@ impl Pass {
         let cells: Vec<&Expr> = match &self.operation {
             Operation::Fold(fields) => fields.iter().map(|(values, _)| values).collect(),
             Operation::Rank { cells, kept, .. } => kept.iter().chain([cells]).collect(),
-            Operation::Weigh { cells, .. } => vec![cells],
-            Operation::WeighAxes { fields, .. } => fields.iter().collect(),
+            Operation::Weigh { sums, .. } => sums.fields.iter().collect(),
+            // A part of an axis that does not slide no longer knows its taps.
+            Operation::WeighAxes { sums, .. } if self.axes.iter().all(|axis| axis.sliding().is_some()) => {
+                sums.fields.iter().collect()
+            }
+            Operation::WeighAreas { fields, .. } => fields.iter().collect(),
             _ => return None,
         };
         let leaves =
@@ -24,7 +28,12 @@ impl Pass {
             Leaf::Padded(padded) => Some(&padded.extensions[..]),
             _ => None,
         });
-        (!counts_positions).then(|| padded.unwrap_or(&[]))
+        // In a backward pass, such a table is that of other windows than the pass's own.
+        let reads_counts = cells
+            .iter()
+            .flat_map(|cells| cells.leaves())
+            .any(|leaf| matches!(leaf, Leaf::Table(Table::Cells { .. }, _)));
+        (!counts_positions && !reads_counts).then(|| padded.unwrap_or(&[]))
     }
 
     /// The pass for some windows of a dim that is pooled. It must have [`extensions`](Self::extensions).
@@ -66,8 +75,10 @@ impl Pass {
             Operation::Rank { cells: values, kept, .. } => {
                 kept.iter_mut().chain([values]).for_each(|values| within(values, &cells))
             }
-            Operation::Weigh { cells: values, .. } => within(values, &cells),
-            Operation::WeighAxes { fields, weights } => {
+            Operation::Weigh { sums, .. } | Operation::WeighAxes { sums, .. } => {
+                sums.fields.iter_mut().for_each(|values| within(values, &cells))
+            }
+            Operation::WeighAreas { fields, weights } => {
                 fields.iter_mut().for_each(|values| within(values, &cells));
                 weights[dim] = weights[dim].map(|own| own.part(part.windows.start, cells.start));
             }

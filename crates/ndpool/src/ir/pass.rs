@@ -2,7 +2,7 @@
 
 use super::expr::{Expr, Leaf, View};
 use crate::array::{DType, Error};
-use crate::geometry::{Axis, AxisWeights, Extension, Footprint, Fractional};
+use crate::geometry::{AreaWeights, Axis, Extension, Footprint, Fractional};
 use crate::op::{Function, Indexed, Monoid, Rank, Type};
 use std::ops::Range;
 use std::sync::Arc;
@@ -44,10 +44,15 @@ pub enum Operation {
     /// The cell of some rank, among those for which no expression of `kept` is 0. With `and_above` the rank is a
     /// quantile, and a second field has the same quantile rounded up.
     Rank { cells: Expr, kept: Vec<Expr>, rank: Rank, and_above: bool },
-    /// The sum of the cells, each times the weight of its tap.
-    Weigh { cells: Expr, weights: Weights },
-    /// Each field sums the values of the window's cells, each times its weight along every dim that is pooled.
-    WeighAxes { fields: Vec<Expr>, weights: Vec<Option<AxisWeights>> },
+    /// Sums in which each value is multiplied by the weight of its tap.
+    Weigh { sums: Sums, weights: Weights },
+    /// The same along one dim after another. Each has a view of an `f64` for each tap of its kernel.
+    WeighAxes { sums: Sums, weights: Vec<(usize, View)> },
+    /// The mean of `f64`s along the only dim that is pooled, as SciPy has it: from the start of each line, a sum gains the
+    /// difference of the cell that enters the window and the one that leaves.
+    RunningMean { cells: Expr, dim: usize },
+    /// Each field sums the values of the window's cells, each times its share of an area bin along every pooled dim.
+    WeighAreas { fields: Vec<Expr>, weights: Vec<Option<AreaWeights>> },
     /// The gradient of weights. Its state belongs to a weight, not a window: the sum over the windows of that tap's cell
     /// times `upstream`, as an `f64`. With `skips_zeros`, a window whose `upstream` is 0 adds nothing, even of NaN.
     Correlate { cells: Expr, upstream: Expr, weights: Weights, skips_zeros: bool },
@@ -60,6 +65,35 @@ pub enum Operation {
     Gather { source: View, indices: Indices },
     /// The gradient of padding: the sum, as an `f64`, of the reals at all padded cells that this window is the source of.
     Unpad { source: View, extensions: Vec<Option<Extension>> },
+}
+
+/// The fields of a state that is made with the weights of taps.
+#[derive(Clone, Debug)]
+pub struct Sums {
+    /// A value for each cell. All are reals of one type.
+    pub fields: Vec<Expr>,
+    /// Whether the last field is a count, in which each tap that takes part weighs 1.
+    pub counts: bool,
+    pub summation: Summation,
+}
+
+/// Which taps take part in a weighted sum, and in what order.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Summation {
+    /// All, in any order.
+    All,
+    /// Those whose weight is not 0, in any order. So a NaN under another does no harm.
+    Nonzero,
+    /// Those that `scipy.ndimage` takes, in its order. After each dim but the last, sums are [cast](Function::Cast) to
+    /// this type.
+    Scipy(DType),
+}
+
+impl Sums {
+    /// Whether this field is the count.
+    pub(crate) fn is_count(&self, field: usize) -> bool {
+        self.counts && field + 1 == self.fields.len()
+    }
 }
 
 /// Writes a value for each window.
@@ -156,11 +190,13 @@ impl Operation {
     pub fn state_types(&self) -> Vec<Type> {
         match self {
             Self::Fold(fields) => fields.iter().map(|(values, _)| values.ty()).collect(),
-            Self::WeighAxes { fields, .. } => fields.iter().map(Expr::ty).collect(),
+            Self::WeighAreas { fields, .. }
+            | Self::Weigh { sums: Sums { fields, .. }, .. }
+            | Self::WeighAxes { sums: Sums { fields, .. }, .. } => fields.iter().map(Expr::ty).collect(),
             Self::Sample { indexed, .. } => vec![Type::Indexed(*indexed)],
-            Self::Correlate { .. } | Self::Unpad { .. } => vec![DType::F64.into()],
+            Self::Correlate { .. } | Self::Unpad { .. } | Self::RunningMean { .. } => vec![DType::F64.into()],
             Self::Rank { cells, and_above, .. } => vec![cells.ty(); 1 + usize::from(*and_above)],
-            Self::Weigh { cells: values, .. } | Self::ScatterAdd { values, .. } | Self::Scatter { values, .. } => {
+            Self::ScatterAdd { values, .. } | Self::Scatter { values, .. } => {
                 vec![values.ty()]
             }
             Self::Gather { source, .. } => vec![source.ty],
@@ -174,20 +210,6 @@ impl Operation {
 
     pub(crate) fn sum(values: Expr) -> Self {
         Self::Fold(vec![(values, Monoid::Sum)])
-    }
-
-    /// The same fold with these weights, if there are any. Its fields must then be sums.
-    pub(crate) fn weighted_by(self, weights: &[Option<AxisWeights>]) -> Self {
-        match self {
-            Self::Fold(fields) if weights.iter().any(Option::is_some) => {
-                assert!(fields.iter().all(|(_, monoid)| *monoid == Monoid::Sum), "only sums take weights");
-                Self::WeighAxes {
-                    fields: fields.into_iter().map(|(values, _)| values).collect(),
-                    weights: weights.into(),
-                }
-            }
-            _ => self,
-        }
     }
 }
 

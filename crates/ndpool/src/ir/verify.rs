@@ -2,7 +2,7 @@
 //! that array's type, and every function is given the types that it takes.
 
 use super::expr::{Array, Expr, Leaf, Table, View};
-use super::pass::{Operation, Pass, Weights};
+use super::pass::{Operation, Pass, Summation, Sums, Weights};
 use super::program::{Declarations, Program};
 use crate::array::DType;
 use crate::geometry::{Axis, cell_shape, dense_strides, window_shape};
@@ -95,11 +95,33 @@ impl Checker<'_> {
                 self.expr(values, cells, &[])?;
                 kept.iter().try_for_each(|kept| self.typed(kept, cells, DType::U8.into()))?;
             }
-            Operation::Weigh { cells: values, weights } => {
-                self.expr(values, cells, &[])?;
+            Operation::Weigh { sums, weights } => {
+                self.sums(sums, &pass.axes)?;
                 self.weights(weights, &pass.axes)?;
+                let is_listed = weights.view.ty == DType::F64.into() && weights.shape[1] == 1;
+                demand!(is_listed || !matches!(sums.summation, Summation::Scipy(_)), "SciPy has no such weights");
             }
-            Operation::WeighAxes { fields, weights } => {
+            Operation::WeighAxes { sums, weights } => {
+                self.sums(sums, &pass.axes)?;
+                for (dim, axis) in pass.axes.iter().enumerate() {
+                    let own: Vec<&View> = weights.iter().filter(|own| own.0 == dim).map(|(_, view)| view).collect();
+                    match (&own[..], axis.forward().sliding()) {
+                        ([view], Some(sliding)) if view.ty == DType::F64.into() => {
+                            self.load(view, &[sliding.kernel])?
+                        }
+                        _ => demand!(own.is_empty() && axis.is_identity(), "dim {dim} cannot have the weights {own:?}"),
+                    }
+                }
+            }
+            Operation::RunningMean { cells: values, dim } => {
+                self.typed(values, cells, DType::F64.into())?;
+                let fits = |(own, axis): (usize, &Axis)| match own == *dim {
+                    true => axis.unit_kernel().is_some() && axis.has_no_edges(),
+                    false => axis.is_identity(),
+                };
+                demand!(pass.axes.iter().enumerate().all(fits), "no sum runs along dim {dim} of {:?}", pass.axes);
+            }
+            Operation::WeighAreas { fields, weights } => {
                 fields.iter().try_for_each(|values| self.typed(values, cells, fields[0].ty()))?;
                 let mut dims = pass.axes.iter().zip(weights);
                 let are_weighted = dims.all(|(axis, weights)| weights.is_some() != axis.is_identity());
@@ -162,7 +184,7 @@ impl Checker<'_> {
                 Leaf::Table(Table::Cells { axes, .. }, _) => {
                     demand!(window_shape(axes) == shape, "{leaf} is not of shape {shape:?}")
                 }
-                Leaf::Integer(..) => {}
+                Leaf::Integer(..) | Leaf::Table(Table::Ones, _) => {}
                 Leaf::State(field, ty) => {
                     demand!(state.get(*field) == Some(ty), "the state has no field {field} of {ty}")
                 }
@@ -181,6 +203,15 @@ impl Checker<'_> {
         let starts_empty = matches!(view.array, Array::Temporary(_) | Array::StateOut(_));
         demand!(!starts_empty || self.written.contains(&view.array), "{:?} is read before it is written", view.array);
         self.arrays.check_access(view, shape, false)
+    }
+
+    fn sums(&self, Sums { fields, summation, .. }: &Sums, axes: &[Axis]) -> Verdict {
+        let as_scipy = matches!(summation, Summation::Scipy(_));
+        let ty = if as_scipy { DType::F64.into() } else { fields[0].ty() };
+        demand!(ty.is_real(), "{ty} cannot be weighed");
+        let are_whole = axes.iter().all(|axis| axis.has_no_edges() && axis.unit_kernel().is_some());
+        demand!(!as_scipy || are_whole, "SciPy's windows are whole and side by side, unlike {axes:?}");
+        fields.iter().try_for_each(|values| self.typed(values, &cell_shape(axes), ty))
     }
 
     /// Checks that every tap and channel has a weight.

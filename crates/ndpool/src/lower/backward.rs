@@ -6,9 +6,9 @@
 use super::lowering::Lowering;
 use super::problem::Problem;
 use crate::array::DType;
-use crate::geometry::{Axis, AxisWeights, Dim, Placement, window_shape};
+use crate::geometry::{Axis, Dim, Placement, window_shape};
 use crate::ir::{Expr, Operation, Pass, Store, View};
-use crate::op::{Fold, Gradient, Operand, Symbol, Term};
+use crate::op::{Fold, Goal, Gradient, Monoid, Operand, Symbol, Term};
 
 impl Lowering<'_> {
     pub fn fold_gradient(&mut self, problem: &Problem, fold: &Fold) {
@@ -21,21 +21,19 @@ impl Lowering<'_> {
                     }
                     _ => self.terms(fold, terms),
                 };
-                let weights: Vec<_> =
-                    self.weights.iter().map(|own| own.as_ref().map(AxisWeights::transposed)).collect();
-                let sums = Operation::Fold(terms.into_iter().map(|term| (term, merge.clone())).collect())
-                    .weighted_by(&weights);
-                let axes: Vec<Axis> = self.dims.iter().map(|dim| dim.axis.adjoint()).collect();
-                // An adjoint that slides has its taps in reverse.
-                let footprint =
-                    self.footprint.as_ref().map(|own| own.flipped(|dim| axes[dim].sliding().is_some()).into());
-                let stores = |sums: &[Expr]| {
-                    vec![self.input_gradient(self.masked(self.of_cells(of_cell, &self.input(), sums), 0.0))]
-                };
-                // A pass that adds to its array cannot be done again.
-                let detects = self.detects(fold).filter(|_| !self.request.accumulate);
-                self.program.passes.push(Pass { footprint, detects, ..Pass::new(axes, sums, stores) });
+                self.hand_back(fold, terms, merge, |lowering, sums| {
+                    lowering.times_cell_weights(lowering.of_cells(of_cell, &lowering.input(), sums))
+                });
             }
+            Gradient::OfWeights(coefficients) => {
+                let (terms, powers): (Vec<Term>, Vec<usize>) = coefficients.iter().cloned().unzip();
+                let coefficients = self.terms(fold, &terms).into_iter().zip(powers).collect();
+                match self.request.goal {
+                    Goal::WeightsGradient(Operand::CellWeights) => self.gradient_of_cell_weights(fold, coefficients),
+                    _ => self.gradient_of_tap_weights(coefficients),
+                }
+            }
+            Gradient::None => unreachable!("the run has checked that there is a gradient"),
             Gradient::Total(term) => {
                 let terms = self.terms(fold, &[term.clone().convert(DType::F64)]).remove(0);
                 let all: Vec<Axis> = self.output_shape.iter().map(|&len| Axis::blocks(1, len)).collect();
@@ -44,6 +42,25 @@ impl Lowering<'_> {
                 self.program.passes.push(Pass::new(all, Operation::sum(terms), store));
             }
         }
+    }
+
+    /// Each cell merges the terms of the windows that hold it, and `of_cell` makes its gradient of those sums.
+    pub fn hand_back(
+        &mut self,
+        fold: &Fold,
+        terms: Vec<Expr>,
+        merge: &Monoid,
+        of_cell: impl FnOnce(&Self, &[Expr]) -> Expr,
+    ) {
+        let (axes, taps) = self.taps.adjoint(&self.axes());
+        let sums =
+            taps.operation(terms.into_iter().map(|term| (term, merge.clone())).collect(), false, self.summation());
+        // An adjoint that slides has its taps in reverse.
+        let footprint = self.footprint.as_ref().map(|own| own.flipped(|dim| axes[dim].sliding().is_some()).into());
+        let stores = |sums: &[Expr]| vec![self.input_gradient(self.masked(of_cell(self, sums), 0.0))];
+        // A pass that adds to its array cannot be done again.
+        let detects = self.detects(fold).filter(|_| !self.request.accumulate);
+        self.program.passes.push(Pass { footprint, detects, ..Pass::new(axes, sums, stores) });
     }
 
     /// What each window hands back. Terms that read its state take a pass of their own, into temporary arrays.

@@ -1,23 +1,18 @@
 //! The forward pass of folds and of weighted sampling.
 
 use super::lowering::{Lowering, last_index};
+use super::masking::Tally;
 use super::problem::Problem;
 use crate::array::{DType, Scalar};
 use crate::geometry::{Axis, Dim, Placement, dense_strides, row_major};
 use crate::ir::{Expr, FractionalDim, IndexFormat, Leaf, Operation, Pass, Store, Table, View};
-use crate::op::{Fold, Function, Indexed, Monoid, Operand, Symbol, Term};
+use crate::op::{Fold, Function, Indexed, Operand, Symbol, Term};
 
 impl Lowering<'_> {
-    /// With `counts`, the state has one more field, which counts the valid cells.
-    pub fn fold(&mut self, problem: &Problem, fold: &Fold, counts: bool) {
+    /// The state has a further field for each of the `tallies`.
+    pub fn fold(&mut self, problem: &Problem, fold: &Fold, tallies: Vec<Tally>) {
         let axes = self.axes();
-        let mut operation = self.fold_of_cells(fold);
-        if let Operation::Fold(fields) = &mut operation
-            && counts
-        {
-            self.counts = Some(Leaf::State(fields.len(), self.count_type().into()).into());
-            fields.push((self.valid_cells(self.count_type()), Monoid::Sum));
-        }
+        let operation = self.with_tallies(self.fields_of_cells(fold), tallies);
         let stores = |state: &[Expr]| self.finish(&fold.result, state, &axes, 0, &dense_strides(&self.output_shape));
         let pass = Pass::new(axes.clone(), operation, stores);
         self.push_fold(fold, Pass { fractional: self.fractional(problem), ..pass });

@@ -1,12 +1,14 @@
 //! Writes the program of one run of a reduction. Its other methods are spread over this folder, by topic.
 
-use super::problem::{Problem, Request};
+use super::problem::Problem;
+use super::request::Request;
+use super::weights::Taps;
 use crate::array::{DType, Error, Scalar};
 use crate::geometry::{
-    Axis, AxisWeights, Dim, Extension, Footprint, Geometry, Numbering, Placement, merged_dims, row_major,
+    AreaWeights, Axis, Dim, Extension, Footprint, Geometry, Numbering, Placement, merged_dims, row_major,
 };
 use crate::ir::{Detects, Expr, IndexFormat, Leaf, Operation, Pass, Program, Table, View};
-use crate::op::{Context, Field, Fold, Function, Goal, Method, Operand, Options, Overflow, Symbol, Term, Type};
+use crate::op::{Context, Field, Fold, Function, Goal, Method, Monoid, Operand, Options, Overflow, Symbol, Term, Type};
 use std::sync::Arc;
 
 pub(super) struct Lowering<'a> {
@@ -18,14 +20,18 @@ pub(super) struct Lowering<'a> {
     pub output_shape: Vec<usize>,
     /// The valid cells of each window, if some window may have too few.
     pub counts: Option<Expr>,
-    /// The sum of their weights, if cells have those.
+    /// The count below which a window is empty.
+    pub least: usize,
+    /// The sum of their weights, if a mean divides by that.
     pub valid_weights: Option<Expr>,
-    /// These three have an entry for each dim.
+    pub taps: Taps,
+    /// These two have an entry for each dim.
     pub extensions: Vec<Option<Extension>>,
-    pub weights: Vec<Option<AxisWeights>>,
     pub footprint: Option<Arc<Footprint>>,
     pub padding_value: Scalar,
-    /// The gradient of the padded input, if the run has that on the way to the input's.
+    /// Where the gradient of each cell goes, if not to the output: that of weights which many cells share.
+    pub cell_gradient: Option<View>,
+    /// The gradient of each padded cell, if the run has that on the way to those of their sources.
     pub padded_gradient: Option<View>,
     pub program: Program,
 }
@@ -35,17 +41,18 @@ impl<'a> Lowering<'a> {
         let dims = merged_dims(&problem.input, &problem.geometry.pooled, &numbering(problem, options, request));
         let context = Context { last_index: request.indices.map(|_| last_index(&dims)), ..problem.context(request) };
         let program = Program { arrays: problem.declare(request), passes: Vec::new() };
-        let Geometry { extensions, weights, footprint, padding_value, .. } = &problem.geometry;
+        let Geometry { extensions, footprint, padding_value, .. } = &problem.geometry;
         let mut lowering = Self {
             output_shape: problem.output_shape(&dims),
             extensions: dims.iter().map(|dim| extensions[dim.pooled?]).collect(),
-            weights: dims.iter().map(|dim| weights[dim.pooled?]).collect(),
+            taps: Taps::new(problem, request, &dims),
             footprint: footprint.as_ref().map(|footprint| footprint.arranged(dims.iter().map(|dim| dim.pooled)).into()),
             padding_value: *padding_value,
             program,
             ..Self::of_boxes(options, request, context, dims)
         };
-        if request.goal == Goal::InputGradient && problem.geometry.is_extended() {
+        let is_of_cells = matches!(request.goal, Goal::InputGradient | Goal::WeightsGradient(Operand::CellWeights));
+        if is_of_cells && problem.geometry.is_extended() {
             let shape = lowering.input_shape();
             lowering.padded_gradient = Some(lowering.program.arrays.temporary(&shape, context.real()));
         }
@@ -61,9 +68,11 @@ impl<'a> Lowering<'a> {
             output_shape: dims.iter().map(|dim| dim.axis.count).collect(),
             dims,
             counts: None,
+            least: options.least_cells(),
             valid_weights: None,
+            taps: Taps::Plain,
             extensions: Vec::new(),
-            weights: Vec::new(),
+            cell_gradient: None,
             footprint: None,
             padding_value: Scalar::Integer(0),
             padded_gradient: None,
@@ -72,38 +81,45 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn lower(mut self, problem: &Problem) -> Program {
+        if self.options.as_scipy {
+            self.as_scipy();
+            return self.program;
+        }
         let forward = self.request.goal == Goal::Result;
         let method = self.options.method(&self.context);
-        let needs_counts = if forward { !self.options.state_gives_empty() } else { method.gradient_needs_counts() };
-        let counts_in_fold = needs_counts && forward && self.can_count_in_fold(problem, &method);
-        if needs_counts && !counts_in_fold {
-            self.count_valid_cells();
+        let needs_counts =
+            if forward { !self.options.state_gives_empty() } else { method.gradient_needs_counts(&self.context) };
+        let mut tallies = Vec::new();
+        match &method {
+            Method::Fold(fold) if self.is_weighted_mean() => tallies = self.sum_valid_weights(fold),
+            Method::Fold(fold) if needs_counts && forward && self.can_count_in_fold(problem, fold) => {
+                tallies.push(self.count_in_fold(fold))
+            }
+            _ if needs_counts => self.count_valid_cells(),
+            _ => {}
         }
         if forward {
+            self.refuse_huge_integers();
             self.refuse_empty_windows(&self.axes(), self.fractional(problem));
         }
         match (method, &problem.geometry.placement) {
             (Method::Fold(fold), Placement::SpatialPyramid(pyramid)) if forward => {
                 self.spatial_pyramid(problem, pyramid, &fold)
             }
-            (Method::Fold(fold), _) if forward => self.fold(problem, &fold, counts_in_fold),
+            (Method::Fold(fold), _) if forward => self.fold(problem, &fold, tallies),
             (Method::Fold(fold), _) => self.fold_gradient(problem, &fold),
             (Method::Sample, _) if forward => self.sample(problem),
             (Method::Sample, _) => self.argmax_gradient(problem, &Symbol::Sum(0).into()),
-            (Method::Weighted, _) => self.weighted(problem),
             (Method::Rank(ranks), _) if forward => self.ranks(ranks),
             (Method::Rank(ranks), _) => self.rank_gradient(problem, ranks),
         }
         self.unpad_gradient();
+        self.sum_shared_gradients();
         self.program
     }
 
     pub fn axes(&self) -> Vec<Axis> {
         self.dims.iter().map(|dim| dim.axis.clone()).collect()
-    }
-
-    pub fn is_weighted(&self) -> bool {
-        self.weights.iter().any(Option::is_some)
     }
 
     pub fn input_shape(&self) -> Vec<usize> {
@@ -131,7 +147,9 @@ impl<'a> Lowering<'a> {
             Symbol::Field(field) => state[field].clone(),
             Symbol::Divisor(ty) => self.divisor(ty, windows),
             Symbol::Upstream => self.upstream(),
-            Symbol::Cell | Symbol::Index | Symbol::Sum(_) => unreachable!("{symbol:?} belongs to a cell, not a window"),
+            Symbol::Cell | Symbol::Weight(_) | Symbol::Index | Symbol::Sum(_) => {
+                unreachable!("{symbol:?} belongs to a cell, not a window")
+            }
         })
     }
 
@@ -139,26 +157,33 @@ impl<'a> Lowering<'a> {
     pub fn of_cells(&self, term: &Term, cells: &Expr, sums: &[Expr]) -> Expr {
         Expr::of(term, &|symbol| match symbol {
             Symbol::Cell => cells.clone(),
+            Symbol::Weight(dtype) => self.weight_of_cells(dtype),
             Symbol::Index => Expr::positions(self.index_strides()),
             Symbol::Sum(term) => sums[term].clone(),
             Symbol::Field(_) | Symbol::Divisor(_) | Symbol::Upstream => unreachable!("{symbol:?} belongs to a window"),
         })
     }
 
+    /// Each field of a fold, for each of the input's cells.
+    pub fn fields_of_cells(&self, fold: &Fold) -> Vec<(Expr, Monoid)> {
+        let values = |Field { of_cell, merge, neutral_cell }: &Field| match *neutral_cell {
+            Some(neutral) => self.times_cell_weights(self.of_cells(of_cell, &self.filled_input(neutral), &[])),
+            None => self.masked(self.of_cells(of_cell, &self.input(), &[]), merge.identity()),
+        };
+        fold.state.iter().map(|field| (values(field), field.merge.clone())).collect()
+    }
+
     /// Folds the input's cells into states.
     pub fn fold_of_cells(&self, fold: &Fold) -> Operation {
-        let field = |Field { of_cell, merge, neutral_cell }: &Field| match *neutral_cell {
-            Some(neutral) => (self.of_cells(of_cell, &self.filled_input(neutral), &[]), merge.clone()),
-            None => (self.masked(self.of_cells(of_cell, &self.input(), &[]), merge.identity()), merge.clone()),
-        };
-        Operation::Fold(fold.state.iter().map(field).collect()).weighted_by(&self.weights)
+        self.merged(self.fields_of_cells(fold), false)
     }
 
     /// Adds a pass that makes the states of a fold.
     pub fn push_fold(&mut self, fold: &Fold, pass: Pass) {
         let Context { precision, output, .. } = self.context;
         let refusal = (fold.overflow == Overflow::InIntegers && precision.unbounded)
-            .then(|| Error::Overflow(format!("the sum of a window does not fit in {output}: ask for a float dtype")));
+            .then(|| Error::Overflow(format!("the sum of a window does not fit in {output}: ask for a float dtype")))
+            .or_else(|| self.refuses_zero_weights().then(|| self.empty_window()));
         self.push(Pass { detects: self.detects(fold), refusal, ..pass });
     }
 
@@ -193,22 +218,24 @@ impl<'a> Lowering<'a> {
             .map(|taps| self.footprint.as_ref().map_or(taps, |own| own.area() as i128))
     }
 
-    /// What the mean of a window divides by, if its cells have weights.
-    fn weighted_divisor(&self, ty: Type) -> Expr {
-        let product = |length: fn(&AxisWeights) -> usize| {
-            self.weights.iter().flatten().map(|weights| length(weights) as i128).fold(1, i128::saturating_mul)
+    /// What the mean of an area bin divides by, if no cell is masked or it has an override.
+    fn area_divisor(&self, weights: &[Option<AreaWeights>]) -> i128 {
+        let product = |length: fn(&AreaWeights) -> usize| {
+            weights.iter().flatten().map(|weights| length(weights) as i128).fold(1, i128::saturating_mul)
         };
-        match (self.options.divisor_override, &self.valid_weights) {
-            (Some(divisor), _) => Leaf::Integer(product(|own| own.cell).saturating_mul(divisor.into()), ty).into(),
-            (None, Some(weights)) => weights.clone().convert(ty),
-            (None, None) => Leaf::Integer(product(|own| own.window), ty).into(),
+        match self.options.divisor_override {
+            Some(divisor) => product(|own| own.cell).saturating_mul(divisor.into()),
+            None => product(|own| own.window),
         }
     }
 
     /// What the mean of each of these windows divides by.
     fn divisor(&self, ty: Type, windows: &[Axis]) -> Expr {
-        if self.is_weighted() {
-            return self.weighted_divisor(ty);
+        if let Some(weights) = self.valid_weights.clone().filter(|_| self.options.divisor_override.is_none()) {
+            return weights.convert(ty);
+        }
+        if let Taps::Areas(weights) = &self.taps {
+            return Leaf::Integer(self.area_divisor(weights), ty).into();
         }
         let padding = self.options.counts_padding();
         let cells = |padding, ty| self.cells(windows, padding, ty);
@@ -246,10 +273,16 @@ fn numbering(problem: &Problem, options: &Options, request: Request) -> Numberin
     let serial = match problem.geometry.placement {
         Placement::Fractional(_) => row_major(rank, |axis| problem.windows_of(axis).is_none().then_some(shape[axis])),
         _ if problem.samples => problem.draw_strides(),
-        _ if request.weights_per_channel => {
+        _ if request.has_weights_per_channel() => {
             (0..rank).map(|axis| (Some(axis) == problem.channel_axis()).into()).collect()
         }
         _ => Vec::new(),
     };
-    Numbering { mask: problem.mask_strides(request.mask), index, serial, apart: problem.keeps_axes_apart() }
+    Numbering {
+        mask: problem.mask_strides(request.mask),
+        weight: problem.mask_strides(request.cell_weights.map(|weights| weights.axes)),
+        index,
+        serial,
+        apart: problem.keeps_axes_apart() || request.tap_weights.is_some() || options.as_scipy,
+    }
 }

@@ -1,7 +1,8 @@
 //! Padding modes. A run pools the padded array, whose cells it reads through their extensions without making it.
 
 use super::lowering::Lowering;
-use super::problem::{Problem, Request};
+use super::problem::Problem;
+use super::request::Request;
 use crate::array::Scalar;
 use crate::geometry::{Axis, Extension, Geometry, window_shape};
 use crate::ir::{Expr, IndexFormat, Operation, Padded, Pass, Store, View};
@@ -42,8 +43,18 @@ impl Lowering<'_> {
         }
     }
 
-    fn source_gradient(&self, value: Expr, shape: &[usize]) -> Store {
+    /// Stores the gradient of each cell of the source, or of each weight that several share.
+    pub fn source_gradient(&self, value: Expr, shape: &[usize]) -> Store {
+        if let Some(view) = &self.cell_gradient {
+            return Store::new(view.clone(), value);
+        }
         Store { value, view: View::dense(Operand::Output, self.context.input, shape), adds: self.request.accumulate }
+    }
+
+    /// That of the input before it is padded.
+    pub fn source_shape(&self) -> Vec<usize> {
+        let len = |(len, extension): (usize, &Option<Extension>)| extension.map_or(len, |extension| extension.len);
+        self.input_shape().into_iter().zip(&self.extensions).map(len).collect()
     }
 
     /// Adds up the gradients of each cell and its copies.

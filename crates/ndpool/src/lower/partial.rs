@@ -4,7 +4,8 @@
 //! the states of the one before, and Dask merges those of its chunks, with the results that one call would give.
 
 use super::lowering::Lowering;
-use super::problem::{Problem, Request};
+use super::problem::Problem;
+use super::request::{CellWeights, Request};
 use crate::array::{DType, Layout, Scalar};
 use crate::geometry::{Axis, Dim, product, window_shape};
 use crate::ir::{Array, Declarations, Expr, IndexFormat, Operation, Pass, Program, Store, View};
@@ -25,6 +26,8 @@ pub(crate) struct Mergeable {
     context: Context,
     /// Whether the source has a mask.
     masked: bool,
+    /// The type of the weights of its cells, if it has those.
+    cell_weights: Option<DType>,
 }
 
 /// One run, which merges cells or states. All its lists have an entry for each dim.
@@ -41,7 +44,8 @@ pub(crate) struct Merge {
 
 impl Problem {
     /// The reduction, if it is mergeable, for windows of up to so many cells.
-    pub fn mergeable(&self, cells: usize, masked: bool, with_indices: bool) -> Option<Mergeable> {
+    /// Of the request, only the presence of a mask, of indices and of the weights of cells counts.
+    pub fn mergeable(&self, cells: usize, request: Request) -> Option<Mergeable> {
         let options = *self.kind.options().filter(|options| options.definition().mergeable)?;
         let plane = product(self.geometry.pooled.iter().map(|(_, axis)| axis.len));
         let context = Context {
@@ -50,10 +54,15 @@ impl Problem {
             goal: Goal::Result,
             cells: cells as f64,
             cell_weight: 1.0,
-            last_index: with_indices.then_some(plane as f64 - 1.0),
-            precision: Precision::default(),
+            is_weighted: request.is_weighted(),
+            last_index: request.indices.map(|_| plane as f64 - 1.0),
+            precision: request.precision,
         };
-        Some(Mergeable { options, context, masked }.with_precision(Precision::default()))
+        let cell_weights = request.cell_weights.map(|weights| weights.dtype);
+        Some(
+            Mergeable { options, context, masked: request.mask.is_some(), cell_weights }
+                .with_precision(request.precision),
+        )
     }
 }
 
@@ -74,9 +83,20 @@ impl Mergeable {
     /// The same with states that cannot overflow, and add next to no rounding error of their own, for merging many.
     pub fn widened(&self) -> Self {
         // A record cannot be converted, and so keeps its floats.
-        let double = !self.field_types().iter().any(|ty| matches!(ty, Type::Record(_)));
+        let double =
+            self.context.precision.double || !self.field_types().iter().any(|ty| matches!(ty, Type::Record(_)));
         let unbounded = self.with_precision(Precision { double, unbounded: false }).fold().overflow != Overflow::Never;
         self.with_precision(Precision { double, unbounded })
+    }
+
+    /// The same with states that cannot overflow, in the floats that it has.
+    pub fn unbounded(&self) -> Self {
+        self.with_precision(Precision { unbounded: true, ..self.context.precision })
+    }
+
+    /// The bytes of the weight of a cell, or 0 if there are none.
+    pub fn weight_size(&self) -> usize {
+        self.cell_weights.map_or(0, DType::size)
     }
 
     fn fold(&self) -> Fold {
@@ -86,7 +106,8 @@ impl Mergeable {
 
     fn lowering(&self, dims: Vec<Dim>) -> Lowering<'_> {
         let indices = self.context.last_index.map(|_| IndexFormat::Index);
-        let request = Request { indices, mask: self.masked.then_some(u32::MAX), ..Request::default() };
+        let cell_weights = self.cell_weights.map(|dtype| CellWeights { axes: u32::MAX, dtype });
+        let request = Request { indices, cell_weights, mask: self.masked.then_some(u32::MAX), ..Request::default() };
         Lowering::of_boxes(&self.options, request, self.context, dims)
     }
 
@@ -101,14 +122,21 @@ impl Mergeable {
     }
 
     /// The arrays that states are kept in: one for each field, or two for a cell with its index, and then one for the
-    /// count of valid cells if some may be masked.
+    /// count of valid cells if some may be masked. A weighted mean has one more, for their weights.
     pub fn state_types(&self) -> Vec<Type> {
         let arrays = self.field_types().into_iter().flat_map(|ty| match ty {
             Type::Indexed(indexed) => vec![indexed.cell.into(), DType::I64.into()],
             _ => vec![ty],
         });
-        let lowering = self.lowering(Vec::new());
-        arrays.chain(lowering.has_masked_cells().then(|| lowering.count_type().into())).collect()
+        arrays.chain(self.tallies(&self.lowering(Vec::new())).iter().map(Expr::ty)).collect()
+    }
+
+    /// For each cell, what it adds to the count of valid cells and to their weights, as far as states have those.
+    fn tallies(&self, lowering: &Lowering<'_>) -> Vec<Expr> {
+        let counts = lowering.has_masked_cells().then(|| lowering.valid_cells(lowering.count_type()));
+        let weights =
+            lowering.is_weighted_mean().then(|| lowering.weight_of_cells(lowering.type_of_sums(&self.fold())));
+        counts.into_iter().chain(weights).collect()
     }
 
     /// Whether a result loses nothing of its state, so that results can be pooled again as if they were cells.
@@ -138,20 +166,27 @@ impl Mergeable {
         let mut earlier = merge.reads.as_ref().map(|types| views(Array::StateIn, types, &strides));
         let mut later = merge.states.as_ref().map(|(types, strides)| views(Array::StateOut, types, strides));
 
-        let earlier_counts =
-            earlier.as_mut().filter(|_| lowering.has_masked_cells()).and_then(Vec::pop).map(Expr::from);
-        if lowering.has_masked_cells() {
-            let ty = lowering.count_type();
+        // Tallies are the last arrays of a state, and the counts the first of them.
+        let mut earlier_counts = None;
+        let mut sums = Vec::new();
+        for of_cells in self.tallies(&lowering).into_iter().rev() {
+            let ty = of_cells.ty();
             let view = later
                 .as_mut()
                 .and_then(Vec::pop)
                 .unwrap_or_else(|| lowering.program.arrays.temporary(&window_shape(&axes), ty));
-            let counts = earlier_counts.clone().map_or_else(|| lowering.valid_cells(ty), |counts| counts.convert(ty));
+            earlier_counts = earlier.as_mut().and_then(Vec::pop).map(Expr::from);
+            let values = earlier_counts.clone().map_or(of_cells, |earlier| earlier.convert(ty));
             let store = |sum: &[Expr]| vec![Store::new(view.clone(), sum[0].clone())];
-            lowering.program.passes.push(Pass::new(axes.clone(), Operation::sum(counts), store));
-            lowering.counts = Some(view.into());
-        } else if let Some((_, over_source)) = &merge.results {
+            lowering.program.passes.push(Pass::new(axes.clone(), Operation::sum(values), store));
+            sums.push(Expr::from(view));
+        }
+        (lowering.counts, lowering.valid_weights) = (sums.pop(), sums.pop());
+        if let Some((_, over_source)) = merge.results.as_ref().filter(|_| !lowering.has_masked_cells()) {
             lowering.count_all_cells(over_source);
+        }
+        if merge.reads.is_none() {
+            lowering.refuse_huge_integers();
         }
         if let Some((_, over_source)) = &merge.results {
             lowering.refuse_empty_windows(over_source, None);
@@ -196,7 +231,7 @@ impl Mergeable {
         };
         if arrays.len() > values.len() {
             // This run has checked that nothing overflowed, so the fields that guard against it follow from the first.
-            let wider = self.with_precision(Precision { unbounded: true, ..self.context.precision }).fold();
+            let wider = self.unbounded().fold();
             values.extend(wider.state[1..].iter().map(|field| Expr::of(&field.of_cell, &|_| state[0].clone())));
         }
         arrays.into_iter().zip(values).map(|(view, value)| Store::new(view, value)).collect()
@@ -217,6 +252,9 @@ impl Mergeable {
         }
         if merge.reads.is_none() && self.masked {
             arrays.declare(Operand::Mask, DType::U8, &read(|dim| dim.mask), false);
+        }
+        if let Some(dtype) = self.cell_weights.filter(|_| merge.reads.is_none()) {
+            arrays.declare(Operand::CellWeights, dtype, &read(|dim| dim.weight), false);
         }
         if let Some((types, strides)) = &merge.states {
             for (number, &ty) in types.iter().enumerate() {

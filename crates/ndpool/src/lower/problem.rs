@@ -1,13 +1,15 @@
 //! An operator on one layout and type, and the kinds of run that it has.
 
 use super::lowering::Lowering;
+use super::request::{Request, TapWeights};
 use crate::array::{DType, Layout, Result, invalid, mismatch, require};
 use crate::geometry::{
-    Axis, AxisWeights, Dim, Geometry, PartAxis, Placement, product, resolve, resolve_unpooled, row_major,
+    AreaWeights, Axis, Dim, Geometry, PartAxis, Placement, product, resolve, resolve_unpooled, row_major,
 };
 use crate::ir::{Declarations, IndexFormat, Indices, Program, View};
 use crate::op::{
     Bins, Context, Fold, Goal, Method, Operand, Operator, OperatorKind, Options, Overflow, Part, Precision, Reduction,
+    Size,
 };
 
 /// An operator on one layout and type. Making one checks all its arguments.
@@ -21,31 +23,14 @@ pub(crate) struct Problem {
     pub output_type: DType,
     /// For each axis, where the input lies in a larger array, if it is part of one.
     pub part: Option<Vec<PartAxis>>,
+    /// Whether it was given a kernel.
+    pub slides: bool,
     /// Whether the gradient follows an argmax that the forward pass records.
     pub has_argmax: bool,
     /// Whether some gradient reads the input's cells.
     pub needs_input: bool,
     /// Whether the forward pass draws a cell at random.
     pub samples: bool,
-}
-
-/// One kind of run.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Request {
-    /// What it computes.
-    pub goal: Goal,
-    /// How the argmax is stored, if the run writes or reads one. It is the operand [`Operand::Indices`].
-    pub indices: Option<IndexFormat>,
-    /// Whether a gradient is added to what its array holds.
-    pub accumulate: bool,
-    /// Whether each channel has weights of its own.
-    pub weights_per_channel: bool,
-    /// If there is a mask, a bit for each axis along which it is not broadcast.
-    pub mask: Option<u32>,
-    /// How much range its numbers have.
-    pub precision: Precision,
-    /// Whether a gradient's indices are as a forward program left them, and so count the cells of a padding mode too.
-    pub padded_indices: bool,
 }
 
 impl Problem {
@@ -86,6 +71,7 @@ impl Problem {
             has_argmax: method.as_ref().is_some_and(Method::has_argmax),
             samples: matches!(method, Some(Method::Sample)),
             needs_input: kind.options().is_some_and(Options::needs_input),
+            slides: matches!(window.size, Size::Kernel(_)),
             kind: kind.clone(),
             geometry,
             input,
@@ -127,7 +113,7 @@ impl Problem {
         let shape: Vec<usize> = part.iter().map(|axis| axis.cells().len()).collect();
         input.check("input")?;
         require!(input.shape() == shape, "a part has shape {:?}, but its windows need {shape:?}", input.shape());
-        let weigh = |(&(axis, _), weights): (&(usize, Axis), &Option<AxisWeights>)| {
+        let weigh = |(&(axis, _), weights): (&(usize, Axis), &Option<AreaWeights>)| {
             weights.map(|own| own.part(windows[axis].start, part[axis].cells().start))
         };
         let geometry = Geometry {
@@ -162,10 +148,9 @@ impl Problem {
     pub(super) fn keeps_axes_apart(&self) -> bool {
         let Geometry { placement, footprint, .. } = &self.geometry;
         !matches!(placement, Placement::Direct)
-            || self.kind.is(Reduction::Weighted)
             || footprint.is_some()
             || self.geometry.is_extended()
-            || self.geometry.is_weighted()
+            || self.geometry.has_area_weights()
     }
 
     /// What a cell along each axis adds to an [`IndexFormat::Tap`].
@@ -195,7 +180,21 @@ impl Problem {
         [product(self.kernel_shape()), channels]
     }
 
-    /// The layout of a mask, given a bit for each axis along which it is not broadcast.
+    /// The layout of some [weights](Operand::WEIGHTS) that a run has, and their type.
+    pub fn weights(&self, operand: Operand, request: Request) -> Option<(DType, Layout)> {
+        match (operand, request.tap_weights) {
+            (Operand::Weights, Some(TapWeights::Dense { per_channel, dtype })) => {
+                Some((dtype, Layout::row_major(&self.weights_shape(per_channel))))
+            }
+            (Operand::AxisWeights, Some(TapWeights::Separable)) => {
+                Some((DType::F64, Layout::row_major(&[self.kernel_shape().iter().sum()])))
+            }
+            (Operand::CellWeights, _) => request.cell_weights.map(|own| (own.dtype, self.mask_layout(own.axes))),
+            _ => None,
+        }
+    }
+
+    /// The layout of a mask or of the weights of cells, given a bit for each axis along which it is not broadcast.
     pub fn mask_layout(&self, full: u32) -> Layout {
         let len = |(axis, &len): (usize, &usize)| if full >> axis & 1 == 1 { len } else { 1 };
         let shape: Vec<usize> = self.input.shape().iter().enumerate().map(len).collect();
@@ -242,6 +241,14 @@ impl Problem {
         sums_integers && self.fold(Request::default()).is_some_and(|fold| fold.overflow == Overflow::InIntegers)
     }
 
+    /// Whether it is a weighted mean that may come upon an empty window as it goes, and has no value for one.
+    pub fn may_find_empty_windows(&self, request: Request) -> bool {
+        let has_no_value = |options: &Options| !options.as_scipy && options.empty(self.output_type).is_none();
+        let has_edges = || self.geometry.pooled.iter().any(|(_, axis)| !axis.has_no_edges());
+        let leaves_cells_out = request.mask.is_some() || request.cell_weights.is_some();
+        request.is_weighted() && self.kind.options().is_some_and(has_no_value) && (leaves_cells_out || has_edges())
+    }
+
     /// A bound on the cells of one window.
     pub fn window_cells(&self) -> usize {
         if self.output.is_empty() {
@@ -261,7 +268,8 @@ impl Problem {
     }
 
     /// What a definition knows of a run that records no argmax.
-    pub(super) fn context(&self, Request { goal, precision, .. }: Request) -> Context {
+    pub(super) fn context(&self, request: Request) -> Context {
+        let Request { goal, precision, .. } = request;
         let Geometry { pooled, weights, .. } = &self.geometry;
         // The weights of a window may add up to more than its cells.
         let weighted = pooled.iter().zip(weights).filter_map(|((_, axis), weights)| Some((axis, (*weights)?)));
@@ -272,6 +280,7 @@ impl Problem {
             goal,
             cells: self.window_cells() as f64 * excess.product::<f64>(),
             cell_weight: weights.iter().flatten().map(|weights| weights.cell as f64).product(),
+            is_weighted: request.is_weighted(),
             last_index: None,
             precision,
         }
@@ -281,14 +290,16 @@ impl Problem {
     pub(super) fn declare(&self, request: Request) -> Declarations {
         let mut arrays = Declarations::default();
         let forward = request.goal == Goal::Result;
-        let weights = Layout::row_major(&self.weights_shape(request.weights_per_channel));
-        if forward || self.needs_input {
+        if forward || self.needs_input || matches!(request.goal, Goal::WeightsGradient(_)) {
             arrays.declare(Operand::Input, self.input_type, &self.input, false);
         }
         match request.goal {
             Goal::Result => arrays.declare(Operand::Output, self.output_type, &self.output, true),
             Goal::InputGradient => arrays.declare(Operand::Output, self.input_type, &self.input.densified(), true),
-            Goal::WeightsGradient => arrays.declare(Operand::Output, self.input_type, &weights, true),
+            Goal::WeightsGradient(operand) => {
+                let (_, layout) = self.weights(operand, request).expect("the run has those weights");
+                arrays.declare(Operand::Output, self.input_type, &layout, true);
+            }
             Goal::PGradient => arrays.declare(Operand::Output, DType::F64, &Layout::row_major(&[]), true),
         }
         if !forward {
@@ -299,8 +310,10 @@ impl Problem {
             (Some(format), None) => arrays.declare(Operand::Indices, format.dtype(), &self.input.densified(), false),
             (None, _) => {}
         }
-        if self.kind.is(Reduction::Weighted) {
-            arrays.declare(Operand::Weights, self.input_type, &weights, false);
+        for operand in Operand::WEIGHTS {
+            if let Some((dtype, layout)) = self.weights(operand, request) {
+                arrays.declare(operand, dtype, &layout, false);
+            }
         }
         if let Some(full) = request.mask {
             arrays.declare(Operand::Mask, DType::U8, &self.mask_layout(full), false);

@@ -1,6 +1,7 @@
 //! Unpooling, and its gradient.
 
-use super::problem::{Problem, Request};
+use super::problem::Problem;
+use super::request::Request;
 use crate::array::DType;
 use crate::geometry::{Axis, Numbering, cell_shape, merged_dims, row_major, window_shape};
 use crate::ir::{Expr, IndexFormat, Operation, Pass, Program, Store, View};

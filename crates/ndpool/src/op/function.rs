@@ -16,6 +16,10 @@ pub enum Function {
     /// `a` itself, which is an integer of 64 or 128 bits. One below the first bound or above the second stops the run.
     /// The bounds are less than 2^64 apart.
     Within(i128, i128),
+    /// `a` itself, which is a real. One that is not above 0 stops the run.
+    Positive,
+    /// The `f64` that is left of another after C has cast it to this type: integers are truncated, and wrap.
+    Cast(DType),
     /// `abs(a)`, of a real.
     Magnitude,
     /// `a + b`, of reals.
@@ -24,6 +28,8 @@ pub enum Function {
     Subtract,
     /// An accumulator times a real.
     Multiply,
+    /// The real `a` times the weight `b`, or 0 where that is, whatever `a` holds.
+    Weigh,
     /// An accumulator over a real.
     Divide,
     /// An accumulator times this number.
@@ -76,7 +82,7 @@ pub enum Function {
     ReplaceNan(f64),
     /// 0 for NaN and 1 for any other float, as this type.
     IsNumber(DType),
-    /// 0 for a byte that is 0 and 1 for any other, as this type.
+    /// 0 for a byte or a real that is 0 and 1 for any other, as this type.
     IsKept(DType),
 
     /// Any other arithmetic on reals and records of them.
@@ -108,8 +114,9 @@ impl Function {
             (Self::Convert(to), Cell(_), None) => (matches!(to, Cell(_) | I128), *to),
             (Self::Convert(to), I128, None) => (matches!(to, Cell(I64 | U64)), *to),
             (Self::Within(..), Cell(I64 | U64) | I128, None) => (true, a),
-            (Self::Magnitude | Self::Unshrink, _, None) => (a.is_real(), a),
-            (Self::Add | Self::Subtract | Self::FiniteOr, _, Some(b)) => (a.is_real() && a == b, a),
+            (Self::Positive | Self::Magnitude | Self::Unshrink, _, None) => (a.is_real(), a),
+            (Self::Cast(to), Cell(F64), None) => (!matches!(to, DType::Bool | DType::F16 | DType::BF16 | F64), a),
+            (Self::Add | Self::Subtract | Self::Weigh | Self::FiniteOr, _, Some(b)) => (a.is_real() && a == b, a),
             (Self::Multiply | Self::Divide, _, Some(b)) => (meets(b), a),
             (Self::Scale(_) | Self::RootSlope(_), _, None) => (is_accumulator, a),
             (Self::DivideRounding(to), I128, Some(I128)) => (!to.is_float(), Cell(*to)),
@@ -130,7 +137,7 @@ impl Function {
             (Self::Keep(_), _, Some(Cell(U8))) | (Self::KeepEnough(..), _, Some(Cell(U8 | F32 | F64))) => (true, a),
             (Self::ReplaceNan(_), _, None) => (is_float, a),
             (Self::IsNumber(to), _, None) => (is_float, Cell(*to)),
-            (Self::IsKept(to), Cell(U8), None) => (true, Cell(*to)),
+            (Self::IsKept(to), Cell(U8 | F32 | F64), None) => (true, Cell(*to)),
             (Self::Formula(formula), ..) => (formula.operand_types() == (a, b), formula.result_type()),
             _ => return None,
         };

@@ -15,16 +15,32 @@ pub enum Operand {
     Indices,
     /// The argmax as a forward pass saves it for a backward pass, in the smallest format that will do.
     Picks,
-    /// Row-major, and of the input's type.
+    /// One for each tap of the kernel, row-major.
     Weights,
+    /// The `f64` weights of the taps along each pooled axis, one axis after another.
+    AxisWeights,
+    /// One for each cell, laid out as a mask is.
+    CellWeights,
     /// Bytes that are 0 for masked cells, with their axes in the input's order. An axis of length 1 is broadcast.
     Mask,
 }
 
 impl Operand {
     /// Every operand.
-    pub const ALL: [Self; 7] =
-        [Self::Input, Self::Output, Self::Upstream, Self::Indices, Self::Picks, Self::Weights, Self::Mask];
+    pub const ALL: [Self; 9] = [
+        Self::Input,
+        Self::Output,
+        Self::Upstream,
+        Self::Indices,
+        Self::Picks,
+        Self::Weights,
+        Self::AxisWeights,
+        Self::CellWeights,
+        Self::Mask,
+    ];
+
+    /// Those that weigh taps or cells.
+    pub const WEIGHTS: [Self; 3] = [Self::Weights, Self::AxisWeights, Self::CellWeights];
 
     /// What front ends and errors call it.
     pub fn name(self) -> &'static str {
@@ -35,6 +51,8 @@ impl Operand {
             Self::Indices => "indices",
             Self::Picks => "picks",
             Self::Weights => "weights",
+            Self::AxisWeights => "axis_weights",
+            Self::CellWeights => "cell_weights",
             Self::Mask => "mask",
         }
     }
@@ -48,8 +66,8 @@ pub enum Goal {
     Result,
     /// It is dense, with its axes in the input's order.
     InputGradient,
-    /// It is laid out like the weights.
-    WeightsGradient,
+    /// That of one of the [weights](Operand::WEIGHTS). It is laid out like those, and has the input's type.
+    WeightsGradient(Operand),
     /// The gradient of GeM's exponent: one number.
     PGradient,
 }

@@ -3,10 +3,10 @@
 use crate::cases::{Case, Number, forcing, pick};
 use crate::forward::{cases, shapes, window};
 use crate::oracle::Rule;
-use crate::{area, filters, forward, gradients, masks, random, ranks, variance};
+use crate::{area, filters, forward, gradients, masks, random, ranks, variance, weights};
 use fastrand::Rng;
 use ndarray::Array2;
-use ndpool::raw::{Choice, DType, Tuning, explain_kept_plans, override_tuning};
+use ndpool::raw::{Choice, DType, Operand, RawArgs, Tuning, explain_kept_plans, override_tuning};
 use ndpool::{Bins, Layout, Pool, Pyramid, SimdLevel, Window, bf16};
 
 /// In how many cases each choice must run.
@@ -32,6 +32,7 @@ fn check_of(choice: &str) -> fn(&Case, &mut Rng) {
         "FinishingScan" | "GatheringScan" => variance::check::<f32>,
         "RowMask" | "CountedMean" => masks::check::<f32>,
         "DirectFractional" => fractional::<f32>,
+        "Slabs" | "GatheredStrips" | "SpreadLines" => weights::check_separable::<f32>,
         "PlainSumsFirst" => area::check::<f32>,
         "BufferedDoubling" | "RunArgmax" | "NarrowSum" | "ByteMean" => forward::check::<u8>,
         _ => forward::check::<f32>,
@@ -198,7 +199,8 @@ fn a_pyramid_is_the_same_with_and_without_the_halving_loop() {
     let [halved, general] = [true, false].map(|halves| {
         override_tuning(Some(forcing(halves.then_some("Halving"))));
         let (plan, kernels) = (mean.raw_plan(&Layout::row_major(x.shape()), DType::U8, None).unwrap(), [vec![2, 2]]);
-        assert_eq!(plan.pyramid(&kernels, None).unwrap().unwrap().explain().contains("Halving"), halves);
+        let args = RawArgs::default().with(Operand::Input, x.as_ptr());
+        assert_eq!(plan.pyramid(&kernels, &args).unwrap().unwrap().explain().contains("Halving"), halves);
         Pyramid::new(mean.clone()).forward(&x).unwrap()
     });
     override_tuning(None);

@@ -19,4 +19,5 @@ mod ranks;
 mod refusals;
 mod regions;
 mod variance;
+mod weights;
 mod windows;

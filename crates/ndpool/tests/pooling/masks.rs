@@ -63,10 +63,13 @@ impl Masking {
         }
     }
 
+    pub fn keeps<T: Number>(&self, x: &[T], cell: &Cell) -> bool {
+        self.kept.get(cell.flat) != Some(&false) && !(self.skip_nan && x[cell.flat].real().is_nan())
+    }
+
     /// The real cells of a window, if there are enough.
     pub fn real<T: Number>(&self, x: &[T], window: &[Cell]) -> Option<Vec<Cell>> {
-        let is_real =
-            |cell: &Cell| self.kept.get(cell.flat) != Some(&false) && !(self.skip_nan && x[cell.flat].real().is_nan());
+        let is_real = |cell: &Cell| self.keeps(x, cell);
         Some(window.iter().copied().filter(is_real).collect::<Vec<_>>()).filter(|real| real.len() >= self.min_count)
     }
 }

@@ -1,12 +1,13 @@
 """Any call: its pooled axes go last, and each window's cells are gathered and reduced."""
 
 import math
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..._call import Operands, Spec
+from ..._call import WEIGHTS, Operands, Spec
 from .._private import demand, example, is_tracing, statically_known_true
 from .._run import make_plan, ordered_samples
 from .._windows import each, is_global, is_namesake, needs_several, pooled_axes, sliding, stride_of
@@ -38,13 +39,15 @@ def check(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) -> to
     shape = _example_shape(x)
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     plan = make_plan(known.operator(), shape, strides, x.dtype, operands.dtype)
-    for name in "weights", "mask":
+    for name in *WEIGHTS, "mask":
         if (tensor := getattr(operands, name)) is not None:
             plan.expects(name, _example_shape(tensor))
     if return_indices and spec.op not in ("max", "min"):
         raise TypeError(f"return_indices is an option of max and min, not of {spec.op}")
-    if spec.op == "weighted" and operands.weights is None:
-        raise TypeError("weighted pooling needs weights")
+    if spec.op == "weighted" and not operands.weighs_taps():
+        raise TypeError("weighted pooling needs weights or axis_weights")
+    if operands.weights is not None and operands.axis_weights is not None:
+        raise TypeError("give weights or axis_weights, not both")
     if operands.indices is not None and _example_shape(operands.indices) != shape:
         raise ValueError(f"indices has shape {list(operands.indices.shape)}, but must have {list(x.shape)}")
     dtype: torch.dtype = getattr(torch, plan.dtype)
@@ -59,7 +62,7 @@ def translated(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) 
     # The core knows nothing of these, and a tracer's sizes are tensors.
     foreign = x.is_quantized or x.is_nested or x.layout != torch.strided or is_tracing()
     dtype = None if foreign else check(spec, x, return_indices, operands)
-    spec = spec if foreign else _as_global(spec, x)
+    spec = spec if foreign or operands.weighs_taps() else _as_global(spec, x)
     if (result := namesake(spec, x, return_indices, operands)) is not None:
         return result
     dtype = dtype or check(spec, x, return_indices, operands)
@@ -77,7 +80,7 @@ def translated(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) 
         parts = [_pooled(level, cells, axes, False, operands, dtype)[0] for level in levels]
         results = [torch.cat([part.flatten(-len(axes.pooled)) for part in parts], -1)]
     else:
-        results = _pooled(inner, cells, axes, return_indices, axes.operands(operands), dtype)
+        results = _pooled(inner, cells, axes, return_indices, axes.operands(spec, operands), dtype)
     results = [axes.restored(y).contiguous() if is_namesake(spec) else axes.restored(y) for y in results]
     return tuple(results) if return_indices else results[0]
 
@@ -88,7 +91,7 @@ def _as_global(spec: Spec, x: Tensor) -> Spec:
     sizes = zip(each(spec.kernel_size, len(lengths)), lengths, strict=True)
     whole = all(isinstance(k, torch.SymInt) and statically_known_true(k == n) for k, n in sizes)
     plain = spec.form in ("named", "general") and (spec.padding, spec.divisor_override) == (0, None)
-    if not (whole and plain and spec.footprint is None and spec.op != "weighted"):
+    if not (whole and plain and spec.footprint is None):
         return spec
     return spec._replace(kernel_size=None, output_size=1, stride=None, ceil_mode=False, padding_mode=None)
 
@@ -138,12 +141,16 @@ class _Axes:
             spec = spec._replace(footprint=self._kernel_in_order(torch.as_tensor(spec.footprint)))
         return spec._replace(**{name: ordered(getattr(spec, name)) for name in _PER_AXIS})
 
-    def operands(self, operands: Operands) -> Operands:
-        """With the mask's axes moved, and one last axis for the taps of the weights."""
-        weights, mask = operands.weights, operands.mask
+    def operands(self, spec: Spec, operands: Operands) -> Operands:
+        """With the axes of the mask and the weights of cells moved, and one last axis for the weights of taps."""
+        weights, mask, of_cells = operands.weights, operands.mask, operands.cell_weights
+        if operands.axis_weights is not None:
+            lists = operands.axis_weights.split(each(spec.kernel_size, len(self.given)))
+            weights = reduce(lambda outer, own: outer.unsqueeze(-1) * own, lists)
+        of_cells = None if of_cells is None else self.last(of_cells[(None,) * (self.rank - of_cells.dim())])
         weights = None if weights is None else self._kernel_in_order(weights).flatten(-len(self.given))
         mask = None if mask is None else self.last(mask[(None,) * (self.rank - mask.dim())]) != 0
-        return operands._replace(weights=weights, mask=mask)
+        return operands._replace(weights=weights, mask=mask, axis_weights=None, cell_weights=of_cells)
 
 
 def _working_type(spec: Spec, input: torch.dtype, result: torch.dtype) -> torch.dtype:
@@ -159,15 +166,25 @@ def _pooled(spec: Spec, x: Tensor, axes: _Axes, return_indices: bool, operands: 
     count, valid = len(axes.pooled), operands.mask
     if spec.skip_nan and x.is_floating_point():
         valid = ~x.isnan() if valid is None else valid & ~x.isnan()
-    cells, indices = x.to(_working_type(spec, x.dtype, dtype)), None
+    weighs = operands.cell_weights is not None or (spec.op == "mean" and operands.weights is not None)
+    for weights in (operands.weights, operands.cell_weights) if weighs else ():
+        if weights is not None:
+            demand(weights.isfinite() & (weights >= 0), "weights must be finite and not negative")
+    if operands.cell_weights is not None:
+        valid = operands.cell_weights != 0 if valid is None else valid & (operands.cell_weights != 0)
+    cells, indices = (
+        x.to(_working_type(spec, x.dtype, torch.float64 if weighs and not dtype.is_floating_point else dtype)),
+        None,
+    )
     valid = None if valid is None else valid.expand(*valid.shape[:-count], *x.shape[-count:])
-    if not return_indices and (boxes := pooled_boxes(spec, cells, count, valid, operands)):
+    if not return_indices and not weighs and (boxes := pooled_boxes(spec, cells, count, valid, operands)):
         y, counts = boxes
     else:
         y, indices, counts = _gathered(spec, cells, axes, valid, operands, x.dtype.itemsize == 8)
     if not dtype.is_floating_point and spec.divisor_override is not None:
         y = y.clamp(*((0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)))
-    if counts is not None:
+    y = y.round() if weighs and not dtype.is_floating_point else y
+    if counts is not None and spec.op != "count":
         enough, empty = counts >= int(spec.min_count or 1), _empty(spec, dtype)
         if empty is None:
             demand(enough, f"a window has too few valid cells, and {dtype} has no NaN to say so: give `empty`")
@@ -220,6 +237,20 @@ def _gathered(spec: Spec, x: Tensor, axes: _Axes, valid: Tensor | None, operands
             kept = not (spec.skip_nan and math.isnan(value))
             valid = None if valid is None else torch.where(taps.kinds == CONSTANT, kept, valid)
         valid = taps.kinds <= CONSTANT if valid is None else valid & (taps.kinds <= CONSTANT)
+    weights = taps.weights
+    if spec.op == "mean" and operands.weights is not None:
+        weights = operands.weights.to(cells.dtype).unsqueeze(-2)
+        valid, may_be_empty = weights != 0 if valid is None else valid & (weights != 0), True
+        valid = valid.expand(*valid.shape[:-2], *cells.shape[-2:])
+    if operands.cell_weights is not None:
+        own = gather(
+            operands.cell_weights.to(cells.dtype).expand(*operands.cell_weights.shape[:-count], *x.shape[-count:])
+        )
+        own = own if taps.kinds is None else torch.where(taps.kinds == CONSTANT, 1, own)
+        weights = own if weights is None else own * weights
+    if spec.op == "count":
+        real = torch.ones_like(cells, dtype=torch.bool) if valid is None else valid.expand(cells.shape)
+        return real.sum(-1).unflatten(-1, taps.shape), None, None
     counts = None
     if may_be_empty:
         valid = torch.ones_like(taps.cells, dtype=torch.bool) if valid is None else valid
@@ -235,7 +266,7 @@ def _gathered(spec: Spec, x: Tensor, axes: _Axes, valid: Tensor | None, operands
 
     unit = 1 if taps.weights is None else math.prod(taps.shape)
     windows = Windows(
-        cells if valid is None else torch.where(valid, cells, 0), valid, padding, positions, taps.weights, unit
+        cells if valid is None else torch.where(valid, cells, 0), valid, padding, positions, weights, unit
     )
     if spec.op == "sum" and not cells.is_floating_point() and is_wide:
         check_sum_fits(windows.cells)

@@ -23,7 +23,7 @@ class Windows(NamedTuple):
     # For each window: the taps of padding that a mean may count, and its place in the whole result.
     padding: Tensor | int
     positions: Callable[[], Tensor]
-    # For area bins: each tap's weight, and that of a whole cell.
+    # Each tap's weight, and for area bins that of a whole cell.
     weights: Tensor | None
     unit: int
 
@@ -32,6 +32,13 @@ class Windows(NamedTuple):
         if self.valid is None:
             return self.cells.new_full((), self.cells.shape[-1], dtype=torch.int64)
         return self.valid.sum(-1).clamp(min=1)
+
+    def valid_weights(self) -> Tensor:
+        """The sum of the valid cells' weights, or 1 if there are none."""
+        if self.weights is None:
+            return self.valid_cells()
+        total = self.only_valid(self.weights).sum(-1)
+        return torch.where(total > 0, total, 1)
 
     def only_valid(self, values: Tensor, other: Any = 0) -> Tensor:
         return values if self.valid is None else torch.where(self.valid, values, other)
@@ -75,10 +82,7 @@ def check_sum_fits(cells: Tensor) -> None:
 
 def _mean(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
     cells, weights = windows.cells, 1 if windows.weights is None else windows.weights
-    if windows.weights is None:
-        divisor = windows.valid_cells() + (windows.padding if spec.count_include_pad else 0)
-    else:
-        divisor = windows.only_valid(windows.weights).sum(-1).clamp(min=1)
+    divisor = windows.valid_weights() + (windows.padding if spec.count_include_pad else 0)
     if spec.divisor_override is not None:
         divisor = torch.full_like(divisor, int(spec.divisor_override) * windows.unit)
     if cells.is_floating_point():
@@ -147,12 +151,12 @@ def _stochastic(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
 
 
 def _variance(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
-    count, cells = windows.valid_cells(), windows.cells
+    count, cells, weights = windows.valid_weights(), windows.cells, 1 if windows.weights is None else windows.weights
     # Measured from one of them, equal cells give exactly 0.
     offsets = windows.only_valid(cells - windows.only_valid(cells.detach(), -math.inf).amax(-1, keepdim=True))
-    distances = windows.only_valid(offsets - (offsets.sum(-1) / count).unsqueeze(-1))
+    distances = windows.only_valid(offsets - ((offsets * weights).sum(-1) / count).unsqueeze(-1))
     freedom = count - int(spec.ddof or 0)
-    variance = (distances * distances).sum(-1) / freedom.clamp(min=1)
+    variance = (distances * distances * weights).sum(-1) / torch.where(freedom > 0, freedom, 1)
     return torch.where(freedom > 0, _power(variance, 0.5) if spec.op == "std" else variance, math.nan)
 
 

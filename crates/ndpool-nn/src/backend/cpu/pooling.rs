@@ -27,7 +27,7 @@ pub(crate) fn forward(call: &Call, input: &Tensor, record: Record) -> Result<(Te
     // SAFETY: `arguments` checked what is read, and `recorded` has room for what the plan records, all of which a run
     // that succeeds has written.
     let output = unsafe {
-        let output = run(call, args, len, call.dtype)?;
+        let output = run(call, args, len, call.result_dtype())?;
         recorded.set_len(words);
         output
     };
@@ -36,16 +36,15 @@ pub(crate) fn forward(call: &Call, input: &Tensor, record: Record) -> Result<(Te
         Record::Picks => Some(Tensor::from_vec(recorded, &[words])?),
         Record::Indices => Some(Tensor::from_vec(recorded, shape)?),
     };
-    Ok((Tensor::new(output, shape, call.dtype), recorded))
+    Ok((Tensor::new(output, shape, call.result_dtype()), recorded))
 }
 
 pub(crate) fn gradient(call: &Call, goal: Goal, upstream: &Tensor) -> Result<Tensor> {
     let upstream = start(upstream, call.dtype, call.plan.output_layout().len());
     let args = RawArgs { goal, ..arguments(call, call.input.as_ref()) }.with(Operand::Upstream, upstream);
     let (len, dtype) = match goal {
-        Goal::WeightsGradient => (call.operands.weights.as_ref().map_or(0, Tensor::len), call.dtype),
         Goal::PGradient => (1, DType::F64),
-        _ => (call.plan.input_layout().len(), call.dtype),
+        _ => (call.gradient_len(goal), call.dtype),
     };
     // SAFETY: `arguments` and `start` checked what is read, and those are the size and type of the goal.
     Ok(Tensor::new(unsafe { run(call, args, len, dtype) }?, &[len], dtype))
@@ -55,18 +54,20 @@ fn saved_words(call: &Call) -> usize {
     (call.plan.output_layout().len() * call.plan.saved_size()).div_ceil(size_of::<i64>())
 }
 
-/// All that a run reads but the upstream gradient.
+/// All that a run reads but the upstream gradient and the weights along each axis.
 fn arguments<'a>(call: &'a Call, input: Option<&'a Tensor>) -> RawArgs<'a> {
     let Call { plan, dtype, operands, .. } = call;
     let indexed = if plan.unpools() { plan.input_layout() } else { plan.output_layout() };
     let array =
         |tensor: Option<&'a Tensor>, dtype, len| tensor.map(|tensor| (start(tensor, dtype, len), tensor.shape()));
-    let weights = operands.weights.as_ref();
+    let weights =
+        |weights: &'a Option<Tensor>| array(weights.as_ref(), *dtype, weights.as_ref().map_or(0, Tensor::len));
     RawArgs { seed: operands.seed, ..RawArgs::default() }
         .with_shaped(Operand::Input, array(input, *dtype, plan.input_layout().len()))
         .with_shaped(Operand::Indices, array(call.indices.as_ref(), DType::I64, indexed.len()))
         .with_shaped(Operand::Picks, array(call.picks.as_ref(), DType::I64, saved_words(call)))
-        .with_shaped(Operand::Weights, array(weights, *dtype, weights.map_or(0, Tensor::len)))
+        .with_shaped(Operand::Weights, weights(&operands.weights))
+        .with_shaped(Operand::CellWeights, weights(&operands.cell_weights))
         .with_shaped(Operand::Mask, call.mask.as_ref().map(|(shape, cells)| (cells.as_ptr(), &shape[..])))
 }
 
@@ -78,6 +79,9 @@ fn start(tensor: &Tensor, dtype: DType, len: usize) -> *const u8 {
 /// # Safety
 /// `args` are valid for the call's plan but for their output, which has `len` cells of `dtype`.
 unsafe fn run(call: &Call, args: RawArgs<'_>, len: usize, dtype: DType) -> Result<Storage> {
+    let doubles = call.operands.axis_weights.as_ref().map(|weights| weights.to_dtype(DType::F64)).transpose()?;
+    let doubles = doubles.as_ref().map(|weights| (start(weights, DType::F64, weights.len()), weights.shape()));
+    let args = args.with_shaped(Operand::AxisWeights, doubles);
     with_type!(dtype, T => {
         let mut output = allocate::<T>(len)?;
         let args = RawArgs { disposable: true, ..args }.with(Operand::Output, output.as_mut_ptr());

@@ -9,7 +9,7 @@ use crate::dtype::with_type;
 use crate::operator::Operator;
 use crate::{DType, Tensor};
 use ndpool::Result;
-use ndpool::raw::Goal;
+use ndpool::raw::{Goal, Operand};
 use ndpool_wgpu::raw::reuse;
 use ndpool_wgpu::wgpu::Buffer;
 use ndpool_wgpu::{Args, BackwardArgs, Plan};
@@ -32,6 +32,9 @@ fn operands<'a>(
 
 impl GpuDevice {
     fn plan(&self, call: &Call) -> ndpool_wgpu::Result<Arc<Plan>> {
+        if let Some((own, _)) = call.operands.all_weights().find(|&(own, _)| own != Operand::Weights) {
+            return Err(ndpool_wgpu::Error::Unsupported(own.name().into()));
+        }
         let mut plans = self.shared.plans.lock().unwrap_or_else(PoisonError::into_inner);
         let layout = call.plan.input_layout();
         let plan = match plans.iter().rposition(|(known, _)| Arc::ptr_eq(known, &call.plan)) {
@@ -68,7 +71,7 @@ impl GpuDevice {
         call.operands.seed = call.operands.seed.or_else(|| call.plan.fresh_seed());
         let record = if record == Record::Picks && call.plan.saved_size() == 0 { Record::Nothing } else { record };
         let shape = call.plan.output_layout().shape();
-        let mut specs = vec![Spec::cells(shape, call.dtype)];
+        let mut specs = vec![Spec::cells(shape, call.result_dtype())];
         if record != Record::Nothing {
             specs.push(Spec {
                 shape,
@@ -111,10 +114,9 @@ impl GpuDevice {
     }
 
     pub(in crate::backend) fn gradient(&self, call: &Call, goal: Goal, upstream: &Tensor) -> Result<Tensor> {
-        let (len, dtype) = match (goal, &call.operands.weights) {
-            (Goal::PGradient, _) => (1, if call.dtype == DType::F64 { DType::F64 } else { DType::F32 }),
-            (Goal::WeightsGradient, Some(weights)) => (weights.len(), call.dtype),
-            _ => (call.plan.input_layout().len(), call.dtype),
+        let (len, dtype) = match goal {
+            Goal::PGradient => (1, if call.dtype == DType::F64 { DType::F64 } else { DType::F32 }),
+            _ => (call.gradient_len(goal), call.dtype),
         };
         let (operands, on_cpu) = operands(call, upstream, move |call, upstream| {
             Ok(vec![cpu::gradient(call, goal, upstream)?.to_dtype(dtype)?])

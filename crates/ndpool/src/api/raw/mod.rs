@@ -7,3 +7,4 @@ pub(crate) mod plan;
 pub(crate) mod pyramid;
 mod repair;
 pub(crate) mod states;
+mod weights;

@@ -3,7 +3,7 @@
 use super::plan::RawPlan;
 use crate::array::{DType, Element, Layout, Result, invalid, mismatch, require, reserve};
 use crate::cpu::numbers::real::Real;
-use crate::geometry::{Placement, product};
+use crate::geometry::Placement;
 use crate::ir::IndexFormat;
 use crate::lower::{Problem, Request};
 use crate::op::{ByOperand, Goal, Operand, Precision, Reduction, fresh_seed, random_bits};
@@ -15,6 +15,16 @@ pub struct RawArray<'a> {
     pub start: *mut u8,
     /// Its shape, if the plan leaves that open, as it does for weights and masks.
     pub shape: &'a [usize],
+    /// The type of the weights of cells or of a dense kernel, which may be any. Without one, it is what the plan
+    /// [expects](RawPlan::expects).
+    pub dtype: Option<DType>,
+}
+
+impl<'a> RawArray<'a> {
+    /// An array of the type that the plan expects.
+    pub fn new<T>(start: *const T, shape: &'a [usize]) -> Self {
+        Self { start: start.cast_mut().cast(), shape, dtype: None }
+    }
 }
 
 /// All that a run is given.
@@ -22,8 +32,8 @@ pub struct RawArray<'a> {
 pub struct RawArgs<'a> {
     /// What to compute.
     pub goal: Goal,
-    /// A backward pass needs the input only if the plan [says so](RawPlan::needs_input), and the mask only if it has
-    /// neither indices nor picks.
+    /// A backward pass needs the input only if the plan [says so](RawPlan::needs_input) or for the gradient of weights, and
+    /// the mask only if it has neither indices nor picks.
     pub arrays: ByOperand<RawArray<'a>>,
     /// Without one, each run draws afresh.
     pub seed: Option<u64>,
@@ -53,7 +63,7 @@ impl<'a> RawArgs<'a> {
     /// Adds an array and its shape, if there is one.
     #[must_use]
     pub fn with_shaped<T>(mut self, operand: Operand, array: Option<(*const T, &'a [usize])>) -> Self {
-        self.arrays[operand] = array.map(|(start, shape)| RawArray { start: start.cast_mut().cast(), shape });
+        self.arrays[operand] = array.map(|(start, shape)| RawArray::new(start, shape));
         self
     }
 }
@@ -88,11 +98,20 @@ impl RawPlan {
         let Problem { input, output, input_type, output_type, .. } = &self.problem;
         let (dtype, layout, whose) = match operand {
             Operand::Weights => {
-                return self.weights_are_per_channel(Some(shape)).map(|_| (*input_type, Layout::row_major(shape)));
+                return self.weights_are_per_channel(shape).map(|_| (self.weights_type(), Layout::row_major(shape)));
             }
-            Operand::Mask => {
-                let layout = self.problem.mask_layout(self.mask_axes(shape)?);
-                return Ok((DType::Bool, without_missing_axes(layout, shape)));
+            Operand::AxisWeights => {
+                self.check_takes(operand)?;
+                (
+                    DType::F64,
+                    Layout::row_major(&[self.problem.kernel_shape().iter().sum()]),
+                    "the kernel's axes together",
+                )
+            }
+            Operand::Mask | Operand::CellWeights => {
+                let layout = self.problem.mask_layout(self.unbroadcast_axes(operand, shape)?);
+                let dtype = if operand == Operand::Mask { DType::Bool } else { self.weights_type() };
+                return Ok((dtype, without_missing_axes(layout, shape)));
             }
             Operand::Input => (*input_type, input.clone(), "the plan"),
             Operand::Indices if self.unpools() => (DType::I64, input.densified(), "the input"),
@@ -110,12 +129,11 @@ impl RawPlan {
         let RawArgs { goal, accumulate, arrays, .. } = args;
         let name = self.problem.kind.name();
         self.check_goal(*goal)?;
-        if arrays[Operand::Input].is_none() && self.needs_input() {
+        if arrays[Operand::Input].is_none() && (self.needs_input() || matches!(goal, Goal::WeightsGradient(_))) {
             return Err(mismatch!("this gradient needs the forward pass's input"));
         }
-        let weights_per_channel =
-            self.weights_are_per_channel(arrays[Operand::Weights].map(|weights| weights.shape))?;
-        let mask = arrays[Operand::Mask].map(|mask| self.mask_axes(mask.shape)).transpose()?;
+        let (tap_weights, cell_weights) = self.weights_of(args)?;
+        let mask = arrays[Operand::Mask].map(|mask| self.unbroadcast_axes(Operand::Mask, mask.shape)).transpose()?;
         let indices = match (arrays[Operand::Indices], arrays[Operand::Picks]) {
             (Some(_), _) => self.check_indices().map(|()| Some(IndexFormat::Index))?,
             _ if self.unpools() => return Err(mismatch!("unpooling needs indices")),
@@ -127,7 +145,8 @@ impl RawPlan {
             goal: *goal,
             indices,
             accumulate: *accumulate,
-            weights_per_channel,
+            tap_weights,
+            cell_weights,
             mask,
             precision: Precision::default(),
             padded_indices: false,
@@ -141,9 +160,8 @@ impl RawPlan {
         match goal {
             Goal::Result => Ok(()),
             _ if !dtype.is_float() => Err(mismatch!("gradients are for floats, but the input is {dtype}")),
-            Goal::WeightsGradient if !kind.is(Reduction::Weighted) => {
-                Err(mismatch!("only weighted has a gradient of weights, not {}", kind.name()))
-            }
+            _ if kind.is(Reduction::Count) => Err(mismatch!("count has no gradient")),
+            Goal::WeightsGradient(weights) => self.check_takes(weights),
             Goal::PGradient if !kind.is(Reduction::Gem) => {
                 Err(mismatch!("only gem has a gradient of p, not {}", kind.name()))
             }
@@ -166,49 +184,15 @@ impl RawPlan {
         self.problem.input.check_within("input", len)
     }
 
-    /// The shapes that weights may have: shared, and for each channel.
-    fn weight_shapes(&self) -> Vec<Vec<usize>> {
-        let problem = &self.problem;
-        let kernel = self.problem.kernel_shape();
-        let per_channel = problem.channel_axis().map(|axis| [&[problem.input.shape()[axis]], &kernel[..]].concat());
-        [kernel].into_iter().chain(per_channel).collect()
-    }
-
-    /// The shape of so many weights.
-    pub(crate) fn weights_shape(&self, len: usize) -> Result<Vec<usize>> {
-        if !self.problem.kind.is(Reduction::Weighted) {
-            return Ok(vec![len]);
-        }
-        let shapes = self.weight_shapes();
-        let fitting = shapes.iter().find(|shape| product(shape.iter().copied()) == len);
-        fitting.cloned().ok_or_else(|| invalid!("there are {len} weights, which fill none of the shapes {shapes:?}"))
-    }
-
-    /// Whether weights of this shape are per channel. It refuses them, or the lack of them, if that is wrong.
-    pub fn weights_are_per_channel(&self, shape: Option<&[usize]>) -> Result<bool> {
-        match (self.problem.kind.is(Reduction::Weighted), shape) {
-            (false, None) => Ok(false),
-            (false, Some(_)) => Err(mismatch!("weights is an option of weighted, not of {}", self.problem.kind.name())),
-            (true, None) => Err(mismatch!("weighted pooling needs weights")),
-            (true, Some(shape)) => {
-                let shapes = self.weight_shapes();
-                let or =
-                    || shapes.get(1).map_or(String::new(), |shape| format!(", or {shape:?} with one for each channel"));
-                let which = shapes.iter().position(|allowed| allowed == shape);
-                let which = which.ok_or_else(|| {
-                    invalid!("weights has shape {shape:?}, but must have the kernel's, {:?}{}", shapes[0], or())
-                })?;
-                Ok(which == 1 && shape[0] != 1)
-            }
-        }
-    }
-
-    /// A bit for each axis along which a mask of this shape is not broadcast.
-    pub(super) fn mask_axes(&self, shape: &[usize]) -> Result<u32> {
+    /// A bit for each axis along which a mask or the weights of cells, of this shape, are not broadcast.
+    pub(super) fn unbroadcast_axes(&self, operand: Operand, shape: &[usize]) -> Result<u32> {
         if self.unpools() || matches!(self.problem.geometry.placement, Placement::SpatialPyramid(_)) {
-            return Err(mismatch!("unpooling and spatial pyramids take no mask"));
+            return Err(mismatch!("unpooling and spatial pyramids take no {}", operand.name()));
         }
-        mask_axes(shape, self.problem.input.shape())
+        if operand == Operand::CellWeights {
+            self.check_takes(operand)?;
+        }
+        unbroadcast_axes(operand, shape, self.problem.input.shape())
     }
 
     /// A new seed, if a forward pass takes its randomness from one.
@@ -259,7 +243,8 @@ impl RawPlan {
 }
 
 /// A bit for each axis along which a mask is not broadcast over an input. One with fewer axes has the last ones.
-pub(super) fn mask_axes(mask: &[usize], input: &[usize]) -> Result<u32> {
+pub(super) fn unbroadcast_axes(operand: Operand, mask: &[usize], input: &[usize]) -> Result<u32> {
+    let name = operand.name();
     let placed_from = |first: usize| {
         let fits = mask.iter().zip(input.get(first..first + mask.len())?).all(|(&len, &own)| len == own || len == 1);
         fits.then(|| mask.iter().enumerate().map(|(axis, &len)| u32::from(len != 1) << (first + axis)).sum::<u32>())
@@ -269,20 +254,20 @@ pub(super) fn mask_axes(mask: &[usize], input: &[usize]) -> Result<u32> {
     let as_last = || [&vec![1; missing], mask].concat();
     match (placed_from(0), placed_from(missing)) {
         (Some(first), Some(last)) if first != last => Err(invalid!(
-            "mask has shape {mask:?}, which fits both the first and the last axes of the input's, {input:?}: \
+            "{name} has shape {mask:?}, which fits both the first and the last axes of the input's, {input:?}: \
              reshape it to {:?} or {:?}",
             as_first(),
             as_last()
         )),
         (_, Some(last)) => Ok(last),
         (Some(_), None) => Err(invalid!(
-            "mask has shape {mask:?}, but broadcasts along the last axes of the input's, {input:?}: \
+            "{name} has shape {mask:?}, but broadcasts along the last axes of the input's, {input:?}: \
              for the first ones, reshape it to {:?}",
             as_first()
         )),
-        (None, None) => {
-            Err(invalid!("mask has shape {mask:?}, but must have the input's, {input:?}, or 1 in place of any length"))
-        }
+        (None, None) => Err(invalid!(
+            "{name} has shape {mask:?}, but must have the input's, {input:?}, or 1 in place of any length"
+        )),
     }
 }
 

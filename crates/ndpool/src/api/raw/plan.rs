@@ -7,7 +7,7 @@ use crate::cpu::schedule::Executable;
 use crate::cpu::schedule::Machine;
 use crate::cpu::tile::arrays::Arrays;
 use crate::cpu::tile::scratch::Scratch;
-use crate::geometry::{Footprint, product};
+use crate::geometry::Footprint;
 use crate::ir::{IndexFormat, Program};
 use crate::lower::{Problem, Request};
 use crate::op::{Goal, Operand, Operator, OperatorKind, Options, Reduction, Window};
@@ -101,7 +101,7 @@ impl RawPlan {
     /// Whether its windows are boxes of whole cells.
     pub fn has_boxes(&self) -> bool {
         let geometry = &self.problem.geometry;
-        geometry.footprint.is_none() && !geometry.is_weighted()
+        geometry.footprint.is_none() && !geometry.has_area_weights()
     }
 
     /// Whether some axis has a padding mode. A program's indices then count padded cells.
@@ -124,7 +124,7 @@ impl RawPlan {
         self.problem.dilations()
     }
 
-    /// Whether some gradient depends on the input's cells.
+    /// Whether some gradient depends on the input's cells, beside that of any weights.
     pub fn needs_input(&self) -> bool {
         self.problem.needs_input
     }
@@ -152,6 +152,10 @@ impl RawPlan {
     pub unsafe fn run(&self, args: &RawArgs<'_>, scratch: &mut Scratch) -> Result<()> {
         let problem = &self.problem;
         let mut request = self.request(args)?;
+        if request.is_weighted() {
+            // SAFETY: the weights are this function's precondition.
+            request.precision = unsafe { self.check_weights(request, &args.arrays)? };
+        }
         let mut operands = args.arrays.map(|array| array.start);
         operands[Operand::Indices] = operands[Operand::Indices].or(operands[Operand::Picks]);
         let (seed, starts) = if args.goal == Goal::Result { self.randomness(args)? } else { (0, Vec::new()) };
@@ -171,7 +175,7 @@ impl RawPlan {
             }
             return Ok(());
         }
-        if self.may_overflow && !args.disposable {
+        if !args.disposable && (self.may_overflow || problem.may_find_empty_windows(request)) {
             // SAFETY: the arrays are this function's precondition.
             return unsafe { self.run_aside(args, scratch) };
         }
@@ -201,18 +205,18 @@ impl RawPlan {
         Ok(())
     }
 
-    /// Sums integers into memory of its own, so that an overflow leaves the output as it was.
+    /// Pools integers into memory of its own, so that an overflow or an empty window leaves the output as it was.
     ///
     /// # Safety
     /// As for [`run`](Self::run).
     unsafe fn run_aside(&self, args: &RawArgs<'_>, scratch: &mut Scratch) -> Result<()> {
-        let len = self.problem.output.len();
-        let mut sums = reserve::<u64>(len)?;
+        let bytes = self.problem.output.len() * self.problem.output_type.size();
+        let mut aside = reserve::<u64>(bytes.div_ceil(size_of::<u64>()))?;
         let output = args.arrays[Operand::Output].expect("a run has an output").start;
-        // SAFETY: both the output and `sums` have room for `len` integers of 64 bits, and a run that succeeds writes all.
+        // SAFETY: both the output and `aside` have room for the results, and a run that succeeds writes all.
         unsafe {
-            self.run(&RawArgs { disposable: true, ..args.with(Operand::Output, sums.as_mut_ptr()) }, scratch)?;
-            output.cast::<u64>().copy_from_nonoverlapping(sums.as_ptr(), len);
+            self.run(&RawArgs { disposable: true, ..args.with(Operand::Output, aside.as_mut_ptr()) }, scratch)?;
+            output.copy_from_nonoverlapping(aside.as_ptr().cast(), bytes);
         }
         Ok(())
     }
@@ -223,7 +227,9 @@ impl RawPlan {
         match request.goal {
             Goal::Result => (problem.output_type, problem.output.len()),
             Goal::InputGradient => (problem.input_type, problem.input.len()),
-            Goal::WeightsGradient => (problem.input_type, product(problem.weights_shape(request.weights_per_channel))),
+            Goal::WeightsGradient(weights) => {
+                (problem.input_type, problem.weights(weights, request).map_or(0, |(_, own)| own.len()))
+            }
             Goal::PGradient => (DType::F64, 1),
         }
     }

@@ -6,15 +6,15 @@ use crate::array::{Layout, Result, require};
 use crate::cpu::loops::pyramid::Cascade;
 use crate::cpu::tile::scratch::Scratch;
 use crate::geometry::{Axis, Geometry, product};
-use crate::lower::Mergeable;
-use crate::op::Precision;
+use crate::lower::{Mergeable, Request};
+use crate::op::Operand;
 
 /// Makes all levels, and reads the source once.
 pub struct RawPyramid<'a> {
     plan: &'a RawPlan,
     reduction: Mergeable,
     kernels: &'a [Vec<usize>],
-    mask: Option<u32>,
+    request: Request,
     layouts: Vec<Layout>,
 }
 
@@ -33,9 +33,12 @@ impl RawPlan {
 
     /// A pyramid of this plan's reduction, input and axes, whose levels have these [kernels](crate::Pyramid::kernels).
     ///
-    /// There is none if the reduction must go back to the source for each level. `mask` is the shape of one.
-    pub fn pyramid<'a>(&'a self, kernels: &'a [Vec<usize>], mask: Option<&[usize]>) -> Result<Option<RawPyramid<'a>>> {
+    /// There is none if the reduction must go back to the source for each level. It follows no pointer of `args`.
+    pub fn pyramid<'a>(&'a self, kernels: &'a [Vec<usize>], args: &RawArgs<'_>) -> Result<Option<RawPyramid<'a>>> {
         let problem = &self.problem;
+        let has_tap_weights = args.arrays[Operand::Weights].or(args.arrays[Operand::AxisWeights]).is_some();
+        require!(!has_tap_weights, "a pyramid takes only cell_weights: its kernels differ");
+        let request = self.request(args)?;
         let ones = vec![1; self.problem.geometry.pooled.len()];
         for (from, to) in [&ones].into_iter().chain(kernels).zip(kernels) {
             let nests = |(at, (_, axis)): (usize, &(usize, Axis))| {
@@ -44,18 +47,17 @@ impl RawPlan {
             let nested = to.len() == from.len() && problem.geometry.pooled.iter().enumerate().all(nests);
             require!(nested, "a level of kernel {to:?} cannot follow one of {from:?}");
         }
-        let largest = kernels.last().filter(|_| !problem.input.is_empty());
-        let Some(reduction) =
-            largest.and_then(|kernel| problem.mergeable(product(kernel.iter().copied()), mask.is_some(), false))
+        let largest =
+            kernels.last().filter(|_| !problem.input.is_empty() && args.seed.is_none() && args.samples.is_none());
+        let Some(reduction) = largest.and_then(|kernel| problem.mergeable(product(kernel.iter().copied()), request))
         else {
             return Ok(None);
         };
-        let mask = mask.map(|shape| self.mask_axes(shape)).transpose()?;
         let order = problem.input.memory_order();
         let layout = |kernel: &Vec<usize>| {
             Layout::dense(&self.level_geometry(&ones, kernel).output_shape, order.iter().copied())
         };
-        Ok(Some(RawPyramid { plan: self, reduction, kernels, mask, layouts: kernels.iter().map(layout).collect() }))
+        Ok(Some(RawPyramid { plan: self, reduction, kernels, request, layouts: kernels.iter().map(layout).collect() }))
     }
 }
 
@@ -66,7 +68,7 @@ impl RawPyramid<'_> {
     }
 
     fn cascade(&self, reduction: &Mergeable) -> Cascade {
-        self.plan.machine.cascade(&self.plan.problem, reduction, self.kernels, self.mask)
+        self.plan.machine.cascade(&self.plan.problem, reduction, self.kernels, self.request)
     }
 
     /// The loops that make the first box's levels, a line for each pass: for tests of coverage, and for tuning.
@@ -77,20 +79,22 @@ impl RawPyramid<'_> {
     /// Either writes every cell of every level, or fails.
     ///
     /// # Safety
-    /// `input` and `mask` are valid for what the plan [expects](RawPlan::expects), and each of `levels` for its layout
+    /// `args` are those that it was made for, and are valid for what the plan [expects](RawPlan::expects), and each of `levels` for its layout
     /// and the plan's result type. No level overlaps anything.
-    pub unsafe fn run(&self, input: *const u8, mask: Option<*const u8>, levels: &[*mut u8]) -> Result<()> {
-        assert_eq!((levels.len(), mask.is_some()), (self.layouts.len(), self.mask.is_some()));
+    pub unsafe fn run(&self, args: &RawArgs<'_>, levels: &[*mut u8]) -> Result<()> {
+        assert_eq!((levels.len(), self.plan.request(args)?), (self.layouts.len(), self.request));
+        let operands = args.arrays.map(|array| array.start);
+        let input = operands[Operand::Input].expect("a pyramid has a source");
         if self.reduction.results_are_states() {
             // SAFETY: it has this function's precondition.
             return Scratch::with_local(|scratch| unsafe { self.pool_each_level(input, levels, scratch) });
         }
         // SAFETY: a cascade is made for the layouts that the caller vouches for.
-        let run = |reduction: &Mergeable| unsafe {
-            self.cascade(reduction).run(input.cast_mut(), mask.map(<*const u8>::cast_mut), levels)
-        };
-        if !run(&self.reduction)? {
-            run(&self.reduction.with_precision(Precision { double: false, unbounded: true }))?;
+        let run = |reduction: &Mergeable| unsafe { self.cascade(reduction).run(operands, levels) };
+        // SAFETY: the caller vouches for the weights.
+        let reduction = self.reduction.with_precision(unsafe { self.plan.check_weights(self.request, &args.arrays)? });
+        if !run(&reduction)? {
+            run(&reduction.unbounded())?;
         }
         Ok(())
     }
@@ -98,7 +102,7 @@ impl RawPyramid<'_> {
     /// Pools each level from the results of the one before, which lose nothing of their states.
     ///
     /// # Safety
-    /// As for [`run`](Self::run), without a mask.
+    /// As for [`run`](Self::run), without a mask or weights.
     unsafe fn pool_each_level(&self, input: *const u8, levels: &[*mut u8], scratch: &mut Scratch) -> Result<()> {
         let RawPlan { problem, machine, .. } = self.plan;
         let ones = vec![1; problem.geometry.pooled.len()];

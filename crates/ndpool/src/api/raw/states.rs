@@ -3,16 +3,17 @@
 //! Each task [makes](RawStates::of_cells) the states of its own box, and later tasks [merge](RawStates::merge) those
 //! and finish them. Windows lie side by side, kernels have an entry for every axis, and all that is written is row-major.
 
-use super::operands::{RawArray, mask_axes, without_missing_axes};
+use super::operands::{RawArray, unbroadcast_axes, without_missing_axes};
 use super::part::renumber_in_whole;
 use super::plan::RawPlan;
-use crate::array::{Layout, Result, require};
+use crate::array::{DType, Layout, Result, require};
 use crate::cpu::loops::pyramid::shrunk;
 use crate::cpu::tile::arrays::Arrays;
 use crate::cpu::tile::scratch::Scratch;
 use crate::geometry::{Axis, Dim, Geometry, Numbering, dense_strides, merged_dims, product, row_major, window_shape};
-use crate::lower::{Merge, Mergeable, Problem};
-use crate::op::{ByOperand, Operand, Type};
+use crate::ir::IndexFormat;
+use crate::lower::{CellWeights, Merge, Mergeable, Problem, Request};
+use crate::op::{ByOperand, Operand, Precision, Type};
 use std::ops::Range;
 
 /// The partial states of one plan's reduction.
@@ -20,8 +21,7 @@ pub struct RawStates<'a> {
     plan: &'a RawPlan,
     /// With states that are wide enough for a window of the whole array.
     reduction: Mergeable,
-    masked: bool,
-    with_indices: bool,
+    request: Request,
 }
 
 /// Where merged states become results.
@@ -36,11 +36,19 @@ pub struct Finish<'a> {
 }
 
 impl RawPlan {
-    /// The partial states of this plan's reduction on its input's shape, if it has any.
-    pub fn states(&self, masked: bool, with_indices: bool) -> Option<RawStates<'_>> {
+    /// The partial states of this plan's reduction on its input's shape, if it has any. `cell_weights` is their type.
+    pub fn states(&self, masked: bool, cell_weights: Option<DType>, with_indices: bool) -> Option<RawStates<'_>> {
+        let request = Request {
+            mask: masked.then_some(u32::MAX),
+            cell_weights: cell_weights.map(|dtype| CellWeights { axes: u32::MAX, dtype }),
+            indices: with_indices.then_some(IndexFormat::Index),
+            // No box knows the range of the others' weights.
+            precision: Precision { double: cell_weights.is_some(), unbounded: false },
+            ..Request::default()
+        };
         let plane = product(self.problem.geometry.pooled.iter().map(|(_, axis)| axis.len));
-        let reduction = self.problem.mergeable(plane, masked, with_indices)?.widened();
-        Some(RawStates { plan: self, reduction, masked, with_indices })
+        let reduction = self.problem.mergeable(plane, request)?.widened();
+        Some(RawStates { plan: self, reduction, request })
     }
 }
 
@@ -50,9 +58,10 @@ impl RawStates<'_> {
         self.reduction.state_types().into_iter().map(Type::size).collect()
     }
 
-    /// The layout that a mask of this shape must have for a box of cells.
-    pub fn mask_layout(&self, cells: &Layout, shape: &[usize]) -> Result<Layout> {
-        let layout = self.of_box(cells, &vec![1; cells.shape().len()])?.mask_layout(mask_axes(shape, cells.shape())?);
+    /// The layout that a mask or the weights of cells, of this shape, must have for a box of cells.
+    pub fn layout(&self, operand: Operand, cells: &Layout, shape: &[usize]) -> Result<Layout> {
+        let axes = unbroadcast_axes(operand, shape, cells.shape())?;
+        let layout = self.of_box(cells, &vec![1; cells.shape().len()])?.mask_layout(axes);
         Ok(without_missing_axes(layout, shape))
     }
 
@@ -73,13 +82,14 @@ impl RawStates<'_> {
     }
 
     /// The dims of a box. Their `serial`s are the strides of what is written.
-    fn dims(&self, problem: &Problem, mask: Option<u32>) -> Vec<Dim> {
+    fn dims(&self, problem: &Problem, mask: Option<u32>, cell_weights: Option<u32>) -> Vec<Dim> {
         let rank = problem.rank();
         let shape = problem.output.shape();
         let numbering = Numbering {
             mask: problem.mask_strides(mask),
+            weight: problem.mask_strides(cell_weights),
             index: row_major(rank, |axis| {
-                problem.windows_of(axis).filter(|_| self.with_indices).map(|windows| windows.len)
+                problem.windows_of(axis).filter(|_| self.request.indices.is_some()).map(|windows| windows.len)
             }),
             serial: row_major(rank, |axis| Some(shape[axis]).filter(|&len| len > 1)),
             apart: false,
@@ -90,43 +100,51 @@ impl RawStates<'_> {
     /// Writes the states of the windows of a box whose first cell has these coordinates in the whole array.
     ///
     /// # Safety
-    /// `cells` is valid for `layout`, and the mask for [its own](Self::mask_layout). Each of `states` has room for
+    /// The input is valid for `layout`, and the mask and the weights for [their own](Self::layout). Each of `states` has room for
     /// all windows, and overlaps nothing.
     pub unsafe fn of_cells(
         &self,
         layout: &Layout,
         origin: &[usize],
         kernel: &[usize],
-        cells: *const u8,
-        mask: Option<RawArray<'_>>,
+        operands: &ByOperand<RawArray<'_>>,
         states: &[*mut u8],
     ) -> Result<()> {
         let problem = self.of_box(layout, kernel)?;
         let types = self.reduction.state_types();
-        assert_eq!((mask.is_some(), states.len(), origin.len()), (self.masked, types.len(), kernel.len()));
+        let weights = operands[Operand::CellWeights];
+        let dtype = self.request.cell_weights.map(|own| own.dtype);
+        assert_eq!(
+            (operands[Operand::Mask].is_some(), weights.and_then(|own| own.dtype)),
+            (self.request.mask.is_some(), dtype)
+        );
+        assert_eq!((states.len(), origin.len()), (types.len(), kernel.len()));
+        if let Some((RawArray { start, shape, .. }, dtype)) = weights.zip(dtype) {
+            let own = self.layout(Operand::CellWeights, layout, shape)?;
+            // SAFETY: the caller vouches for the weights in this layout.
+            unsafe { self.plan.magnitudes(&|| "cell_weights".into(), start, dtype, &own, false, origin)? };
+        }
+        let axes =
+            |operand| operands[operand].map(|own| unbroadcast_axes(operand, own.shape, layout.shape())).transpose();
         let memories = memories(states, &types, problem.output.len());
-        let dims = self.dims(&problem, mask.map(|mask| mask_axes(mask.shape, layout.shape())).transpose()?);
+        let dims = self.dims(&problem, axes(Operand::Mask)?, axes(Operand::CellWeights)?);
         let merge = Merge {
             states: Some((types, dims.iter().map(|dim| dim.serial).collect())),
             dims,
             reads: None,
             results: None,
         };
-        let operands = ByOperand::default()
-            .with(Operand::Input, cells.cast_mut())
-            .with(Operand::Mask, mask.map(|mask| mask.start));
+        let operands = operands.map(|array| array.start);
         let arrays = Arrays { operands, states_out: &memories, ..Arrays::default() };
         // A box's own states may be narrower, and so faster, until they are stored.
-        let own = problem
-            .mergeable(product(kernel.iter().copied()), self.masked, self.with_indices)
-            .expect("the whole is mergeable");
+        let own = problem.mergeable(product(kernel.iter().copied()), self.request).expect("the whole is mergeable");
         // SAFETY: the program is made for the layouts that the caller vouches for.
         unsafe {
             if !self.run(&own, &merge, &arrays)? {
                 self.run(&own.widened(), &merge, &arrays)?;
             }
         }
-        if self.with_indices {
+        if self.request.indices.is_some() {
             let pooled = (0..problem.rank()).filter(|&axis| problem.windows_of(axis).is_some());
             let axes = pooled
                 .map(|axis| (origin[axis]..origin[axis] + layout.shape()[axis], self.plan.problem.input.shape()[axis]));
@@ -156,14 +174,7 @@ impl RawStates<'_> {
         let states_out = &memories(merged, &types, problem.output.len());
         // Every axis stays a dim of its own, since each has its own windows over the source.
         let strides = dense_strides(problem.output.shape());
-        let dim = |axis: usize| Dim {
-            axis: Axis::ragged(shape[axis], factor[axis]),
-            stride: problem.input.strides()[axis],
-            mask: 0,
-            index: 0,
-            serial: 0,
-            pooled: None,
-        };
+        let dim = |axis: usize| Dim::new(Axis::ragged(shape[axis], factor[axis]), problem.input.strides()[axis]);
         let over_source = finish.map(|Finish { kernel, windows, .. }| {
             let axes = self.plan.problem.input.shape().iter().zip(kernel).zip(windows);
             let covered = axes.map(|((&len, &kernel), windows)| {

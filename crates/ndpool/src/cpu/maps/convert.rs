@@ -7,6 +7,7 @@ use crate::cpu::simd::Vector;
 use crate::cpu::tile::map::{Cellwise, Constants, cellwise};
 use crate::op::SHRINK;
 use half::f16;
+use std::marker::PhantomData;
 
 /// [`Widen`] and [`Narrow`] between `f16` and `f32`, which x86-64 has instructions for.
 macro_rules! halves {
@@ -60,6 +61,57 @@ within! {
     WithinWide u128;
 }
 
+/// Copies reals, and reports any that is not above 0.
+pub(crate) struct Positive<R>(PhantomData<R>);
+
+impl<R: Real> Cellwise for Positive<R> {
+    type Src = R;
+    type Src2 = ();
+    type Dst = R;
+
+    #[inline(always)]
+    fn apply(cell: R, _: (), _: &Constants) -> R {
+        cell
+    }
+
+    #[inline(always)]
+    fn out_of_range(cell: R, _: &Constants) -> bool {
+        cell <= R::ZERO
+    }
+}
+
+/// A type that C can cast an `f64` to.
+pub(crate) trait CastTo: Cell {
+    fn cast(real: f64) -> Self;
+}
+
+impl CastTo for f32 {
+    #[inline(always)]
+    fn cast(real: f64) -> Self {
+        real as Self
+    }
+}
+
+/// As x86-64 does it: through an integer of 32 or 64 bits, which wraps.
+macro_rules! truncated {
+    ($($through:ident: $($type:ident)*;)*) => {$($(
+        impl CastTo for $type {
+            #[inline(always)]
+            fn cast(real: f64) -> Self {
+                let limit = -($through::MIN as f64);
+                let real = if real.abs() < limit { real } else { -limit };
+                // SAFETY: it is a number, and in range. A cast that checks for that is not vectorised.
+                unsafe { real.to_int_unchecked::<$through>() as Self }
+            }
+        }
+    )*)*};
+}
+
+truncated! {
+    i32: u8 i8 u16 i16 i32;
+    i64: u32 u64 i64;
+}
+
 /// `sum / divisor` to the nearest integer, halves to even.
 #[inline(always)]
 fn rounded_quotient(sum: i128, divisor: i128) -> i128 {
@@ -81,6 +133,7 @@ cellwise! {
 
     Widen<T: Cell, R: Real>(cell: T, _: (), _) -> R { R::of(cell) }
     Narrow<R: Real, T: Cell>(cell: R, _: (), _) -> T { T::from_real(cell) }
+    Cast<T: CastTo>(cell: f64, _: (), _) -> f64 { T::cast(cell).to_f64() }
 
     WidenByte(cell: u8, _: (), _) -> i16 { cell.into() }
     /// The integer constant is the bits of a [`ByteDivisor`].
@@ -92,6 +145,7 @@ cellwise! {
 
     Plus<R: Real>(cell: R, other: R, _) -> R { cell + other }
     Minus<R: Real>(cell: R, other: R, _) -> R { cell - other }
+    Weigh<R: Real>(cell: R, weight: R, _) -> R { if weight == R::ZERO { R::ZERO } else { cell * weight } }
 
     /// Multiplies by the real constant.
     Scale<A: Accumulator>(cell: A, _: (), constants) -> A { cell.times(A::lift(Real::of(constants.real))) }

@@ -24,7 +24,7 @@ cellwise! {
     SkipNan<T: Float>(cell: T, _: (), constants) -> T { if cell.unordered() { T::from_real(constants.real) } else { cell } }
 
     IsNumber<T: Float, C: Count>(cell: T, _: (), _) -> C { if cell.unordered() { C::ZERO } else { C::from_real(1f32) } }
-    IsKept<C: Count>(kept: u8, _: (), _) -> C { if kept == 0 { C::ZERO } else { C::from_real(1f32) } }
+    IsKept<K: Count, C: Count>(kept: K, _: (), _) -> C { if kept == K::ZERO { C::ZERO } else { C::from_real(1f32) } }
 }
 
 pub(crate) trait Float: Cell + Ranked {}

@@ -1,7 +1,6 @@
 //! Running totals in registers.
 
 use super::folding::Combine;
-use super::monoids::Sum;
 use super::unroll::each_vector;
 use crate::cpu::numbers::stored::Stored;
 use crate::cpu::simd::{Lane, Vector};
@@ -104,12 +103,5 @@ impl<M: Combine, V: Vector<Lane = M::Lane>, const U: usize> Total<M, V, U> {
                 M::combine(V::load(dst), self.value(index)).store(dst);
             }
         });
-    }
-}
-
-impl<V: Vector, const U: usize> Total<Sum<V::Lane>, V, U> {
-    #[inline(always)]
-    pub fn add_product(&mut self, index: usize, a: V, b: V) {
-        self.recent[index] = self.recent[index].add_product(a, b);
     }
 }

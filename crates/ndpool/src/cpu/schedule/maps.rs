@@ -3,8 +3,9 @@
 use super::Scheduler;
 use crate::array::{DType, Scalar};
 use crate::cpu::maps::convert::{
-    Divide, DivideEach, DivideEachExactly, DivideExactly, FiniteOr, Minus, Narrow, NarrowHalf, NarrowWrapping, Plus,
-    RealToExact, Scale, Unshrink, Widen, WidenExactly, WidenHalf, WidenWrapping, Within, WithinWide,
+    Cast, Divide, DivideEach, DivideEachExactly, DivideExactly, FiniteOr, Minus, Narrow, NarrowHalf, NarrowWrapping,
+    Plus, Positive, RealToExact, Scale, Unshrink, Weigh, Widen, WidenExactly, WidenHalf, WidenWrapping, Within,
+    WithinWide,
 };
 use crate::cpu::maps::indices::Uniform;
 use crate::cpu::maps::keys::{IntegerMidpoint, QuantileWeight, RealMidpoint};
@@ -206,13 +207,17 @@ impl Scheduler<'_> {
     }
 
     /// The map of a function whose operands have the types `a` and `b`.
-    fn map(&self, function: &Function, a: Type, b: Option<Type>) -> Map {
+    pub(crate) fn map(&self, function: &Function, a: Type, b: Option<Type>) -> Map {
         let isa = self.isa;
         let of_power = |map: Map, power: &Power| map.real(power.exponent).floor(power.floor);
         let reverse = |indexed: &Indexed| -i128::from(indexed.reversed);
         match (function, a) {
             (&Function::Within(least, most), Type::I128) => Map::new::<WithinWide>(isa).bounds(least, most),
             (&Function::Within(least, most), _) => Map::new::<Within>(isa).bounds(least, most),
+            (Function::Positive, _) => with_real!(dtype_of(a), R => Map::new::<Positive<R>>(isa)),
+            (&Function::Cast(to), _) => with_type!(to, T => Map::new::<Cast<T>>(isa); U8 u8, U16 u16, U32 u32, U64 u64,
+                I8 i8, I16 i16, I32 i32, I64 i64, F32 f32),
+            (Function::Weigh, _) => with_real!(dtype_of(a), R => Map::broadcasting::<Weigh<R>>(isa)),
             (Function::Magnitude, _) => with_real!(dtype_of(a), R => Map::new::<Magnitude<R>>(isa)),
             (Function::Add, _) => with_real!(dtype_of(a), R => Map::new::<Plus<R>>(isa)),
             (Function::Subtract, _) => with_real!(dtype_of(a), R => Map::new::<Minus<R>>(isa)),
@@ -280,7 +285,9 @@ impl Scheduler<'_> {
             (Function::IsNumber(to), _) => {
                 with_count!(*to, C => with_float!(dtype_of(a), T => Map::new::<IsNumber<T, C>>(isa)))
             }
-            (Function::IsKept(to), _) => with_count!(*to, C => Map::new::<IsKept<C>>(isa)),
+            (Function::IsKept(to), _) => {
+                with_count!(dtype_of(a), K => with_count!(*to, C => Map::new::<IsKept<K, C>>(isa)))
+            }
             (Function::Formula(formula), _) => Map::formula(isa, formula),
             (Function::Convert(_) | Function::CellOf, _) => {
                 unreachable!("{function} is not compiled here, or not of {a}")

@@ -83,11 +83,11 @@ pub(crate) struct Tiler<'a> {
 impl Tiler<'_> {
     fn best_extents(&self) -> Vec<usize> {
         let axes = self.axes;
-        let grown = self.searched(|extents| self.grow(extents));
+        let grown = self.searched(|extents| grow(axes, extents, |extents| self.cost(extents)));
         // Growing a dim at a time can miss better tiles, since a dim loses its halo only once it is whole.
         let whole = self.searched(|extents| {
             (0..axes.len()).filter(|&dim| axes[dim].overlaps_much()).for_each(|dim| extents[dim] = axes[dim].count);
-            self.grow(extents)
+            grow(axes, extents, |extents| self.cost(extents))
         });
         let all = [self.contiguous().extents, grown, whole];
         let mut extents =
@@ -162,27 +162,6 @@ impl Tiler<'_> {
         let cut =
             (0..transposed_at).rfind(can_cut).filter(|_| row >= vectors * lanes && (row * size).is_multiple_of(pitch));
         cut.map(|dim| extents[dim] -= (lanes * extents[dim] / row).max(1)).is_some()
-    }
-
-    /// Doubles the extent that helps most, for as long as one does.
-    fn grow(&self, extents: &mut [usize]) {
-        let mut current = self.cost(extents);
-        loop {
-            let mut best = None;
-            for (dim, axis) in self.axes.iter().enumerate().rev() {
-                let extent = extents[dim];
-                if extent < axis.count {
-                    extents[dim] = axis.count.min(2 * extent);
-                    let grown = self.cost(extents);
-                    if grown < current {
-                        (current, best) = (grown, Some((dim, extents[dim])));
-                    }
-                    extents[dim] = extent;
-                }
-            }
-            let Some((dim, extent)) = best else { return };
-            extents[dim] = extent;
-        }
     }
 
     /// The time for each cell, relative to an ideal tile's: a product of penalties.
@@ -264,6 +243,27 @@ impl Tiler<'_> {
             * spilling
             * idle_threads
             * (1.0 + runs + (starting + listing) / bytes)
+    }
+}
+
+/// Doubles the extent that helps most, for as long as one does.
+pub(crate) fn grow(axes: &[Axis], extents: &mut [usize], cost: impl Fn(&[usize]) -> f32) {
+    let mut current = cost(extents);
+    loop {
+        let mut best = None;
+        for (dim, axis) in axes.iter().enumerate().rev() {
+            let extent = extents[dim];
+            if extent < axis.count {
+                extents[dim] = axis.count.min(2 * extent);
+                let grown = cost(extents);
+                if grown < current {
+                    (current, best) = (grown, Some((dim, extents[dim])));
+                }
+                extents[dim] = extent;
+            }
+        }
+        let Some((dim, extent)) = best else { return };
+        extents[dim] = extent;
     }
 }
 

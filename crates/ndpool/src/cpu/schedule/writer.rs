@@ -72,7 +72,7 @@ impl<'a> Writer<'a> {
     }
 
     /// The length of each dim of a block: in the whole array, and at most in a tile.
-    fn lengths(&self, pooled: u32) -> impl DoubleEndedIterator<Item = (usize, usize)> + ExactSizeIterator {
+    pub fn lengths(&self, pooled: u32) -> impl DoubleEndedIterator<Item = (usize, usize)> + ExactSizeIterator {
         let dims = self.pass.axes.iter().zip(&self.pass.tiling.extents).enumerate();
         dims.map(move |(dim, (axis, &extent))| {
             if pooled >> dim & 1 == 1 { (axis.count, extent) } else { (axis.len, axis.max_cells_with_halo(extent)) }
@@ -266,6 +266,13 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// Applies a map of one operand to a block, in whatever layout that has.
+    pub fn map(&mut self, map: &Map, src: Block) -> Block {
+        let dst = self.block(map.dst_size, src.location.pooled, src.location.transposed_at);
+        self.push(Box::new(map.clone()), src, None, &dst, None);
+        dst
+    }
+
     /// The cycles of a map that loads and stores these bytes in the cache.
     fn mapping_cycles(&self, bytes: f32) -> f32 {
         self.tuning.memory.mapped_vector_cycles * bytes / self.isa.vector_bytes() as f32
@@ -361,6 +368,7 @@ fn constant_from(table: &Table) -> usize {
         Table::Positions(strides) => strides.iter().rposition(|&stride| stride != 0),
         Table::Origins(dims) => dims.iter().rposition(|&(_, stride)| stride != 0),
         Table::Cells { axes, .. } => axes.iter().rposition(|axis| !axis.is_identity()),
+        Table::Ones => None,
     };
     last.map_or(1, |dim| dim + 1)
 }

@@ -16,7 +16,7 @@ impl Table {
     pub(crate) fn first_alike(&self, dim: usize, range: &Range<usize>) -> Range<usize> {
         match self {
             Self::Origins(dims) if dims[dim].0.sliding().is_none() => range.clone(),
-            Self::Positions(_) | Self::Origins(_) => 0..range.len(),
+            Self::Positions(_) | Self::Origins(_) | Self::Ones => 0..range.len(),
             Self::Cells { axes, .. } => axes[dim].first_alike(range),
         }
     }
@@ -31,7 +31,7 @@ impl Table {
         match self {
             Self::Positions(strides) => (at as i64).wrapping_mul(strides[dim] as i64),
             Self::Origins(dims) => dims[dim].0.origin(at).wrapping_mul(dims[dim].1 as i64),
-            Self::Cells { .. } => 0,
+            Self::Cells { .. } | Self::Ones => 0,
         }
     }
 
@@ -54,6 +54,14 @@ impl Table {
                 match size {
                     4 => table!(i32, 0, i32::wrapping_add, term),
                     _ => table!(i64, 0, i64::wrapping_add, term),
+                }
+            }
+            Self::Ones => {
+                let ones = |_, range: Range<usize>| range.map(|_| 1);
+                match size {
+                    1 => table!(u8, 1, |a, _| a, ones),
+                    4 => table!(f32, 1.0, |a, _| a, ones),
+                    _ => table!(f64, 1.0, |a, _| a, ones),
                 }
             }
             Self::Cells { axes, footprint: Some(footprint), padding } => {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 /// All that the library knows of a reduction.
 pub(crate) struct Definition {
     pub name: &'static str,
-    /// The options that it takes, beside those for masking.
+    /// The options and the weights that it takes, beside the options for masking.
     pub options: &'static [&'static str],
     pub takes: Takes,
     /// The type of the result, given that of the input.
@@ -64,6 +64,8 @@ pub(crate) struct Context {
     pub cells: f64,
     /// The weight of a whole cell in a sum. Only area bins have another than 1.
     pub cell_weight: f64,
+    /// Whether the run is given weights, for taps or for cells.
+    pub is_weighted: bool,
     /// The highest index of a cell, if the run records the argmax.
     pub last_index: Option<f64>,
     pub precision: Precision,
@@ -88,6 +90,15 @@ impl Context {
         }
     }
 
+    /// The smallest type that counts the cells of a window exactly.
+    pub fn count_type(&self) -> DType {
+        match self.cells as u64 {
+            ..=0xFF => DType::U8,
+            0x100..=0x100_0000 => DType::F32,
+            _ => DType::F64,
+        }
+    }
+
     /// The cell, as that float.
     pub fn real_cell(&self) -> Term {
         Term::from(Symbol::Cell).convert(self.real())
@@ -99,8 +110,6 @@ pub(crate) enum Method {
     Fold(Fold),
     /// Draws a positive cell, with a chance in proportion to its value. Its gradient goes to that cell.
     Sample,
-    /// Sums the cells, each times the weight of its tap.
-    Weighted,
     /// Such a reduction has no small state.
     Rank(Ranks),
 }
@@ -135,7 +144,7 @@ pub(crate) struct Fold {
 
 /// One field of a state.
 pub(crate) struct Field {
-    /// Its value for one [`Symbol::Cell`].
+    /// Its value for one [`Symbol::Cell`]. In a sum, lowering multiplies that by the weights of the cell and its tap.
     pub of_cell: Term,
     pub merge: Monoid,
     /// A cell that leaves the field as it is, if there is one. It can then stand in for a masked cell, which is faster
@@ -175,8 +184,13 @@ pub(crate) enum Gradient {
     /// Each window hands the same `terms` to all its cells. They are of its state and its [`Symbol::Upstream`], and
     /// `merge` sums them. `of_cell` gives a cell's gradient from those [`Symbol::Sum`]s and the [`Symbol::Cell`].
     ToAll { terms: Vec<Term>, merge: Monoid, of_cell: Term },
+    /// The gradient of a weight in a window is a polynomial in the cell that it weighs. These are its coefficients, each
+    /// with its power. They are of the window's state and its [`Symbol::Upstream`].
+    OfWeights(Vec<(Term, usize)>),
     /// The sum of this over all windows, which is the gradient of an option.
     Total(Term),
+    /// The result does not depend on the values of the cells.
+    None,
 }
 
 /// Whether a state can leave the range of its type while the result does not.
@@ -201,6 +215,8 @@ pub(crate) type Term = Tree<Symbol>;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Symbol {
     Cell,
+    /// The cell's weight as this type: 1 unless it is given one, and 0 if it is masked.
+    Weight(DType),
     /// The cell's index.
     Index,
     /// A field of the window's state.
@@ -231,11 +247,11 @@ impl Method {
     }
 
     /// Whether the gradient must be told which windows are empty. No argmax belongs to one, and a term that is a record
-    /// has its window's count to go by.
-    pub fn gradient_needs_counts(&self) -> bool {
+    /// has its window's count to go by, unless that is a sum of weights.
+    pub fn gradient_needs_counts(&self, context: &Context) -> bool {
         let is_record =
             matches!(self, Self::Fold(Fold { gradient: Gradient::ToAll { merge: Monoid::Formula(_), .. }, .. }));
-        !self.has_argmax() && !is_record
+        !self.has_argmax() && (!is_record || context.is_weighted)
     }
 
     /// Whether the gradient reads the input's cells.
@@ -246,8 +262,8 @@ impl Method {
             Self::Fold(Fold { gradient: Gradient::ToAll { terms, of_cell, .. }, .. }) => {
                 terms.iter().chain([of_cell]).any(reads)
             }
-            Self::Sample => false,
-            Self::Weighted | Self::Rank(_) => true,
+            Self::Sample | Self::Fold(Fold { gradient: Gradient::None, .. }) => false,
+            Self::Rank(_) | Self::Fold(Fold { gradient: Gradient::OfWeights(_), .. }) => true,
         }
     }
 }

@@ -27,14 +27,16 @@ pub enum Reduction {
     /// is an [`Error::Overflow`](crate::Error::Overflow).
     Sum,
     /// The sum over a divisor, by default the number of real cells. Integers round to nearest, halves to even. Of
-    /// `bool`s it is the share that is true, as an `f64`.
+    /// `bool`s it is the share that is true, as an `f64`. With [weights](crate::Operands::weights) of any kind, it is
+    /// the weighted sum over the weight of the real cells.
     Mean,
     /// The norm `(sum of |x|^p)^(1/p)`, with [`p`](crate::Pool::p) 2 by default. For floats.
     Lp,
     /// The generalised mean `mean(max(x, eps)^p)^(1/p)`, with [`p`](crate::Pool::p) 3 and [`eps`](crate::Pool::eps)
     /// 1e-6 by default. For floats.
     Gem,
-    /// The sum of the cells of a sliding window, each times its [weight](crate::Operands::weights). For floats.
+    /// The sum of the cells of a sliding window, each times its [weight](crate::Operands::weights). For integers and
+    /// `bool` it is an `f64`.
     Weighted,
     /// In [training](crate::Pool::training), a positive cell drawn with a chance in proportion to its value. Otherwise
     /// the expectation of that. It is 0 where no cell is positive. For floats.
@@ -51,6 +53,8 @@ pub enum Reduction {
     /// The value at the share [`q`](crate::Pool::q) of the way through the sorted cells, as `numpy.quantile` gives it,
     /// or NaN if any cell is. For integers and `bool`, a [method](QuantileMethod) that mixes two cells gives an `f64`.
     Quantile,
+    /// The number of real cells, as an `i64`. It is never empty, and has no gradient.
+    Count,
 }
 
 /// Which value a quantile takes where it falls between two cells.
@@ -109,6 +113,7 @@ definitions! {
     Var => variance::VAR,
     Std => variance::STD,
     Quantile => ranks::QUANTILE,
+    Count => sums::COUNT,
 }
 
 /// Runs `$body` with `$state` naming the [`RecordState`](super::RecordState) that a formula belongs to.

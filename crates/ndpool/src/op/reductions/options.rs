@@ -3,7 +3,7 @@
 use super::definition::{Context, Definition, Method, Precision, Takes};
 use super::{Middle, QuantileMethod, Reduction};
 use crate::array::{DType, Result, Scalar, mismatch, require};
-use crate::op::operand::Goal;
+use crate::op::operand::{Goal, Operand};
 use crate::op::window::{Bins, Size, Window};
 
 /// A reduction and its options. One that is `None` was not given.
@@ -22,6 +22,10 @@ pub(crate) struct Options {
     pub skip_nan: bool,
     pub min_count: Option<usize>,
     pub empty: Option<Scalar>,
+    /// Whether its runs will have weights of cells, for a front end that leaves the result's type to the plan.
+    pub weighs_cells: bool,
+    /// Whether a weighted sum or a mean is computed as `scipy.ndimage` does it, to the last bit.
+    pub as_scipy: bool,
 }
 
 /// Above this, a norm is its maximum to eleven digits, and powers would outgrow any accumulator.
@@ -43,6 +47,8 @@ impl Options {
             skip_nan: false,
             min_count: None,
             empty: None,
+            weighs_cells: false,
+            as_scipy: false,
         }
     }
 
@@ -59,14 +65,25 @@ impl Options {
         let input = DType::F64;
         let goal = Goal::InputGradient;
         let precision = Precision::default();
-        self.method(&Context { input, output: input, goal, cells: 1.0, cell_weight: 1.0, last_index: None, precision })
+        self.method(&Context {
+            input,
+            output: input,
+            goal,
+            cells: 1.0,
+            cell_weight: 1.0,
+            is_weighted: false,
+            last_index: None,
+            precision,
+        })
     }
 
-    /// Whether some gradient depends on the input's cells.
+    /// Whether some gradient of every run depends on the input's cells. That of any weights does.
     pub fn needs_input(&self) -> bool {
         let method = self.any_method();
         // An argmax names no NaN that was skipped.
-        method.gradient_reads_cells() || (self.skip_nan && !method.has_argmax())
+        self.reduction == Reduction::Weighted
+            || method.gradient_reads_cells()
+            || (self.skip_nan && !method.has_argmax())
     }
 
     pub fn counts_padding(&self) -> bool {
@@ -75,18 +92,52 @@ impl Options {
 
     /// The valid cells that a window needs in order not to be empty.
     pub fn least_cells(&self) -> usize {
-        self.min_count.unwrap_or(1)
+        self.min_count.filter(|_| self.can_be_empty()).unwrap_or(1)
+    }
+
+    fn can_be_empty(&self) -> bool {
+        self.reduction != Reduction::Count
     }
 
     /// The result of an empty window. Integers and bools have no NaN, so without one such a window is an error.
     pub fn empty(&self, result: DType) -> Option<Scalar> {
-        let of_no_cells = self.definition().of_no_cells.filter(|_| self.min_count.is_none());
-        self.empty.or(of_no_cells.or(result.is_float().then_some(f64::NAN)).map(Scalar::Real))
+        if self.state_gives_empty() {
+            return self.definition().of_no_cells.map(Scalar::Real);
+        }
+        self.empty.or(result.is_float().then_some(Scalar::Real(f64::NAN)))
     }
 
     /// Whether the state of an empty window gives its result by itself, so that nothing needs to count cells.
     pub fn state_gives_empty(&self) -> bool {
-        self.definition().of_no_cells.is_some() && self.min_count.is_none() && self.empty.is_none()
+        let is_default = self.min_count.is_none() && self.empty.is_none();
+        self.definition().of_no_cells.is_some() && (is_default || !self.can_be_empty())
+    }
+
+    /// Refuses an option that belongs to other reductions.
+    fn check_option(&self, option: &str) -> Result<()> {
+        let has = |reduction: &&Reduction| reduction.definition().options.contains(&option);
+        if has(&&self.reduction) {
+            return Ok(());
+        }
+        let owners: Vec<&str> = Reduction::ALL.iter().filter(has).map(|owner| owner.name()).collect();
+        let (last, others) = owners.split_last().expect("some reduction has the option");
+        let owners = if others.is_empty() { last.to_string() } else { format!("{} and {last}", others.join(", ")) };
+        Err(mismatch!("{option} is an option of {owners}, not of {}", self.reduction))
+    }
+
+    /// Refuses a kind of [weights](Operand::WEIGHTS) that does not go with the reduction or its options.
+    pub fn check_weights(&self, operand: Operand) -> Result<()> {
+        let name = operand.name();
+        self.check_option(name)?;
+        if self.counts_padding() || self.divisor_override.is_some() {
+            return Err(mismatch!(
+                "a mean with {name} divides by their sum, so it takes no count_include_pad or divisor_override: \
+                 padding counts if it has the padding_mode \"constant\""
+            ));
+        }
+        let ddof = self.ddof.unwrap_or(0);
+        require!(ddof == 0, "ddof is {ddof}, but must be 0 with {name}, which do not say how many samples there are");
+        Ok(())
     }
 
     /// Refuses options that are out of range, or do not go with the reduction or these windows.
@@ -104,10 +155,8 @@ impl Options {
             ("q", self.q.is_some()),
             ("method", self.method.is_some()),
         ] {
-            if given && !definition.options.contains(&option) {
-                let owners = Reduction::ALL.iter().filter(|owner| owner.definition().options.contains(&option));
-                let owners: Vec<&str> = owners.map(|owner| owner.name()).collect();
-                return Err(mismatch!("{option} is an option of {}, not of {reduction}", owners.join(" and ")));
+            if given {
+                self.check_option(option)?;
             }
         }
         require!(self.divisor_override != Some(0), "divisor_override is 0, but may be any other integer");
@@ -144,7 +193,7 @@ impl Options {
             }
             Size::Levels(_) => {
                 let suits = definition.mergeable && !self.any_method().gradient_reads_cells();
-                require!(suits, "a spatial pyramid takes max, min, sum or mean, not {reduction}");
+                require!(suits, "a spatial pyramid takes max, min, sum, mean or count, not {reduction}");
                 require!(!self.skip_nan && self.least_cells() == 1, "a spatial pyramid takes no skip_nan or min_count");
             }
             Size::FractionalOutput(..) | Size::FractionalRatio(..) => {
@@ -169,7 +218,8 @@ impl Options {
         if let Some(empty) = self.empty {
             require!(empty.fits(result), "empty is {empty}, which the result's {result} cannot hold");
         }
-        if result != own && !(converts && result.is_float()) {
+        let is_cast = self.as_scipy && !matches!(result, DType::Bool | DType::F16 | DType::BF16);
+        if result != own && !(converts && result.is_float()) && !is_cast {
             let or = match (converts, own.is_float()) {
                 (false, _) => "",
                 (true, false) => " or a float",

@@ -3,7 +3,7 @@
 //! The state is a count, a mean, and the sum of squared distances from that mean, which merge by the rule of Chan,
 //! Golub and LeVeque (1979). Unlike a sum of squares, it loses no digits to a large offset. If a square overflows or
 //! underflows, the run starts again with [`PivotedMoments`]. Gradients always use those, since they need a cell's
-//! distance from the mean to all its digits.
+//! distance from the mean to all its digits. Where cells have weights, the count is their sum.
 
 use super::definition::{Context, Definition, Field, Fold, Gradient, Method, Monoid, Overflow, Symbol, Term};
 use super::options::Options;
@@ -13,7 +13,7 @@ use crate::op::function::Function;
 use crate::op::operand::Goal;
 
 pub(super) const VAR: Definition = Definition {
-    options: &["ddof"],
+    options: &["ddof", "cell_weights"],
     result_type: |_, input| if input.is_float() { input } else { DType::F64 },
     converts: true,
     mergeable: true,
@@ -42,7 +42,7 @@ impl RecordState for Moments {
     ) -> [N; 4] {
         let count = count_a + count_b;
         let distance = mean_b - mean_a;
-        let shift = distance * (count_b / count.max(count.constant(1.0)));
+        let shift = distance * (count_b / count.if_positive(count, count.constant(1.0)));
         [count, mean_a + shift, squares_a + (squares_b + distance * shift * count_a), count.constant(0.0)]
     }
 
@@ -126,9 +126,9 @@ impl Slopes {
 }
 
 /// A window hands its cells `slope * (x - mean)`, unless they are all equal or too few.
-fn gradient(root: bool, options: &Options, real: DType) -> Gradient {
+fn gradient(root: bool, options: &Options, context: &Context, real: DType) -> Gradient {
     let ddof = options.ddof.unwrap_or(0) as f64;
-    let too_few = ddof.max(options.least_cells() as f64 - 1.0);
+    let too_few = if context.is_weighted { 0.0 } else { ddof.max(options.least_cells() as f64 - 1.0) };
     let least_normal = if real == DType::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
     let line = Formula::new(real, |[count, mean, squares, pivot], [upstream]| {
         let zero = count.constant(0.0);
@@ -157,6 +157,26 @@ fn gradient(root: bool, options: &Options, real: DType) -> Gradient {
     }
 }
 
+/// A window hands the weights of its cells `factor * ((x - mean)^2 - variance)`, which is multiplied out here.
+fn gradient_of_weights(root: bool, real: DType) -> Gradient {
+    let coefficient = |power: usize| {
+        let formula = Formula::new(real, |state @ [count, mean, _, pivot], [upstream]| {
+            let zero = count.constant(0.0);
+            let two = count.constant(2.0);
+            let mean = pivot + mean * pivot.power_of_two();
+            let variance = PivotedMoments::result(state, [0.0, 0.0]);
+            let factor = if root {
+                variance.if_positive(upstream / (two * variance.sqrt() * count), variance)
+            } else {
+                upstream / count
+            };
+            [factor * [mean * mean - variance, zero - two * mean, count.constant(1.0)][power]]
+        });
+        (Term::from(Symbol::Field(0)).join(Function::Formula(formula), Symbol::Upstream), power)
+    };
+    Gradient::OfWeights((0..3).map(coefficient).collect())
+}
+
 /// The variance, or with `root` the standard deviation.
 fn variance(root: bool, options: &Options, context: &Context) -> Method {
     // An `f32` holds any integer of two bytes.
@@ -164,14 +184,18 @@ fn variance(root: bool, options: &Options, context: &Context) -> Method {
     let is_pivoted = context.precision.unbounded || context.goal != Goal::Result;
     let of_state = if is_pivoted { Formula::of_state::<PivotedMoments> } else { Formula::of_state::<Moments> };
     let [of_cell, merge, result] = of_state(real, [options.ddof.unwrap_or(0) as f64, root.into()]);
+    let mut of_cell = Term::from(Symbol::Cell).convert(real).apply(Function::Formula(of_cell));
+    if context.is_weighted {
+        let counted = Formula::new(real, |[_, mean, squares, pivot], [weight]| [weight, mean, squares, pivot]);
+        of_cell = of_cell.join(Function::Formula(counted), Symbol::Weight(real));
+    }
     Method::Fold(Fold {
-        state: vec![Field {
-            of_cell: Term::from(Symbol::Cell).convert(real).apply(Function::Formula(of_cell)),
-            merge: Monoid::Formula(merge),
-            neutral_cell: None,
-        }],
+        state: vec![Field { of_cell, merge: Monoid::Formula(merge), neutral_cell: None }],
         result: Term::from(Symbol::Field(0)).apply(Function::Formula(result)).convert(context.output),
-        gradient: gradient(root, options, real),
+        gradient: match context.goal {
+            Goal::WeightsGradient(_) => gradient_of_weights(root, real),
+            _ => gradient(root, options, context, real),
+        },
         overflow: if is_pivoted { Overflow::Never } else { Overflow::InSquares },
     })
 }

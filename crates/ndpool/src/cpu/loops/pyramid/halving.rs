@@ -134,8 +134,7 @@ fn assert_fits(dims: &[Dim], strides: &[isize], size: isize, memory: *const [u8]
 
 #[test]
 fn a_planted_overrun_is_found() {
-    let dims =
-        [3, 4].map(|count| Dim { axis: Axis::blocks(count, 2), stride: 0, mask: 0, index: 0, serial: 0, pooled: None });
+    let dims = [3, 4].map(|count| Dim::new(Axis::blocks(count, 2), 0));
     let fits = |strides: [isize; 2]| std::panic::catch_unwind(|| assert_fits(&dims, &strides, 2, &[0; 24])).is_ok();
     assert!(fits([4, 1]) && !fits([5, 1]));
 }

@@ -12,7 +12,7 @@ use crate::array::DType;
 use crate::cpu::schedule::{Executable, Machine};
 use crate::cpu::simd::Compiled;
 use crate::geometry::{Axis, Dim, Numbering, dense_strides, merged_dims, product};
-use crate::lower::{Merge, Mergeable, Problem};
+use crate::lower::{Merge, Mergeable, Problem, Request};
 use crate::op::Type;
 use halving::{HALVING, halves};
 use halving_kernel::{Halving, MAX_CELLS, Rows};
@@ -36,6 +36,8 @@ pub(crate) struct Levels {
     pub reads: Vec<Type>,
     pub states: Vec<Type>,
     pub output: DType,
+    /// The bytes of the weight of a cell.
+    pub weight_size: usize,
     /// For each shape that a box has, how it makes each level.
     pub boxes: Vec<(Vec<usize>, Vec<Level>)>,
 }
@@ -68,7 +70,7 @@ impl Machine {
         problem: &Problem,
         reduction: &Mergeable,
         kernels: &[Vec<usize>],
-        mask: Option<u32>,
+        request: Request,
     ) -> Cascade {
         let largest = problem.geometry.pooled.iter().zip(&kernels[kernels.len() - 1]);
         // An axis that no level shrinks can merge with its neighbours.
@@ -79,7 +81,12 @@ impl Machine {
         let dims = merged_dims(
             &problem.input,
             &windows,
-            &Numbering { apart: true, mask: problem.mask_strides(mask), ..Numbering::default() },
+            &Numbering {
+                apart: true,
+                mask: problem.mask_strides(request.mask),
+                weight: problem.mask_strides(request.cell_weights.map(|own| own.axes)),
+                ..Numbering::default()
+            },
         );
         let in_dims = |kernel: &Vec<usize>| {
             dims.iter()
@@ -105,8 +112,11 @@ impl Machine {
         let head = head.levels(&dims, None, &kernels[..=depth]);
         let tail = (depth < last).then(|| {
             let strides = dense_strides(&shrunk(&head.shape, &kernels[depth]));
-            let dims: Vec<Dim> =
-                dims.iter().zip(strides).map(|(dim, stride)| Dim { stride, mask: 0, ..dim.clone() }).collect();
+            let dims: Vec<Dim> = dims
+                .iter()
+                .zip(strides)
+                .map(|(dim, stride)| Dim { stride, mask: 0, weight: 0, ..dim.clone() })
+                .collect();
             let tail = Planner {
                 machine: self,
                 problem,
@@ -173,7 +183,9 @@ impl Planner<'_> {
                         own.iter().zip(kernel).map(|(&len, &kernel)| Axis::ragged(len, kernel)).collect(),
                     )),
                 };
-                dims.iter_mut().zip(strides).for_each(|(dim, stride)| (dim.stride, dim.mask) = (stride, 0));
+                dims.iter_mut()
+                    .zip(strides)
+                    .for_each(|(dim, stride)| (dim.stride, dim.mask, dim.weight) = (stride, 0, 0));
                 let work = match &self.halving {
                     Some(halving) => {
                         LevelWork::Halving(if number == 1 { &halving.of_cells } else { &halving.of_sums }.clone())
@@ -192,6 +204,7 @@ impl Planner<'_> {
             reads: read,
             states,
             output: self.problem.output_type,
+            weight_size: self.reduction.weight_size(),
             boxes,
             shape,
         }

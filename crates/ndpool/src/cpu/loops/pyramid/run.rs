@@ -46,25 +46,24 @@ struct Worker {
 
 /// The arrays of some [`Levels`].
 struct Run<'a> {
-    /// The source, or else the states of the level before.
-    source: Option<*mut u8>,
+    /// The source with its mask and its weights, or else the states of the level before.
+    source: ByOperand<*mut u8>,
     reads: &'a [*mut [u8]],
-    mask: Option<*mut u8>,
     results: &'a [*mut [u8]],
     /// Where the states of the last level go, if the tail needs them.
     last_states: Option<&'a [*mut [u8]]>,
 }
 
-// SAFETY: threads only read the source and the mask, and boxes write disjoint cells.
+// SAFETY: threads only read the source, and boxes write disjoint cells.
 unsafe impl Sync for Run<'_> {}
 
 impl Cascade {
     /// Returns `false` if a float has overflowed.
     ///
     /// # Safety
-    /// `input` and `mask` are valid for the layouts that it was made for, and each of `results` for the dense layout of
+    /// The operands are valid for the layouts that it was made for, and each of `results` for the dense layout of
     /// its level. No result overlaps anything.
-    pub unsafe fn run(&self, input: *mut u8, mask: Option<*mut u8>, results: &[*mut u8]) -> Result<bool> {
+    pub unsafe fn run(&self, source: ByOperand<*mut u8>, results: &[*mut u8]) -> Result<bool> {
         let Self { head, tail } = self;
         let kernels = head.kernels[1..].iter().chain(tail.iter().flat_map(|tail| &tail.kernels[1..]));
         let bytes = |kernel: &Vec<usize>| product(shrunk(&head.shape, kernel)) * head.output.size();
@@ -79,10 +78,10 @@ impl Cascade {
         let last_states = states.as_ref().map(|states| &states.fields[..]);
         // SAFETY: the head has this function's arrays, and writes all the states that the tail reads.
         unsafe {
-            let in_range = head.run(&Run { source: Some(input), reads: &[], mask, results: first, last_states })?;
+            let in_range = head.run(&Run { source, reads: &[], results: first, last_states })?;
             match tail.as_ref().zip(last_states) {
                 Some((tail, reads)) if in_range => {
-                    tail.run(&Run { source: None, reads, mask: None, results: rest, last_states: None })
+                    tail.run(&Run { source: ByOperand::default(), reads, results: rest, last_states: None })
                 }
                 _ => Ok(in_range),
             }
@@ -142,8 +141,10 @@ impl Levels {
         };
         let dims = &levels[0].merge.dims;
         let first = offset(0, &|dim| dims[dim].stride);
-        let source = run.source.map(|source| source.wrapping_offset(first * self.reads[0].size() as isize));
-        let mask = run.mask.map(|mask| mask.wrapping_offset(offset(0, &|dim| dims[dim].mask)));
+        let moved = |operand, bytes: isize| run.source[operand].map(|start: *mut u8| start.wrapping_offset(bytes));
+        let source = moved(Operand::Input, first * self.reads[0].size() as isize);
+        let mask = moved(Operand::Mask, offset(0, &|dim| dims[dim].mask));
+        let weights = moved(Operand::CellWeights, offset(0, &|dim| dims[dim].weight) * self.weight_size as isize);
         let mut reads = from_cell(run.reads, &self.reads, first);
         for (Level { merge, work }, level) in levels.iter().zip(1..) {
             let (strides, _) = merge.results.as_ref().expect("every level has results");
@@ -157,6 +158,7 @@ impl Levels {
             let operands = ByOperand::default()
                 .with(Operand::Input, input)
                 .with(Operand::Mask, mask)
+                .with(Operand::CellWeights, weights)
                 .with(Operand::Output, results.cast());
             // SAFETY: the level was made for a box of this shape in these arrays, and none outgrows its states.
             let in_range = unsafe {

@@ -11,7 +11,6 @@ use crate::cpu::tile::location::{Location, Storage};
 use crate::cpu::tile::transpose::Copier;
 use crate::cpu::tuning::cheapest;
 use crate::geometry::{Axis, Footprint, cell_shape, product};
-use crate::ir::View;
 use std::sync::Arc;
 
 /// A stencil that takes all the taps of some dims at once.
@@ -65,8 +64,6 @@ pub(crate) enum SecondOperand {
     Windows(MapTree),
     /// A tap index for each cell.
     Cells(MapTree),
-    /// A table whose entries the tap indices name.
-    Table(View),
 }
 
 impl<'a> Scheduler<'a> {
@@ -113,28 +110,20 @@ impl<'a> Scheduler<'a> {
         cheapest([0].into_iter().chain(outermost).map(transposed), |stages| stages.cost).expect("there is a candidate")
     }
 
-    /// Starts a pass of stencils. Returns its cells, transposed if that is faster, and the step of each stencil.
+    /// Starts a pass of stencils, whose tiles suit these cells. It may pool further fields too.
     pub(crate) fn start_taps(
         &self,
         axes: &[Axis],
         cells: &MapTree,
         chain: &[Taps],
         sinks: &Sinks,
-    ) -> (Writer<'a>, Block, Vec<StencilStep>) {
+    ) -> (Writer<'a>, Stages) {
         let stages = self.chain_stages(axes, chain);
         let Stencils { size, across, .. } = &chain[0].stencils;
         let in_place = cells.is_in_place();
         let mut demands = self.demands(axes, &stages, in_place, *size, across.lanes(), sinks);
         demands.is_sequential |= chain[0].stencils.is_sequential && in_place && stages.transposed_at == 0;
-        let mut writer = self.writer(axes, &demands);
-        let cells = writer.load(cells, Location::CELLS, *size);
-        let cells = writer.fit(cells, &stages.list[0], stages.transposed_at);
-        let action = |(taps, stage): (&Taps, _)| {
-            let stride = |dim| taps.dims.iter().find(|&&(other, _)| other == dim).map_or(0, |&(_, stride)| stride);
-            writer.stencil(stage, &taps.stencils, Constant::Bits(taps.constant), stride, taps.footprint.as_ref())
-        };
-        let actions = chain.iter().zip(&stages.list).map(action).collect();
-        (writer, cells, actions)
+        (self.writer(axes, &demands), stages)
     }
 
     /// Pools with a stencil, or with several that each hand tap indices to the next. If the last gives tap indices too,
@@ -148,7 +137,8 @@ impl<'a> Scheduler<'a> {
         index_size: Option<usize>,
         sinks: &Sinks,
     ) {
-        let (mut writer, mut cells, mut actions) = self.start_taps(axes, cells, chain, sinks);
+        let (mut writer, stages) = self.start_taps(axes, cells, chain, sinks);
+        let (mut cells, mut actions) = writer.load_taps(cells, chain, &stages);
         let size = chain[0].stencils.size;
         let transposed_at = cells.location.transposed_at;
         let mut second = match second {
@@ -162,7 +152,6 @@ impl<'a> Scheduler<'a> {
                 }
                 Some(indices)
             }
-            SecondOperand::Table(view) => Some(Block::in_array(&view, Location::WINDOWS)),
             SecondOperand::Windows(values) => {
                 Some(writer.load(&values, Location::WINDOWS, size)).map(|block| writer.transpose(block, transposed_at))
             }
@@ -179,5 +168,18 @@ impl<'a> Scheduler<'a> {
         let dst2 = index_size.map(|size| writer.block(size, Location::WINDOWS, transposed_at));
         writer.push(Box::new(last), cells, second, &dst, dst2.as_ref());
         self.push(writer.finish([dst].into_iter().chain(dst2).collect(), sinks));
+    }
+}
+
+impl Writer<'_> {
+    /// Returns some cells, transposed if that is faster, and the step of each stencil.
+    pub(crate) fn load_taps(&mut self, cells: &MapTree, chain: &[Taps], stages: &Stages) -> (Block, Vec<StencilStep>) {
+        let cells = self.load(cells, Location::CELLS, chain[0].stencils.size);
+        let cells = self.fit(cells, &stages.list[0], stages.transposed_at);
+        let action = |(taps, stage): (&Taps, _)| {
+            let stride = |dim| taps.dims.iter().find(|&&(other, _)| other == dim).map_or(0, |&(_, stride)| stride);
+            self.stencil(stage, &taps.stencils, Constant::Bits(taps.constant), stride, taps.footprint.as_ref())
+        };
+        (cells, chain.iter().zip(&stages.list).map(action).collect())
     }
 }

@@ -111,7 +111,7 @@ impl Inner for PlainLoop {
         }
         let rows = nest.pop_if(|rows| !totals || rows.dst == 0);
         let planes = nest.pop();
-        let cost = VectorCost { lanes: kernel.lanes, cycles: taps.len() * stencils.effort as usize };
+        let cost = VectorCost { lanes: kernel.lanes, cycles: (taps.len() as f32 * stencils.effort) as usize };
         // SAFETY: the kernel fits the run, and the taps are real.
         nest.for_each_piece(at, [planes, rows, run], cost, call.checkpoint, |at, [planes, rows, run]| unsafe {
             kernel.call(&StencilArgs { at, planes, rows, run, taps, setting, prefetcher })

@@ -260,16 +260,8 @@ impl<'a, 'b> Lister<'a, 'b> {
         let whole = self.call.walk.loops[*dim];
         let end = self.taps.len();
         let step = zones.window_step;
-        for zone in &zones.list {
-            let before = |window: usize| {
-                let distance = window.saturating_sub(zone.first_window);
-                if step == 1 { distance } else { distance.div_ceil(step) }.min(zone.windows)
-            };
-            let part = before(windows.start)..before(windows.end);
-            if part.is_empty() {
-                continue;
-            }
-            let first_cell = zone.first_cell + (part.start * zones.stride) as i64 - cells.start as i64;
+        for zone in zones.within(windows) {
+            let first_cell = zone.first_cell - cells.start as i64;
             let taps = 0..zone.taps as i64;
             let tap_step = zones.tap_step;
             for number in top..end {
@@ -300,8 +292,8 @@ impl<'a, 'b> Lister<'a, 'b> {
             }
             let [_, dst, src2, dst2] = whole.strides().map(|stride| stride.wrapping_mul(step as isize));
             let src = whole.src.wrapping_mul(zones.stride as isize);
-            self.call.walk.loops[*dim] = Loop { len: part.len(), src, dst, src2, dst2 };
-            let skipped = zone.first_window + part.start * step - windows.start;
+            self.call.walk.loops[*dim] = Loop { len: zone.windows, src, dst, src2, dst2 };
+            let skipped = zone.first_window - windows.start;
             // SAFETY: this dim's loop now covers one zone, whose taps are all real.
             unsafe { self.visit(rest, at.advanced(&Loop { src: 0, ..whole }, skipped), end) };
             self.taps.truncate(end);

@@ -47,7 +47,8 @@ fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
     let stencils = with_real!(dtype_of(cells.ty()), R => Stencils::across::<Correlate<R>>(scheduler.isa));
     let chain = [by_rows(stencils, weights, channels * total.size(), skips_zeros.into())];
     let [cells, upstream] = [cells, upstream].map(|expr| scheduler.compile(expr));
-    let (mut writer, cells, mut actions) = scheduler.start_taps(&pass.axes, &cells, &chain, &Sinks::of_state([]));
+    let (mut writer, stages) = scheduler.start_taps(&pass.axes, &cells, &chain, &Sinks::of_state([]));
+    let (cells, mut actions) = writer.load_taps(&cells, &chain, &stages);
     let upstream = writer.load(&upstream, Location::WINDOWS, chain[0].stencils.size);
     let upstream = writer.transpose(upstream, cells.location.transposed_at);
 

@@ -1,7 +1,15 @@
 //! Weighted sums, and the gradient of their weights.
+//!
+//! A dense kernel, which each channel may have its own of, is a [stencil](sum). All other weights are listed in a
+//! [table], for one loop that sums [in any order or in SciPy's](orders).
 
-pub(crate) mod axes;
+pub(crate) mod area;
 pub(crate) mod gradient;
+mod orders;
+pub(crate) mod running;
+pub(crate) mod scipy;
+pub(crate) mod separable;
+mod sliding;
 pub(crate) mod sum;
 mod table;
 

@@ -3,9 +3,7 @@
 use super::by_rows;
 use crate::cpu::loops::fold::field::Field;
 use crate::cpu::loops::stencil::Stencils;
-use crate::cpu::loops::stencil::chain::SecondOperand;
-use crate::cpu::loops::stencil::kernel::store;
-use crate::cpu::loops::stencil::kernel::{Stencil, StencilArgs, Tap, TapReducer, load, load_in_order};
+use crate::cpu::loops::stencil::kernel::{Stencil, StencilArgs, Tap, TapReducer, load, load_in_order, store, walk};
 use crate::cpu::loops::stencil::shuffled::{Column, GroupShape, LineReducer, ShuffledLoop, permuted};
 use crate::cpu::numbers::dispatch::with_real;
 use crate::cpu::numbers::real::Real;
@@ -14,45 +12,87 @@ use crate::cpu::reducers::monoids::Sum;
 use crate::cpu::reducers::total::Total;
 use crate::cpu::reducers::unroll::each_vector;
 use crate::cpu::schedule::maps::{Sinks, dtype_of};
+use crate::cpu::schedule::writer::Block;
 use crate::cpu::schedule::{Method, Scheduler};
 use crate::cpu::simd::{Kernel, Shuffle, Vector};
 use crate::cpu::tile::cursor::{Cursor, Loop};
+use crate::cpu::tile::location::Location;
 use crate::geometry::Axis;
-use crate::ir::{Expr, Operation, Pass, View};
+use crate::ir::{Expr, Operation, Pass, Summation, View};
+use crate::op::Function;
 use std::marker::PhantomData;
 
 pub(crate) const METHOD: Method = Method { choices: &[], write };
 
 fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
-    let Operation::Weigh { cells, weights } = &pass.operation else { return None };
+    let Operation::Weigh { sums, weights } = &pass.operation else { return None };
+    if let Summation::Scipy(_) = sums.summation {
+        return None;
+    }
     let axes = &pass.axes;
-    let real = cells.ty();
+    let real = sums.fields[0].ty();
     let [taps, channels] = weights.shape;
     // The weights are first copied into a table with a row for each tap and a column for each channel.
-    let table = scheduler.arrays.temporary(&weights.shape, real);
-    let given =
-        Field::new(scheduler.compile(&Expr::from(weights.view.clone()).convert(real)), real, scheduler.summing(real));
-    scheduler.split_fold(&weights.shape.map(Axis::identity), &[given], &Sinks::of_state([table.clone()]));
+    let mut table = |counts: bool| {
+        let table = scheduler.arrays.temporary(&weights.shape, real);
+        let given =
+            Expr::from(weights.view.clone()).convert(real).apply(counts.then(|| Function::IsKept(dtype_of(real))));
+        let given = Field::new(scheduler.compile(&given), real, scheduler.summing(real));
+        scheduler.split_fold(&weights.shape.map(Axis::identity), &[given], &Sinks::of_state([table.clone()]));
+        View { strides: weights.channel_strides.clone(), ..table }
+    };
+    let (given, ones) = (table(false), sums.counts.then(|| table(true)));
 
     let last = axes.len() - 1;
     let row = channels * real.size();
-    let no_edges = weights.tap_strides[last].is_some()
-        && !axes[last].is_identity()
-        && axes[last].interior().len() == axes[last].count;
+    let no_edges = weights.tap_strides[last].is_some() && !axes[last].is_identity() && axes[last].has_no_edges();
     let shuffles = no_edges && taps <= WEIGHTS_CHAIN && i32::try_from(taps * row).is_ok();
     let isa = scheduler.isa;
-    let stencils = with_real!(dtype_of(real), R => {
-        Stencils::across::<Weigh<R>>(isa).with(ShuffledLoop::new::<Weigh<R>>(isa).filter(|_| shuffles))
+    let stencils = with_real!(dtype_of(real), R => match sums.summation {
+        Summation::Nonzero => Stencils::across::<WeighNonzero<R>>(isa),
+        _ => Stencils::across::<Weigh<R>>(isa).with(ShuffledLoop::new::<Weigh<R>>(isa).filter(|_| shuffles)),
     });
-    let table = SecondOperand::Table(View { strides: weights.channel_strides.clone(), ..table });
-    let cells = scheduler.compile(cells);
+    let chain = [by_rows(stencils, weights, row, 0)];
+    let fields: Vec<_> = sums.fields.iter().map(|cells| scheduler.compile(cells)).collect();
     let sinks = scheduler.sinks(pass, &|_| None);
-    scheduler.run_taps(axes, &cells, &[by_rows(stencils, weights, row, 0)], table, None, &sinks);
+    let (mut writer, stages) = scheduler.start_taps(axes, &fields[0], &chain, &sinks);
+    writer.pass.cycles *= fields.len() as f32;
+    let weigh = |(field, cells)| {
+        let (cells, mut steps) = writer.load_taps(cells, &chain, &stages);
+        let table =
+            Block::in_array(ones.as_ref().filter(|_| sums.is_count(field)).unwrap_or(&given), Location::WINDOWS);
+        let dst = writer.block(real.size(), Location::WINDOWS, cells.location.transposed_at);
+        writer.push(Box::new(steps.remove(0)), cells, Some(table), &dst, None);
+        dst
+    };
+    let state = fields.iter().enumerate().map(weigh).collect();
+    scheduler.push(writer.finish(state, &sinks));
     Some(())
 }
 
 /// A tap's index is the offset of its weight in the second operand, which is contiguous along the run or does not move.
-struct Weigh<R>(PhantomData<R>);
+/// With `NONZERO`, the cell under a weight of 0 is left out, whatever it holds.
+struct Weigh<R, const NONZERO: bool = false>(PhantomData<R>);
+
+/// Has only the loop for any number of taps.
+struct WeighNonzero<R>(PhantomData<R>);
+
+impl<R: Real> Kernel for WeighNonzero<R> {
+    type Lane = R;
+    type Args = StencilArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector<Lane = R>>(args: &StencilArgs) {
+        // SAFETY: the stride is the run's, and one lane takes any.
+        unsafe {
+            if V::LANES > 1 && args.run.src != size_of::<R>() as isize {
+                walk::<Weigh<R, true>, V, 1, 2>(args, &*args.taps)
+            } else {
+                walk::<Weigh<R, true>, V, 4, 1>(args, &*args.taps)
+            }
+        }
+    }
+}
 
 /// The rows and vectors of a block of windows that load each weight once.
 const ROWS: usize = 4;
@@ -109,7 +149,7 @@ unsafe fn block<R: Real, V: Vector<Lane = R>>(at: Cursor, rows: &Loop, taps: &[T
     }
 }
 
-impl<R: Real> TapReducer for Weigh<R> {
+impl<R: Real, const NONZERO: bool> TapReducer for Weigh<R, NONZERO> {
     type Lane = R;
 
     #[inline(always)]
@@ -122,9 +162,9 @@ impl<R: Real> TapReducer for Weigh<R> {
         // SAFETY: the caller vouches for the vectors, and weights that stand still are shared.
         unsafe {
             if run.src2 == 0 {
-                weigh::<R, V, U, STRIDE, true>(at, taps)
+                weigh::<R, V, U, STRIDE, true, NONZERO>(at, taps)
             } else {
-                weigh::<R, V, U, STRIDE, false>(at, taps)
+                weigh::<R, V, U, STRIDE, false, NONZERO>(at, taps)
             }
         }
         true
@@ -170,19 +210,26 @@ const WEIGHTS_CHAIN: usize = 16;
 /// # Safety
 /// `U` vectors are valid at each tap and at the output, and so are their weights: one for all lanes if `SHARED`.
 #[inline(always)]
-unsafe fn weigh<R: Real, V: Vector<Lane = R>, const U: usize, const STRIDE: usize, const SHARED: bool>(
+unsafe fn weigh<
+    R: Real,
+    V: Vector<Lane = R>,
+    const U: usize,
+    const STRIDE: usize,
+    const SHARED: bool,
+    const NONZERO: bool,
+>(
     at: Cursor,
     taps: &[Tap],
 ) {
     // SAFETY: each chain has some of the taps, and the output has `U` vectors.
     unsafe {
         let (first, rest) = taps.split_at(taps.len().min(WEIGHTS_CHAIN));
-        let mut sums = chain::<R, V, U, STRIDE, SHARED>(at, first);
+        let mut sums = chain::<R, V, U, STRIDE, SHARED, NONZERO>(at, first);
         if !rest.is_empty() {
             let mut total = Total::<Sum<R>, V, U>::new();
             for taps in rest.chunks(WEIGHTS_CHAIN) {
                 total.open();
-                for (index, sum) in chain::<R, V, U, STRIDE, SHARED>(at, taps).into_iter().enumerate() {
+                for (index, sum) in chain::<R, V, U, STRIDE, SHARED, NONZERO>(at, taps).into_iter().enumerate() {
                     total.add(index, sum);
                 }
             }
@@ -199,21 +246,34 @@ unsafe fn weigh<R: Real, V: Vector<Lane = R>, const U: usize, const STRIDE: usiz
 /// # Safety
 /// As for [`weigh`].
 #[inline(always)]
-unsafe fn chain<R: Real, V: Vector<Lane = R>, const U: usize, const STRIDE: usize, const SHARED: bool>(
+unsafe fn chain<
+    R: Real,
+    V: Vector<Lane = R>,
+    const U: usize,
+    const STRIDE: usize,
+    const SHARED: bool,
+    const NONZERO: bool,
+>(
     at: Cursor,
     taps: &[Tap],
 ) -> [V; U] {
     // SAFETY: the caller vouches for `U` vectors at each tap, and for their weights.
     unsafe {
-        let mut sums = [V::splat(R::ZERO); U];
+        let zero = V::splat(R::ZERO);
+        let mut sums = [zero; U];
         for tap in taps {
             let cells = at.src.offset(tap.offset);
             let weights = at.src2.offset(tap.tap_index as isize);
+            if NONZERO && SHARED && weights.cast::<R>().read() == R::ZERO {
+                continue;
+            }
             for (index, sum) in sums.iter_mut().enumerate() {
                 *sum = if SHARED {
                     sum.add_product(V::splat(weights.cast::<R>().read()), load::<V, STRIDE>(cells, index))
                 } else {
-                    sum.add_product(load::<V, 1>(weights, index), load_in_order::<V, STRIDE>(cells, index))
+                    let (weights, cells) = (load::<V, 1>(weights, index), load_in_order::<V, STRIDE>(cells, index));
+                    // No weight of a mean is negative.
+                    sum.add_product(weights, if NONZERO { cells.select(weights.exceeds(zero), zero) } else { cells })
                 };
             }
         }

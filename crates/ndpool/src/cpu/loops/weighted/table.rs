@@ -1,191 +1,169 @@
-//! Weighted sums along one axis, by a [table](WindowTable) of its windows, with vectors across it.
+//! Weighted sums by a [table](WindowTable) of windows, with vectors across them.
 //!
 //! ```text
-//! for each plane, for each window, for x in 0..len:
-//!     dst[window][x] = sum(weight * src[cell][x] for (cell, weight) in table[window])
+//! for each plane, for each window, for each row, for x in 0..len:
+//!     dst[window][row][x] = sum(weight * src[cell][row][x] for (cell, weight) in table[window])
 //! ```
+//!
+//! Area bins each have a window in the table. Sliding windows share one, and are the rows, or else the run itself.
 
-use crate::array::{DType, Result};
+use super::orders::{Fastest, Listed, Listing, Order, Rows, Weighable};
+use crate::array::DType;
 use crate::cpu::bounds::Reach;
-use crate::cpu::reducers::monoids::Sum;
-use crate::cpu::reducers::total::{TERMS, Total};
 use crate::cpu::reducers::unroll::each_vector;
-use crate::cpu::schedule::writer::{Block, Writer};
 use crate::cpu::simd::{Compiled, Isa, Kernel, Lane, Preconditions, Vector, Widths};
-use crate::cpu::tile::Tile;
+use crate::cpu::threads::Checkpoint;
 use crate::cpu::tile::cursor::{Cursor, Loop};
 use crate::cpu::tile::nest::{Nest, VectorCost};
 use crate::cpu::tile::prefetch::Prefetcher;
-use crate::cpu::tile::scratch::{StepCache, Workspace};
-use crate::cpu::tile::step::{Action, Walk};
-use crate::cpu::tuning::Choice;
-use crate::geometry::{Axis, AxisWeights, WeightedCell, WindowTable};
+use crate::geometry::{WeightedCell, WindowTable};
 use crate::op::Type;
 use std::marker::PhantomData;
 
-/// For each tap and each result.
-const ACCESS: f32 = 1.2;
-/// For starting on a window of one line.
-const WINDOW_START: f32 = 12.0;
-/// For writing a tap into the table.
-const LISTING: f32 = 4.0;
+/// The vectors that are summed side by side: enough to keep the multipliers busy.
+pub(super) const STRIP: usize = 8;
+/// A strip is half as wide if a window's rows would otherwise take more of the nearest cache than this.
+const LARGEST_STRIP: usize = 24 << 10;
 
-/// Sums the windows of one dim.
+/// The loop for some cells and some order.
 #[derive(Clone)]
-pub(crate) struct TableStep {
-    pub dim: usize,
-    pub weights: AxisWeights,
-    /// The type of its results.
-    pub sums: Type,
-    kernels: Widths<TableArgs>,
-    /// The most windows and cells of a tile along the dim.
-    most_windows: usize,
-    most_cells: usize,
+pub(super) struct TableLoop {
+    pub kernels: Widths<TableArgs>,
+    /// The bytes of a cell and of a sum.
+    sizes: [isize; 2],
 }
 
-impl TableStep {
-    pub fn new(isa: Isa, sums: Type, dim: usize, weights: AxisWeights) -> Self {
+impl TableLoop {
+    pub fn new(isa: Isa, sums: Type) -> Self {
         let kernels = match sums {
-            Type::Cell(DType::F32) => Widths::new::<WeighTable<f32>>(isa),
-            Type::Cell(DType::F64) => Widths::new::<WeighTable<f64>>(isa),
-            Type::Cell(DType::I64) => Compiled::one_lane::<WeighTable<i64>>().into(),
-            Type::I128 => Compiled::one_lane::<WeighTable<i128>>().into(),
+            Type::Cell(DType::F32) => Widths::new::<WeighTable<Fastest<f32>>>(isa),
+            Type::Cell(DType::F64) => Widths::new::<WeighTable<Fastest<f64>>>(isa),
+            Type::Cell(DType::I64) => Compiled::one_lane::<WeighTable<Fastest<i64>>>().into(),
+            Type::I128 => Compiled::one_lane::<WeighTable<Fastest<i128>>>().into(),
             other => unreachable!("no weighted sum is kept in {other}"),
         };
-        Self { dim, weights, sums, kernels, most_windows: 0, most_cells: 0 }
+        Self { kernels, sizes: [sums.size() as isize; 2] }
     }
 
-    /// The same step for cells that are `u8`s, which it sums as `f32`s.
-    pub fn of_bytes(&self, isa: Isa) -> Self {
-        Self { sums: DType::F32.into(), kernels: Widths::new::<WeighTable<f32, true>>(isa), ..*self }
+    /// For cells that are `u8`s, which it sums as `f32`s.
+    pub fn of_bytes(isa: Isa) -> Self {
+        Self { kernels: Widths::new::<WeighTable<Fastest<f32, true>>>(isa), sizes: [1, 4] }
     }
 
-    pub fn lanes(&self) -> usize {
-        self.kernels.lanes()
+    /// For `f64`s, in the order of their [`Listing`].
+    pub fn listed(isa: Isa) -> Self {
+        Self { kernels: Widths::new::<WeighTable<Listed>>(isa), sizes: [8, 8] }
     }
 
-    /// The cycles for some lines of an axis, which have `inner` contiguous cells at each position.
-    pub fn cycles(&self, axis: &Axis, lines: usize, inner: usize) -> f32 {
-        let windows = axis.count as f32;
-        let taps = axis.len as f32 + windows;
-        let line = WINDOW_START * windows + ACCESS * (taps + windows) * self.kernels.vectors(inner) as f32;
-        LISTING * taps + lines as f32 * line
+    /// The bytes of a sum.
+    pub fn size(&self) -> usize {
+        self.sizes[1] as usize
     }
 
-    /// Adds itself to a pass, and returns its results.
-    pub fn write(&self, writer: &mut Writer<'_>, src: Block) -> Block {
-        let most_windows = writer.pass.tiling.extents[self.dim];
-        let most_cells = writer.pass.axes[self.dim].max_cells_with_halo(most_windows);
-        let dst = writer.block(self.sums.size(), src.location.pooled | 1 << self.dim, src.location.transposed_at);
-        writer.push(Box::new(Self { most_windows, most_cells, ..self.clone() }), src, None, &dst, None);
-        dst
+    /// Takes the loop that vectors run along out of a nest.
+    pub fn run_of(&self, nest: &mut Nest) -> Loop {
+        nest.pop_if(|run| [run.src, run.dst] == self.sizes)
     }
 }
 
-impl Action for TableStep {
-    fn name(&self) -> Choice {
-        Choice("WeighTable")
+/// A table, and all else that the loop needs.
+pub(super) struct Sweep<'a> {
+    pub of: &'a TableLoop,
+    pub table: &'a WindowTable,
+    /// The table's windows, with the strides of a cell and of a result.
+    pub along: Loop,
+    pub listing: Listing,
+    pub prefetcher: &'a mut Prefetcher,
+    pub checkpoint: &'a mut Checkpoint,
+}
+
+/// Room for a strip of each cell, where rows are windows that slide by so many cells.
+///
+/// Rows that lie far apart fall into few sets of the cache, and would be fetched again for each window that has them.
+#[derive(Clone, Copy)]
+pub(super) struct Gather {
+    pub room: *mut [u8],
+    pub stride: usize,
+}
+
+impl Sweep<'_> {
+    /// Sums the windows at each place of a nest.
+    ///
+    /// # Safety
+    /// Their cells and their results are valid there.
+    pub unsafe fn run(&mut self, at: Cursor, mut nest: Nest) {
+        let run = self.of.run_of(&mut nest);
+        // The windows of a table take turns within a plane, where they share cells.
+        let rows = if self.along.len == 1 { nest.pop() } else { Loop::ONCE };
+        // SAFETY: the two loops and what is left are together the nest.
+        unsafe { self.run_rows(at, nest, rows, run, None) }
     }
 
-    fn dims(&self) -> Vec<usize> {
-        vec![self.dim]
-    }
-
-    fn reserve(&self, cache: &mut StepCache) -> Result<()> {
-        // Neighbouring windows share at most one cell.
-        cache.lists::<WindowTable>().make_room(self.most_windows, self.most_cells.saturating_add(self.most_windows))
-    }
-
-    unsafe fn run(&self, tile: &Tile<'_>, walk: &mut Walk<'_>, workspace: &mut Workspace) {
-        let Self { dim, ref kernels, .. } = *self;
-        let Workspace { caches, prefetcher, checkpoint, .. } = workspace;
-        let cache = &mut caches[walk.number];
-        let windows = &tile.windows[dim];
-        if cache.ranges.first() != Some(windows) {
-            self.weights.tabulate(&tile.pass.axes[dim], windows.clone(), tile.cells[dim].start, cache.lists());
-            cache.ranges.clear();
-            cache.ranges.push(windows.clone());
-        }
-        let table: &WindowTable = cache.lists();
-
-        let sizes = [walk.step.src.as_ref().map_or(0, |src| src.size), walk.step.dst.size];
-        let along = walk.loops[dim];
-        let mut nest = Nest::default();
-        walk.nest(&mut nest, Some(dim));
-        let run = nest.pop_if(|run| [run.src, run.dst] == sizes.map(|size| size as isize));
-        let planes = nest.pop();
-        let cost = VectorCost { lanes: kernels.fitting(run.len).lanes, cycles: tile.cells[dim].len() + along.len };
-        nest.for_each_piece(walk.at, [Loop::ONCE, planes, run], cost, checkpoint, |at, [_, planes, run]| {
-            // SAFETY: the table names the cells of the tile's windows, counted from the tile's first.
-            unsafe { kernels.fitting(run.len).call(&TableArgs { at, planes, along, len: run.len, table, prefetcher }) }
+    /// The same with two more loops inside the nest, of which `run` is [contiguous](TableLoop::run_of).
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run).
+    pub unsafe fn run_rows(&mut self, at: Cursor, mut nest: Nest, rows: Loop, run: Loop, gather: Option<Gather>) {
+        let Self { of, table, along, listing, .. } = *self;
+        let prefetcher = &raw mut *self.prefetcher;
+        let loops = [nest.pop(), rows, run];
+        let cost =
+            VectorCost { lanes: of.kernels.fitting(run.len).lanes, cycles: table.taps_before(along.len) + along.len };
+        nest.for_each_piece(at, loops, cost, self.checkpoint, |at, [planes, rows, Loop { len, .. }]| {
+            let args = TableArgs { at, planes, along, rows, len, table, listing, gather, prefetcher };
+            // SAFETY: the kernel fits the run, and the caller vouches for the cells and the results.
+            unsafe { of.kernels.fitting(len).call(&args) }
         });
     }
 }
 
-/// Valid if `len` fills a vector, and in each plane that many lanes are contiguous at each tap and at each result.
-struct TableArgs {
+/// Valid if `len` fills a vector, and in each plane and row that many lanes are contiguous at each tap and at each result.
+pub(super) struct TableArgs {
     at: Cursor,
     planes: Loop,
-    /// The windows, with the strides of a cell and of a result.
     along: Loop,
+    rows: Loop,
     len: usize,
     table: *const WindowTable,
+    listing: Listing,
+    gather: Option<Gather>,
     prefetcher: *mut Prefetcher,
 }
 
 impl Preconditions for TableArgs {
     fn check(&self, lanes: usize) {
-        let Self { at, planes, along, len, .. } = *self;
+        let Self { at, planes, along, rows, len, .. } = *self;
         assert!(len >= lanes, "{len} cells do not fill {lanes} lanes");
         // SAFETY: the table outlives the call.
         let cells = unsafe { &*self.table }.bounds(0..along.len);
-        let first = Reach::of(at.src).along(planes.len, planes.src).moved(cells.start as isize * along.src);
-        first.along(cells.len(), along.src).assert_granted("a table's taps");
-        Reach::of(at.dst).along(planes.len, planes.dst).along(along.len, along.dst).assert_granted("a table's results");
+        let first = Reach::of(at.src).along(planes.len, planes.src).along(rows.len, rows.src);
+        first.moved(cells.start as isize * along.src).along(cells.len(), along.src).assert_granted("a table's taps");
+        let results = Reach::of(at.dst).along(planes.len, planes.dst).along(rows.len, rows.dst);
+        results.along(along.len, along.dst).assert_granted("a table's results");
     }
 }
 
-/// A lane that can hold a weight. Those of integers are whole numbers.
-trait Weighable: Lane {
-    fn weight(weight: f64) -> Self;
-}
+struct WeighTable<O>(PhantomData<O>);
 
-macro_rules! weighable {
-    ($($type:ty $(as $through:ty)?),*) => {$(
-        impl Weighable for $type {
-            #[inline(always)]
-            fn weight(weight: f64) -> Self { weight $(as $through)? as Self }
-        }
-    )*};
-}
-
-weighable!(f32, f64, i64, i128 as i64);
-
-/// Integers must have one lane, since vectors cannot multiply them. With `BYTES`, cells are `u8`s and lanes `f32`s.
-struct WeighTable<L, const BYTES: bool = false>(PhantomData<L>);
-
-impl<L: Weighable, const BYTES: bool> Kernel for WeighTable<L, BYTES> {
-    type Lane = L;
+impl<O: Order> Kernel for WeighTable<O> {
+    type Lane = O::Lane;
     type Args = TableArgs;
 
     #[inline(always)]
-    unsafe fn run<V: Vector<Lane = L>>(args: &TableArgs) {
-        let TableArgs { planes, along, len, .. } = *args;
-        // SAFETY: the table and the prefetcher outlive the call, and each window's taps and result are valid.
+    unsafe fn run<V: Vector<Lane = O::Lane>>(args: &TableArgs) {
+        let TableArgs { planes, along, .. } = *args;
+        // SAFETY: the table outlives the call, and each window's taps and results are valid.
         unsafe {
             for plane in 0..planes.len {
                 let mut at = args.at.advanced(&planes, plane);
                 for taps in (*args.table).taps(0..along.len) {
                     match *taps {
-                        [a] => few_taps::<V, BYTES, 1>(at, along.src, len, [a]),
-                        [a, b] => few_taps::<V, BYTES, 2>(at, along.src, len, [a, b]),
-                        [a, b, c] => few_taps::<V, BYTES, 3>(at, along.src, len, [a, b, c]),
-                        [a, b, c, d] => few_taps::<V, BYTES, 4>(at, along.src, len, [a, b, c, d]),
-                        _ if len >= 4 * V::LANES => many_taps::<V, BYTES, 4>(at, along.src, len, taps),
-                        _ if len >= 2 * V::LANES => many_taps::<V, BYTES, 2>(at, along.src, len, taps),
-                        _ => many_taps::<V, BYTES, 1>(at, along.src, len, taps),
+                        [a] if O::IS_FREE => few_taps::<O, V, 1>(args, at, [a]),
+                        [a, b] if O::IS_FREE => few_taps::<O, V, 2>(args, at, [a, b]),
+                        [a, b, c] if O::IS_FREE => few_taps::<O, V, 3>(args, at, [a, b, c]),
+                        [a, b, c, d] if O::IS_FREE => few_taps::<O, V, 4>(args, at, [a, b, c, d]),
+                        _ => many_taps::<O, V>(args, at, taps),
                     }
-                    (*args.prefetcher).tick((taps.len() + 1) * len / V::LANES);
                     at.dst = at.dst.wrapping_offset(along.dst);
                 }
             }
@@ -196,84 +174,104 @@ impl<L: Weighable, const BYTES: bool> Kernel for WeighTable<L, BYTES> {
 /// Sums a window whose weights stay in registers.
 ///
 /// # Safety
-/// The processor has `V`. `len` cells, which fill a vector, are valid at `at.dst` and at each tap, where cells are `stride`
-/// bytes apart.
+/// As for [`Kernel::run`], with `at` in one plane and at the results of these taps.
 #[inline(always)]
-unsafe fn few_taps<V: Vector<Lane: Weighable>, const BYTES: bool, const N: usize>(
+unsafe fn few_taps<O: Order, V: Vector<Lane = O::Lane>, const N: usize>(
+    args: &TableArgs,
     at: Cursor,
-    stride: isize,
-    len: usize,
     taps: [WeightedCell; N],
 ) {
+    let TableArgs { along, rows, len, .. } = *args;
     // SAFETY: the last vector is moved back until it fits in `len`.
     unsafe {
-        let mut rows = [at.src; N];
         let mut weights = [V::splat(Lane::ZERO); N];
-        each_vector!(tap < N, {
-            rows[tap] = at.src.offset(taps[tap].cell as isize * stride);
-            weights[tap] = V::splat(Weighable::weight(taps[tap].weight));
-        });
-        let mut next = 0;
-        while next < len {
-            let x = next.min(len - V::LANES);
-            let mut sum = load::<V, BYTES>(rows[0], x).mul(weights[0]);
-            for tap in 1..N {
-                sum = sum.add_product(load::<V, BYTES>(rows[tap], x), weights[tap]);
+        each_vector!(tap < N, { weights[tap] = V::splat(Weighable::weight(taps[tap].weight)) });
+        for row in 0..rows.len {
+            let at = at.advanced(&rows, row);
+            let mut cells = [at.src; N];
+            each_vector!(tap < N, { cells[tap] = Rows { first: at.src, stride: along.src }.of(&taps[tap]) });
+            let mut next = 0;
+            while next < len {
+                let x = next.min(len - V::LANES);
+                let mut sum = O::load::<V>(cells[0].add(x * O::CELL), 0).mul(weights[0]);
+                for tap in 1..N {
+                    sum = sum.add_product(O::load(cells[tap].add(x * O::CELL), 0), weights[tap]);
+                }
+                sum.store(at.dst.add(x * size_of::<V::Lane>()));
+                next += V::LANES;
             }
-            sum.store(at.dst.add(x * size_of::<V::Lane>()));
-            next += V::LANES;
+            (*args.prefetcher).tick((N + 1) * len / V::LANES);
         }
     }
 }
 
-/// Sums a window of any length, `U` vectors at a time.
+/// Sums a window of any length, a strip of vectors at a time.
 ///
 /// # Safety
-/// As for [`few_taps`], and `len` fills `U` vectors.
+/// As for [`few_taps`].
 #[inline(always)]
-unsafe fn many_taps<V: Vector<Lane: Weighable>, const BYTES: bool, const U: usize>(
+unsafe fn many_taps<O: Order, V: Vector<Lane = O::Lane>>(args: &TableArgs, at: Cursor, taps: &[WeightedCell]) {
+    let TableArgs { rows, len, gather, .. } = *args;
+    let crowds = gather.is_some() && taps.len() * STRIP * V::BYTES > LARGEST_STRIP;
+    // Gathered rows go through each strip together, and others through all their strips one after another.
+    let together = Loop { len: if gather.is_some() { rows.len } else { 1 }, ..rows };
+    for row in 0..if gather.is_some() { 1 } else { rows.len } {
+        let at = at.advanced(&rows, row);
+        let mut done = 0;
+        while done < len {
+            let suits = |vectors: usize, next: usize| len >= vectors * V::LANES && len - done > next * V::LANES;
+            // SAFETY: the run has room for a strip that suits it, and for one vector.
+            done += unsafe {
+                if const { V::UNROLLS } && !crowds && suits(STRIP, STRIP / 2) {
+                    strip::<O, V, STRIP>(args, at, done, together, taps)
+                } else if suits(STRIP / 2, 1) {
+                    strip::<O, V, { STRIP / 2 }>(args, at, done, together, taps)
+                } else {
+                    strip::<O, V, 1>(args, at, done, together, taps)
+                }
+            };
+        }
+    }
+}
+
+/// Sums `U` vectors from `x` on in each of some rows, and returns how many lanes those are.
+///
+/// # Safety
+/// As for [`few_taps`], and the run fills `U` vectors.
+#[inline(always)]
+unsafe fn strip<O: Order, V: Vector<Lane = O::Lane>, const U: usize>(
+    args: &TableArgs,
     at: Cursor,
-    stride: isize,
-    len: usize,
+    x: usize,
+    mut rows: Loop,
     taps: &[WeightedCell],
-) {
-    let mut next = 0;
-    while next < len {
-        let x = next.min(len - U * V::LANES);
-        // SAFETY: the last vectors are moved back until they fit in `len`.
-        unsafe {
-            let mut total = Total::<Sum<V::Lane>, V, U>::new();
-            for (number, taps) in taps.chunks(TERMS).enumerate() {
-                if number > 0 {
-                    total.settle();
-                }
-                for tap in taps {
-                    let row = at.src.offset(tap.cell as isize * stride);
-                    let weight = V::splat(Weighable::weight(tap.weight));
-                    each_vector!(index < U, {
-                        total.add_product(index, load::<V, BYTES>(row, x + index * V::LANES), weight);
-                    });
+) -> usize {
+    let x = x.min(args.len - U * V::LANES);
+    let mut at = Cursor::new(at.src.wrapping_add(x * O::CELL), at.dst.wrapping_add(x * size_of::<V::Lane>()));
+    let mut stride = args.along.src;
+    // SAFETY: the strip has been moved back until it fits in the run, and the room is checked to hold its cells.
+    unsafe {
+        if let Some(gather) = args.gather.filter(|_| O::CELL == size_of::<V::Lane>()) {
+            let cells = (*args.table).ranges()[0].end + (rows.len - 1) * gather.stride;
+            assert!(cells * U * V::BYTES <= gather.room.len(), "a strip outgrew its room");
+            let room = gather.room.cast::<u8>();
+            for cell in (*args.table).ranges()[0].start..cells {
+                let row = at.src.offset(cell as isize * stride);
+                for index in 0..U {
+                    O::load::<V>(row, index).store(room.add((cell * U + index) * V::BYTES));
                 }
             }
-            total.store(at.dst.add(x * size_of::<V::Lane>()));
+            stride = (U * V::BYTES) as isize;
+            (at.src, rows.src) = (room, stride * gather.stride as isize);
         }
-        next += U * V::LANES;
-    }
-}
-
-/// Loads the cells of a row from `x` on.
-///
-/// # Safety
-/// The processor has `V`, and there is a cell for each lane.
-#[inline(always)]
-unsafe fn load<V: Vector, const BYTES: bool>(row: *const u8, x: usize) -> V {
-    // SAFETY: the caller vouches for `V`, and for one cell for each lane.
-    unsafe {
-        if !BYTES {
-            return V::load(row.add(x * size_of::<V::Lane>()));
+        for row in 0..rows.len {
+            let at = at.advanced(&rows, row);
+            let sums = O::sum::<V, U>(Rows { first: at.src, stride }, taps, args.listing);
+            for (index, sum) in sums.into_iter().enumerate() {
+                sum.store(at.dst.add(index * V::BYTES));
+            }
+            (*args.prefetcher).tick(U * (taps.len() + 1));
         }
-        // The lowest bit of this float is worth 1, so adding a byte to its bits adds it to its value.
-        let base = V::splat(Lane::with_bits(8_388_608f32.to_bits().into()));
-        V::load_bytes(row.add(x)).add_bits(base).sub(base)
     }
+    U * V::LANES
 }

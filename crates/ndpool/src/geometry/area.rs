@@ -1,4 +1,4 @@
-//! What the cells of an axis weigh in its windows.
+//! What the cells of an axis weigh in its area bins.
 //!
 //! A table for a whole axis could be several times as large as its array. So this holds only the rule, and writes the
 //! [table](WindowTable) of one tile at a time.
@@ -10,7 +10,7 @@ use std::ops::Range;
 /// Each cell weighs the length that it has in common with a window, as in area bins. Lengths are in the largest unit in
 /// which all are whole, so that sums of integers stay exact.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct AxisWeights {
+pub struct AreaWeights {
     /// The length of a window, and so the sum of its weights.
     pub(crate) window: usize,
     /// The length of a cell, and so the weight of one that lies wholly in a window.
@@ -23,10 +23,10 @@ pub struct AxisWeights {
 pub(crate) struct TwoSums {
     pub plain: Axis,
     pub weighted: Axis,
-    pub weights: Option<AxisWeights>,
+    pub weights: Option<AreaWeights>,
 }
 
-impl AxisWeights {
+impl AreaWeights {
     /// For bins of equal length that fill an axis.
     pub(super) fn of_area_bins(axis: &Axis) -> Self {
         let unit = gcd(axis.len, axis.count);

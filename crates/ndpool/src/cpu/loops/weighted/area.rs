@@ -1,17 +1,23 @@
-//! Weighted sums an axis at a time, each with the [loop over a table](super::table) of its windows.
+//! Sums of area bins, an axis at a time, each with the [loop over a table](super::table) of its windows.
 
-use super::table::TableStep;
-use crate::array::DType;
+use super::orders::Listing;
+use super::table::{Sweep, TableLoop};
+use crate::array::{DType, Result};
 use crate::cpu::loops::fold::field::Field;
 use crate::cpu::schedule::maps::{MapTree, Sinks};
 use crate::cpu::schedule::tiling::Demands;
+use crate::cpu::schedule::writer::{Block, Writer};
 use crate::cpu::schedule::{Method, Scheduler};
+use crate::cpu::tile::Tile;
 use crate::cpu::tile::location::Location;
+use crate::cpu::tile::nest::Nest;
+use crate::cpu::tile::scratch::{StepCache, Workspace};
+use crate::cpu::tile::step::{Action, Walk};
 use crate::cpu::tile::transpose::Copier;
 use crate::cpu::tuning::Choice;
-use crate::geometry::{Axis, AxisWeights, TwoSums, cell_shape, product, window_shape};
+use crate::geometry::{AreaWeights, Axis, TwoSums, WindowTable, cell_shape, product, window_shape};
 use crate::ir::{Expr, Operation, Pass};
-use crate::op::{Function, Monoid, Tree};
+use crate::op::{Function, Monoid, Tree, Type};
 
 /// A pass of plain sums first merges the cells that weigh the same. Those loops have vectors along a window too.
 const PLAIN_SUMS_FIRST: Choice = Choice("PlainSumsFirst");
@@ -22,10 +28,17 @@ const FEWEST_SPLIT_CELLS: usize = 8;
 /// The most bytes of a window that a tile takes whole, if plain sums can make it shorter.
 const LARGEST_WINDOW: usize = 4 << 20;
 
+/// For each tap and each result.
+const ACCESS: f32 = 1.2;
+/// For starting on a window of one line.
+const WINDOW_START: f32 = 12.0;
+/// For writing a tap into the table.
+const LISTING: f32 = 4.0;
+
 pub(crate) const METHOD: Method = Method { choices: &[PLAIN_SUMS_FIRST], write };
 
 fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
-    let Operation::WeighAxes { fields: values, weights } = &pass.operation else { return None };
+    let Operation::WeighAreas { fields: values, weights } = &pass.operation else { return None };
     let axes = &pass.axes;
     let sums: Vec<(Expr, Monoid)> = values.iter().map(|values| (values.clone(), Monoid::Sum)).collect();
     let (fields, sinks) = scheduler.fields(pass, &sums);
@@ -42,19 +55,19 @@ fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
         if in_two_passes {
             trial.weigh_plain_sums(axes, weights, &fields, &sinks);
         } else {
-            trial.weigh_axes(axes, weights, &fields, bytes.as_ref(), &sinks);
+            trial.weigh_areas(axes, weights, &fields, bytes.as_ref(), &sinks);
         }
         Some(())
     })
 }
 
-fn splits(axis: &Axis, weights: &AxisWeights) -> bool {
+fn splits(axis: &Axis, weights: &AreaWeights) -> bool {
     axis.count <= MOST_SPLIT_WINDOWS && weights.window / weights.cell >= FEWEST_SPLIT_CELLS
 }
 
 impl Scheduler<'_> {
-    fn weigh_plain_sums(&mut self, axes: &[Axis], weights: &[Option<AxisWeights>], fields: &[Field], sinks: &Sinks) {
-        let split = |(axis, &weights): (&Axis, &Option<AxisWeights>)| match weights {
+    fn weigh_plain_sums(&mut self, axes: &[Axis], weights: &[Option<AreaWeights>], fields: &[Field], sinks: &Sinks) {
+        let split = |(axis, &weights): (&Axis, &Option<AreaWeights>)| match weights {
             Some(own) if splits(axis, &own) => own.in_two_sums(axis),
             _ => TwoSums { plain: Axis::identity(axis.len), weighted: axis.clone(), weights },
         };
@@ -66,24 +79,27 @@ impl Scheduler<'_> {
         }
         let (fields, states, merging) = self.through_states(&plain, fields);
         self.split_fold(&plain, &fields, &states);
-        self.weigh_axes(&weighted, &weights, &merging, None, sinks);
+        self.weigh_areas(&weighted, &weights, &merging, None, sinks);
     }
 
     /// Writes one pass, with a step for each dim that has weights, from the outermost in. `bytes` are the cells of the
     /// only field before they are converted, if they are `u8`s.
-    fn weigh_axes(
+    fn weigh_areas(
         &mut self,
         axes: &[Axis],
-        weights: &[Option<AxisWeights>],
+        weights: &[Option<AreaWeights>],
         fields: &[Field],
         bytes: Option<&MapTree>,
         sinks: &Sinks,
     ) {
         let ty = fields[0].ty;
         let size = ty.size();
-        let step = |(dim, weights): (usize, &Option<_>)| Some(TableStep::new(self.isa, ty, dim, (*weights)?));
-        let mut steps: Vec<TableStep> = weights.iter().enumerate().filter_map(step).collect();
-        let lanes = steps[0].lanes();
+        let step = |(dim, weights): (usize, &Option<_>)| {
+            let of = TableLoop::new(self.isa, ty);
+            Some(AreaStep { dim, weights: (*weights)?, sums: ty, of, most_windows: 0, most_cells: 0 })
+        };
+        let mut steps: Vec<AreaStep> = weights.iter().enumerate().filter_map(step).collect();
+        let lanes = steps[0].of.kernels.lanes();
         // From the first dim that has too few cells inside it on, the outer dims fill the lanes.
         let is_narrow =
             |&dim: &usize| product(cell_shape(&axes[dim + 1..])) < lanes.min(product(window_shape(&axes[..dim])));
@@ -99,7 +115,7 @@ impl Scheduler<'_> {
             None => size * fields.len(),
         };
         if bytes.is_some() {
-            steps[0] = steps[0].of_bytes(self.isa);
+            (steps[0].of, steps[0].sums) = (TableLoop::of_bytes(self.isa), DType::F32.into());
         }
 
         let mut writer = self.writer(axes, &Demands { lanes, transposed_at, ..Demands::plain(held, cycles) });
@@ -109,9 +125,7 @@ impl Scheduler<'_> {
                 block = writer.transpose(block, if step.dim < transposed_at { 0 } else { transposed_at });
                 block = step.write(&mut writer, block);
                 if let Some(widen) = self.convert(step.sums, ty) {
-                    let wide = writer.block(size, block.location.pooled, 0);
-                    writer.push(Box::new(widen), block, None, &wide, None);
-                    block = wide;
+                    block = writer.map(&widen, block);
                 }
             }
             block
@@ -121,7 +135,7 @@ impl Scheduler<'_> {
     }
 
     /// The cycles of some steps for one field, with those of transposing.
-    fn weighing_cycles(&self, axes: &[Axis], steps: &[TableStep], transposed_at: usize) -> f32 {
+    fn weighing_cycles(&self, axes: &[Axis], steps: &[AreaStep], transposed_at: usize) -> f32 {
         let cells = |shape: &[usize]| product(shape.iter().copied());
         let mut shape = cell_shape(axes);
         let mut cycles = 0.0;
@@ -139,5 +153,69 @@ impl Scheduler<'_> {
             shape[dim] = axes[dim].count;
         }
         cycles
+    }
+}
+
+/// Sums the bins of one dim.
+#[derive(Clone)]
+struct AreaStep {
+    dim: usize,
+    weights: AreaWeights,
+    /// The type of its results.
+    sums: Type,
+    of: TableLoop,
+    /// The most windows and cells of a tile along the dim.
+    most_windows: usize,
+    most_cells: usize,
+}
+
+impl AreaStep {
+    /// The cycles for some lines of an axis, which have `inner` contiguous cells at each position.
+    fn cycles(&self, axis: &Axis, lines: usize, inner: usize) -> f32 {
+        let windows = axis.count as f32;
+        let taps = axis.len as f32 + windows;
+        let line = WINDOW_START * windows + ACCESS * (taps + windows) * self.of.kernels.vectors(inner) as f32;
+        LISTING * taps + lines as f32 * line
+    }
+
+    /// Adds itself to a pass, and returns its results.
+    fn write(&self, writer: &mut Writer<'_>, src: Block) -> Block {
+        let most_windows = writer.pass.tiling.extents[self.dim];
+        let most_cells = writer.pass.axes[self.dim].max_cells_with_halo(most_windows);
+        let dst = writer.block(self.sums.size(), src.location.pooled | 1 << self.dim, src.location.transposed_at);
+        writer.push(Box::new(Self { most_windows, most_cells, ..self.clone() }), src, None, &dst, None);
+        dst
+    }
+}
+
+impl Action for AreaStep {
+    fn name(&self) -> Choice {
+        Choice("WeighTable")
+    }
+
+    fn dims(&self) -> Vec<usize> {
+        vec![self.dim]
+    }
+
+    fn reserve(&self, cache: &mut StepCache) -> Result<()> {
+        // Neighbouring windows share at most one cell.
+        cache.lists::<WindowTable>().make_room(self.most_windows, self.most_cells.saturating_add(self.most_windows))
+    }
+
+    unsafe fn run(&self, tile: &Tile<'_>, walk: &mut Walk<'_>, workspace: &mut Workspace) {
+        let Self { dim, ref of, .. } = *self;
+        let Workspace { caches, prefetcher, checkpoint, .. } = workspace;
+        let cache = &mut caches[walk.number];
+        let windows = &tile.windows[dim];
+        if cache.ranges.first() != Some(windows) {
+            self.weights.tabulate(&tile.pass.axes[dim], windows.clone(), tile.cells[dim].start, cache.lists());
+            cache.ranges.clear();
+            cache.ranges.push(windows.clone());
+        }
+        let mut nest = Nest::default();
+        walk.nest(&mut nest, Some(dim));
+        let (table, along, listing) = (cache.lists(), walk.loops[dim], Listing::default());
+        // SAFETY: the table names the cells of the tile's windows, counted from the tile's first.
+        unsafe { Sweep { of, table, along, listing, prefetcher, checkpoint }.run(walk.at, nest) }
     }
 }
