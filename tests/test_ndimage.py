@@ -18,7 +18,7 @@ from skimage import data, feature, filters, morphology, segmentation
 
 import ndpool.ndimage
 from ndpool._native import override_choices
-from ndpool.ndimage import _override
+from ndpool.ndimage import _exact, _override
 from ndpool.ndimage._arguments import FUNCTIONS, ForScipy, bit_for_bit
 
 PHOTO = data.camera()[100:320, 150:350]
@@ -42,7 +42,9 @@ def random_call(name, rng):
     sizes = [rng.choice([1, 2, 3, 3, 4, 5, 9]) for _ in axes or shape]
     origins = [rng.randint(-(size // 2), (size - 1) // 2) * (rng.random() < 0.5) for size in sizes]
     footprint = numbers.random(sizes) < 0.7
-    if "axis" in parameters:
+    if name.startswith(_override._SUMS) and "size" not in parameters:
+        options |= linear_options(parameters, rng, numbers, rank, axes, origins, sizes)
+    elif "axis" in parameters:
         options |= {"size": sizes[0], "axis": rng.randrange(-rank, rank), "origin": origins[0]}
     elif "iterations" in parameters:
         options |= {"iterations": rng.choice([1, 1, 2, 3]), "border_value": rng.randint(0, 1), "axes": axes}
@@ -51,13 +53,27 @@ def random_call(name, rng):
         window = {"footprint": footprint} if "footprint" in parameters and rng.random() < 0.6 else {"size": sizes}
         options |= window | {"origin": origins, "axes": axes}
     if "mode" in parameters:
-        options |= {"mode": rng.choice(MODES), "cval": rng.randint(0, 1)}
+        options |= {"mode": rng.choice(MODES), "cval": rng.choice([0, 1, 1, 0.1 if "sigma" in parameters else 0])}
     if "rank" in parameters:
         options["rank"] = rng.randint(-2, 2)
     if "percentile" in parameters:
         options["percentile"] = rng.choice([0, 10, 37.5, -20, 100])
     outputs = [None, None, None, np.float64, np.float32, np.zeros(shape, x.dtype), np.zeros(shape, "f8")]
     return x, options, rng.choice(outputs)
+
+
+def linear_options(parameters, rng, numbers, rank, axes, origins, sizes):
+    weights = numbers.normal(size=sizes if "axes" in parameters else sizes[0]).round(rng.choice([0, 17]))
+    # SciPy has other loops for halves that mirror each other, or all but do.
+    weights = rng.choice([weights, weights + np.flip(weights), weights - np.flip(weights) + 1e-16])
+    along_axes = "axes" in parameters and rng.random() < 0.5
+    sigmas = [rng.choice([0, 0.4, 1, 2.5, 6]) for _ in sizes] if along_axes else rng.uniform(0.3, 4)
+    options = {"weights": weights, "axis": rng.randrange(-rank, rank), "axes": axes, "sigma": sigmas}
+    options |= {"origin": origins if "axes" in parameters else origins[0], "order": rng.choice([0, 0, 1, 2, 3])}
+    options |= {"truncate": rng.choice([4, 1.5]), "radius": rng.choice([None, None, 0, 3])}
+    if "kwargs" in parameters and len(sizes) < rank:
+        options["sigma"] = 1.5
+    return {name: value for name, value in options.items() if name in parameters}
 
 
 def reference(name, x, options, output):
@@ -91,8 +107,54 @@ def test_random_calls_give_scipys_results(name, exactly):
             assert_allclose(got, want, atol=1e-5 if want.itemsize == 4 else 1e-12, err_msg=why)
         else:
             assert_array_equal(got, want, err_msg=why)
+            assert not name.startswith(_override._SUMS) or got.tobytes() == want.tobytes(), why
         served += 1
-    assert served > (50 if exactly and name.startswith("uniform") else 150)
+    assert served > {"correlate": 80, "convolve": 80}.get(name, 50 if exactly and name.startswith("uniform") else 150)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "u4", "i8", "f4", "f8"])
+@pytest.mark.parametrize("shape", [(300, 700), (30, 90, 110), (200, 300, 3), (5, 4, 3000)])
+@pytest.mark.parametrize("forced", [[], ["Slabs"], ["Borders", "GatheredStrips"], ["Transpose"]], ids=str)
+def test_large_linear_filters_have_scipys_bits(shape, dtype, forced):
+    rng = random.Random(f"{shape} {dtype} {forced}")
+    x = (np.random.default_rng(0).random(shape) * 250).astype(dtype)
+    x[:3] = 0
+    if x.dtype.kind == "f":
+        x[-1, -2] = [np.nan, np.inf][dtype == "f4"]
+    mode = {"mode": rng.choice(MODES[:5]), "cval": rng.choice([0, 0, 7])}
+    for name, options in [
+        ("gaussian_filter", {"sigma": [rng.choice([1, 3, 9]) for _ in shape], "order": rng.randint(0, 2)}),
+        ("sobel", {"axis": rng.randrange(x.ndim)}),
+        ("uniform_filter", {"size": rng.choice([4, 7])}),
+        ("correlate", {"weights": np.random.default_rng(0).normal(size=[3] * x.ndim).round(1)}),
+    ]:
+        want = getattr(scipy.ndimage, name)(x, **options, **mode)
+        with ndpool.ndimage.enabled():
+            override_choices(forced, [])
+            got, loops = getattr(scipy.ndimage, name)(x, **options, **mode), override_choices([], [])
+        assert_array_equal(got, want, strict=True)
+        assert_array_equal(np.signbit(got[got == 0]), np.signbit(want[want == 0]))
+        assert loops or not _exact._sums_alike("weighted") or not _exact._wraps_alike(x.dtype) or name[0] == "u"
+
+
+def test_a_scipy_that_rounds_otherwise_keeps_its_calls(monkeypatch):
+    def fused(cells, weights, output):
+        return correlate1d(cells, weights, output=output) * (1 + 2**-52)
+
+    correlate1d = scipy.ndimage.correlate1d
+    monkeypatch.setattr(scipy.ndimage, "correlate1d", fused)
+    monkeypatch.setattr(_exact, "_sums_alike", _exact._sums_alike.__wrapped__)
+    context = contextvars.copy_context()
+    context.run(bit_for_bit.set, True)
+    with pytest.raises(ForScipy):
+        context.run(FUNCTIONS["gaussian_filter"], PHOTO / 255, 2)
+    assert_allclose(FUNCTIONS["gaussian_filter"](PHOTO / 255, 2), scipy.ndimage.gaussian_filter(PHOTO / 255, 2))
+
+
+def test_any_other_name_is_scipys():
+    from ndpool.ndimage import label
+
+    assert label is scipy.ndimage.label and "zoom" in dir(ndpool.ndimage) and not hasattr(ndpool.ndimage, "blur")
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -243,13 +305,15 @@ def test_enable_reaches_earlier_imports_and_can_be_undone():
         lambda: filters.median(PHOTO.astype("u2") * 257, morphology.disk(7)),
         lambda: segmentation.find_boundaries(PHOTO.astype(int) // 40),
         lambda: feature.peak_local_max(PHOTO, min_distance=5),
+        lambda: feature.canny(data.checkerboard()),
+        lambda: filters.sato(PHOTO),
     ],
 )
 def test_scikit_image_gives_the_same_results(call):
     want = call()
     with ndpool.ndimage.enabled():
         got, loops = ran_on_ndpool(call)
-    assert any(word in loops for word in ("Chords", "Pad", "Stencil", "Blocks", "Shuffled", "VanHerk"))
+    assert any(word in loops for word in ("Chords", "Pad", "Stencil", "Blocks", "Shuffled", "VanHerk", "WeighTable"))
     assert_array_equal(got, want)
 
 

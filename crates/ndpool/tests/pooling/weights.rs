@@ -8,8 +8,8 @@ use crate::oracle::{Cell, Rule};
 use fastrand::Rng;
 use ndarray::{Array1, Array2, ArrayD, array};
 use ndpool::{
-    Args, BackwardArgs, Bins, Error, Layout, Operands, Padding, Pool, Pyramid, Reduction, Scratch, SimdLevel, Window, bf16,
-    f16,
+    Args, BackwardArgs, Bins, Error, Layout, Operands, Padding, Pool, Pyramid, Reduction, Scratch, SimdLevel, Window,
+    bf16, f16,
 };
 
 const EMPTY: f64 = 7.0;
@@ -67,14 +67,24 @@ impl<'a> Setup<'a> {
         let kernel: Vec<usize> = case.rules.iter().filter_map(side).collect();
         let can_weigh_taps = !kernel.is_empty() && case.filter.footprint.is_none();
         let weighs_taps = can_weigh_taps && (must_separate || rng.u8(..4) > 0);
-        let reduction = pick::<Reduction>(rng, if weighs_taps { &[Weighted, Mean, Mean] } else { &[Sum, Mean, Var, Std, Count] });
+        let reduction =
+            pick::<Reduction>(rng, if weighs_taps { &[Weighted, Mean, Mean] } else { &[Sum, Mean, Var, Std, Count] });
         let zeros = pick(rng, &[0.0, 0.0, 0.1, 0.6]);
         let least = if reduction == Weighted { -16 } else { 1 };
         let weight = |rng: &mut Rng| if rng.f64() < zeros { 0.0 } else { f64::from(rng.i32(least..16)) / 8.0 };
         let channels = case.rules.iter().rposition(|rule| matches!(rule, Rule::Keep)).filter(|_| rng.bool());
         let taps = match (weighs_taps, must_separate || rng.u8(..3) > 0) {
             (false, _) => Taps::Plain,
-            (_, true) => Taps::Separable(kernel.iter().map(|&side| (0..side).map(|_| weight(rng)).collect()).collect()),
+            (_, true) => {
+                let list = |&side: &usize| {
+                    let mut list: Vec<f64> = (0..side).map(|_| weight(rng)).collect();
+                    // Halves that mirror each other have a loop of their own.
+                    let sign = pick(rng, &[0.0, 1.0, 1.0, if least < 0 { -1.0 } else { 1.0 }]);
+                    (0..side / 2).filter(|_| sign != 0.0).for_each(|tap| list[side - 1 - tap] = sign * list[tap]);
+                    list
+                };
+                Taps::Separable(kernel.iter().map(list).collect())
+            }
             _ => {
                 let shape: Vec<usize> = channels.map(|axis| case.shape[axis]).into_iter().chain(kernel).collect();
                 let stride = channels.map(|axis| case.shape[axis + 1..].iter().product());
@@ -135,7 +145,8 @@ impl<'a> Setup<'a> {
         let mut cells = self.case.cells::<T>(rng);
         for (cell, &(weight, _)) in cells.iter_mut().zip(&self.of_cells) {
             let ordinary = T::random(rng);
-            let ordinary = if size_of::<T>() == 8 && T::EPSILON == 0.0 { T::of(ordinary.real() / 2e7) } else { ordinary };
+            let ordinary =
+                if size_of::<T>() == 8 && T::EPSILON == 0.0 { T::of(ordinary.real() / 2e7) } else { ordinary };
             *cell = if weight == 0.0 { T::of(pick(rng, &[f64::NAN, f64::INFINITY, 1.0])) } else { ordinary };
         }
         self.masking.spoil(&mut cells, rng);
@@ -151,7 +162,8 @@ impl<'a> Setup<'a> {
         let of_tap = |cell: &Cell| self.factors(cell).iter().map(|own| own.0).product::<f64>();
         let result = self.case.oracle(|all, _| {
             let dy = upstream.next().unwrap();
-            let valid: Vec<Cell> = all.iter().copied().filter(|cell| of_cell(cell) != 0.0 && self.masking.keeps(x, cell)).collect();
+            let valid: Vec<Cell> =
+                all.iter().copied().filter(|cell| of_cell(cell) != 0.0 && self.masking.keeps(x, cell)).collect();
             if reduction == Reduction::Count {
                 return Sum(valid.len() as f64, 0.0);
             }
@@ -160,7 +172,8 @@ impl<'a> Setup<'a> {
                 some_is_empty = true;
                 return Sum(EMPTY, 0.0);
             }
-            let weighted: Vec<(f64, f64)> = valid.iter().map(|cell| (of_tap(cell) * of_cell(cell), x[cell.flat])).collect();
+            let weighted: Vec<(f64, f64)> =
+                valid.iter().map(|cell| (of_tap(cell) * of_cell(cell), x[cell.flat])).collect();
             let sum = |term: &dyn Fn(f64) -> f64| weighted.iter().map(|&(weight, x)| weight * term(x)).sum::<f64>();
             let largest = weighted.iter().fold(0.0, |largest, (_, x)| x.abs().max(largest));
             let total = sum(&|_| 1.0);
@@ -169,15 +182,29 @@ impl<'a> Setup<'a> {
             let by_root = if variance > 0.0 { 0.5 / variance.sqrt() } else { 0.0 };
             // The result, and its slopes by a cell over its weight and by that weight, each with its size.
             let (y, by_cell, by_weight): (_, &dyn Fn(f64) -> Sum, &dyn Fn(f64) -> Sum) = match reduction {
-                Reduction::Mean => (Sum(mean, largest), &|_| Sum(1.0 / total, 1.0 / total), &|x| Sum((x - mean) / total, largest / total)),
+                Reduction::Mean => (Sum(mean, largest), &|_| Sum(1.0 / total, 1.0 / total), &|x| {
+                    Sum((x - mean) / total, largest / total)
+                }),
                 Reduction::Var | Reduction::Std => {
-                    let (y, scale) = if reduction == Reduction::Var { (Sum(variance, largest * largest), 1.0 / total) } else { (Sum(variance.sqrt(), largest), by_root / total) };
-                    (y, &move |x| Sum(2.0 * (x - mean) * scale, 8.0 * largest * scale), &move |x| Sum(((x - mean).powi(2) - variance) * scale, 8.0 * largest * largest * scale))
+                    let (y, scale) = if reduction == Reduction::Var {
+                        (Sum(variance, largest * largest), 1.0 / total)
+                    } else {
+                        (Sum(variance.sqrt(), largest), by_root / total)
+                    };
+                    (y, &move |x| Sum(2.0 * (x - mean) * scale, 8.0 * largest * scale), &move |x| {
+                        Sum(((x - mean).powi(2) - variance) * scale, 8.0 * largest * largest * scale)
+                    })
                 }
-                _ => (Sum(sum(&|x| x), weighted.iter().map(|(weight, x)| (weight * x).abs()).sum()), &|_| Sum(1.0, 1.0), &|x| Sum(x, x)),
+                _ => (
+                    Sum(sum(&|x| x), weighted.iter().map(|(weight, x)| (weight * x).abs()).sum()),
+                    &|_| Sum(1.0, 1.0),
+                    &|x| Sum(x, x),
+                ),
             };
             for (cell, &(weight, x)) in valid.iter().zip(&weighted) {
-                let add = |sum: &mut Sum, Sum(slope, size): Sum, factor: f64| sum.add(dy * slope * factor, dy * size * factor);
+                let add = |sum: &mut Sum, Sum(slope, size): Sum, factor: f64| {
+                    sum.add(dy * slope * factor, dy * size * factor)
+                };
                 add(&mut input[cell.flat], by_cell(x), weight);
                 let factors = self.factors(cell);
                 for &(_, place) in &factors {
@@ -203,7 +230,8 @@ impl<'a> Setup<'a> {
         let x = case.array(&cells);
         for level in SimdLevel::supported() {
             let pool = self.masking.apply(case.pool(reduction)).simd_level(level);
-            let context = |what| (what, case, reduction, &self.taps, &self.cell_weights, &self.masking, level, T::DTYPE);
+            let context =
+                |what| (what, case, reduction, &self.taps, &self.cell_weights, &self.masking, level, T::DTYPE);
             let filled = pool.clone().empty(EMPTY as u8);
             match reduction {
                 Reduction::Count => wanted.check_result::<i64>(pool.forward_as(self.operands(&x)), &context("count")),
@@ -217,7 +245,9 @@ impl<'a> Setup<'a> {
                     check_all(got.cell_weights.iter().flatten(), &wanted.cell_weights, &context("cells"));
                     if reduction != Reduction::Sum {
                         let nans = pool.forward(self.operands(&x)).unwrap();
-                        compare(&nans, &wanted.result, &context("NaN"), |got, want| got.real().is_nan() == ((want.0, want.1) == (EMPTY, 0.0)));
+                        compare(&nans, &wanted.result, &context("NaN"), |got, want| {
+                            got.real().is_nan() == ((want.0, want.1) == (EMPTY, 0.0))
+                        });
                     }
                 }
                 Reduction::Mean => {
@@ -294,10 +324,13 @@ fn a_volume_goes_through_slabs_on_any_number_of_threads() {
     let x = ArrayD::from_shape_simple_fn(vec![40, 150, 160], || rng.f64());
     let bell: Vec<f64> = (0..31).map(|_| rng.f64()).collect();
     let window = |axes| Window::sliding(vec![31; axes]).stride([1]).padding(Padding::Same);
-    let along = |x: ArrayD<f64>, axis| Pool::mean(window(1)).axes([axis]).forward(Operands::new(&x).axis_weights([&bell])).unwrap();
+    let along = |x: ArrayD<f64>, axis| {
+        Pool::mean(window(1)).axes([axis]).forward(Operands::new(&x).axis_weights([&bell])).unwrap()
+    };
     let want = (0..3).fold(x.clone(), along);
     with_many_workers(|| {
-        let [one, several] = alone_and_in_a_team(|| Pool::mean(window(3)).forward(Operands::new(&x).axis_weights([&bell; 3])).unwrap());
+        let [one, several] =
+            alone_and_in_a_team(|| Pool::mean(window(3)).forward(Operands::new(&x).axis_weights([&bell; 3])).unwrap());
         compare(&one, &several, &"threads", |a, b| a.to_bits() == b.to_bits());
         compare(&one, &want, &"slabs", |got, want| close(*got, *want, 1e-13));
     });
@@ -312,7 +345,9 @@ fn blur() -> Pool {
 fn a_tap_of_weight_zero_hides_its_cell_from_a_mean_only() {
     let (x, ring) = (array![1.0, f64::NAN, 3.0], array![1.0, 0.0, 1.0]);
     let weighted = Pool::weighted(Window::sliding([3]));
-    for operands in [&|| Operands::new(&x).axis_weights([ring.to_vec()]), &(|| Operands::new(&x).weights(&ring)) as &dyn Fn() -> _] {
+    for operands in
+        [&|| Operands::new(&x).axis_weights([ring.to_vec()]), &(|| Operands::new(&x).weights(&ring)) as &dyn Fn() -> _]
+    {
         assert_eq!(blur().forward(operands()).unwrap()[1], 2.0);
         assert!(weighted.forward(operands()).unwrap()[0].is_nan());
     }
@@ -323,7 +358,9 @@ fn only_the_ratios_of_a_mean_s_weights_matter() {
     let x = array![1e-20f32, 4e-20, 1e30, 1e30];
     for scale in [1e-60, 1e-30, 1e30, 1e60] {
         let (pairs, weights) = (Pool::mean(Window::sliding([2])), array![2.0, 1.0, 2.0, 1.0] * scale);
-        for operands in [Operands::new(&x).axis_weights([[2.0 * scale, scale]]), Operands::new(&x).cell_weights(&weights)] {
+        for operands in
+            [Operands::new(&x).axis_weights([[2.0 * scale, scale]]), Operands::new(&x).cell_weights(&weights)]
+        {
             assert_eq!(pairs.forward(operands).unwrap(), array![2e-20, 1e30], "{scale}");
         }
     }
@@ -332,7 +369,9 @@ fn only_the_ratios_of_a_mean_s_weights_matter() {
 #[test]
 fn area_bins_and_pyramids_take_the_weights_of_cells() {
     let (x, weights) = (array![1.0, 2.0, 8.0], array![4.0, 2.0, 1.0]);
-    let bins = |pool: fn(Window) -> Pool| pool(Window::adaptive([2]).bins(Bins::Area)).forward(Operands::new(&x).cell_weights(&weights));
+    let bins = |pool: fn(Window) -> Pool| {
+        pool(Window::adaptive([2]).bins(Bins::Area)).forward(Operands::new(&x).cell_weights(&weights))
+    };
     assert_eq!((bins(Pool::sum), bins(Pool::mean)), (Ok(array![6.0, 10.0]), Ok(array![1.2, 5.0])));
 
     let rng = &mut Rng::with_seed(0);
@@ -340,10 +379,14 @@ fn area_bins_and_pyramids_take_the_weights_of_cells() {
     for shape in [(301, 530), (301, 1), (1, 530)] {
         let weights = Array2::from_shape_simple_fn(shape, || rng.u8(..4));
         for pool in [Pool::sum, Pool::mean, Pool::std] {
-            let levels = Pyramid::new(pool(Window::sliding([2, 2]))).forward(Operands::new(&x).cell_weights(&weights)).unwrap();
+            let levels =
+                Pyramid::new(pool(Window::sliding([2, 2]))).forward(Operands::new(&x).cell_weights(&weights)).unwrap();
             for (level, got) in levels.iter().enumerate() {
-                let want = pool(Window::sliding([2 << level; 2]).ceil_mode(true)).forward(Operands::new(&x).cell_weights(&weights));
-                compare(got, &want.unwrap(), &(shape, level), |got, want| close(*got, *want, 1e-12 * want.abs().max(1.0)));
+                let want = pool(Window::sliding([2 << level; 2]).ceil_mode(true))
+                    .forward(Operands::new(&x).cell_weights(&weights));
+                compare(got, &want.unwrap(), &(shape, level), |got, want| {
+                    close(*got, *want, 1e-12 * want.abs().max(1.0))
+                });
             }
         }
     }
@@ -390,6 +433,8 @@ fn plans_take_slices_and_a_refusal_leaves_the_output() {
     assert_eq!([dx, by_taps, by_cells], [[0.5, 0.0, 0.5], [-1.5, 0.0, 1.5], [-1.5, 0.0, 1.5]]);
 
     let (plan, mut y) = (blur().plan::<u8>(&layout).unwrap(), [9; 3]);
-    assert!(plan.run(Args::new(&[1, 2, 3], &mut y).axis_weights(&taps).cell_weights(&[1u8, 0, 0], &[3]), scratch).is_err());
+    assert!(
+        plan.run(Args::new(&[1, 2, 3], &mut y).axis_weights(&taps).cell_weights(&[1u8, 0, 0], &[3]), scratch).is_err()
+    );
     assert_eq!(y, [9; 3]);
 }

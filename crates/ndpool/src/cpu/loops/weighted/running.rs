@@ -8,23 +8,27 @@
 //! Its rounding errors pile up along a line, which is why no other loop subtracts.
 
 use crate::cpu::bounds::Reach;
-use crate::cpu::schedule::tiling::Demands;
+use crate::cpu::reducers::unroll::each_vector;
+use crate::cpu::schedule::writer::Writer;
 use crate::cpu::schedule::{Method, Scheduler};
 use crate::cpu::simd::{Kernel, Preconditions, Vector, Widths};
 use crate::cpu::tile::Tile;
 use crate::cpu::tile::cursor::{Cursor, Loop};
 use crate::cpu::tile::location::Location;
 use crate::cpu::tile::nest::{Nest, VectorCost};
+use crate::cpu::tile::pass::Tiling;
 use crate::cpu::tile::scratch::Workspace;
 use crate::cpu::tile::step::{Action, Walk};
 use crate::cpu::tuning::Choice;
-use crate::geometry::{cell_shape, product};
+use crate::geometry::{cell_shape, product, window_shape};
 use crate::ir::{Operation, Pass};
 
 /// For each vector, most of it for the division.
 const VECTOR: f32 = 6.0;
 /// The vectors of lines that run side by side.
 const LINES: usize = 4;
+/// Those of a tile.
+const FEWEST_CELLS: usize = 4096;
 
 pub(crate) const METHOD: Method = Method { choices: &[], write };
 
@@ -36,10 +40,17 @@ fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
     let shape = cell_shape(axes);
     let [outer, inner] = [&shape[..dim], &shape[dim + 1..]].map(|lens| product(lens.iter().copied()));
     let transposed_at = if inner < (LINES * lanes).min(outer) { dim } else { 0 };
+    // A tile has whole lines, and enough of them to be worth starting.
+    let fewest = if transposed_at == 0 { 2 * LINES * lanes } else { LINES * lanes };
+    let mut wanted = fewest.max(FEWEST_CELLS / shape[dim]);
+    let mut extents = window_shape(axes);
+    for other in (0..axes.len()).rev().filter(|&other| other != dim) {
+        extents[other] = extents[other].min(wanted);
+        wanted = wanted.div_ceil(extents[other]);
+    }
     let cycles = VECTOR * product(shape) as f32 / lanes as f32;
-    let demands = Demands { lanes, transposed_at, grain: Some((dim, axes[dim].count)), ..Demands::plain(size, cycles) };
     let (cells, sinks) = (scheduler.compile(cells), scheduler.sinks(pass, &|_| None));
-    let mut writer = scheduler.writer(axes, &demands);
+    let mut writer = Writer::new(axes.clone(), Tiling::new(axes, extents), cycles, scheduler);
     let src = writer.load(&cells, Location::CELLS, size);
     let src = writer.transpose(src, transposed_at);
     let dst = writer.block(size, 1 << dim, transposed_at);
@@ -108,29 +119,34 @@ impl Kernel for RunningMean {
     #[inline(always)]
     unsafe fn run<V: Vector<Lane = f64>>(args: &RunningArgs) {
         let RunningArgs { at, along, run, kernel } = *args;
-        for x in (0..run.len).step_by(LINES * V::LANES) {
+        let mut x = 0;
+        while x < run.len {
             // Vectors that would not fit in the run are moved back, and do some lines again.
-            let lines: [Cursor; LINES] =
-                std::array::from_fn(|index| at.advanced(&run, (x + index * V::LANES).min(run.len - V::LANES)));
+            let mut lines = [at; LINES];
+            each_vector!(line < LINES, {
+                lines[line] = at.advanced(&run, (x + line * V::LANES).min(run.len - V::LANES))
+            });
             // SAFETY: the vectors lie in the run, and each window has `kernel` cells from its own number on.
             unsafe {
                 let mut sums = [V::splat(0.0); LINES];
                 let divisor = V::splat(kernel as f64);
                 for cell in 0..kernel {
-                    for (sum, line) in sums.iter_mut().zip(&lines) {
-                        *sum = sum.add(V::load(line.advanced(&along, cell).src));
-                    }
+                    each_vector!(line < LINES, {
+                        sums[line] = sums[line].add(V::load(lines[line].advanced(&along, cell).src))
+                    });
                 }
                 for window in 0..along.len {
-                    for (sum, line) in sums.iter_mut().zip(&lines) {
+                    each_vector!(line < LINES, {
                         if window > 0 {
-                            let leaves = line.advanced(&along, window - 1);
-                            *sum = sum.add(V::load(leaves.advanced(&along, kernel).src).sub(V::load(leaves.src)));
+                            let leaves = lines[line].advanced(&along, window - 1);
+                            let change = V::load(leaves.advanced(&along, kernel).src).sub(V::load(leaves.src));
+                            sums[line] = sums[line].add(change);
                         }
-                        sum.div(divisor).store(line.advanced(&along, window).dst);
-                    }
+                        sums[line].div(divisor).store(lines[line].advanced(&along, window).dst);
+                    });
                 }
             }
+            x += LINES * V::LANES;
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The order in which `scipy.ndimage` sums the taps of a kernel: along one dim, and in all at once.
 
-use super::orders::Listing;
+use super::orders::{Listing, pair_up};
 use super::table::{STRIP, Sweep, TableLoop};
 use crate::array::{PerAxis, Result};
 use crate::cpu::schedule::tiling::Demands;
@@ -23,23 +23,12 @@ const TAP: f32 = 0.8;
 /// If the kernel is odd, and its halves mirror each other with the same signs or opposite ones, that is the middle tap and
 /// then the pairs from the outermost in. Otherwise it is the last tap, and then the others.
 pub(super) fn list_as_scipy(taps: &mut [WeightedCell]) -> Listing {
-    let middle = taps.len() / 2;
-    let mirrors = |sign: &f64| {
-        let mut pairs = taps[..middle].iter().zip(taps.iter().rev());
-        taps.len() % 2 == 1 && pairs.all(|(first, last)| (last.weight - sign * first.weight).abs() <= f64::EPSILON)
-    };
-    let pairs = [1.0, -1.0].into_iter().find(mirrors).unwrap_or(0.0);
-    if pairs == 0.0 {
+    let mirror = pair_up(taps, f64::EPSILON);
+    if mirror == 0.0 {
         taps.rotate_right(1);
-    } else {
-        let (first, last) = (taps[0].cell, taps[taps.len() - 1].cell);
-        taps.sort_unstable_by_key(|tap| match (tap.cell - first, last - tap.cell) {
-            (before, after) if before == after => None,
-            (before, after) => Some((before.min(after), before)),
-        });
     }
     // Only this zero changes no first product, not even in its sign.
-    Listing { zero: -0.0, pairs }
+    Listing { zero: -0.0, mirror }
 }
 
 pub(crate) const METHOD: Method = Method { choices: &[], write };
@@ -109,7 +98,7 @@ impl Action for DenseStep {
         table.push_listed((0..*taps).map(tap).filter(|tap| tap.weight.abs() > f64::EPSILON));
         let mut nest = Nest::default();
         walk.nest(&mut nest, None);
-        let (along, listing) = (Loop::new(1, 1, 0), Listing { zero: 0.0, pairs: 0.0 });
+        let (along, listing) = (Loop::new(1, 1, 0), Listing { zero: 0.0, mirror: 0.0 });
         let at = Cursor::new(walk.at.src.wrapping_offset(lowest), walk.at.dst);
         // SAFETY: the verifier has seen that all windows are whole, so that each tap is one of the tile's cells.
         unsafe { Sweep { of: &self.of, table, along, listing, prefetcher, checkpoint }.run(at, nest) }

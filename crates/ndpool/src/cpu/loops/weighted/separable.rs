@@ -15,24 +15,25 @@ use crate::cpu::tile::transpose::Copier;
 use crate::cpu::tuning::Choice;
 use crate::geometry::{Axis, Extension, cell_shape, dense_strides, product, window_shape};
 use crate::ir::{Expr, Leaf, Operation, Padded, Pass, Store, Summation, Sums, View};
-use crate::op::{Function, PaddingMode, Tree};
+use crate::op::{Function, PaddingMode, Tree, Type};
 
 const SLABS: Choice = Choice("Slabs");
 
 /// What is handed on may take this share of the results' bytes, or else so many.
-const SLAB_SHARE: usize = 8;
+const SLAB_SHARE: usize = 6;
 const SMALL_SLAB: usize = 2 << 20;
 const MOST_SLABS: usize = 64;
 
 /// For each vector of a tile's cells, and for each contiguous run of them and of its results.
 const READ: f32 = 4.0;
-const RUN_START: f32 = 100.0;
+const RUN_START: f32 = 200.0;
 /// For starting a step on a tile.
 const STEP_START: f32 = 300.0;
 /// For each vector that a step reads or writes, if none of the tile stays in the cache.
 const SPILLED: f32 = 3.0;
 /// Tiles are cut as if for this many threads.
 const THREADS: f32 = 8.0;
+const LONG_ROW: usize = 512;
 
 pub(crate) const METHOD: Method = Method { choices: &[SLABS, GATHERED_STRIPS, SPREAD_LINES], write };
 
@@ -61,6 +62,14 @@ fn rounding(sums: &Sums) -> Option<Function> {
     match sums.summation {
         Summation::Scipy(dtype) if dtype != DType::F64 => Some(Function::Cast(dtype)),
         _ => None,
+    }
+}
+
+/// The type in which one pass leaves its sums for the next. SciPy's are cast anyway, but a constant beside them is not.
+fn handed_on(sums: &Sums) -> Type {
+    match sums.summation {
+        Summation::Scipy(dtype) if padded(sums).is_none_or(|own| own.constant.real().to_bits() == 0) => dtype.into(),
+        _ => sums.fields[0].ty(),
     }
 }
 
@@ -102,11 +111,14 @@ fn first_and_rest(pass: &Pass, mut view: impl FnMut(usize, &[usize]) -> View) ->
 
     let with = |fields, weights: &[_]| Operation::WeighAxes { sums: Sums { fields, ..*sums }, weights: weights.into() };
     let fields = sums.fields.iter().map(|field| field.rewrite(&mut { unpadded })).collect();
-    let store = |(view, sum): (&View, &Expr)| Store::new(view.clone(), sum.clone().apply(rounding(sums)));
+    // A conversion to a float is C's cast already.
+    let cast = rounding(sums).filter(|_| handed_on(sums) != DType::F32.into());
+    let store = |(view, sum): (&View, &Expr)| Store::new(view.clone(), sum.clone().apply(cast.clone()));
     let first = Pass::new(axes, with(fields, &weights[..1]), |state| views.iter().zip(state).map(store).collect());
 
     let constant = padded(sums).map_or(Scalar::Integer(0), |padded| padded.constant);
-    let fields = views.into_iter().map(|view| Padded::leaf(view, &later, constant).into()).collect();
+    let field = |view| Expr::from(Padded::leaf(view, &later, constant)).convert(sums.fields[0].ty());
+    let fields = views.into_iter().map(field).collect();
     let mut rest = Pass { operation: with(fields, &weights[1..]), ..pass.clone() };
     rest.axes[dim] = Axis::identity(pass.axes[dim].count);
     [first, rest]
@@ -116,7 +128,7 @@ impl Scheduler<'_> {
     /// Gives each of the first dims a pass of its own.
     fn weigh_slabs(&mut self, pass: &Pass, apart: usize) {
         let (sums, weights) = parts(pass);
-        let (dim, ty) = (weights[0].0, sums.fields[0].ty());
+        let (dim, ty) = (weights[0].0, handed_on(sums));
         let count = pass.axes[dim].count;
         let mut shape: Vec<usize> = pass.axes.iter().map(|axis| axis.len.max(axis.count)).collect();
         shape[dim] = apart.min(2) * sums.fields.len() * ty.size();
@@ -200,8 +212,17 @@ impl Estimate<'_> {
             let threads = (cycles / tuning.cycles_per_tile).min(THREADS);
             cycles * (1.0 + tuning.last_tile_wait * threads / self.tiles(extents))
         };
-        let mut extents = vec![1; self.axes.len()];
-        grow(self.axes, &mut extents, cost);
+        // Growing a dim at a time can miss better tiles, so it starts from short rows and from long ones.
+        let grown = [1, LONG_ROW].map(|mut row: usize| {
+            let mut extents = window_shape(self.axes);
+            for extent in extents.iter_mut().rev() {
+                *extent = row.min(*extent);
+                row = row.div_ceil(*extent);
+            }
+            grow(self.axes, &mut extents, cost);
+            extents
+        });
+        let extents = grown.into_iter().min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("there are two");
         // Tiles of one size leave no thin one at the end.
         self.axes.iter().zip(extents).map(|(axis, extent)| axis.count.div_ceil(axis.count.div_ceil(extent))).collect()
     }

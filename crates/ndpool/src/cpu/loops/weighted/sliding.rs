@@ -1,8 +1,8 @@
 //! Weighs the sliding windows of one dim, with the [loop over a table](super::table).
 
-use super::orders::Listing;
+use super::orders::{Listing, NEIGHBOURS, pair_up};
 use super::scipy::list_as_scipy;
-use super::table::{Gather, STRIP, Sweep, TableLoop};
+use super::table::{STRIP, Slide, Sweep, TableLoop};
 use crate::array::Result;
 use crate::cpu::schedule::writer::{Block, Writer};
 use crate::cpu::simd::Isa;
@@ -12,9 +12,10 @@ use crate::cpu::tile::nest::Nest;
 use crate::cpu::tile::scratch::{StepCache, Workspace};
 use crate::cpu::tile::step::{Action, Walk, Writes};
 use crate::cpu::tile::transpose::Copier;
-use crate::cpu::tuning::Choice;
+use crate::cpu::tuning::{Choice, Linear};
 use crate::geometry::{Axis, Sliding, WeightedCell, WindowTable, Zones, product};
 use crate::ir::{Summation, View};
+use std::ops::RangeInclusive;
 
 /// Gathers strips of the cells where many windows read each.
 pub(super) const GATHERED_STRIPS: Choice = Choice("GatheredStrips");
@@ -23,12 +24,13 @@ pub(super) const GATHERED_STRIPS: Choice = Choice("GatheredStrips");
 pub(super) const SPREAD_LINES: Choice = Choice("SpreadLines");
 
 /// Strips are gathered if each of their cells is read this many times.
-const FEWEST_READS: usize = 5;
+const FEWEST_READS: usize = 8;
+/// The numbers of taps that are worth summing in pairs. In any order, more would make too long a chain.
+const PAIRED_TAPS: RangeInclusive<usize> = 5..=127;
 
-/// For each tap and vector, if loads are aligned and if they are not, and for each vector beside its taps.
-const TAP: f32 = 0.6;
-const UNALIGNED_TAP: f32 = 0.8;
-const VECTOR: f32 = 2.0;
+/// For each vector, by its taps: on its own, and if its neighbours share their loads. Most odd kernels mirror themselves.
+const ALONE: Linear = Linear { each: 0.9, fixed: 2.0 };
+const MIRRORED: Linear = Linear { each: 0.5, fixed: 3.0 };
 /// For starting on a row, on a call of the kernel, and for each tap that is listed for that.
 const ROW_START: f32 = 15.0;
 const CALL: f32 = 120.0;
@@ -72,7 +74,12 @@ impl Lines<'_> {
     /// Whether it pays to [gather](GATHERED_STRIPS) their strips.
     fn are_reread(&self, of: &TableLoop) -> bool {
         let reads = self.windows.saturating_mul(self.axis.max_cells()) / self.axis.max_cells_with_halo(self.windows);
-        self.inner >= STRIP * of.kernels.lanes() && reads >= FEWEST_READS
+        self.inner > STRIP * of.kernels.lanes() && reads >= FEWEST_READS
+    }
+
+    /// Whether the windows are rows that fill strips, and not just part of one long run.
+    fn are_rows(&self, of: &TableLoop) -> bool {
+        self.inner >= STRIP / 2 * of.kernels.lanes() && self.axis.max_cells() >= *PAIRED_TAPS.start()
     }
 
     pub fn cycles(&self, of: &TableLoop) -> f32 {
@@ -82,20 +89,20 @@ impl Lines<'_> {
         let taps = axis.max_cells().min(forward.kernel.div_ceil(stride)) as f32;
         let cells = axis.max_cells_with_halo(windows);
         // A short run has too few vectors to hide how long each sum waits for the one before.
-        let run = |len: usize, tap: f32| {
-            let vectors = of.kernels.vectors(len) as f32;
-            ROW_START + vectors.max(STRIP as f32 / 2.0) * taps * tap + vectors * VECTOR
-        };
+        let run = |len: usize| ROW_START + of.kernels.vectors(len).max(STRIP / 2) as f32 * ALONE.of(taps);
         let edges = (axis.count - axis.regular().0.len()) as f32 * windows as f32 / axis.count as f32;
+        let copies = if self.are_reread(of) { COPY * (cells * of.kernels.vectors(inner)) as f32 } else { 0.0 };
+        let may_mirror = forward.kernel % 2 == 1 && axis.unit_kernel().is_some() && windows >= NEIGHBOURS;
         let line = if self.can_spread() && self.are_narrow(of) {
             let copies = if forward.stride == 1 { of.kernels.vectors(cells * inner) } else { cells * inner };
-            CALL + COPY * copies as f32 + run(windows * inner, UNALIGNED_TAP)
-        } else if self.are_reread(of) {
-            COPY * (cells * of.kernels.vectors(inner)) as f32 + windows as f32 * run(inner, TAP)
-        } else if forward.stride == 1 {
-            run(windows * inner, UNALIGNED_TAP) + edges * run(inner, TAP)
+            CALL + COPY * copies as f32 + run(windows * inner)
+        } else if self.are_rows(of) && may_mirror {
+            let vectors = of.kernels.vectors(inner).next_multiple_of(STRIP / 2) * windows.next_multiple_of(NEIGHBOURS);
+            copies + vectors as f32 * MIRRORED.of(taps)
+        } else if forward.stride == 1 && !self.are_rows(of) {
+            run(windows * inner) + edges * run(inner)
         } else {
-            windows as f32 * run(inner, UNALIGNED_TAP)
+            copies + windows as f32 * run(inner)
         };
         (edges + stride as f32) * (CALL + LISTING * taps) + lines as f32 * line
     }
@@ -110,7 +117,7 @@ struct SlidingStep {
 
 enum Way {
     /// Each zone has a list of its own real taps. There may be a room to gather strips in.
-    Zones(Zones, Option<usize>),
+    Zones { zones: Zones, are_rows: bool, room: Option<usize> },
     /// As [`SPREAD_LINES`], into this room.
     Spread(usize, Copier),
 }
@@ -129,7 +136,11 @@ impl Writer<'_> {
             let gathers = self.tuning.takes(GATHERED_STRIPS, lines.are_reread(of));
             let bytes = strip_bytes(self.isa).saturating_mul(axis.max_cells_with_halo(lines.windows));
             self.pass.rules.extend(gathers.then_some(GATHERED_STRIPS));
-            Way::Zones(axis.zones(), gathers.then(|| self.new_buffer(bytes)))
+            Way::Zones {
+                zones: axis.zones(),
+                are_rows: gathers || lines.are_rows(of),
+                room: gathers.then(|| self.new_buffer(bytes)),
+            }
         };
         let step = SlidingStep { taps: taps.clone(), of: of.clone(), kernel: sliding.kernel, way };
         let dst = self.block(of.size(), src.location.pooled | 1 << taps.dim, src.location.transposed_at);
@@ -182,6 +193,11 @@ impl SlidingStep {
         table.push_listed(taps.map(|tap| if *counts { WeightedCell { weight: 1.0, ..tap } } else { tap }));
         match summation {
             Summation::Scipy(_) => list_as_scipy(table.last_taps()),
+            _ if matches!(self.way, Way::Zones { are_rows: true, .. })
+                && PAIRED_TAPS.contains(&table.taps_before(1)) =>
+            {
+                Listing { zero: 0.0, mirror: pair_up(table.last_taps(), 0.0) }
+            }
             _ => Listing::default(),
         }
     }
@@ -191,7 +207,7 @@ impl SlidingStep {
     unsafe fn run_zones(
         &self,
         zones: &Zones,
-        room: Option<*mut [u8]>,
+        slide: Option<Slide>,
         tile: &Tile<'_>,
         walk: &mut Walk<'_>,
         workspace: &mut Workspace,
@@ -216,10 +232,13 @@ impl SlidingStep {
             let mut nest = Nest::default();
             // SAFETY: the taps of a zone are real cells for all its windows, and so is all that lies between them.
             unsafe {
-                if let Some(room) = room.filter(|_| zone.windows > 1 && sweep.table.taps_before(1) > 0) {
+                if let Some(slide) = slide.filter(|_| zone.windows > 1 && sweep.table.taps_before(1) > 0) {
+                    let are_neighbours =
+                        (zones.stride, zones.dilation) == (1, 1) && sweep.table.taps_before(1) == zone.taps;
+                    let is_mirrored = listing.mirror != 0.0 && are_neighbours && zone.taps > 1;
                     walk.nest(&mut nest, Some(dim));
                     let run = of.run_of(&mut nest);
-                    sweep.run_rows(at, nest, rows, run, Some(Gather { room, stride: zones.stride }));
+                    sweep.run_rows(at, nest, rows, run, Some(Slide { is_mirrored, ..slide }));
                 } else {
                     walk.loops[dim] = rows;
                     walk.nest(&mut nest, None);
@@ -299,15 +318,17 @@ impl Action for SlidingStep {
     }
 
     fn bytes(&self) -> usize {
-        if let Way::Zones(zones, _) = &self.way { size_of_val(&zones.list[..]) } else { 0 }
+        if let Way::Zones { zones, .. } = &self.way { size_of_val(&zones.list[..]) } else { 0 }
     }
 
     unsafe fn run(&self, tile: &Tile<'_>, walk: &mut Walk<'_>, workspace: &mut Workspace) {
         // SAFETY: both have this function's preconditions.
         unsafe {
             match &self.way {
-                Way::Zones(zones, room) => {
-                    self.run_zones(zones, room.map(|room| workspace.room(room)), tile, walk, workspace)
+                Way::Zones { zones, are_rows, room } => {
+                    let room = room.map(|room| workspace.room(room));
+                    let slide = are_rows.then_some(Slide { stride: zones.stride, is_mirrored: false, room });
+                    self.run_zones(zones, slide, tile, walk, workspace)
                 }
                 Way::Spread(room, copier) => self.run_spread(*room, copier, tile, walk, workspace),
             }

@@ -7,7 +7,7 @@
 //!
 //! Area bins each have a window in the table. Sliding windows share one, and are the rows, or else the run itself.
 
-use super::orders::{Fastest, Listed, Listing, Order, Rows, Weighable};
+use super::orders::{Fastest, Listed, Listing, NEIGHBOURS, Order, Rows, Weighable, mirrored};
 use crate::array::DType;
 use crate::cpu::bounds::Reach;
 use crate::cpu::reducers::unroll::each_vector;
@@ -19,6 +19,7 @@ use crate::cpu::tile::prefetch::Prefetcher;
 use crate::geometry::{WeightedCell, WindowTable};
 use crate::op::Type;
 use std::marker::PhantomData;
+use std::ops::Range;
 
 /// The vectors that are summed side by side: enough to keep the multipliers busy.
 pub(super) const STRIP: usize = 8;
@@ -77,13 +78,14 @@ pub(super) struct Sweep<'a> {
     pub checkpoint: &'a mut Checkpoint,
 }
 
-/// Room for a strip of each cell, where rows are windows that slide by so many cells.
-///
-/// Rows that lie far apart fall into few sets of the cache, and would be fetched again for each window that has them.
+/// Says that rows are windows which slide by so many cells. They then go through each strip together, while it is cached.
 #[derive(Clone, Copy)]
-pub(super) struct Gather {
-    pub room: *mut [u8],
+pub(super) struct Slide {
     pub stride: usize,
+    /// Whether the taps are [paired up](super::orders::pair_up), and both they and the windows are one cell apart.
+    pub is_mirrored: bool,
+    /// Room to gather a strip in. Rows that lie far apart fall into few sets of the cache, and would not stay there.
+    pub room: Option<*mut [u8]>,
 }
 
 impl Sweep<'_> {
@@ -103,14 +105,14 @@ impl Sweep<'_> {
     ///
     /// # Safety
     /// As for [`run`](Self::run).
-    pub unsafe fn run_rows(&mut self, at: Cursor, mut nest: Nest, rows: Loop, run: Loop, gather: Option<Gather>) {
+    pub unsafe fn run_rows(&mut self, at: Cursor, mut nest: Nest, rows: Loop, run: Loop, slide: Option<Slide>) {
         let Self { of, table, along, listing, .. } = *self;
         let prefetcher = &raw mut *self.prefetcher;
         let loops = [nest.pop(), rows, run];
         let cost =
             VectorCost { lanes: of.kernels.fitting(run.len).lanes, cycles: table.taps_before(along.len) + along.len };
         nest.for_each_piece(at, loops, cost, self.checkpoint, |at, [planes, rows, Loop { len, .. }]| {
-            let args = TableArgs { at, planes, along, rows, len, table, listing, gather, prefetcher };
+            let args = TableArgs { at, planes, along, rows, len, table, listing, slide, prefetcher };
             // SAFETY: the kernel fits the run, and the caller vouches for the cells and the results.
             unsafe { of.kernels.fitting(len).call(&args) }
         });
@@ -126,7 +128,7 @@ pub(super) struct TableArgs {
     len: usize,
     table: *const WindowTable,
     listing: Listing,
-    gather: Option<Gather>,
+    slide: Option<Slide>,
     prefetcher: *mut Prefetcher,
 }
 
@@ -189,7 +191,7 @@ unsafe fn few_taps<O: Order, V: Vector<Lane = O::Lane>, const N: usize>(
         for row in 0..rows.len {
             let at = at.advanced(&rows, row);
             let mut cells = [at.src; N];
-            each_vector!(tap < N, { cells[tap] = Rows { first: at.src, stride: along.src }.of(&taps[tap]) });
+            each_vector!(tap < N, { cells[tap] = Rows { first: at.src, stride: along.src }.of(taps[tap].cell) });
             let mut next = 0;
             while next < len {
                 let x = next.min(len - V::LANES);
@@ -211,11 +213,11 @@ unsafe fn few_taps<O: Order, V: Vector<Lane = O::Lane>, const N: usize>(
 /// As for [`few_taps`].
 #[inline(always)]
 unsafe fn many_taps<O: Order, V: Vector<Lane = O::Lane>>(args: &TableArgs, at: Cursor, taps: &[WeightedCell]) {
-    let TableArgs { rows, len, gather, .. } = *args;
-    let crowds = gather.is_some() && taps.len() * STRIP * V::BYTES > LARGEST_STRIP;
-    // Gathered rows go through each strip together, and others through all their strips one after another.
-    let together = Loop { len: if gather.is_some() { rows.len } else { 1 }, ..rows };
-    for row in 0..if gather.is_some() { 1 } else { rows.len } {
+    let TableArgs { rows, len, slide, .. } = *args;
+    let crowds = slide.is_some() && taps.len() * STRIP * V::BYTES > LARGEST_STRIP;
+    // Rows that share no cells go through all their strips one after another.
+    let together = Loop { len: if slide.is_some() { rows.len } else { 1 }, ..rows };
+    for row in 0..if slide.is_some() { 1 } else { rows.len } {
         let at = at.advanced(&rows, row);
         let mut done = 0;
         while done < len {
@@ -251,27 +253,61 @@ unsafe fn strip<O: Order, V: Vector<Lane = O::Lane>, const U: usize>(
     let mut stride = args.along.src;
     // SAFETY: the strip has been moved back until it fits in the run, and the room is checked to hold its cells.
     unsafe {
-        if let Some(gather) = args.gather.filter(|_| O::CELL == size_of::<V::Lane>()) {
-            let cells = (*args.table).ranges()[0].end + (rows.len - 1) * gather.stride;
-            assert!(cells * U * V::BYTES <= gather.room.len(), "a strip outgrew its room");
-            let room = gather.room.cast::<u8>();
-            for cell in (*args.table).ranges()[0].start..cells {
-                let row = at.src.offset(cell as isize * stride);
-                for index in 0..U {
-                    O::load::<V>(row, index).store(room.add((cell * U + index) * V::BYTES));
-                }
+        // Only area bins have cells of another type than their sums, and those do not slide.
+        let slide = if const { V::UNROLLS && O::CELL == size_of::<V::Lane>() } { args.slide } else { None };
+        if let Some(Slide { room: Some(room), stride: step, .. }) = slide {
+            let Range { start, end } = (*args.table).ranges()[0];
+            let end = end + (rows.len - 1) * step;
+            assert!(end * U * V::BYTES <= room.len(), "a strip outgrew its room");
+            for cell in start..end {
+                let (row, copy) = (at.src.offset(cell as isize * stride), room.cast::<u8>().add(cell * U * V::BYTES));
+                each_vector!(index < U, { O::load::<V>(row, index).store(copy.add(index * V::BYTES)) });
             }
             stride = (U * V::BYTES) as isize;
-            (at.src, rows.src) = (room, stride * gather.stride as isize);
+            (at.src, rows.src) = (room.cast(), stride * step as isize);
+        }
+        if matches!(slide, Some(Slide { is_mirrored: true, .. })) && rows.len >= NEIGHBOURS {
+            mirrored_rows::<O, V>(args, at, rows, U, taps);
+            return U * V::LANES;
         }
         for row in 0..rows.len {
             let at = at.advanced(&rows, row);
             let sums = O::sum::<V, U>(Rows { first: at.src, stride }, taps, args.listing);
-            for (index, sum) in sums.into_iter().enumerate() {
-                sum.store(at.dst.add(index * V::BYTES));
-            }
+            each_vector!(index < U, { sums[index].store(at.dst.add(index * V::BYTES)) });
             (*args.prefetcher).tick(U * (taps.len() + 1));
         }
     }
     U * V::LANES
+}
+
+/// Sums so many vectors in each of some rows, a few [neighbours](mirrored) at a time.
+///
+/// # Safety
+/// As for [`strip`], and the rows are enough of them and [are mirrored](Slide::is_mirrored).
+#[inline(always)]
+unsafe fn mirrored_rows<O: Order, V: Vector<Lane = O::Lane>>(
+    args: &TableArgs,
+    at: Cursor,
+    rows: Loop,
+    vectors: usize,
+    taps: &[WeightedCell],
+) {
+    let mut next = 0;
+    while next < rows.len {
+        let at = at.advanced(&rows, next.min(rows.len - NEIGHBOURS));
+        // SAFETY: the last neighbours are moved back until they fit in the rows.
+        unsafe {
+            for index in 0..vectors {
+                let cells = Rows { first: at.src.add(index * V::BYTES), stride: rows.src };
+                let sums = if args.listing.mirror < 0.0 {
+                    mirrored::<O, V, true>(cells, taps)
+                } else {
+                    mirrored::<O, V, false>(cells, taps)
+                };
+                each_vector!(row < NEIGHBOURS, { sums[row].store(at.advanced(&rows, row).dst.add(index * V::BYTES)) });
+            }
+            (*args.prefetcher).tick(vectors * (taps.len() + 4 * NEIGHBOURS));
+        }
+        next += NEIGHBOURS;
+    }
 }
