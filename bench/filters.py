@@ -25,7 +25,7 @@ def scene(shape, dtype):
     photo = skimage.transform.resize(skimage.data.camera(), shape[-2:])
     clean = photo if len(shape) == 2 else np.stack([np.roll(photo, z, 1) for z in range(shape[0])])
     cells = (clean + 0.02 * rng.standard_normal(shape)).clip(0, 1)
-    return cells > 0.5 if dtype == "?" else (cells * (1 if dtype == "f4" else np.iinfo(dtype).max)).astype(dtype)
+    return cells > 0.5 if dtype == "?" else (cells * (1 if dtype[0] == "f" else np.iinfo(dtype).max)).astype(dtype)
 
 
 def morphology(kind, footprint):
@@ -55,6 +55,8 @@ FILTERS = [
      morphology(cv2.MORPH_TOPHAT, disk(15))),
     ("dilation, ball 3, u16", (64, 256, 256), "u2", "grey_dilation", {"footprint": ball(3)}, None),
     ("binary opening, 3-D cross", (64, 256, 256), "?", "binary_opening", {"structure": ball(1)}, None),
+    ("Gaussian 3, f64", (1024, 1024), "f8", "gaussian_filter", {"sigma": 3}, None),
+    ("Sobel, f32", (2048, 2048), "f4", "sobel", {}, None),
     ("box blur 15, f32", (2048, 2048), "f4", "uniform_filter", {"size": 15},
      ("OpenCV", lambda x: cv2.blur(x, (15, 15), borderType=cv2.BORDER_REPLICATE))),
 ]  # fmt: skip
@@ -76,6 +78,14 @@ def statistics():
     theirs = lambda: cv2.sqrt(cv2.sqrBoxFilter(x, -1, (11, 11)) - cv2.blur(x, (11, 11)) ** 2)
     np.testing.assert_allclose(ours(), theirs(), atol=1e-4)
     yield "standard deviation 11, f32", "OpenCV", ours, theirs
+
+    bell = cv2.getGaussianKernel(25, 3).ravel()
+    ours = partial(
+        ndpool.pool, x, "weighted", axis_weights=[bell, bell], stride=1, padding="same", padding_mode="reflect"
+    )
+    theirs = partial(cv2.GaussianBlur, x, (25, 25), 3)
+    np.testing.assert_allclose(ours(), theirs(), atol=1e-5)
+    yield "Gaussian 3 by `pool`, f32", "OpenCV", ours, theirs
 
     series = rng.standard_normal((200, 20_000))
     series[rng.random(series.shape) < 0.05] = np.nan

@@ -87,8 +87,10 @@ impl<R: Real> Kernel for WeighNonzero<R> {
         unsafe {
             if V::LANES > 1 && args.run.src != size_of::<R>() as isize {
                 walk::<Weigh<R, true>, V, 1, 2>(args, &*args.taps)
-            } else {
+            } else if const { V::UNROLLS } {
                 walk::<Weigh<R, true>, V, 4, 1>(args, &*args.taps)
+            } else {
+                walk::<Weigh<R, true>, V, 1, 1>(args, &*args.taps)
             }
         }
     }
