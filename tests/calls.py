@@ -61,10 +61,6 @@ def strides(tensor):
     return tensor is not None and [stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True) if n > 1]
 
 
-class Watched(torch.Tensor):
-    """A subclass, which takes the way of a tensor on another device."""
-
-
 def other_sizes(first, *others):
     """Sizes that a program compiled for `first` serves. Older releases' pooling needs the same parity."""
     return others if torch.__version__ >= "2.16" else [size + (first - size) % 4 for size in others]

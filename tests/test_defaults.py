@@ -6,8 +6,8 @@ import dask.array as da
 import numpy as np
 import pytest
 import torch
-from calls import Watched
 from numpy.testing import assert_allclose, assert_array_equal
+from torch_device import translated
 
 import ndpool
 import ndpool.nn
@@ -15,11 +15,10 @@ import ndpool.torch
 from ndpool.torch._stored import _FIELDS
 
 
-def on_tensors(kind):
+def on_tensors(function):
     def pool(x, *args, mask=None, **options):
         mask = None if mask is None else torch.from_numpy(mask)
-        y = ndpool.torch.pool(torch.from_numpy(x).as_subclass(kind), *args, mask=mask, **options)
-        return y.as_subclass(torch.Tensor).numpy()
+        return function(torch.from_numpy(x), *args, mask=mask, **options).numpy()
 
     return pool
 
@@ -27,8 +26,8 @@ def on_tensors(kind):
 FRONT_ENDS = {
     "numpy": ndpool.pool,
     "dask": lambda x, *args, **options: ndpool.pool(da.from_array(x, 1), *args, **options).compute(),
-    "torch": on_tensors(torch.Tensor),
-    "translated": on_tensors(Watched),
+    "torch": on_tensors(ndpool.torch.pool),
+    "translated": on_tensors(translated(ndpool.torch.pool)),
 }
 each_front_end = pytest.mark.parametrize("pool", FRONT_ENDS.values(), ids=FRONT_ENDS)
 

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from calls import Watched
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import helper
 from onnx.backend.test.case.node import collect_testcases
 from torch.testing import assert_close
+from torch_device import translated
 
 import ndpool
 import ndpool.torch as P
@@ -42,7 +42,7 @@ def random_call(name, seed, dims=2):
 
 
 def outcome(function, x, *args, **options):
-    y = function(x, *args, **options).as_subclass(torch.Tensor)
+    y = function(x, *args, **options)
     return y, torch.autograd.grad(y, x, torch.linspace(-1, 1, y.numel(), dtype=y.dtype).reshape(y.shape))[0]
 
 
@@ -66,12 +66,10 @@ def test_against_torchvision(name):
 @each_function
 @pytest.mark.parametrize("dims", [1, 2, 3])
 def test_the_translation_agrees(name, dims, monkeypatch):
-    monkeypatch.delitem(sys.modules, "torchvision")
     for seed in range(30):
+        monkeypatch.setattr("ndpool.torch._translation.slabs.SMALLEST_BUDGET", 1e9 if seed % 2 else 0)
         x, boxes, options = random_call(name, seed, dims)
-        got = outcome(
-            lambda x, *args, **options: getattr(P, name)(x.as_subclass(Watched), *args, **options), x, boxes, **options
-        )
+        got = outcome(translated(getattr(P, name)), x, boxes, **options)
         assert_close(got, outcome(getattr(P, name), x, boxes, **options), atol=1e-4, rtol=1e-4)
 
 
@@ -192,9 +190,9 @@ def test_area_bins_reach_dask_and_pytorch(op):
         want, pullback = ndpool.vjp(ndpool.pool, x, op, **options)
         assert_allclose(ndpool.pool(da.from_array(x, rng.integers(2, 12, 3).tolist()), op, **options).compute(), want)
         tensor = torch.tensor(x, requires_grad=True)
-        y = P.pool(tensor.as_subclass(Watched), op, **options)
+        y = translated(P.pool)(tensor, op, **options)
         assert_allclose(y.detach(), want)
         assert_allclose(torch.autograd.grad(y, tensor, torch.ones_like(y))[0], pullback(np.ones_like(want)))
         whole, options["empty"] = (x * 1000).astype("i2"), -1
-        got = P.pool(torch.tensor(whole).as_subclass(Watched), "mean", **options)
+        got = translated(P.pool)(torch.tensor(whole), "mean", **options)
         assert_array_equal(got, ndpool.pool(whole, "mean", **options))

@@ -3,13 +3,19 @@
 import io
 import subprocess
 import sys
+from functools import partial
 
+import onnx as onnx_format
 import onnxruntime
 import pytest
 import torch
+import torchvision
 from calls import other_sizes
+from test_torch_memory import cost
 from torch import nn
 from torch.testing import assert_close
+from torch_device import deterministic
+from torchvision import tv_tensors
 from torchvision.models.feature_extraction import create_feature_extractor
 
 import ndpool.torch as P
@@ -49,6 +55,7 @@ def samples(dims):
     return torch.linspace(0.1, 0.9, 6 * dims).reshape(2, 3, dims)
 
 
+CROSS = [[0, 1, 0], [1, 1, 1], [0, 1, 0]]
 # A name, the pooled axes, and what makes the module.
 MODULES = [
     *[(f"MaxPool{d}d", d, lambda d=d: getattr(P, f"MaxPool{d}d")(3, 2, 1, ceil_mode=d == 1)) for d in (1, 2, 3)],
@@ -69,6 +76,11 @@ MODULES = [
     ("a kernel from the shape", 2, lambda: Function(lambda x: P.avg_pool2d(x, x.shape[2:]))),
     ("a masked mean", 2, lambda: Function(lambda x: P.global_pool(x, "mean", (2, 3), mask=x > 0))),
     ("a median", 2, lambda: Function(lambda x: P.pool(x, "median", 3, 1, 1, axes=(2, 3), padding_mode="reflect"))),
+    ("a last short window", 2, lambda: P.AvgPool2d(2, ceil_mode=True)),
+    ("a global maximum", 2, lambda: P.AdaptiveMaxPool2d(1)),
+    ("a reflection", 2, lambda: Function(lambda x: P.max_pool2d(x, 5, 1, 2, padding_mode="reflect"))),
+    ("a disk", 2, lambda: Function(lambda x: P.pool(x, "max", None, 1, 1, footprint=CROSS, axes=(2, 3)))),
+    ("fixed samples", 2, lambda: WithBoxes(P.RoIAlign(2, 1.0, 2))),
     ("a deviation", 2, lambda: Function(lambda x: P.pool(x, "std", 2, axes=(2, 3)))),
 ]
 
@@ -87,11 +99,65 @@ def dynamic(dims):
     return [dict.fromkeys(range(2, 2 + dims), torch.export.Dim.DYNAMIC)]
 
 
+def run_onnx(model, x):
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    return torch.from_numpy(session.run(None, {session.get_inputs()[0].name: x.numpy()})[0])
+
+
+def traced_to_onnx(module, x, **options):
+    file = io.BytesIO()
+    torch.onnx.export(module, (x,), file, dynamo=False, input_names=["x"], **options)
+    return onnx_format.load_from_string(file.getvalue())
+
+
 def onnx(module, dims):
     x = cells(dims)
-    model = torch.onnx.export(module, (x,), dynamo=True, verbose=False).model_proto
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    assert_close(torch.from_numpy(session.run(None, {session.get_inputs()[0].name: x.numpy()})[0]), module(x))
+    assert_close(run_onnx(torch.onnx.export(module, (x,), dynamo=True, verbose=False).model_proto, x), module(x))
+
+
+def onnx_of_any_size(module, dims):
+    model = torch.onnx.export(module, (cells(dims, 13),), dynamo=True, dynamic_shapes=dynamic(dims), verbose=False)
+    assert_close(run_onnx(model.model_proto, cells(dims, 17)), module(cells(dims, 17)))
+
+
+def the_older_onnx_exporter(module, dims):
+    x = cells(dims)
+    assert_close(run_onnx(traced_to_onnx(module, x), x), module(x))
+    model = traced_to_onnx(module, x, dynamic_axes={"x": list(range(2, 2 + dims))})
+    assert_close(run_onnx(model, cells(dims, 11)), module(cells(dims, 11)))
+
+
+def runs_the_kernels(function, x):
+    """Forward and backward."""
+    gradient(function, x)
+    with torch.profiler.profile() as profile:
+        gradient(function, x)
+    return {"ndpool::pool", "ndpool::pool_backward"} <= {event.name for event in profile.events()}
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+def a_subclass(module, dims):
+    x = cells(dims)
+    for wrapped in x.as_subclass(Tagged), tv_tensors.Image(x), nn.Parameter(x):
+        with torch.profiler.profile() as profile:
+            y = module(wrapped)
+        assert "ndpool::pool" in {event.name for event in profile.events()}
+        assert type(y) is type(torch.relu(wrapped))
+        assert torch.equal(y, module(x))
+
+
+# Those that refuse to be deterministic on CUDA, in some release of PyTorch, by the start of their names.
+REFUSING = "_adaptive_avg_pool", "adaptive_max_pool", "avg_pool3d", "max_pool3d", "fractional_max_pool", "max_unpool"
+REFUSING += "reflection_pad", "roi_", "_roi_", "median", "kthvalue", "put", "histc", "bincount", "grid_sampler"
+
+
+def a_deterministic_gradient(module, dims):
+    with deterministic():
+        operators = cost(module.to("meta"), cells(dims).shape, trains=True)[1]
+    assert operators and not [name for name in operators if name.startswith(REFUSING)]
 
 
 def export(module, dims):
@@ -106,6 +172,7 @@ def compile_once(module, dims):
     torch._dynamo.reset()
     compiled = torch.compile(module, fullgraph=True, dynamic=True, backend="aot_eager")
     assert_close(gradient(compiled, cells(dims, 13)), gradient(module, cells(dims, 13)))
+    assert runs_the_kernels(compiled, cells(dims, 13)) == runs_the_kernels(module, cells(dims, 13))
     with torch._dynamo.config.patch(error_on_recompile=True):
         for side in other_sizes(13, 16, 22):
             assert_close(gradient(compiled, cells(dims, side)), gradient(module, cells(dims, side)))
@@ -160,7 +227,7 @@ def another_device(module, dims):
 
 WAYS = [
     onnx, export, compile_once, a_batch_that_depends_on_data, transforms, higher_and_forward_gradients, symbolic_trace,
-    another_device,
+    another_device, onnx_of_any_size, the_older_onnx_exporter, a_subclass, a_deterministic_gradient,
 ]  # fmt: skip
 
 
@@ -192,11 +259,41 @@ def test_other_kinds_of_tensor_get_pytorchs_result(name, args, wrap, unwrap):
     assert_close(unwrap(getattr(P, name)(*args)(x)), unwrap(getattr(nn, name)(*args)(x)))
 
 
+@pytest.mark.filterwarnings("ignore:.*quantize")
+def test_quantized_regions_get_torchvisions_result():
+    x = torch.quantize_per_tensor(cells(2, batch=1), 0.05, 128, torch.quint8)
+    boxes = torch.quantize_per_tensor(torch.tensor([[0, 0.5, 1.25, 6, 7]]), 0.25, 0, torch.quint8)
+    got, want = P.roi_align(x, boxes, 3), torchvision.ops.roi_align(x, boxes, 3)
+    assert (got.dtype, got.q_scale(), got.q_zero_point()) == (want.dtype, want.q_scale(), want.q_zero_point())
+    assert_close(got.int_repr().int(), want.int_repr().int(), rtol=0, atol=1)
+
+
+@pytest.mark.parametrize("make", [partial(P.GeM, 2.5), partial(P.LearnablePool2d, (2, 3), channels=4)])
+def test_a_module_that_learns_can_be_made_anywhere_and_reset(make):
+    module = make(device="meta", dtype=torch.float64)
+    assert all(own.is_meta for own in module.parameters())
+    module.to_empty(device="cpu").reset_parameters()
+    assert_close(module.state_dict(), make().double().state_dict())
+
+
+@pytest.mark.parametrize(
+    ("module", "operator"),
+    [
+        (WithBoxes(P.RoIAlign(3, 1.0, 2)), "RoiAlign"),
+        (P.AdaptiveMaxPool2d(1), "ReduceMax"),
+        (P.AvgPool2d(2), "AveragePool"),
+    ],
+)
+def test_onnxs_own_operators_are_used(module, operator):
+    x = cells(2)
+    for model in torch.onnx.export(module, (x,), dynamo=True, verbose=False).model_proto, traced_to_onnx(module, x):
+        used = {node.op_type for node in model.graph.node}
+        assert operator in used and not used & {"ArgMax", "GatherElements", "MatMul"}
+
+
 def test_draws_export_to_onnx():
     x = cells(2).abs()
-    model = torch.onnx.export(P.StochasticPool2d(2), (x,), dynamo=True, verbose=False).model_proto
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    drawn = torch.from_numpy(session.run(None, {session.get_inputs()[0].name: x.numpy()})[0])
+    drawn = run_onnx(torch.onnx.export(P.StochasticPool2d(2), (x,), dynamo=True, verbose=False).model_proto, x)
     assert torch.isin(drawn, x).all() and not torch.equal(drawn, P.max_pool2d(x, 2))
 
 

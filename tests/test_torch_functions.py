@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from calls import KINDS, Watched, other_sizes, parts, random_call, strides
+from calls import KINDS, other_sizes, parts, random_call, strides
 from torch import nn
 from torch.testing import assert_close
+from torch_device import translated
 
 import ndpool.nn
 import ndpool.torch as P
@@ -260,7 +261,7 @@ def test_forked_workers():
 def test_other_devices_get_the_same_result_and_stay_there(name, args, kwargs):
     x = randn(2, 5, 8, 11)
     want = getattr(P, name)(x, *args, **kwargs)
-    assert_close(getattr(P, name)(x.as_subclass(Watched), *args, **kwargs), want)
+    assert_close(translated(getattr(P, name))(x, *args, **kwargs), want)
 
     # A meta tensor has no data, so it cannot have gone through the CPU.
     x, args, kwargs = torch.utils._pytree.tree_map_only(torch.Tensor, lambda t: t.to("meta"), (x, args, kwargs))
@@ -275,8 +276,8 @@ def test_other_devices_get_the_same_result_and_stay_there(name, args, kwargs):
         lambda x: P.lp_pool1d(x, 2, 2, 3),
         lambda x: P.lp_pool1d(x, 3, 2, 3),
         lambda x: P.pool(x, "gem", 2, 3, axes=-1),
-        lambda x: P.pool(x.as_subclass(Watched), "gem", 2, 3, axes=-1).as_subclass(torch.Tensor),
-        lambda x: P.lp_pool1d(x.as_subclass(Watched), 2, 2, 3).as_subclass(torch.Tensor),
+        lambda x: translated(P.pool)(x, "gem", 2, 3, axes=-1),
+        lambda x: translated(P.lp_pool1d)(x, 2, 2, 3),
     ],
 )
 def test_a_cell_in_no_window_has_no_gradient(call, wild):

@@ -11,6 +11,7 @@ import torch
 import xarray as xr
 from astropy.convolution import Gaussian2DKernel, convolve
 from numpy.testing import assert_allclose, assert_array_equal
+from torch_device import translated
 
 import ndpool
 import ndpool.nn
@@ -139,8 +140,7 @@ def as_tensors(options):
 def test_torch_gives_the_same_results_and_gradients(op, options, translates):
     array, (given, learned) = input_for(options), as_tensors(options)
     x = torch.tensor(array, requires_grad=True)
-    with torch.overrides.BaseTorchFunctionMode() if translates else torch.enable_grad():
-        y = ndpool.torch.pool(x, op, **given)
+    y = (translated(ndpool.torch.pool) if translates else ndpool.torch.pool)(x, op, **given)
     assert_allclose(y.detach().numpy(), ndpool.pool(array, op, **options), atol=1e-12, strict=True)
     assert y.requires_grad == (op != "count")
     if op != "count":

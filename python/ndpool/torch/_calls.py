@@ -18,9 +18,11 @@ from .._arrays import as_array, zero_filled
 from .._call import BROADCAST, NO_OPERANDS, WEIGHTS, Fields, Operands, Proxy, Spec, by_name
 from .._help import for_tensors
 from .._weights import shape_of
+from ._checks import check
+from ._compiled_calls import CompiledCall, is_better_fused
 from ._kernels import Call
-from ._private import demand, is_plain
-from ._translation import check, namesake, only_in_windows, translated
+from ._private import demand, is_plain, stands_for_plain
+from ._translation import namesake, only_in_windows, translated
 from ._windows import each, is_global, is_namesake, pooled_axes
 
 # The most calls that are remembered.
@@ -34,8 +36,8 @@ def on_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         x = args[0] if args else kwargs.get(first)
-        if not isinstance(x, Tensor) and (args or first in kwargs):
-            return not_a_tensor(wrapper, x, *args, **kwargs)
+        if type(x) is not Tensor and (args or first in kwargs) and has_own_functions(x):
+            return handle_torch_function(wrapper, (x,), *args, **kwargs)
         if args:
             return function(_Input(x), *args[1:], **kwargs)
         return function(**{name: _Input(x) if name == first else value for name, value in kwargs.items()})
@@ -44,11 +46,16 @@ def on_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
-def not_a_tensor(public: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Lets a stand-in, such as `torch.fx`'s, record the call."""
+def has_own_functions(x: Any) -> bool:
+    """Whether an input must be handed the call, as PyTorch's own functions would hand it.
+
+    A stand-in, such as `torch.fx`'s, records it. A subclass that only wraps memory calls back, and wraps the result.
+    """
+    if isinstance(x, Tensor):
+        return not torch.compiler.is_compiling() and has_torch_function_unary(x) and is_plain(x)
     if not has_torch_function_unary(x):
         raise TypeError(f"the input must be a tensor, not {type(x).__name__}")
-    return handle_torch_function(public, (x,), *args, **kwargs)
+    return True
 
 
 class _Input(Proxy):
@@ -65,7 +72,7 @@ class _Input(Proxy):
                 return call(x)
         if out is not None and not isinstance(out, Tensor):
             raise TypeError(f"out must be a tensor, not {type(out).__name__}")
-        result = _of_fields(fields, x, return_indices, tuple(operands), key)
+        result = _of_fields(fields, x, return_indices, tuple(operands), key, torch.compiler.is_dynamo_compiling())
         if out is None:
             return result
         y = result[0] if return_indices else result
@@ -92,7 +99,9 @@ def _key(fields: Fields, x: Tensor, return_indices: Any) -> Any:
 
 # Dynamo does not read this function. The compiler behind it runs it on fake tensors, and records their operators.
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _of_fields(fields: Fields, x: Tensor, return_indices: bool, operands: tuple[Any, ...], key: Any) -> Any:
+def _of_fields(
+    fields: Fields, x: Tensor, return_indices: bool, operands: tuple[Any, ...], key: Any, compiles: bool
+) -> Any:
     kept = {name: value for name, value in by_name(fields).items() if name in ("p", "footprint")}
     kept = {name: value for name, value in kept.items() if isinstance(value, Tensor)}
     if "footprint" in kept and kept["footprint"].is_floating_point():
@@ -100,7 +109,7 @@ def _of_fields(fields: Fields, x: Tensor, return_indices: bool, operands: tuple[
     spec = Spec(**{name: kept[name] if name in kept else _plain(value) for name, value in by_name(fields).items()})
     if spec.footprint is not None and spec.kernel_size is None and spec.output_size is None:
         spec = spec._replace(kernel_size=shape_of(spec.footprint))
-    return pooled(spec, _autocast(spec, x), return_indices, Operands(*operands), key)
+    return pooled(spec, _autocast(spec, x), return_indices, Operands(*operands), key, compiles)
 
 
 def _plain(value: Any) -> Any:
@@ -123,14 +132,23 @@ def _autocast(spec: Spec, x: Tensor) -> Tensor:
     return x.float() if volume or spec.form in ("fractional", "fractional_ratio", "unpool") else x
 
 
-def pooled(spec: Spec, x: Tensor, return_indices: bool, operands: Operands, key: Any = None) -> Any:
-    """Remembers the call by `key`, if that is given and the call is just ndpool's kernels."""
+def pooled(
+    spec: Spec, x: Tensor, return_indices: bool, operands: Operands, key: Any = None, compiles: bool = False
+) -> Any:
+    """Remembers the call by `key`, if that is given and the call is just ndpool's kernels.
+
+    `compiles` says that the call is part of a program of `torch.compile`'s.
+    """
     operands = _with_tensors(spec, x, operands)
-    plain = is_plain(x, *(value for value in (*operands, spec.p, spec.footprint) if isinstance(value, Tensor)))
-    if spec.form == "named" and spec.op == "lp" and not (plain and _is_true_norm(spec, x)):
-        return _pytorch_lp(spec, x)
+    tensors = x, *(value for value in (*operands, spec.p, spec.footprint) if isinstance(value, Tensor))
+    plain = is_plain(*tensors)
+    compiles = compiles and not plain and stands_for_plain(*tensors)
+    if spec.form == "named" and spec.op == "lp" and not ((plain or compiles) and _is_true_norm(spec, x)):
+        return _pytorch_lp(spec, x, compiles)
     if spec.form == "named" and spec.op == "mean" and (result := _pytorch_mean(spec, x)) is not None:
         return result
+    if compiles and not is_better_fused(spec, x, return_indices, operands):
+        return CompiledCall(spec, x, return_indices, operands)(x, operands)
     if not plain:
         return translated(spec, x, return_indices, operands)
     call = Call(spec, x, operands.dtype, return_indices)
@@ -166,16 +184,16 @@ def _is_true_norm(spec: Spec, x: Tensor) -> bool:
     return spec.p > 0 and spec.p % 2 == 0 and not spec.ceil_mode
 
 
-def _pytorch_lp(spec: Spec, x: Tensor) -> Any:
+def _pytorch_lp(spec: Spec, x: Tensor, compiles: bool) -> Any:
     p, averaging = spec.p, spec._replace(op="mean", p=None, count_include_pad=True)
     check(spec if _is_true_norm(spec, x) else averaging, x, False, NO_OPERANDS)
     if not isinstance(p, Tensor) and abs(p) == math.inf:
         sign = 1 if p > 0 else -1
         largest = spec._replace(op="max", p=None, padding_value=sign * abs(spec.padding_value))
-        return sign * pooled(largest, sign * x.abs(), False, NO_OPERANDS)
+        return sign * pooled(largest, sign * x.abs(), False, NO_OPERANDS, compiles=compiles)
     if spec.padding_value:
         averaging = averaging._replace(padding_value=torch.tensor(float(spec.padding_value)).double().pow(p).item())
-    mean = pooled(averaging, only_in_windows(spec, x).pow(p), False, NO_OPERANDS)
+    mean = pooled(averaging, only_in_windows(spec, x).pow(p), False, NO_OPERANDS, compiles=compiles)
     # `relu` is what makes the gradient at 0 be 0.
     return (mean.sign() * mean.abs().relu() * math.prod(each(spec.kernel_size, len(each(spec.axes, 1))))).pow(1 / p)
 

@@ -74,6 +74,10 @@ class Call:
             picks = self.return_indices and empty(y.shape, self.strides, torch.int64).copy_(picks)
         return (y, picks) if self.return_indices else y
 
+    def takes(self, *tensors: Tensor | None) -> bool:
+        """Whether a backward pass can run on these."""
+        return is_plain(*tensors)
+
     def backward(self, wrt: str, dy: Tensor, x: Any, picks: Any, others: Mapping[str, Any]) -> Tensor:
         plan, saved = self.plan, not self.return_indices
         # Hooks on saved tensors may have moved them.
@@ -142,7 +146,7 @@ class _Pool(torch.autograd.Function):
             return (None,) * len(ctx.needs_input_grad)
         if call.spreads and not others:
             return None, None, call.spread(dy), *[None] * (len(needed) - 1)
-        if torch.is_grad_enabled() or not is_plain(dy, *saved):
+        if torch.is_grad_enabled() or not call.takes(dy, *saved):
             return None, None, *call.translated_backward(needed, dy, x, picks, others)
         gradients = [call.backward("input", dy, x, picks, others) if needed[0] else None]
         for name, need in zip(_LEARNED, needed[1:], strict=False):

@@ -26,15 +26,29 @@ class GeM(_Module):
     """
 
     _shown = "eps", "output_size", "dims"
-    # For modules that were pickled without it.
-    dims = 2
+    # For modules that were pickled without them.
+    dims, _first_p = 2, 3.0
 
-    def __init__(self, p: float = 3.0, eps: float = 1e-6, *, output_size: OutputSize = 1, dims: int = 2) -> None:
+    def __init__(
+        self,
+        p: float = 3.0,
+        eps: float = 1e-6,
+        *,
+        output_size: OutputSize = 1,
+        dims: int = 2,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         super().__init__()
-        self.p = nn.Parameter(torch.full((1,), float(p)))
         if dims < 1:
             raise ValueError(f"dims is {dims}, but must be at least 1")
         self.eps, self.output_size, self.dims = eps, output_size, dims
+        self.p, self._first_p = nn.Parameter(torch.empty(1, device=device, dtype=dtype)), float(p)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Give `p` the value that the module was made with."""
+        nn.init.constant_(self.p, self._first_p)
 
     def forward(self, input: Tensor) -> Any:
         axes = tuple(range(-self.dims, 0))
@@ -58,16 +72,22 @@ class LearnablePool2d(_Module):
         ceil_mode: bool = False,
         *,
         channels: int | None = None,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         kernel = each(kernel_size, 2)
         if len(kernel) != 2 or min(kernel) < 1:
             raise ValueError(f"kernel_size is {kernel_size}, but must be one or two positive integers")
-        self.weight = nn.Parameter(
-            torch.full(kernel if channels is None else [channels, *kernel], 1 / math.prod(kernel))
-        )
+        shape = kernel if channels is None else [channels, *kernel]
+        self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
         self.kernel_size, self.stride, self.padding, self.dilation = kernel_size, stride, padding, dilation
         self.ceil_mode, self.channels = ceil_mode, channels
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Make it a mean again."""
+        nn.init.constant_(self.weight, 1 / math.prod(self.weight.shape[-2:]))
 
     def forward(self, input: Tensor) -> Any:
         return F.learnable_pool2d(

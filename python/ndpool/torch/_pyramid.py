@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import handle_torch_function
 
 from .. import _pyramid
 from .._call import BROADCAST
 from .._native import pyramid_kernels
 from .._threads import threads
-from ._calls import not_a_tensor
+from ._calls import has_own_functions
 from ._functions import pool
 from ._private import is_plain
 from ._run import type_name
@@ -42,8 +43,8 @@ def pyramid(x: Tensor, op: Any, factor: Any, levels: Any = None, *, axes: Any = 
         >>> [tuple(level.shape) for level in ndpool.torch.pyramid(torch.rand(3, 8, 8), "mean", 2, axes=(1, 2))]
         [(3, 4, 4), (3, 2, 2), (3, 1, 1)]
     """
-    if not isinstance(x, Tensor):
-        recorded: list[Tensor] = not_a_tensor(pyramid, x, x, op, factor, levels, axes=axes, **options)
+    if type(x) is not Tensor and has_own_functions(x):
+        recorded: list[Tensor] = handle_torch_function(pyramid, (x,), x, op, factor, levels, axes=axes, **options)
         return recorded
     for name in _NOT_OPTIONS:
         if name in options:

@@ -1,210 +1,189 @@
-"""Each reduction, of windows whose taps lie along the last axis."""
+"""The reductions that can go a stage at a time."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..._call import Operands, Spec
-from .._private import demand
-from .draws import fractions
+from .._private import demand, is_transforming
+from .stages import limit
+from .windows import Windows
 
 # A norm with a larger exponent is the largest magnitude.
 _LARGEST_P = 1e12
+# An int64 is summed in two halves, whose sums cannot wrap.
+_HALF = 2**32
 
 
-class Windows(NamedTuple):
-    # Those that are not valid hold 0.
-    cells: Tensor
-    # `None` if all are.
-    valid: Tensor | None
-    # For each window: the taps of padding that a mean may count, and its place in the whole result.
-    padding: Tensor | int
-    positions: Callable[[], Tensor]
-    # Each tap's weight, and for area bins that of a whole cell.
-    weights: Tensor | None
-    unit: int
-
-    def valid_cells(self) -> Tensor:
-        """The valid cells of each, but at least 1."""
-        if self.valid is None:
-            return self.cells.new_full((), self.cells.shape[-1], dtype=torch.int64)
-        return self.valid.sum(-1).clamp(min=1)
-
-    def valid_weights(self) -> Tensor:
-        """The sum of the valid cells' weights, or 1 if there are none."""
-        if self.weights is None:
-            return self.valid_cells()
-        total = self.only_valid(self.weights).sum(-1)
-        return torch.where(total > 0, total, 1)
-
-    def only_valid(self, values: Tensor, other: Any = 0) -> Tensor:
-        return values if self.valid is None else torch.where(self.valid, values, other)
-
-    def at(self, taps: Tensor) -> Tensor:
-        return self.cells.gather(-1, taps.expand(self.cells.shape[:-1]).unsqueeze(-1)).squeeze(-1)
-
-    def taps(self) -> Tensor:
-        return torch.arange(self.cells.shape[-1], device=self.cells.device)
+def wants_gradient(x: Tensor) -> bool:
+    return ((x.requires_grad and torch.is_grad_enabled()) or is_transforming()) and not torch.onnx.is_in_onnx_export()
 
 
-def limit(dtype: torch.dtype, highest: bool) -> Any:
-    if dtype.is_floating_point:
-        return math.inf if highest else -math.inf
-    return torch.iinfo(dtype).max if highest else torch.iinfo(dtype).min
+def extreme(windows: Windows, cells: Tensor, op: str, return_indices: bool) -> tuple[Tensor, Tensor | None]:
+    def ordered(x: Tensor) -> Tensor:
+        return x if op == "max" else -x if x.is_floating_point() else -1 - x
+
+    if not return_indices and not wants_gradient(cells):
+        return ordered(windows.largest(windows.only_valid(ordered(cells), limit(cells.dtype, False)))), None
+    places = windows.argmax(ordered(cells))
+    return windows.at(cells, places), windows.indices(places) if return_indices else None
 
 
-def chosen_tap(windows: Windows, op: str) -> Tensor:
-    """That of the first extreme, or of the last NaN."""
-    keys = windows.only_valid(windows.cells.detach(), limit(windows.cells.dtype, op == "min"))
-    best, taps = (keys.amax if op == "max" else keys.amin)(-1, keepdim=True), windows.taps()
-    merit = windows.only_valid(torch.where(keys == best, keys.shape[-1] - taps, 0))
-    if keys.is_floating_point():
-        merit = torch.where(keys.isnan(), keys.shape[-1] + 1 + taps, merit)
-    return merit.argmax(-1)
+def count(windows: Windows) -> Tensor:
+    counts = windows.counts()
+    return counts.expand(*windows.cells.shape[: -len(windows.lines)], *counts.shape[-len(windows.lines) :]).clone()
 
 
-def _sum(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
-    cells = windows.cells
-    return (cells if windows.weights is None else cells * (windows.weights.to(cells.dtype) / windows.unit)).sum(-1)
-
-
-def check_sum_fits(cells: Tensor) -> None:
-    """Refuses a sum of int64s that would wrap. Sums of their halves cannot."""
-    half = 2**32
-    high = (cells // half).sum(-1) + (cells % half).sum(-1) // half
-    demand(
-        (high >= -half // 2) & (high < half // 2), "the sum of a window does not fit in int64: ask for a float dtype"
+def weighted(windows: Windows) -> Tensor:
+    """That is also a sum of floats."""
+    cells = windows.only_valid(windows.cells)
+    return windows.total(
+        cells if windows.cell_weights is None else cells * windows.weights(), windows.shares(cells.dtype)
     )
 
 
-def _mean(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
-    cells, weights = windows.cells, 1 if windows.weights is None else windows.weights
-    divisor = windows.valid_weights() + (windows.padding if spec.count_include_pad else 0)
+def _whole_total(windows: Windows, cells: Tensor) -> Tensor:
+    return windows.whole_total(cells, 1 << 8 * windows.input_type.itemsize, windows.shares(torch.int64))
+
+
+def total(windows: Windows) -> Tensor:
+    if windows.cells.is_floating_point():
+        return weighted(windows)
+    cells = windows.only_valid(windows.cells)
+    if windows.input_type.itemsize == 8:
+        high = windows.total(cells // _HALF) + windows.total(cells % _HALF) // _HALF
+        fits = (high >= -_HALF // 2) & (high < _HALF // 2)
+        demand(fits, "the sum of a window does not fit in int64: ask for a float dtype")
+    return _whole_total(windows, cells)
+
+
+def headroom(taps: Any) -> float:
+    """A power of two by which to scale cells, so that no sum of so many overflows. That rounds none but the tiniest."""
+    return 0.5 ** (taps.bit_length() if isinstance(taps, int) else 32)
+
+
+def rescaled(mean: Tensor, scale: float) -> Tensor:
+    """Undoes the `headroom`. Rounding must not take a mean of finite cells past the largest float."""
+    largest = torch.finfo(mean.dtype).max
+    return (mean / scale).clamp(-largest, largest).where(~mean.isinf(), mean)
+
+
+def _at_most_one(weights: Tensor, dims: int) -> Tensor:
+    """Scales the last `dims` axes, to keep products in range."""
+    largest = weights.detach().amax(list(range(-dims, 0)), keepdim=True)
+    return weights / largest.where(largest > 0, 1)
+
+
+def mean(windows: Windows) -> Tensor:
+    spec, dims, cells = windows.spec, len(windows.lines), windows.only_valid(windows.cells)
+    if not cells.is_floating_point():
+        return _whole_mean(windows, cells)
+    scale, taps, weights = headroom(windows.area), windows.shares(cells.dtype), windows.weights()
+    cells = cells * scale
+    if windows.cell_weights is not None:
+        weights = _at_most_one(weights, dims)
+        cells = cells * weights
+    if windows.tap_weights[0] is None:
+        sums = windows.total(cells, taps)
+    else:
+        taps = [_at_most_one(own, min(own.dim(), dims)) for own in taps]
+        # A weight of 0 must not meet a cell that is not finite. So those are only counted, under the other taps.
+        sums, nonzero = windows.total(cells.where(cells.isfinite(), 0), taps), [(own != 0).to(own) for own in taps]
+        for infinity in math.inf, -math.inf:
+            found = windows.total((cells.isnan() | (cells == infinity)).to(cells.dtype), nonzero)
+            sums = sums + torch.zeros_like(found).masked_fill(found > 0.5, infinity)
     if spec.divisor_override is not None:
-        divisor = torch.full_like(divisor, int(spec.divisor_override) * windows.unit)
-    if cells.is_floating_point():
-        return (cells / divisor.unsqueeze(-1) * weights).sum(-1)
-    return _rounded_mean(cells, divisor.abs(), weights) * divisor.sign()
+        return sums / int(spec.divisor_override) / scale
+    divisor = windows.total(weights, taps) + windows.padding(cells.dtype)
+    return rescaled(sums / divisor.where(divisor > 0, 1), scale)
 
 
-def _rounded_mean(cells: Tensor, divisor: Tensor, weights: Tensor | int = 1) -> Tensor:
-    """Halves go to even. Dividing first keeps the sums in range."""
-    rest = (cells % divisor.unsqueeze(-1) * weights).sum(-1)
-    whole = (cells // divisor.unsqueeze(-1) * weights).sum(-1) + rest // divisor
-    return whole + (2 * (rest % divisor) + whole % 2 > divisor)
+def _whole_mean(windows: Windows, cells: Tensor) -> Tensor:
+    override, shares = windows.spec.divisor_override, windows.shares(torch.int64)
+    divisor: Any
+    if override is None:
+        divisor = (windows.whole_total(windows.ones(torch.bool), 1, shares) + windows.padding(torch.int64)).clamp(min=1)
+    else:
+        lines: list[Any] = windows.lines[::-1]
+        units = [line.total for line, own in zip(lines, shares, strict=False) if own is not None]
+        divisor = abs(int(override)) * math.prod(units)
+    if windows.input_type.itemsize < 8:
+        whole, rest = 0, _whole_total(windows, cells)
+    elif override is not None:
+        whole, rest = windows.total(cells // divisor, shares), windows.total(cells % divisor, shares)
+    else:
+        high = windows.total(cells // _HALF, shares)
+        whole, rest = high // divisor * _HALF, high % divisor * _HALF + windows.total(cells % _HALF, shares)
+    y = rounded(whole, rest, divisor)
+    return -y if override is not None and int(override) < 0 else y
+
+
+def rounded(whole: Any, rest: Tensor, divisor: Any) -> Tensor:
+    """`whole + rest / divisor`, with halves going to even."""
+    floor: Tensor = whole + rest // divisor
+    return floor + (2 * (rest % divisor) + floor % 2 > divisor)
 
 
 def _power(base: Tensor, exponent: Any) -> Tensor:
     """Its gradient is 0 where the base is."""
-    is_zero = base == 0
-    return torch.where(is_zero, 0, torch.where(is_zero, 1, base).pow(exponent))
+    nonzero = base != 0
+    return base.where(nonzero, 1).pow(exponent).where(nonzero, 0)
 
 
-def _unit(magnitudes: Tensor) -> Tensor:
-    """What to divide each window by, so that its powers stay in range."""
-    largest = magnitudes.detach().amax(-1, keepdim=True)
-    return torch.where((largest > 0) & (largest < math.inf), largest, 1)
+def _powers(windows: Windows, magnitudes: Tensor, p: Any) -> tuple[Tensor, Tensor]:
+    """For each window: a unit that keeps its powers in range, and the sum of those."""
+    sums: Any = None
+    for stage in windows.stages:
+        largest = stage.largest(magnitudes.detach())
+        unit = largest.where((largest > 0) & (largest < math.inf), 1)
+        powers = _power(stage.taps(magnitudes, 0) / unit.unsqueeze(stage.dim), p)
+        sums, magnitudes = (powers if sums is None else powers * stage.taps(sums, 0)).sum(stage.dim), largest
+    return unit, sums
 
 
-def _norm(magnitudes: Tensor, p: Any, divisor: Any = 1) -> Tensor:
-    unit, p = _unit(magnitudes), p.reshape(()) if isinstance(p, Tensor) else p
-    return _power(_power(magnitudes / unit, p).sum(-1) / divisor, 1 / p) * unit.squeeze(-1)
+def _norm(windows: Windows, magnitudes: Tensor, default: int, divisor: Any = 1) -> Tensor:
+    p = windows.spec.p
+    p = default if p is None else p.reshape(()) if isinstance(p, Tensor) else p
+    unit, sums = _powers(windows, magnitudes, p)
+    return _power(sums / divisor, 1 / p) * unit
 
 
-def _lp(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
-    p, magnitudes = 2 if spec.p is None else spec.p, windows._replace(cells=windows.cells.abs())
-    if not isinstance(p, Tensor) and p > _LARGEST_P:
-        return magnitudes.at(chosen_tap(magnitudes, "max"))
-    return _norm(magnitudes.cells, p)
+def lp(windows: Windows) -> Tensor:
+    p, magnitudes = windows.spec.p, windows.read_cells().abs()
+    if isinstance(p, (int, float)) and p > _LARGEST_P:
+        return extreme(windows, magnitudes, "max", False)[0]
+    return _norm(windows, magnitudes, 2)
 
 
-def _gem(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
-    cells = windows.only_valid(windows.cells.clamp(min=1e-6 if spec.eps is None else spec.eps))
-    return _norm(cells, 3 if spec.p is None else spec.p, windows.valid_cells())
+def gem(windows: Windows) -> Tensor:
+    eps = windows.spec.eps
+    cells = windows.only_valid(windows.read_cells().clamp(min=1e-6 if eps is None else eps))
+    return _norm(windows, cells, 3, windows.counts().clamp(min=1))
 
 
-def _weighted(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
-    weights = operands.weights.to(windows.cells.dtype)
-    return windows.only_valid(windows.cells * weights.unsqueeze(-2)).sum(-1)
+def expectation(windows: Windows) -> Tensor:
+    """Of stochastic pooling."""
+    chances = windows.read_cells().relu()
+    (unit, squares), (_, sums) = (_powers(windows, chances, p) for p in (2, 1))
+    return (squares / sums.where(sums > 0, 1) * unit).where(~sums.isinf(), math.inf)
 
 
-def _stochastic(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
-    chances = windows.cells.relu()
-    largest = chances.detach().amax(-1)
-    if spec.training:
-        # Huge chances are scaled down alike, so that their sum does not overflow.
-        sums = (chances.detach() * torch.where(largest > 2.0**64, 2.0**-64, 1.0).unsqueeze(-1)).cumsum(-1)
-        ticket = sums[..., -1] * (1 - fractions(operands.seed, windows.positions(), sums.dtype))
-        # The last positive cell to start below the ticket wins.
-        below = torch.nn.functional.pad(sums, (1, 0))[..., :-1]
-        wins = (chances > 0) & ((below < ticket.unsqueeze(-1)) | (below == 0))
-        result = windows.at(torch.where(wins, windows.taps(), 0).amax(-1))
-    else:
-        unit = _unit(chances)
-        shares = chances / unit
-        result = (shares * shares).sum(-1) / torch.where(largest > 0, shares.sum(-1), 1) * unit.squeeze(-1)
-        result = torch.where(largest < math.inf, result, largest)
-    return torch.where(largest > 0, result, largest)
-
-
-def _variance(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
-    count, cells, weights = windows.valid_weights(), windows.cells, 1 if windows.weights is None else windows.weights
-    # Measured from one of them, equal cells give exactly 0.
-    offsets = windows.only_valid(cells - windows.only_valid(cells.detach(), -math.inf).amax(-1, keepdim=True))
-    distances = windows.only_valid(offsets - ((offsets * weights).sum(-1) / count).unsqueeze(-1))
-    freedom = count - int(spec.ddof or 0)
-    variance = (distances * distances * weights).sum(-1) / torch.where(freedom > 0, freedom, 1)
-    return torch.where(freedom > 0, _power(variance, 0.5) if spec.op == "std" else variance, math.nan)
-
-
-def _sorted(windows: Windows) -> Windows:
-    """Valid cells come first, apart from NaNs, which come last."""
-    keys = windows.only_valid(windows.cells.detach(), limit(windows.cells.dtype, True))
-    # ONNX has no such option, and is always stable.
-    _, order = keys.sort(-1) if torch.onnx.is_in_onnx_export() else keys.sort(dim=-1, stable=True)
-    return windows._replace(cells=windows.only_valid(windows.cells, limit(keys.dtype, True)).gather(-1, order))
-
-
-def _quantile(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
-    q, method = (0.5, spec.median or "lower") if spec.op == "median" else (spec.q or 0, spec.method or "linear")
-    ordered, last = _sorted(windows), windows.valid_cells() - 1
-    # A median's position is exact in any float, and some devices have no float64.
-    position = last.to(torch.float32 if q == 0.5 and last.device.type == "mps" else torch.float64) * q
-    if method in ("linear", "midpoint"):
-        below, above = ordered.at(position.floor().long()), ordered.at(position.ceil().long())
-        if below.is_floating_point():
-            fraction = (position - position.floor()).to(below.dtype)
-            weight: Any = torch.where(fraction > 0, fraction, 0.5) if method == "linear" else 0.5
-            result = below * (1 - weight) + above * weight
-        else:
-            result = _rounded_mean(torch.stack([below, above], -1), last.new_full((), 2))
-    else:
-        rank = {"lower": position.floor, "nearest": position.round}.get(method, position.ceil)()
-        result = ordered.at(rank.long())
-    highest = ordered.cells[..., -1]
-    return torch.where(highest.isnan(), highest, result) if highest.is_floating_point() else result
-
-
-def _mode(spec: Spec, windows: Windows, operands: Operands) -> Tensor:
-    ordered, taps = _sorted(windows), windows.taps()
-    starts = torch.where(ordered.cells != ordered.cells.roll(1, -1), taps, 0).cummax(-1).values
-    return ordered.at(torch.where(taps < windows.valid_cells().unsqueeze(-1), taps - starts, -1).argmax(-1))
-
-
-# All but `max` and `min`, which are the cell at their `chosen_tap`.
-REDUCTIONS = {
-    "sum": _sum,
-    "mean": _mean,
-    "lp": _lp,
-    "gem": _gem,
-    "weighted": _weighted,
-    "stochastic": _stochastic,
-    "var": _variance,
-    "std": _variance,
-    "median": _quantile,
-    "quantile": _quantile,
-    "mode": _mode,
-}
+def variance(windows: Windows) -> Tensor:
+    """Each stage merges the weights, the means and the squared distances that the one before has left."""
+    spec, means, weights = windows.spec, windows.read_cells(), windows.weights()
+    squares: Any = None
+    for stage in windows.stages:
+        # Measured from one of them, equal cells give exactly 0.
+        pivot = stage.largest(means.detach().where(weights > 0, -math.inf))
+        own, dim = stage.taps(weights, 0), stage.dim
+        weights = own.sum(dim)
+        pivot = pivot.where(weights > 0, 0)
+        offsets = stage.taps(means, 0) - pivot.unsqueeze(dim)
+        shift = (offsets * own).sum(dim) / weights.where(weights > 0, 1)
+        offsets = offsets - shift.unsqueeze(dim)
+        between = (offsets * own * offsets).sum(dim)
+        squares, means = between if squares is None else between + stage.total(squares), pivot + shift
+    freedom = weights - int(spec.ddof or 0)
+    result = squares / freedom.where(freedom > 0, 1)
+    return (_power(result, 0.5) if spec.op == "std" else result).where(freedom > 0, math.nan)
