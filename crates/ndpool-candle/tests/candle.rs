@@ -213,7 +213,7 @@ fn refusals_name_their_cause() -> Result<()> {
         (pool(&row.to_dtype(DType::U8)?, &Pool::sum(pairs())), "uint64, which candle lacks"),
         (pool(&short, &Pool::max(pairs())), "its storage has 3"),
         (pool_with(&row, &Pool::weighted(pairs()), Operands::new().weights(&row)), "weights has shape [4]"),
-        (pool_with(&row, &Pool::max(pairs()), Operands::new().weights(&row)), "only weighted"),
+        (pool_with(&row, &Pool::max(pairs()), Operands::new().weights(&row)), "of mean and weighted"),
         (pool_with(&row, &Pool::gem(pairs()), Operands::new().p(&row)), "p must be a single cell"),
         (pool_with(&row, &Pool::lp(pairs()), Operands::new().p(&indices(&[2]))), "only gem"),
         (pool_with_indices(&row, &Pool::mean(pairs()), Operands::new()).map(|both| both.0), "not of mean"),

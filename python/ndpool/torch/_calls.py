@@ -21,7 +21,7 @@ from .._weights import shape_of
 from ._checks import check
 from ._compiled_calls import CompiledCall, is_better_fused
 from ._kernels import Call
-from ._private import demand, is_plain, stands_for_plain
+from ._private import demand, is_plain, is_tracing, stands_for_plain
 from ._translation import namesake, only_in_windows, translated
 from ._windows import each, is_global, is_namesake, pooled_axes
 
@@ -118,6 +118,8 @@ def _plain(value: Any) -> Any:
         return value
     if isinstance(value, torch.SymFloat):
         return float(value)
+    if is_tracing() and isinstance(value, Tensor) and (value.dim(), value.dtype) == (0, torch.int64):
+        return value
     if hasattr(value, "tolist"):
         # The masked entries of a footprint belong to no window.
         return _plain((value.filled(0) if hasattr(value, "filled") else value).tolist())

@@ -14,7 +14,7 @@ from ._run import make_plan
 def _example(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [_example(entry) for entry in value]
-    return example(value) if isinstance(value, torch.SymInt) else value
+    return example(value) if isinstance(value, (torch.SymInt, Tensor)) else value
 
 
 def example_shape(tensor: Tensor) -> list[int]:
@@ -27,12 +27,11 @@ def _ones(shape: list[int]) -> Any:
 
 def example_spec(spec: Spec) -> Spec:
     """With plain values in place of its symbols and its tensors."""
-    known = Spec(*map(_example, spec))
     if isinstance(spec.p, Tensor):
-        known = known._replace(p=2)
+        spec = spec._replace(p=2)
     if isinstance(spec.footprint, Tensor):
-        known = known._replace(footprint=_ones(example_shape(spec.footprint)))
-    return known
+        spec = spec._replace(footprint=_ones(example_shape(spec.footprint)))
+    return Spec(*map(_example, spec))
 
 
 def check(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) -> torch.dtype:

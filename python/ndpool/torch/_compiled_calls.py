@@ -16,8 +16,7 @@ from ._private import example
 from ._run import conformed
 from ._windows import counts_cells, is_global, pooled_axes, result_shape, sliding
 
-# Inductor's own loop, which it can fuse with others, is as fast for windows of so many cells that do not overlap.
-_FUSED_TAPS = 4
+_FUSED_CHANNELS, _FUSED_TAPS = 16, 9
 # A pick is a byte in windows that span up to so many cells.
 _BYTE_PICKS = 255
 # The operands that are tensors, and the fields of a spec that may be.
@@ -26,14 +25,17 @@ _FIELDS = "p", "footprint"
 
 
 def is_better_fused(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) -> bool:
-    """Whether to leave a call to Inductor."""
-    has_more = (
-        any(own is not None for own in operands)
-        or return_indices
-        or counts_cells(spec, None)
-        or spec.footprint is not None
-    )
-    return not has_more and x.is_floating_point() and spec.op in ("sum", "mean") and is_global(spec)
+    """Whether Inductor's own loop, which it can fuse with its neighbours, is as fast."""
+    has_more = return_indices or counts_cells(spec, None) or any(own is not None for own in operands)
+    if has_more or not x.is_floating_point() or spec.op not in ("max", "sum", "mean"):
+        return False
+    if is_global(spec):
+        return spec.op != "max"
+    # It has vectors only along the channels.
+    is_plain = spec.form == "named" and spec.kernel_size is not None and spec.padding_mode is None
+    has_channels_last = x.dim() == 4 and each(spec.axes, 1) == [-2, -1] and example(x.stride(1)) == 1
+    taps = math.prod(map(example, each(spec.kernel_size, 2))) if is_plain else math.inf
+    return has_channels_last and example(x.shape[1]) >= _FUSED_CHANNELS and taps <= _FUSED_TAPS and not x.requires_grad
 
 
 class CompiledCall(Call):

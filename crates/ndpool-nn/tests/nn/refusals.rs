@@ -66,7 +66,7 @@ fn of_layers() {
     refused(forward(Pool::weighted(pairs()), Operands::new()), "needs weights");
     refused(forward(Pool::weighted(pairs()), weights(random(&[1, 2], 0))), "weights has shape [1, 2]");
     refused(forward(Pool::weighted(pairs()), weights(integers(&[1, 2]))), "weights holds int64");
-    refused(forward(Pool::max(pairs()), weights(random(&[2], 0))), "only weighted");
+    refused(forward(Pool::max(pairs()), weights(random(&[2], 0))), "of mean and weighted");
     refused(forward(Pool::gem(pairs()), p(random(&[2], 0))), "p must be a single cell");
     refused(forward(Pool::lp(pairs()), p(random(&[1], 0))), "only gem");
     refused(forward(Pool::max(pairs()), Operands::new().seed(1)), "seed is an option of");

@@ -31,7 +31,7 @@ fn bad_arguments_are_refused() {
             (max.record(encoder, Args::new(&x, &x)), "the output and the input are in one buffer"),
             (max.record(encoder, args.at(&other)), "only unpooling reads indices"),
             (max.record(encoder, args.seed(1)), "seed is an option of"),
-            (max.record(encoder, args.weights(&other, &[2])), "weights is an option of weighted"),
+            (max.record(encoder, args.weights(&other, &[2])), "weights is an option of mean and weighted"),
             (reversed.record(encoder, args), "reaches cells -7..1"),
             (sum.record(encoder, args.indices(&other)), "return_indices is an option of max and min"),
             (weighted.record(encoder, args), "needs weights"),

@@ -91,7 +91,7 @@ impl<'a, X: Input + ?Sized> Operands<'a, X> {
     /// use ndpool::{Operands, Pool, Window};
     ///
     /// let (heat, areas) = (array![[10.0, 10.0], [30.0, 30.0]], array![[3.0], [1.0]]);
-    /// assert_eq!(Pool::mean(Window::global()).forward(Operands::new(&heat).cell_weights(&areas))?, array![[15.0]]);
+    /// assert_eq!(Pool::mean(Window::global()).axes([0, 1]).forward(Operands::new(&heat).cell_weights(&areas))?, array![[15.0]]);
     /// # Ok::<(), ndpool::Error>(())
     /// ```
     #[must_use]

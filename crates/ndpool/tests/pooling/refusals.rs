@@ -89,7 +89,7 @@ fn bad_operands() {
         (forward(Pool::gem(two()).eps(-1.0), plain()), "eps is -1"),
         (forward(Pool::max(two()).p(2.0), plain()), "p is an option of lp and gem, not of max"),
         (forward(Pool::max(two()), plain().seed(1)), "seed is an option of stochastic and fractional"),
-        (forward(Pool::max(two()), plain().weights(&five)), "weights is an option of weighted, not of max"),
+        (forward(Pool::max(two()), plain().weights(&five)), "weights is an option of mean and weighted, not of max"),
         (forward(Pool::weighted(two()), plain()), "needs weights"),
         (
             forward(Pool::weighted(two()), plain().weights(&five)),

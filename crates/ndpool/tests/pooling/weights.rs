@@ -407,9 +407,17 @@ fn bad_weights_are_refused_by_axis_and_entry() {
         (&mean, Operands::new(&x).weights(&of_taps), "weights has inf at [2, 0]"),
         (&mean, Operands::new(&x).cell_weights(&of_cells), "cell_weights has -2 at [2, 0]"),
         (&mean.clone().count_include_pad(true), lists([&[1.0; 3], &[1.0; 2]]), "takes no count_include_pad"),
-        (&Pool::var(Window::global()).ddof(1), Operands::new(&x).cell_weights(&x), "must be 0 with cell_weights"),
-        (&Pool::max(Window::global()), Operands::new(&x).cell_weights(&x), "option of sum, mean, var and std"),
-        (&Pool::mean(Window::global()), lists([&[1.0; 4], &[1.0; 6]]), "need sliding windows"),
+        (
+            &Pool::var(Window::global()).axes([0, 1]).ddof(1),
+            Operands::new(&x).cell_weights(&x),
+            "must be 0 with cell_weights",
+        ),
+        (
+            &Pool::max(Window::global()).axes([0, 1]),
+            Operands::new(&x).cell_weights(&x),
+            "option of sum, mean, var and std",
+        ),
+        (&Pool::mean(Window::global()).axes([0, 1]), lists([&[1.0; 4], &[1.0; 6]]), "need sliding windows"),
     ] {
         let refusal = pool.forward(operands).unwrap_err().to_string();
         assert!(refusal.contains(words), "{refusal:?} lacks {words:?}");

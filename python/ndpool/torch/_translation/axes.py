@@ -28,7 +28,7 @@ class Axes:
 
     def restored(self, y: Tensor) -> Tensor:
         if self.form == "pyramid":
-            return y.movedim(-1, self.pooled[0])
+            return y.movedim(y.dim() - 1, self.pooled[0])
         if self.form == "squeezed":
             return y.reshape(y.shape[: -len(self.end)])
         return y if self.pooled == self.end else y.movedim(self.end, self.pooled)

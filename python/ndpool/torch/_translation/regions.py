@@ -29,7 +29,7 @@ def translated_regions(
     if sampling is not None and dims == 2 and x.dtype == torch.float32 and torch.onnx.is_in_onnx_export():
         return _onnx_align(x, rows, size, scale, *sampling)
     # A row for each cell of each image. The last one holds zeros, for taps that must not meet a NaN.
-    cells = F.pad(x.movedim(1, -1).reshape(-1, channels).to(real), (0, 0, 0, 1))
+    cells = F.pad(x.movedim(1, dims + 1).reshape(-1, channels).to(real), (0, 0, 0, 1))
     images, zeros = rows[:, 0].long(), cells.shape[0] - 1
     if indices is not None:
         places = (images[:, None, None] * math.prod(lengths) + indices.flatten(2)).where(indices.flatten(2) >= 0, zeros)
@@ -55,7 +55,7 @@ def translated_regions(
         places, weights = places.where(weights != 0, zeros).flatten(-dims), weights.flatten(-dims)
         taps = cells.index_select(0, places.flatten()).reshape(*places.shape, channels)
         y = taps.max(-2).values if sampling is None else (taps * weights.unsqueeze(-1)).sum(-2)
-        return [y.movedim(-1, 1).to(x.dtype).contiguous()]
+        return [y.movedim(dims + 1, 1).to(x.dtype).contiguous()]
 
     for_box = math.prod(size) * example(channels) * real.itemsize
     budget = _BUDGET * max(math.prod(map(example, x.shape)) * real.itemsize, example(rows.shape[0]) * for_box)
@@ -72,7 +72,7 @@ def _most_taps(length: int, count: int) -> int:
 def _covered(start: Tensor, end: Tensor, length: int, count: int) -> list[Tensor]:
     """A short bin repeats its last cell, and one without any has weights of 0."""
     # Halves are rounded away from 0.
-    start, end = ((corner.trunc() + ((corner - corner.trunc()) * 2).trunc()) for corner in (start, end))
+    start, end = (corner.sign() * (corner.abs().floor() + (corner.abs() % 1 >= 0.5)) for corner in (start, end))
     size, number = (end - start + 1).clamp(min=1) / count, torch.arange(count, device=start.device)
     bounds = (number * size).floor() + start, ((number + 1) * size).ceil() + start
     low, high = (bound.clamp(min=0).clamp(max=length).long()[..., None] for bound in bounds)
