@@ -18,6 +18,7 @@ mod tests {
     pub mod forward;
     pub mod gradients;
     pub mod masks;
+    pub mod offsets;
     pub mod oracle;
     pub mod plans;
     pub mod random;
@@ -33,6 +34,9 @@ use tests::cases::{Case, Number, pick};
 use tests::*;
 
 fn any_type<T: Number>(cells: usize, rng: &mut Rng) {
+    if rng.u8(..7) == 0 {
+        return offsets::check::<T>(&Case::random_offsets(rng, cells), rng);
+    }
     if rng.u8(..3) == 0 {
         let check = pick(rng, &[filters::check::<T>, filters::check::<T>, weights::check::<T>]);
         return check(&Case::random_filter(rng, cells), rng);

@@ -45,6 +45,7 @@ from ._named import (
 )
 from ._native import VERSION as _VERSION
 from ._native import get_num_threads, set_num_threads, simd_level
+from ._offsets import rolling_offsets
 from ._pyramid import pyramid
 from ._regions import roi_align, roi_pool
 from ._vjp import vjp
@@ -79,6 +80,7 @@ __all__ = [
     "pyramid",
     "roi_align",
     "roi_pool",
+    "rolling_offsets",
     "set_num_threads",
     "simd_level",
     "spatial_pyramid_pool2d",

@@ -30,6 +30,8 @@ class Spec(NamedTuple):
     footprint: Any = None
     padding_mode: PaddingMode = None
     padding_value: float = 0
+    # Whether offsets say where the windows lie. `output_size` is then their number.
+    has_offsets: bool = False
     count_include_pad: bool | None = None
     divisor_override: SupportsIndex | None = None
     p: Any = None
@@ -74,10 +76,11 @@ class Operands(NamedTuple):
     # A tuple with a list for each axis, or else one array of them all, as the core takes them.
     axis_weights: Any = None
     cell_weights: Any = None
+    offsets: Any = None
 
     def as_arrays(self) -> "Operands":
         operands = self
-        for name in "weights", "samples", "indices", *BROADCAST:
+        for name in "weights", "samples", "indices", "offsets", *BROADCAST:
             value = getattr(self, name)
             if value is not None and type(value) is not np.ndarray:
                 operands = operands._replace(**{name: (zero_filled if name in BROADCAST else as_array)(value, name)})
@@ -90,6 +93,13 @@ class Operands(NamedTuple):
         return self.weights is not None or self.axis_weights is not None
 
 
+def operands_if_any(*given: Any) -> Operands | None:
+    for each in given:
+        if each is not None:
+            return Operands(*given)
+    return None
+
+
 NO_OPERANDS = Operands()
 # Those that have an entry for each cell. Where they are masked arrays, a masked entry counts as 0.
 BROADCAST = "mask", "cell_weights"
@@ -99,8 +109,9 @@ Run = Callable[[Any, Fields, bool, Any, Operands], Any]
 
 
 def check_operands(whole: Whole, operands: Operands) -> None:
-    """Refuses weights and masks for their shapes and types. Those that are broadcast are arrays, perhaps lazy ones."""
-    arrays = Operands(weights=operands.weights, axis_weights=operands.axis_weights).as_arrays()._asdict()
+    """Refuses weights, offsets and masks for their shapes and types. Those that are broadcast are arrays, perhaps lazy ones."""
+    given = Operands(weights=operands.weights, axis_weights=operands.axis_weights, offsets=operands.offsets)
+    arrays = given.as_arrays()._asdict()
     arrays |= {name: getattr(operands, name) for name in BROADCAST}
     whole.check({name: (array.shape, array.dtype) for name, array in arrays.items() if array is not None})
 

@@ -4,7 +4,8 @@ from typing import Any, Literal, SupportsIndex, TypedDict, Unpack, overload
 
 from numpy.typing import ArrayLike
 
-from ._call import Operands, call
+from ._call import call, operands_if_any
+from ._offsets import count_windows
 from ._types import Array, AxisWeights, Bins, DType, Indices, Method, Middle, Op, OutputSize, Padding, PaddingMode, Size
 from ._weights import kernel_of_weights, read_axis_weights
 
@@ -36,6 +37,7 @@ class WindowOptions(Options, total=False):
     output_size: OutputSize | None
     bins: Bins
     footprint: ArrayLike | None
+    offsets: ArrayLike | None
     axis_weights: AxisWeights | None
     padding_mode: PaddingMode
     padding_value: float
@@ -65,6 +67,7 @@ def pool(
     output_size: OutputSize | None = None,
     bins: Bins = "cover",
     footprint: ArrayLike | None = None,
+    offsets: ArrayLike | None = None,
     padding_mode: PaddingMode = None,
     padding_value: float = 0,
     axes: Size | None = None,
@@ -101,7 +104,7 @@ def pool(
         op: "max", "min", "sum", "mean", "var", "std", "median", "quantile", "weighted", or "count", which is of the
             valid cells; for floats "lp", "gem" or "stochastic"; and for integers and bool "mode", which is the smallest
             of the most frequent values.
-        kernel_size: The cells of a sliding window. Give this, `footprint`, `weights`, `axis_weights` or `output_size`.
+        kernel_size: The cells of a sliding window. Or else give `footprint`, weights, `output_size` or `offsets`.
         stride: The distance between windows, by default `kernel_size`.
         padding: A number, one per axis, one `(before, after)` pair per axis, "valid", "same" or "same_lower".
             Without a `padding_mode`, cells of padding take no part in the result.
@@ -112,6 +115,8 @@ def pool(
             OpenCV's `INTER_AREA` does.
         footprint: The window as an array with an axis for each pooled axis. Only its nonzero entries belong to a
             window. Floats must be 0 or 1.
+        offsets: Windows of any lengths along one axis: window `i` is `offsets[i]:offsets[i + 1]`. Or it has a row of
+            a start and a stop for each, as `rolling_offsets` gives. Neither starts nor stops may ever fall.
         padding_mode: What the padding holds, as in `numpy.pad`: "constant", "edge", "reflect", "symmetric" or "wrap".
             It may be a sequence with one of those, or `None`, for each axis.
         padding_value: The value of "constant" padding.
@@ -154,21 +159,22 @@ def pool(
         >>> ndpool.pool(x, "mean", (2, 2), mask=x > 0).tolist()  # of some cells only
         [[3.0, 5.0]]
     """
-    if axis_weights is not None:
+    if offsets is not None:
+        output_size = count_windows(offsets, kernel_size=kernel_size, output_size=output_size, footprint=footprint)
+    elif axis_weights is not None:
         axis_weights, kernel_size = read_axis_weights(axis_weights, axes, kernel_size)
     elif weights is not None and kernel_size is None and output_size is None and footprint is None:
         kernel_size = kernel_of_weights(weights, axes)
-    plain = dtype is weights is seed is mask is axis_weights is cell_weights is None
-    operands = None if plain else Operands(dtype, weights, seed, None, None, mask, axis_weights, cell_weights)
+    operands = operands_if_any(dtype, weights, seed, None, None, mask, axis_weights, cell_weights, offsets)
     names = (
         "form", "op", "axes", "kernel_size", "output_size", "stride", "padding", "dilation", "ceil_mode", "bins",
         "count_include_pad", "divisor_override", "p", "eps", "training", "median", "ddof", "skip_nan", "min_count",
-        "empty", "q", "method", "footprint", "padding_mode", "padding_value", "weighs_cells",
+        "empty", "q", "method", "footprint", "padding_mode", "padding_value", "weighs_cells", "has_offsets",
     )  # fmt: skip
     fields = (
         names, "general", op, axes, kernel_size, output_size, stride, padding, dilation, ceil_mode, bins,
         count_include_pad, divisor_override, p, eps, training, median, ddof, skip_nan, min_count, empty, q, method,
-        footprint, padding_mode, padding_value, cell_weights is not None,
+        footprint, padding_mode, padding_value, cell_weights is not None, offsets is not None,
     )  # fmt: skip
     return call(x, fields, return_indices, out, operands)
 
@@ -216,8 +222,7 @@ def global_pool(
         >>> ndpool.global_pool(x, "mean", axes=1).tolist()
         [3.0, 4.25]
     """
-    plain = dtype is weights is seed is mask is cell_weights is None
-    operands = None if plain else Operands(dtype, weights, seed, mask=mask, cell_weights=cell_weights)
+    operands = operands_if_any(dtype, weights, seed, None, None, mask, None, cell_weights)
     names = (
         "form", "op", "axes", "output_size", "count_include_pad", "divisor_override", "p", "eps", "training", "median",
         "ddof", "skip_nan", "min_count", "empty", "q", "method", "weighs_cells",

@@ -41,7 +41,7 @@ class Unmasked:
             self.real = None
         elif spec.skip_nan:
             self.real = _map(_is_number, self.data, bool) & (True if mask is None else mask)
-        elif mask is not None or self._least > 1 or spec.footprint is not None or self._weighs_taps:
+        elif mask is not None or self._least > 1 or spec.footprint is not None or spec.has_offsets or self._weighs_taps:
             self.real = mask if is_dask(x) else np.broadcast_to(True if mask is None else mask, x.shape)
         if has_mask and self.real is not None and spec.empty is None and _gives_integers(x, spec, operands):
             # The mask will hide it.
@@ -60,7 +60,8 @@ class Unmasked:
     def counts(self) -> Any:
         """What `masked` needs, for the call's own windows."""
         if self.real is None or not self._weighs_taps:
-            return None if self.real is None else call(self.real, self.counting().fields(), False, None)
+            operands = Operands(offsets=self.operands.offsets)
+            return None if self.real is None else call(self.real, self.counting().fields(), False, None, operands)
         # Only the same mean knows which cells have a weight: that of ones is 1, unless its window is empty.
         spec = self.counting()._replace(op="mean", min_count=self.spec.min_count, empty=0)
         operands = Operands(np.float32, self.operands.weights, mask=self.real, axis_weights=self.operands.axis_weights)

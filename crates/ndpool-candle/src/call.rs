@@ -18,6 +18,8 @@ pub(crate) struct Call {
     seed: Option<u64>,
     /// Its shape, and row-major bytes with their axes in memory order.
     mask: Option<(Vec<usize>, Tensor)>,
+    /// Row-major `i64`s.
+    offsets: Option<Tensor>,
     /// Row-major `i64`s with their axes in memory order: what unpooling reads, or a forward pass wrote.
     indices: Option<Tensor>,
     /// What a forward pass saved instead of indices.
@@ -31,8 +33,14 @@ fn plan(operator: &Operator, input: &Tensor) -> Result<Arc<RawPlan>> {
 }
 
 impl Call {
-    pub fn pool(input: &Tensor, pool: &Pool, Operands { weights, p, mask, seed }: Operands<'_>) -> Result<Self> {
-        for (name, tensor) in [("the input", Some(input)), ("weights", weights), ("p", p), ("mask", mask)] {
+    pub fn pool(
+        input: &Tensor,
+        pool: &Pool,
+        Operands { weights, p, mask, offsets, seed }: Operands<'_>,
+    ) -> Result<Self> {
+        for (name, tensor) in
+            [("the input", Some(input)), ("weights", weights), ("p", p), ("mask", mask), ("offsets", offsets)]
+        {
             tensor.map_or(Ok(()), |tensor| check_device(name, tensor.device()))?;
         }
         let p = p.map(|p| p.to_dtype(DType::F64)).transpose()?;
@@ -60,7 +68,23 @@ impl Call {
             let order = Order::of(&plan.expects(Operand::Mask, mask.dims()).map_err(Error::wrap)?.1);
             Ok((mask.dims().to_vec(), order.store(&mask.ne(0u8)?)?))
         });
-        Ok(Self { mask: mask.transpose()?, plan, input: input.clone(), parameter, seed, indices: None, picks: None })
+        let offsets = offsets.map(|offsets| {
+            if !offsets.dtype().is_int() {
+                bail!("offsets must hold integers, but holds {:?}", offsets.dtype());
+            }
+            plan.expects(Operand::Offsets, offsets.dims()).map_err(Error::wrap)?;
+            offsets.to_dtype(DType::I64)?.contiguous()
+        });
+        Ok(Self {
+            mask: mask.transpose()?,
+            offsets: offsets.transpose()?,
+            plan,
+            input: input.clone(),
+            parameter,
+            seed,
+            indices: None,
+            picks: None,
+        })
     }
 
     pub fn unpool(input: &Tensor, unpool: &Unpool, indices: &Tensor) -> Result<Self> {
@@ -80,6 +104,7 @@ impl Call {
             parameter: None,
             seed: None,
             mask: None,
+            offsets: None,
             indices: Some(indices),
             picks: None,
         })
@@ -159,6 +184,7 @@ impl Call {
             .with(Operand::Input, (&self.input, self.input.dims()))
             .with(Operand::Weights, weights.map(|(_, weights)| (weights, weights.dims())))
             .with(Operand::Indices, self.indices.as_ref().map(|indices| (indices, indices.dims())))
+            .with(Operand::Offsets, self.offsets.as_ref().map(|offsets| (offsets, offsets.dims())))
             .with(Operand::Mask, self.mask.as_ref().map(|(shape, mask)| (mask, &shape[..])));
         let locked = own.try_map(|_, &(tensor, shape)| Reading::new(tensor).map(|cells| (cells, shape)))?;
         let mut args = RawArgs { seed: self.seed, disposable: true, ..args };

@@ -8,6 +8,7 @@ pub struct Operands<'a> {
     pub(crate) weights: Option<&'a Tensor>,
     pub(crate) p: Option<&'a Tensor>,
     pub(crate) mask: Option<&'a Tensor>,
+    pub(crate) offsets: Option<&'a Tensor>,
     pub(crate) seed: Option<u64>,
 }
 
@@ -33,6 +34,12 @@ impl<'a> Operands<'a> {
     #[must_use]
     pub fn mask(self, mask: &'a Tensor) -> Self {
         Self { mask: Some(mask), ..self }
+    }
+
+    /// As [`ndpool::Operands::offsets`], of any integer type.
+    #[must_use]
+    pub fn offsets(self, offsets: &'a Tensor) -> Self {
+        Self { offsets: Some(offsets), ..self }
     }
 
     /// As [`ndpool::Operands::seed`].

@@ -186,10 +186,10 @@ pub fn conformed<'py>(operand: Operand, array: &NumPy<'py>, layout: Layout) -> P
     let (py, name, own) = (array.py(), operand.name(), array.dtype());
     let descr = match operand {
         Operand::Mask => check_flags(name, array).map(|()| numpy::dtype::<bool>(py))?,
-        Operand::Indices if !b"iu".contains(&own.kind()) && !array.is_empty() => {
+        Operand::Indices | Operand::Offsets if !b"iu".contains(&own.kind()) && !array.is_empty() => {
             return Err(PyTypeError::new_err(format!("{name} has dtype {own}, but must hold integers")));
         }
-        Operand::Indices => numpy::dtype::<i64>(py),
+        Operand::Indices | Operand::Offsets => numpy::dtype::<i64>(py),
         Operand::AxisWeights => element_type(name, &own).map(|_| numpy::dtype::<f64>(py))?,
         _ => native(own)?,
     };

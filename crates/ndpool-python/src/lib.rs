@@ -9,6 +9,7 @@ mod parts;
 mod pointers;
 mod pyramid;
 mod regions;
+mod rolling;
 mod signals;
 mod states;
 mod torch_threads;
@@ -40,6 +41,7 @@ mod _native {
         parts::{Whole, override_threads, part_operator},
         pyramid::{one_pass_pyramid, pyramid_kernels},
         regions::Regions,
+        rolling::rolling_offsets,
         states::States,
     };
 

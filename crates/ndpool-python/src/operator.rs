@@ -68,6 +68,9 @@ impl Operator {
                 return Err(PyTypeError::new_err("give footprint or output_size, not both"));
             }
             Some(footprint) => arguments::footprint(&footprint, kernel)?,
+            None if given("has_offsets")?.map_or(Ok(false), |value| value.is_truthy())? => {
+                Window::offsets(arguments::size("the number of windows", &fields.as_any().get_item("output_size")?)?)
+            }
             None => window(form, kernel, output_size.as_ref())?,
         };
         if let Some(stride) = given("stride")? {
@@ -170,7 +173,7 @@ fn window(form: Form, kernel: Option<Vec<usize>>, output_size: Option<&Object<'_
         }
         (Form::Unpool, Some(kernel), _) | (_, Some(kernel), None) => Window::sliding(kernel),
         (_, None, Some(size)) => Window::adaptive(arguments::output_size(size)?),
-        (_, None, None) => return Err(PyTypeError::new_err("give kernel_size or output_size")),
+        (_, None, None) => return Err(PyTypeError::new_err("give kernel_size or output_size, or else offsets")),
         (_, Some(_), Some(_)) => return Err(PyTypeError::new_err("give kernel_size or output_size, not both")),
     })
 }

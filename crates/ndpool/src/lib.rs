@@ -46,6 +46,7 @@ pub use api::operands::Operands;
 pub use api::plan::{Args, BackwardArgs, Picks, Plan};
 pub use api::pool::Pool;
 pub use api::pyramid::Pyramid;
+pub use api::rolling::{Closed, Coordinate, rolling_offsets};
 pub use api::unpool::Unpool;
 pub use array::{Element, Error, Layout, Result};
 pub use cpu::simd::{SimdLevel, simd_level};
@@ -63,6 +64,7 @@ pub mod raw {
     pub use crate::api::raw::plan::RawPlan;
     pub use crate::api::raw::pyramid::RawPyramid;
     pub use crate::api::raw::states::{Finish, RawStates};
+    pub use crate::api::rolling::write_rolling_offsets;
     pub use crate::array::{DType, Scalar};
     pub use crate::cpu::loops::regions::RegionArrays;
     pub use crate::cpu::loops::regions::transfer::RawBatch;

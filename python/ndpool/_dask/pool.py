@@ -12,7 +12,7 @@ from dask.array.wrap import zeros
 from .._call import Operands, Spec
 from .._native import Whole, part_operator
 from .._types import Array
-from .cuts import comfortable_cells, largest_chunk, share_out, spans
+from .cuts import ByOffsets, comfortable_cells, largest_chunk, share_out, spans
 from .expressions import as_graph, like
 from .graph import Cut, Results, chunks_of, for_each_cut
 from .request import Beside, Request, read
@@ -41,7 +41,8 @@ def lazy_pool(source: Any, spec: Spec, return_indices: bool, out: Any, operands:
 
 def _parts(x: Lazy, beside: Beside, request: Request, whole: Whole) -> tuple[Results, list[list[int]]]:
     """Each task gathers the cells of its windows."""
-    cuts = share_out(x, whole)
+    offsets = request.operands.offsets
+    cuts = share_out(x, whole if offsets is None else ByOffsets(whole, offsets, x.shape))
     return for_each_cut("pool", partial(_pool_part, request), cuts, x, *beside), chunks_of(cuts)
 
 
@@ -49,14 +50,23 @@ def _pool_part(request: Request, place: Sequence[Cut], cells: Array, mask: Any, 
     operands = request.operands._replace(mask=mask, cell_weights=cell_weights)
     if request.weights_axis is not None:
         operands = operands._replace(weights=operands.weights[slice(*place[request.weights_axis].cells)])
-    part = part_operator(request.spec.operator(), request.shape, [cut.windows for cut in place])
-    return part.forward(cells, request.return_indices, None, operands)
+    shape, first = list(request.shape), 0
+    if operands.offsets is not None:
+        # Only its offsets say where a part lies along this axis.
+        axis = request.axes[0]
+        shape[axis], first = cells.shape[axis], place[axis].cells[0]
+        operands = operands._replace(offsets=operands.offsets[slice(*place[axis].windows)] - first)
+    part = part_operator(request.spec.operator(), shape, [cut.windows for cut in place])
+    results = part.forward(cells, request.return_indices, None, operands)
+    return (
+        (results[0], np.where(results[1] < 0, -1, results[1] + first)) if request.return_indices and first else results
+    )
 
 
 def _is_tree(x: Lazy, spec: Spec, whole: Whole) -> bool:
     """Whether each axis is kept or has one bin, and some bin lies in several chunks."""
     counts = whole.shape
-    if not whole.mergeable or spec.output_size is None:
+    if not whole.mergeable or spec.output_size is None or spec.has_offsets:
         return False
     is_global = all(count in (1, length) for count, length in zip(counts, x.shape, strict=True))
     return is_global and any(count == 1 and chunks > 1 for count, chunks in zip(counts, x.numblocks, strict=True))

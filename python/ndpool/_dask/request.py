@@ -13,7 +13,7 @@ from dask.array.core import from_array
 
 from .._arrays import is_dask, is_masked, unlabelled, zero_filled
 from .._call import BROADCAST, WINDOW_FIELDS, Operands, Spec, call, check_operands
-from .._general import global_pool
+from .._general import global_pool, pool
 from .._native import Whole, check_flags
 from .expressions import as_graph
 
@@ -30,13 +30,14 @@ class Request:
     """What each task needs to know of a call, which keeps all axes."""
 
     spec: Spec
-    # Without the mask and the weights of cells.
+    # Without the mask and the weights of cells. Offsets have a row for each window.
     operands: Operands
     return_indices: bool
     # Those of the input.
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     result_dtype: np.dtype[Any]
+    axes: list[int]
     # The axis along which the weights differ.
     weights_axis: int | None
 
@@ -65,13 +66,26 @@ def read(x: Lazy, spec: Spec, return_indices: bool, operands: Operands) -> tuple
     spec, operands = copy.deepcopy(
         (spec._replace(form="general"), operands._replace(**dict.fromkeys(BROADCAST)).as_arrays())
     )
+    if operands.offsets is not None:
+        operands = operands._replace(offsets=_read_offsets(operands.offsets, x.shape, whole.axes[0]))
     per_channel = operands.weights is not None and whole.weights_are_per_channel(operands.weights.shape)
     weights_axis = max(set(range(x.ndim)) - set(whole.axes)) if per_channel else None
     result_dtype = _try_on_one_window(x, spec, return_indices, operands, whole, weights_axis)
     if spec.training and operands.seed is None:
         # Drawn here, so that a task that is run again gives the same again.
         operands = operands._replace(seed=secrets.randbits(63))
-    return Request(spec, operands, bool(return_indices), x.shape, x.dtype, result_dtype, weights_axis), whole, beside
+    return (
+        Request(spec, operands, bool(return_indices), x.shape, x.dtype, result_dtype, whole.axes, weights_axis),
+        whole,
+        beside,
+    )
+
+
+def _read_offsets(offsets: Any, shape: tuple[int, ...], axis: int) -> Any:
+    """As rows of a start and a stop. The core checks them, on an array that has no cells."""
+    lengths = [length if own == axis else 0 for own, length in enumerate([*shape, 0])]
+    pool(np.empty(lengths), "sum", offsets=offsets, axes=axis)
+    return (offsets if offsets.ndim == 2 else np.column_stack([offsets[:-1], offsets[1:]])).astype(np.int64)
 
 
 def check_chunks(array: Lazy, name: str) -> None:
@@ -132,6 +146,6 @@ def _try_on_one_window(
         for axis, taps in np.broadcast(axes, np.asarray(spec.kernel_size)):
             shape[axis] = taps
     fields = spec._replace(min_count=None, **{name: getattr(window, name) for name in WINDOW_FIELDS}).fields()
-    result = call(np.ones(shape, x.dtype), fields, return_indices, None, operands)
+    result = call(np.ones(shape, x.dtype), fields, return_indices, None, operands._replace(offsets=None))
     dtype: np.dtype[Any] = (result[0] if return_indices else result).dtype
     return dtype

@@ -20,6 +20,7 @@ from .._help import for_tensors
 from .._weights import shape_of
 from ._checks import check
 from ._compiled_calls import CompiledCall, is_better_fused
+from ._jagged import pooled_jagged
 from ._kernels import Call
 from ._private import demand, is_plain, is_tracing, stands_for_plain
 from ._translation import namesake, only_in_windows, translated
@@ -72,7 +73,11 @@ class _Input(Proxy):
                 return call(x)
         if out is not None and not isinstance(out, Tensor):
             raise TypeError(f"out must be a tensor, not {type(out).__name__}")
-        result = _of_fields(fields, x, return_indices, tuple(operands), key, torch.compiler.is_dynamo_compiling())
+        compiles = torch.compiler.is_dynamo_compiling()
+        if x.is_nested and fields[1] in ("general", "squeezed"):
+            result = pooled_jagged(lambda *call: _of_fields(*call, None, compiles), fields, x, return_indices, operands)
+        else:
+            result = _of_fields(fields, x, return_indices, tuple(operands), key, compiles)
         if out is None:
             return result
         y = result[0] if return_indices else result
@@ -226,12 +231,14 @@ def _as_flags(name: str, floats: Tensor) -> Tensor:
 
 def _with_tensors(spec: Spec, x: Tensor, operands: Operands) -> Operands:
     """The operands as tensors on the input's device, with PyTorch's own draws."""
-    weights, samples, indices, mask, cell_weights = (
-        _as_tensor(name, getattr(operands, name), x.device) for name in ("weights", "samples", "indices", *BROADCAST)
+    names = "weights", "samples", "indices", "offsets", *BROADCAST
+    weights, samples, indices, offsets, mask, cell_weights = (
+        _as_tensor(name, getattr(operands, name), x.device) for name in names
     )
     lists: list[Any] = [_as_tensor("axis_weights", own, x.device) for own in operands.axis_weights or ()]
-    if indices is not None and (indices.is_floating_point() or indices.dtype == torch.bool):
-        raise TypeError(f"indices has dtype {indices.dtype}, but must hold integers")
+    for name, places in ("indices", indices), ("offsets", offsets):
+        if places is not None and (places.is_floating_point() or places.dtype == torch.bool):
+            raise TypeError(f"{name} has dtype {places.dtype}, but must hold integers")
     if mask is not None and (mask.is_floating_point() or mask.is_complex()):
         mask = _as_flags("mask", mask)
     seed: Any = operands.seed
@@ -243,5 +250,13 @@ def _with_tensors(spec: Spec, x: Tensor, operands: Operands) -> Operands:
         dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
         samples = torch.rand(*planes, len(axes), dtype=dtype, device=x.device)
     return Operands(
-        operands.dtype, weights, seed, samples, indices, mask, torch.cat(lists) if lists else None, cell_weights
+        operands.dtype,
+        weights,
+        seed,
+        samples,
+        indices,
+        mask,
+        torch.cat(lists) if lists else None,
+        cell_weights,
+        offsets,
     )

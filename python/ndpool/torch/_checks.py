@@ -39,7 +39,7 @@ def check(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) -> to
     shape = example_shape(x)
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     plan = make_plan(example_spec(spec).operator(), shape, strides, x.dtype, operands.dtype)
-    for name in *WEIGHTS, "mask":
+    for name in *WEIGHTS, "mask", "offsets":
         if (tensor := getattr(operands, name)) is not None:
             plan.expects(name, example_shape(tensor))
     if return_indices and spec.op not in ("max", "min"):

@@ -14,13 +14,13 @@ from ._compiled import Kernel, Like, maker, opaque
 from ._kernels import Call
 from ._private import example
 from ._run import conformed
-from ._windows import counts_cells, is_global, pooled_axes, result_shape, sliding
+from ._windows import counts_cells, each, is_global, pooled_axes, result_shape, sliding
 
 _FUSED_CHANNELS, _FUSED_TAPS = 16, 9
 # A pick is a byte in windows that span up to so many cells.
 _BYTE_PICKS = 255
 # The operands that are tensors, and the fields of a spec that may be.
-_OPERANDS = "weights", "samples", "indices", "mask", "axis_weights", "cell_weights"
+_OPERANDS = "weights", "samples", "indices", "mask", "axis_weights", "cell_weights", "offsets"
 _FIELDS = "p", "footprint"
 
 

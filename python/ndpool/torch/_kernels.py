@@ -15,12 +15,12 @@ from ._windows import counts_cells, is_global, is_namesake, pooled_axes
 
 # The operands that a backward pass reads beside the input, and those of them that get a gradient.
 _LEARNED = (*WEIGHTS, "p")
-_OTHERS = (*_LEARNED, "mask")
+_OTHERS = (*_LEARNED, "mask", "offsets")
 
 
 def _given(operands: Mapping[str, Any]) -> dict[str, Tensor]:
-    """The weights and the mask that there are."""
-    return {name: operands[name] for name in (*WEIGHTS, "mask") if operands.get(name) is not None}
+    """The weights, the mask and the offsets that there are."""
+    return {name: operands[name] for name in (*WEIGHTS, "mask", "offsets") if operands.get(name) is not None}
 
 
 class Call:
@@ -119,7 +119,17 @@ class Call:
             learned = [None if each is None else each.view_as(each) for each in (x, *map(others.get, _LEARNED))]
             x, weights, axis_weights, cell_weights, p = learned
             asked, indices = self.dtype if self.dtype != dtype else None, picks if unpools else None
-            operands = Operands(asked, weights, None, None, indices, others.get("mask"), axis_weights, cell_weights)
+            operands = Operands(
+                asked,
+                weights,
+                None,
+                None,
+                indices,
+                others.get("mask"),
+                axis_weights,
+                cell_weights,
+                others.get("offsets"),
+            )
             y = translated(self.spec if p is None else self.spec._replace(p=p), x, False, operands)
         wanted: list[Any] = [tensor for tensor, need in zip(learned, needed, strict=False) if need]
         gradients = iter(torch.autograd.grad(y, wanted, dy, create_graph=differentiable))
@@ -131,7 +141,9 @@ class _Pool(torch.autograd.Function):
     def forward(ctx: Any, call: Call, operands: Operands, x: Tensor, *learned: Any) -> Any:
         y, picks = call.forward(x, operands, True)
         needs_input = call.needs_input or any(weights is not None for weights in learned[: len(WEIGHTS)])
-        ctx.save_for_backward(x if needs_input else None, picks, *((*learned, operands.mask) if learned else ()))
+        ctx.save_for_backward(
+            x if needs_input else None, picks, *((*learned, operands.mask, operands.offsets) if learned else ())
+        )
         ctx.call = call
         if call.return_indices:
             ctx.set_materialize_grads(False)

@@ -74,6 +74,10 @@ def is_saved_unchanged(tensor: Tensor) -> bool:
     return torch._C._current_graph_task_id() != -1 and not tensor.is_inference() and tensor._version == 0
 
 
+def ragged_axis(nested: Any) -> int:
+    return int(nested._ragged_idx)
+
+
 def is_profiling() -> bool:
     return profiler._is_profiler_enabled
 

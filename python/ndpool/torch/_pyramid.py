@@ -25,6 +25,7 @@ _NOT_OPTIONS = (
     "output_size",
     "bins",
     "footprint",
+    "offsets",
     "padding_mode",
     "padding_value",
     "return_indices",

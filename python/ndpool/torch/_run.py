@@ -80,7 +80,7 @@ def run(
 ) -> Tensor:
     """Writes the result, or the gradient `wrt` something. All but the `others` are laid out as `plan` says.
 
-    Those are the weights and the mask, by name. `picks` are indices, unless they are `saved` in the plan's own format.
+    Those are weights, mask and offsets, by name. `picks` are indices, unless they are `saved` in the plan's format.
     """
     arrays: dict[str, Any] = {"output": output.data_ptr()}
     if x is not None:
@@ -92,7 +92,7 @@ def run(
     held = []
     for name, tensor in others.items():
         expected, strides = plan.expects(name, tensor.shape)
-        dtype = getattr(torch, expected) if name in ("mask", "axis_weights") else tensor.dtype
+        dtype = getattr(torch, expected) if name in ("mask", "axis_weights", "offsets") else tensor.dtype
         held.append(conformed(name, tensor, tensor.shape, strides, dtype))
         arrays[name] = held[-1].data_ptr(), tensor.shape, type_name(dtype)
     placed = None if samples is None else (samples.data_ptr(), samples.numel(), samples.dtype == torch.float64)

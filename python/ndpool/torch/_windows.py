@@ -44,7 +44,7 @@ def needs_several(spec: Spec) -> bool:
 
 def is_global(spec: Spec) -> bool:
     """Whether each plane is one window."""
-    adaptive = spec.kernel_size is None and spec.form != "pyramid"
+    adaptive = spec.kernel_size is None and spec.form != "pyramid" and not spec.has_offsets
     return adaptive and all(type(size) is int and size == 1 for size in each(spec.output_size, 1))
 
 

@@ -60,6 +60,9 @@ impl Problem {
 
     /// Refuses an operator that no GPU can run.
     pub fn check(&self) -> Result<()> {
+        if self.raw.has_offsets() {
+            return Err(unsupported!("offsets"));
+        }
         if !self.raw.has_boxes() {
             return Err(unsupported!("footprints and area bins"));
         }

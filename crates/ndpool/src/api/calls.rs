@@ -107,7 +107,8 @@ impl Pool {
             result
         };
         // No pick names a masked cell.
-        let others = if plan.raw.saved_size() == 0 { operands.read(&plan.raw)? } else { ByOperand::default() };
+        let mut others = operands.read(&plan.raw)?;
+        others[Operand::Mask].take_if(|_| plan.raw.saved_size() > 0);
         let others = others.try_map(|_, array| array.to_owned())?;
         Ok((result, Saved { plan, picks, input, others, owned: X::owned }))
     }

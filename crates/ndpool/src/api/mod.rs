@@ -8,4 +8,5 @@ pub(crate) mod pool;
 pub(crate) mod pyramid;
 pub(crate) mod raw;
 mod regions;
+pub(crate) mod rolling;
 pub(crate) mod unpool;

@@ -124,6 +124,27 @@ impl<'a, X: Input + ?Sized> Operands<'a, X> {
         })
     }
 
+    /// Where the windows of [`Window::offsets`](crate::Window::offsets) lie. For `m` windows that is `m + 1` numbers, and
+    /// window `i` is `offsets[i]..offsets[i + 1]`. Or it is a row of a start and a stop for each, so that they may overlap
+    /// or leave gaps. Neither the starts nor the stops may ever fall. A window without a cell is
+    /// [empty](crate::Pool::empty).
+    ///
+    /// ```
+    /// use ndarray::array;
+    /// use ndpool::{Operands, Pool, Window};
+    ///
+    /// let (tokens, sentences) = (array![1.0, 3.0, 5.0, 10.0], array![0, 3, 4]);
+    /// assert_eq!(Pool::mean(Window::offsets(2)).forward(Operands::new(&tokens).offsets(&sentences))?, array![3.0, 10.0]);
+    /// # Ok::<(), ndpool::Error>(())
+    /// ```
+    #[must_use]
+    pub fn offsets<O: Input<Cell = i64> + Sync + ?Sized>(self, offsets: &'a O) -> Self {
+        self.with(Operand::Offsets, move |plan| {
+            let (_, layout) = plan.expects(Operand::Offsets, offsets.parts().0.shape())?;
+            Dense::new(layout.clone(), offsets.cells(&layout)?)
+        })
+    }
+
     /// Makes stochastic or fractional pooling repeatable, in any layout and on any number of threads. Without a seed,
     /// each call draws afresh.
     #[must_use]

@@ -94,7 +94,7 @@ pub struct Args<'a, T, U = T> {
     samples: Option<Samples<'a>>,
 }
 
-/// Weights or a mask, of any type.
+/// Weights, a mask or offsets, of any type.
 #[derive(Clone, Copy, Debug)]
 struct Slice<'a> {
     bytes: &'a [u8],
@@ -169,6 +169,12 @@ impl<'a, T, U> Args<'a, T, U> {
     #[must_use]
     pub fn mask(self, mask: &'a [bool], shape: &'a [usize]) -> Self {
         Self { others: self.others.with(Operand::Mask, Slice::new(mask, Some(shape))), ..self }
+    }
+
+    /// As [`Operands::offsets`](crate::Operands::offsets), row-major with this shape.
+    #[must_use]
+    pub fn offsets(self, offsets: &'a [i64], shape: &'a [usize]) -> Self {
+        Self { others: self.others.with(Operand::Offsets, Slice::new(offsets, Some(shape))), ..self }
     }
 
     /// As [`Operands::seed`](crate::Operands::seed).
@@ -261,6 +267,12 @@ impl<'a, T, U> BackwardArgs<'a, T, U> {
     #[must_use]
     pub fn mask(self, mask: &'a [bool], shape: &'a [usize]) -> Self {
         Self { others: self.others.with(Operand::Mask, Slice::new(mask, Some(shape))), ..self }
+    }
+
+    /// The forward pass's offsets.
+    #[must_use]
+    pub fn offsets(self, offsets: &'a [i64], shape: &'a [usize]) -> Self {
+        Self { others: self.others.with(Operand::Offsets, Slice::new(offsets, Some(shape))), ..self }
     }
 
     /// Asks for the gradient of the weights too.

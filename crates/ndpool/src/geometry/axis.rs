@@ -1,6 +1,7 @@
 //! The windows along one axis.
 
-use super::{Sliding, WindowTable, backward};
+use super::ordered::tile_cells;
+use super::{OrderedTable, Sliding, backward};
 use crate::op::Bins;
 use std::ops::Range;
 use std::sync::Arc;
@@ -24,7 +25,7 @@ pub enum Rule {
     /// The windows of another axis that start with this one, counted from its first cell.
     Part(Box<Axis>, usize),
     /// The ranges of a table, which move only forward.
-    Table(Arc<WindowTable>),
+    Table(Arc<OrderedTable>),
     /// The backward pass of another axis: window `i` here holds the windows there that hold cell `i`.
     Backward(Box<Axis>),
     /// Every window may hold any cell, because only indices in the data say which belong together.
@@ -57,12 +58,36 @@ impl Axis {
         Self::blocks(len, 1)
     }
 
-    pub fn pieces(&self, pieces: usize) -> Self {
-        Self { len: self.len, count: self.count * pieces, rule: Rule::Pieces(Box::new(self.clone()), pieces) }
+    /// The most pieces that a window may be cut into, which is a power of two. Windows that overlap much would have
+    /// more pieces than there are cells.
+    pub(crate) fn most_pieces(&self) -> usize {
+        let most = match &self.rule {
+            Rule::Table(table) if table.has_few_atoms(self.len) => table.longest / 16,
+            _ if self.is_irregular() || self.dilation() > 1 || self.overlaps_much() => 1,
+            _ => self.max_cells(),
+        };
+        1 << most.max(1).ilog2()
+    }
+
+    /// Cuts its longest windows into so many pieces. Returns the pieces, and the windows over those.
+    pub(crate) fn in_pieces(&self, pieces: usize) -> (Self, Self) {
+        match &self.rule {
+            _ if pieces == 1 => (self.clone(), Self::identity(self.count)),
+            Rule::Table(table) => {
+                let [atoms, windows] = table.atoms(table.longest.div_ceil(pieces));
+                let windows = Self::of_table(atoms.len(), windows);
+                (Self::of_table(self.len, atoms), windows)
+            }
+            _ => {
+                let rule = Rule::Pieces(Box::new(self.clone()), pieces);
+                (Self { len: self.len, count: self.count * pieces, rule }, Self::blocks(self.count, pieces))
+            }
+        }
     }
 
     pub fn of_table(len: usize, windows: Vec<Range<usize>>) -> Self {
-        Self { len, count: windows.len(), rule: Rule::Table(Arc::new(windows.into())) }
+        let count = windows.len();
+        Self { len, count, rule: Rule::Table(OrderedTable::new(windows.into_iter(), Vec::with_capacity(count)).into()) }
     }
 
     pub fn anywhere(len: usize, count: usize) -> Self {
@@ -94,6 +119,25 @@ impl Axis {
             Rule::Sliding(sliding) => Some(sliding),
             _ => None,
         }
+    }
+
+    /// The table of its windows, or of those that it is the backward pass or a part of.
+    pub(super) fn table(&self) -> Option<&OrderedTable> {
+        match &self.rule {
+            Rule::Table(table) => Some(table),
+            Rule::Backward(other) | Rule::Part(other, _) => other.table(),
+            _ => None,
+        }
+    }
+
+    /// Whether its windows follow no rule, so that tiles of as many windows may differ much in their cells.
+    pub(crate) fn is_irregular(&self) -> bool {
+        self.table().is_some()
+    }
+
+    /// Whether a table gives some window no cell.
+    pub(crate) fn has_empty_windows(&self) -> bool {
+        self.table().is_some_and(|table| table.shortest == 0)
     }
 
     pub fn is_identity(&self) -> bool {
@@ -165,8 +209,14 @@ impl Axis {
         Span { first: cells.start, cells: cells.len() }
     }
 
-    /// The [`span`](Self::span) of each of some windows. Covering bins follow from the one before, without a division.
+    /// The [`span`](Self::span) of each of some windows. Covering bins follow from the one before without a division, and
+    /// the windows of a table that hold a cell without a search.
     pub fn spans(&self, windows: Range<usize>) -> impl Iterator<Item = Span> {
+        let listed =
+            |axis| if let &Self { rule: Rule::Table(ref table), .. } = axis { Some(table.ranges()) } else { None };
+        let (own, held) = (listed(self), listed(self.forward()));
+        let mut holding =
+            held.filter(|_| own.is_none()).map_or(0..0, |_| self.cells_with_halo(&(windows.start..windows.start + 1)));
         let covers = self.forward().rule == Rule::Adaptive(Bins::Cover);
         let count = self.count.max(1);
         // Where the next bin starts and how long one is, in whole cells and in parts of one.
@@ -177,6 +227,14 @@ impl Axis {
         };
         let mut part = windows.start.wrapping_mul(self.len).wrapping_sub(cell.wrapping_mul(count));
         windows.map(move |window| {
+            if let Some(ranges) = own {
+                return Span { first: ranges[window].start, cells: ranges[window].len() };
+            }
+            if let Some(ranges) = held {
+                holding.start += ranges[holding.start..].iter().take_while(|range| range.end <= window).count();
+                holding.end += ranges[holding.end..].iter().take_while(|range| range.start <= window).count();
+                return Span { first: holding.start, cells: holding.len() };
+            }
             if !covers {
                 return self.span(window);
             }
@@ -239,17 +297,16 @@ impl Axis {
     }
 
     /// A bound on the length of [`cells_with_halo`](Self::cells_with_halo) for a tile of this many windows. Tiles start at
-    /// multiples of their size, which for pieces is a power of two or all.
+    /// multiples of their size, which for pieces is a power of two or all, unless they [end](Self::tile_ends) elsewhere.
     pub fn max_cells_with_halo(&self, windows: usize) -> usize {
         let cells = match &self.rule {
+            _ if windows >= self.count && self.is_irregular() => self.len,
             Rule::Sliding(sliding) => (windows - 1).saturating_mul(sliding.stride).saturating_add(sliding.extent()),
             Rule::Adaptive(Bins::Block) => windows * (self.len / self.count) + self.len % self.count,
             Rule::Adaptive(_) if windows == 1 => self.len.div_ceil(self.count) + 1,
             Rule::Adaptive(_) => scale(windows, self.len, self.count).0 + 2,
             Rule::Part(whole, _) => whole.max_cells_with_halo(windows),
-            Rule::Table(table) => {
-                table.ranges().chunks(windows).map(|row| row[row.len() - 1].end - row[0].start).max().unwrap_or(0)
-            }
+            Rule::Table(table) => tile_cells(windows, self.count, self.len, table.longest),
             Rule::Backward(forward) => backward::max_cells_with_halo(forward, windows),
             Rule::Anywhere => self.len,
             Rule::Pieces(whole, pieces) if pieces % windows == 0 => windows * whole.max_cells().div_ceil(*pieces),
@@ -258,10 +315,38 @@ impl Axis {
         cells.min(self.len)
     }
 
+    /// Where each tile of up to so many irregular windows ends, so that it keeps to its [bound](Self::max_cells_with_halo).
+    pub(crate) fn tile_ends(&self, windows: usize) -> Vec<usize> {
+        let most = self.max_cells_with_halo(windows);
+        let end_of = |start: usize| {
+            let fits = |end| self.cells_with_halo(&(start..end)).len() <= most;
+            let (mut low, mut high) = (start + 1, self.count.min(start + windows));
+            if fits(high) {
+                return high;
+            }
+            while low + 1 < high {
+                let middle = low.midpoint(high);
+                (low, high) = if fits(middle) { (middle, high) } else { (low, middle) };
+            }
+            low
+        };
+        std::iter::successors(Some(end_of(0)), |&end| (end < self.count).then(|| end_of(end))).collect()
+    }
+
+    /// The cells of a window, for estimates: on average if they are irregular, and else at most.
+    pub(crate) fn usual_cells(&self) -> f32 {
+        match (&self.rule, self.table()) {
+            (Rule::Part(whole, _), _) => whole.usual_cells(),
+            (_, Some(table)) => table.cells as f32 / self.count as f32,
+            _ => self.max_cells() as f32,
+        }
+    }
+
     /// A bound on the real cells of any one window.
     pub fn max_cells(&self) -> usize {
         match &self.rule {
             Rule::Sliding(sliding) => sliding.kernel.min(self.len.div_ceil(sliding.dilation)),
+            Rule::Table(table) => table.longest.max(1),
             _ => self.max_cells_with_halo(1).div_ceil(self.dilation()),
         }
     }
@@ -315,17 +400,16 @@ impl Axis {
 
     /// Whether every window lies among its cells. A rule's windows move only forward, so its first and last tell.
     pub(crate) fn is_in_bounds(&self) -> bool {
-        let is_ordered = !matches!(&self.rule, Rule::Table(table) if !table.is_ordered());
+        let is_ordered = !matches!(&self.rule, Rule::Table(table) if !table.is_ordered);
         let mut ends = self.count.checked_sub(1).into_iter().flat_map(|last| [0, last]);
-        is_ordered && ends.all(|window| self.span(window).lies_in(&(0..self.len), self.dilation()))
+        let is_inside =
+            !matches!(&self.rule, Rule::Table(table) if table.ranges().last().is_some_and(|last| last.end > self.len));
+        is_ordered && is_inside && ends.all(|window| self.span(window).lies_in(&(0..self.len), self.dilation()))
     }
 
     /// Whether a cell lies in more than about two windows.
     pub fn overlaps_much(&self) -> bool {
-        let cells = match &self.rule {
-            Rule::Table(table) => table.ranges().iter().map(Range::len).sum(),
-            _ => self.count.saturating_mul(self.max_cells()),
-        };
+        let cells = self.table().map_or_else(|| self.count.saturating_mul(self.max_cells()), |table| table.cells);
         cells / 2 > self.len
     }
 }

@@ -1,6 +1,7 @@
 //! The windows that hold a cell, which is where its gradient comes from.
 
 use super::axis::{Axis, Rule, Span, scale};
+use super::ordered::tile_cells;
 use crate::op::Bins;
 use std::ops::Range;
 
@@ -57,6 +58,7 @@ pub(super) fn max_cells_with_halo(forward: &Axis, cells: usize) -> usize {
         Rule::Sliding(sliding) => (cells - 1).saturating_add(sliding.extent()).div_ceil(sliding.stride),
         Rule::Adaptive(Bins::Block) => cells / (forward.len / forward.count) + 2,
         Rule::Adaptive(_) => scale(cells + 1, forward.count, forward.len).0 + 2,
+        Rule::Table(table) => tile_cells(cells, forward.len, forward.count, table.most_holding()),
         _ => forward.count,
     }
 }

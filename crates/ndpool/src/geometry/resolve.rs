@@ -89,6 +89,10 @@ pub(crate) fn resolve(window: &Window, axes: Option<&[isize]>, shape: &[usize]) 
             Size::Output(sizes) => {
                 (site.adaptive(window.bins, site.entry("output_size", sizes)?.unwrap_or(site.len))?, None)
             }
+            &Size::Offsets(count) => {
+                require!(sites.len() == 1, "offsets are for one axis, but axes names {}", sites.len());
+                (Axis::anywhere(site.len, count), None)
+            }
             Size::FractionalOutput(kernel, _) | Size::FractionalRatio(kernel, _) => {
                 let (axis, _) = site.sliding(&Window::sliding([]).stride([1]), kernel)?;
                 let count = site.fractional_count(&window.size)?;
@@ -107,7 +111,7 @@ pub(crate) fn resolve(window: &Window, axes: Option<&[isize]>, shape: &[usize]) 
         pooled.push((site.axis, axis));
     }
     let placement = match window.size {
-        Size::Kernel(_) | Size::Output(_) => Placement::Direct,
+        Size::Kernel(_) | Size::Output(_) | Size::Offsets(_) => Placement::Direct,
         Size::FractionalOutput(..) | Size::FractionalRatio(..) => Placement::Fractional(fractional),
         Size::Levels(_) => Placement::SpatialPyramid(pyramid),
     };
@@ -199,7 +203,10 @@ fn check_options(window: &Window) -> Result<()> {
         ("padding_mode", has_mode(window, |_| true)),
         ("ceil_mode", window.ceil_mode),
     ] {
-        require!(sliding || !given, "{option} is for sliding windows, which have a kernel_size and no output_size");
+        require!(
+            sliding || !given,
+            "{option} is for sliding windows, which have a kernel_size and no output_size or offsets"
+        );
     }
     require!(
         window.padding_value.real() == 0.0 || has_mode(window, |&mode| mode == PaddingMode::Constant),
@@ -220,6 +227,7 @@ pub(crate) fn pooled_axes(window: &Window, axes: Option<&[isize]>, shape: &[usiz
             }
             Size::Levels(_) => return Err(invalid!("axes must say which axes a spatial pyramid pools")),
             Size::Output(sizes) => ("output_size", sizes.len()),
+            Size::Offsets(_) => ("offsets", 1),
         };
         require!(
             entries == rank,

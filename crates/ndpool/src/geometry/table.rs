@@ -51,11 +51,6 @@ impl WindowTable {
         hull(self.ranges[windows].iter().filter(|range| !range.is_empty()).cloned())
     }
 
-    /// Whether neither the starts nor the ends of its windows ever fall.
-    pub(crate) fn is_ordered(&self) -> bool {
-        self.ranges.is_sorted_by(|a, b| a.start <= b.start && a.end <= b.end)
-    }
-
     /// Adds a window without weights.
     #[inline]
     pub(crate) fn push(&mut self, cells: Range<usize>) {

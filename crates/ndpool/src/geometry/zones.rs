@@ -31,7 +31,14 @@ impl Zones {
     #[inline]
     pub fn within(&self, windows: &Range<usize>) -> impl Iterator<Item = Zone> {
         let step = self.window_step;
-        self.list.iter().filter_map(move |zone| {
+        // Irregular windows may have a zone each. They are in order.
+        let before = |window| self.list.partition_point(|zone| zone.first_window < window);
+        let near = if self.stride == 0 {
+            before(windows.start).saturating_sub(1)..before(windows.end)
+        } else {
+            0..self.list.len()
+        };
+        self.list[near].iter().filter_map(move |zone| {
             let before = |window: usize| {
                 let distance = window.saturating_sub(zone.first_window);
                 if step == 1 { distance } else { distance.div_ceil(step) }.min(zone.windows)

@@ -147,9 +147,10 @@ impl Lowering<'_> {
         view.into()
     }
 
-    /// Sets [`counts`](Self::counts) where no cell is masked, so that only the edges can leave these windows with too few.
+    /// Sets [`counts`](Self::counts) where no cell is masked, so that only the edges or offsets can leave these windows with too few.
     pub fn count_all_cells(&mut self, windows: &[Axis]) {
-        let may_be_empty = self.footprint.as_ref().is_some_and(|footprint| !footprint.fills_every_window(windows));
+        let may_be_empty = self.footprint.as_ref().is_some_and(|footprint| !footprint.fills_every_window(windows))
+            || windows.iter().any(Axis::has_empty_windows);
         self.counts =
             (self.options.least_cells() > 1 || may_be_empty).then(|| self.cells(windows, false, DType::F64.into()));
     }

@@ -25,6 +25,8 @@ pub(crate) struct Problem {
     pub part: Option<Vec<PartAxis>>,
     /// Whether it was given a kernel.
     pub slides: bool,
+    /// Whether each run says where the windows of its one pooled axis lie.
+    pub has_offsets: bool,
     /// Whether the gradient follows an argmax that the forward pass records.
     pub has_argmax: bool,
     /// Whether some gradient reads the input's cells.
@@ -72,6 +74,7 @@ impl Problem {
             samples: matches!(method, Some(Method::Sample)),
             needs_input: kind.options().is_some_and(Options::needs_input),
             slides: matches!(window.size, Size::Kernel(_)),
+            has_offsets: matches!(window.size, Size::Offsets(_)),
             kind: kind.clone(),
             geometry,
             input,
@@ -136,6 +139,9 @@ impl Problem {
 
     /// The smallest format that can name any cell of a window, or none of them.
     pub fn smallest_index_format(&self) -> IndexFormat {
+        if self.has_offsets {
+            return IndexFormat::Index;
+        }
         if self.output.is_empty() {
             return IndexFormat::Tap;
         }

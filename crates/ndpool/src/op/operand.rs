@@ -23,11 +23,13 @@ pub enum Operand {
     CellWeights,
     /// Bytes that are 0 for masked cells, with their axes in the input's order. An axis of length 1 is broadcast.
     Mask,
+    /// The `i64` bounds of windows: one more than there are of those, or a start and a stop for each.
+    Offsets,
 }
 
 impl Operand {
     /// Every operand.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Input,
         Self::Output,
         Self::Upstream,
@@ -37,6 +39,7 @@ impl Operand {
         Self::AxisWeights,
         Self::CellWeights,
         Self::Mask,
+        Self::Offsets,
     ];
 
     /// Those that weigh taps or cells.
@@ -54,6 +57,7 @@ impl Operand {
             Self::AxisWeights => "axis_weights",
             Self::CellWeights => "cell_weights",
             Self::Mask => "mask",
+            Self::Offsets => "offsets",
         }
     }
 }

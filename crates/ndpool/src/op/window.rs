@@ -37,6 +37,8 @@ pub(crate) enum Size {
     FractionalOutput(Vec<usize>, Vec<usize>),
     FractionalRatio(Vec<usize>, Vec<f64>),
     Levels(Vec<usize>),
+    /// The number of windows.
+    Offsets(usize),
 }
 
 impl Window {
@@ -69,6 +71,12 @@ impl Window {
     /// One window over the whole of each pooled axis.
     pub fn global() -> Self {
         Self::adaptive([1])
+    }
+
+    /// So many windows of any lengths along one axis. Each run says where they lie, by its
+    /// [offsets](crate::Operands::offsets).
+    pub fn offsets(windows: usize) -> Self {
+        Self::new(Size::Offsets(windows))
     }
 
     /// `output_size` windows of `kernel_size` cells, spread over each axis at random, for a maximum or a minimum.

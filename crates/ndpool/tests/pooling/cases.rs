@@ -197,6 +197,40 @@ impl Case {
         }
     }
 
+    /// Like [`random`](Self::random), with offsets along one axis: short windows, long ones or a mix, which lie side by
+    /// side, or else overlap and leave gaps.
+    pub fn random_offsets(rng: &mut Rng, cells: usize) -> Self {
+        let mut case = Self::random(rng, cells);
+        if rng.u8(..3) == 0 {
+            case = Self::dense(&[pick(rng, &[1, 1, 2]), length(rng, cells / 2)], &[Rule::Keep; 2]);
+        }
+        let axis = (0..case.shape.len()).max_by_key(|&axis| case.shape[axis] * rng.usize(..4)).unwrap();
+        let n = case.shape[axis] as i64;
+        case.rules = (0..case.shape.len()).map(|own| if own == axis { Rule::Offsets } else { Rule::Keep }).collect();
+        let (least, usual, long) = (rng.i64(0..2), pick(rng, &[1, 2, 6, 40, n]), pick(rng, &[0.0, 0.0, 0.02]));
+        let step = |rng: &mut Rng| if rng.f64() < long { rng.i64(0..=n / 2) } else { rng.i64(least..=usual) };
+        let (are_side_by_side, reach) = (rng.bool(), pick(rng, &[1, 5, 30, 200]));
+        let (mut start, mut stop, mut work) = (step(rng).min(n / 4), 0, 0);
+        while start <= n && work < 30 * n {
+            let next = start + step(rng);
+            stop = if are_side_by_side { next } else { stop.max(start + rng.i64(least..=reach)) }.min(n);
+            case.filter.offsets.push([start, stop]);
+            work += 1 + stop - start;
+            start = next + i64::from(next >= n && least > 0);
+        }
+        case
+    }
+
+    /// Its offsets, if it has any, in the shorter form if they lie side by side.
+    pub fn offsets(&self) -> Option<ArrayD<i64>> {
+        let pairs = &self.filter.offsets;
+        let bounds = [pairs.first()?[0]].into_iter().chain(pairs.iter().map(|pair| pair[1]));
+        Some(match pairs.windows(2).all(|two| two[0][1] == two[1][0]) {
+            true => ndarray::Array::from_iter(bounds).into_dyn(),
+            false => ndarray::arr2(pairs).into_dyn(),
+        })
+    }
+
     /// What `reduce` makes of each window, as in [`oracle::filter`].
     pub fn oracle<R>(&self, reduce: impl FnMut(&[oracle::Cell], usize) -> R) -> ArrayD<R> {
         oracle::filter(&self.shape, &self.rules, &self.filter, reduce).unwrap()
@@ -239,6 +273,7 @@ impl Case {
         for rule in &self.rules {
             match *rule {
                 Rule::Keep => {}
+                Rule::Offsets => return Window::offsets(self.filter.offsets.len()),
                 Rule::Sliding { k, s, d, before, after, ceil } => {
                     sizes.push(k as usize);
                     strides.push(s as usize);

@@ -3,7 +3,7 @@
 use crate::cases::{Case, Number, forcing, pick};
 use crate::forward::{cases, shapes, window};
 use crate::oracle::Rule;
-use crate::{area, filters, forward, gradients, masks, random, ranks, variance, weights};
+use crate::{area, filters, forward, gradients, masks, offsets, random, ranks, variance, weights};
 use fastrand::Rng;
 use ndarray::Array2;
 use ndpool::raw::{Choice, DType, Operand, RawArgs, Tuning, explain_kept_plans, override_tuning};
@@ -31,6 +31,7 @@ fn check_of(choice: &str) -> fn(&Case, &mut Rng) {
         "Chords" | "Borders" => filters::check::<f32>,
         "FinishingScan" | "GatheringScan" => variance::check::<f32>,
         "RowMask" | "CountedMean" => masks::check::<f32>,
+        "Prefixes" => offsets::check::<f32>,
         "DirectFractional" => fractional::<f32>,
         "Slabs" | "GatheredStrips" | "SpreadLines" => weights::check_separable::<f32>,
         "PlainSumsFirst" => area::check::<f32>,
@@ -67,6 +68,7 @@ fn rare_case(choice: &str, rng: &mut Rng) -> Option<Case> {
             Case::dense(&[rng.usize(30..60), rng.usize(64..140)], &[Rule::Adaptive(2, Bins::Cover), Rule::Keep])
         }
         "Chords" | "Borders" => Case::random_filter(rng, 2000),
+        "Prefixes" => Case::random_offsets(rng, 2000),
         "Stagger" => Case::dense(&[rng.usize(1500..2500), rng.usize(9..14)], &[Rule::Keep, small[0]]),
         _ => return None,
     })

@@ -10,6 +10,7 @@ mod gradients;
 #[cfg(unix)]
 mod guarded;
 mod masks;
+mod offsets;
 mod oracle;
 mod parts;
 mod plans;

@@ -12,6 +12,8 @@ use ndpool::{
 #[derive(Debug)]
 pub struct Masking {
     mask: Option<ArrayD<u16>>,
+    /// They too can leave a window empty.
+    offsets: Option<ArrayD<i64>>,
     /// For each cell, row-major.
     kept: Vec<bool>,
     skip_nan: bool,
@@ -20,7 +22,13 @@ pub struct Masking {
 
 impl Masking {
     pub fn sometimes(case: &Case, rng: &mut Rng) -> Self {
-        let none = Self { mask: None, kept: vec![true; case.shape.iter().product()], skip_nan: false, min_count: 1 };
+        let none = Self {
+            mask: None,
+            offsets: case.offsets(),
+            kept: vec![true; case.shape.iter().product()],
+            skip_nan: false,
+            min_count: 1,
+        };
         if rng.u8(..5) < 2 { Self::random(case, rng) } else { none }
     }
 
@@ -31,7 +39,13 @@ impl Masking {
         let mask =
             ArrayD::from_shape_simple_fn(shape, || if !masked || rng.f64() < share { pick(rng, &[1, 256]) } else { 0 });
         let kept = mask.broadcast(&case.shape[..]).unwrap().iter().map(|&cell| cell != 0).collect();
-        Self { mask: masked.then_some(mask), kept, skip_nan: rng.bool(), min_count: pick(rng, &[1, 1, 2, 3, 8]) }
+        Self {
+            mask: masked.then_some(mask),
+            offsets: case.offsets(),
+            kept,
+            skip_nan: rng.bool(),
+            min_count: pick(rng, &[1, 1, 2, 3, 8]),
+        }
     }
 
     pub fn apply(&self, pool: Pool) -> Pool {
@@ -50,7 +64,7 @@ impl Masking {
     }
 
     pub fn operands<'a, T: Number>(&'a self, x: &'a ArrayD<T>) -> Operands<'a, ArrayD<T>> {
-        self.mask.iter().fold(x.into(), Operands::mask)
+        self.mask.iter().fold(self.offsets.iter().fold(x.into(), Operands::offsets), Operands::mask)
     }
 
     /// Adds NaNs to skip, and puts what would spoil a result under the mask.

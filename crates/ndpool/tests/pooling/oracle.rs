@@ -6,8 +6,17 @@ use ndpool::{Bins, PaddingMode, QuantileMethod};
 #[derive(Clone, Copy, Debug)]
 pub enum Rule {
     Keep,
-    Sliding { k: i64, s: i64, d: i64, before: i64, after: i64, ceil: bool },
+    Sliding {
+        k: i64,
+        s: i64,
+        d: i64,
+        before: i64,
+        after: i64,
+        ceil: bool,
+    },
     Adaptive(i64, Bins),
+    /// The filter has them.
+    Offsets,
 }
 
 /// One window of one axis.
@@ -28,6 +37,8 @@ pub struct Filter {
     pub constant: f64,
     /// Row-major over the kernel.
     pub footprint: Option<Vec<bool>>,
+    /// The start and the stop of each window, along the axis that has offsets.
+    pub offsets: Vec<[i64; 2]>,
 }
 
 /// The position of constant padding, and its index.
@@ -81,6 +92,7 @@ pub fn lines(rule: Rule, n: usize, mode: Option<PaddingMode>) -> Option<Vec<Line
             }
             (0..count).map(|i| line((0..k).map(|j| i * s - before + j * d).collect(), n + after)).collect()
         }
+        Rule::Offsets => unreachable!("the filter has them"),
         Rule::Adaptive(m, bins) => {
             let bin = |i: i64| match bins {
                 Bins::Cover => i * n / m..((i + 1) * n + m - 1) / m,
@@ -117,7 +129,14 @@ pub fn filter<R>(
     filter: &Filter,
     mut reduce: impl FnMut(&[Cell], usize) -> R,
 ) -> Option<ArrayD<R>> {
-    let along = |axis: usize| lines(rules[axis], shape[axis], filter.modes.get(axis).copied().flatten());
+    let between = |&[start, stop]: &[i64; 2]| {
+        let cells: Vec<_> = (start as usize..stop as usize).zip(0..).collect();
+        Line { taps: cells.len(), padded: cells.len(), cells }
+    };
+    let along = |axis: usize| match rules[axis] {
+        Rule::Offsets => Some(filter.offsets.iter().map(between).collect()),
+        rule => lines(rule, shape[axis], filter.modes.get(axis).copied().flatten()),
+    };
     let axes: Vec<Vec<Line>> = (0..shape.len()).map(along).collect::<Option<_>>()?;
     let (mut cells, mut longer) = (vec![], vec![]);
     Some(ArrayD::from_shape_fn(axes.iter().map(Vec::len).collect::<Vec<_>>(), |output| {

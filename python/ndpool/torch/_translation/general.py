@@ -15,7 +15,7 @@ from .._windows import each, is_namesake, pooled_axes
 from . import ranks, reductions
 from .axes import Axes
 from .draws import fractions
-from .lines import Line, Sliding, along, lines_of
+from .lines import Line, Segments, Sliding, along, line_of_offsets, lines_of
 from .namesakes import namesake
 from .picks import unpooled
 from .slabs import Box, in_slabs, parts_within
@@ -40,6 +40,8 @@ _REDUCTIONS: dict[str, Callable[[Windows], Tensor]] = {
 _BUDGET = 5
 # The same where it stands in for a function of PyTorch's that is not deterministic, and that works in none.
 _TIGHT_BUDGET = 0.5
+# What is assumed of a window whose length depends on data.
+_UNKNOWN_TAPS = 64
 
 
 def translated(spec: Spec, x: Tensor, return_indices: bool, operands: Operands) -> Any:
@@ -103,7 +105,10 @@ def _pooled(spec: Spec, x: Tensor, axes: Axes, return_indices: bool, operands: O
     if isinstance(spec.footprint, Tensor):
         spec = spec._replace(footprint=spec.footprint.to(x.device))
     whole = _tensors(spec, x, axes, operands)
-    lines = lines_of(spec, lengths, x.device, whole.samples)
+    if operands.offsets is None:
+        lines = lines_of(spec, lengths, x.device, whole.samples)
+    else:
+        lines = [line_of_offsets(spec.op, operands.offsets, lengths[0])]
     counts = [*x.shape[:planes], *(line.count for line in lines)]
     if spec.op == "stochastic" and spec.training:
         positions = torch.arange(math.prod(counts), device=x.device)
@@ -112,8 +117,8 @@ def _pooled(spec: Spec, x: Tensor, axes: Axes, return_indices: bool, operands: O
 
     def compute(tensors: Sequence[Any], box: Box) -> list[Tensor]:
         slab = Slab(*tensors)
-        own = zip(lines_of(spec, lengths, x.device, slab.samples), box[planes:], strict=True)
-        parts = [line if part is None else line.part(*part) for line, part in own]
+        own = lines if slab.samples is None else lines_of(spec, lengths, x.device, slab.samples)
+        parts = [line if part is None else line.part(*part) for line, part in zip(own, box[planes:], strict=True)]
         return _results(Windows(spec, slab, parts, working, operands), return_indices, dtype)
 
     is_tight = is_namesake(spec) and torch.are_deterministic_algorithms_enabled()
@@ -153,19 +158,24 @@ def _memory(
         for_tap = 3 * size + 8 if op != "mode" else 48
     elif op in ("lp", "gem", "stochastic", "var", "std"):
         for_tap = 5 * size
+    elif isinstance(lines[0], Segments):
+        for_tap = 0
     elif at_once:
         for_tap = 3 * size if picks else 0
     else:
         for_tap = 0 if slides and dtype.is_floating_point else 3 * size
     is_plain = op in ("max", "min", "sum", "weighted") and not (picks or may_be_empty(spec, slab))
     for_cell = 3 * size if is_plain and dtype.is_floating_point else 6 * size + 16 * (picks or ranks)
-    sizes = [(example(line.count), example(line.span), example(line.taps), example(line.dilation)) for line in lines]
+    sizes = [
+        (example(line.count), example(line.span), example(line.taps, _UNKNOWN_TAPS), example(line.dilation))
+        for line in lines
+    ]
 
     def memory(shape: list[int]) -> float:
         planes, counts = math.prod(shape[: -len(lines)]), shape[-len(lines) :]
         spans, gathered = [], []
-        for count, (most, span, taps, dilation) in zip(counts, sizes, strict=True):
-            extent = min(span, (taps - 1) * dilation + 1)
+        for line, count, (most, span, taps, dilation) in zip(lines, counts, sizes, strict=True):
+            extent = min(span, (taps - 1) * dilation + 1) if line.narrows else span
             spans.append(extent + (span - extent) * max(count - 1, 0) / max(most - 1, 1))
             gathered.append(count * taps)
         by_stage = (math.prod([*spans[:at], gathered[at], *counts[at + 1 :]]) for at in range(len(lines)))

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..._call import Spec
-from .._private import is_known
+from .._private import demand, is_known, largest_entry
 from .._windows import each, larger, sliding, smaller, window_counts
 
 
@@ -30,6 +30,8 @@ class Line(ABC):
     dilation: int = 1
     start: int = 0
     is_cut: bool = False
+    # Whether a part of its windows spans fewer cells.
+    narrows: ClassVar[bool] = True
 
     def part(self, start: int, count: int) -> Self:
         return replace(self, start=start, count=count, is_cut=True)
@@ -57,7 +59,7 @@ class Line(ABC):
 
     def spanned(self, x: Tensor, dim: int) -> Tensor:
         """Padding that copies no cell may hold anything."""
-        return x.narrow(dim, self.first, self.span) if self.is_cut else x
+        return x.narrow(dim, self.first, self.span) if self.is_cut and self.narrows else x
 
     def places(self) -> Tensor:
         """Where on the axis each cell of the span lies."""
@@ -236,9 +238,7 @@ class Fractional(Line):
     total: int
     # One for each plane, with axes of length 1 as far as this line's.
     samples: Tensor
-
-    def spanned(self, x: Tensor, dim: int) -> Tensor:
-        return x
+    narrows = False
 
     def starts(self) -> Tensor:
         """Each step rounds in the samples' type."""
@@ -252,6 +252,50 @@ class Fractional(Line):
         shape = list(x.shape)
         shape[dim] = places.shape[dim]
         return _split(x.gather(dim, places.expand(shape)), dim, self.count, self.taps)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ranges(Line):
+    """Windows by offsets."""
+
+    # A row of a start and a stop for each window of the whole axis.
+    bounds: Tensor
+    narrows = False
+
+    def _own(self) -> Tensor:
+        return self.bounds.narrow(0, self.start, self.count) if self.is_cut else self.bounds
+
+    def starts(self) -> Tensor:
+        # An empty window may start at the end.
+        return self._own()[:, 0].clamp(max=self.length - 1)
+
+    def members(self) -> Tensor:
+        own = self._own()
+        return torch.arange(self.taps, device=self.device) < own[:, 1:] - own[:, :1]
+
+
+class Segments(Ranges):
+    """Those that lie side by side, for a reduction that can scatter each cell to its window. `taps` is only a bound."""
+
+    def owners(self) -> Tensor:
+        """The window of each cell, counted from 1. Those before the first have 0, and those after the last one more than it."""
+        own = self._own()
+        edges = torch.cat([own[:1, 0], own[:, 1]])
+        return edges.new_zeros(self.length + 1).scatter_add(0, edges, torch.ones_like(edges)).cumsum(0)[:-1]
+
+
+def line_of_offsets(op: str, offsets: Tensor, length: int) -> Line:
+    offsets = offsets.long()
+    bounds = offsets if offsets.dim() == 2 else torch.stack([offsets[:-1], offsets[1:]], 1)
+    demand(
+        (bounds >= 0) & (bounds <= length) & (bounds[:, :1] <= bounds[:, 1:]), "offsets must lie in the axis, in order"
+    )
+    demand(bounds[:-1] <= bounds[1:], "offsets must never fall")
+    bounds, count = bounds.clamp(min=0).clamp(max=length), bounds.shape[0]
+    if offsets.dim() == 1 and op in ("max", "min", "sum", "mean", "count"):
+        return Segments(length=length, count=count, taps=length, device=offsets.device, bounds=bounds)
+    taps = largest_entry(bounds[:, 1] - bounds[:, 0], length, length // larger(count, 1) + 1)
+    return Ranges(length=length, count=count, taps=taps, device=offsets.device, bounds=bounds)
 
 
 def lines_of(spec: Spec, lengths: list[int], device: torch.device, samples: Tensor | None = None) -> list[Line]:

@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .lines import Line, Sliding, along
+from .lines import Line, Segments, Sliding, along
 
 
 def limit(dtype: torch.dtype, highest: bool) -> Any:
@@ -202,3 +202,30 @@ class AllAxes(Stage):
             places = places + (along(line.starts(), dim) + tap % line.taps * line.dilation) * inner
             tap, inner = tap // line.taps, inner * line.span
         return best, places
+
+
+class Scatters(OneAxis):
+    """Sends each cell to its segment."""
+
+    def __init__(self, line: Segments) -> None:
+        super().__init__([line], -1)
+        self.owners = line.owners()
+
+    def _room(self, x: Tensor, fill: Any) -> Tensor:
+        return x.new_full([*x.shape[:-1], self.line.count + 2], fill)
+
+    def _largest_of_owners(self, x: Tensor) -> Tensor:
+        return self._room(x, limit(x.dtype, False)).scatter_reduce(-1, self.owners.expand(x.shape), x, "amax")
+
+    def total(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
+        return self._room(x, 0).scatter_add(-1, self.owners.expand(x.shape), x)[..., 1:-1]
+
+    def largest(self, x: Tensor) -> Tensor:
+        return self._largest_of_owners(x)[..., 1:-1]
+
+    def argmax(self, x: Tensor, places: Tensor | None) -> tuple[Tensor, Tensor]:
+        best, cells = self._largest_of_owners(x), self.line.places()
+        # The first maximum has the highest merit, unless a NaN has a positive one.
+        merit = torch.where(x == best.index_select(-1, self.owners), -cells, -self.line.length)
+        merit = self.largest(merit.where(~x.isnan(), cells + 1)).clamp(min=1 - self.line.length)
+        return best[..., 1:-1], torch.where(merit > 0, merit - 1, -merit)

@@ -11,8 +11,8 @@ from torch import Tensor
 from ..._call import Operands, Spec
 from .._private import is_known
 from .._windows import counts_cells
-from .lines import Line, along
-from .stages import AllAxes, OneAxis, Stage, limit
+from .lines import Line, Segments, along
+from .stages import AllAxes, OneAxis, Scatters, Stage, limit
 
 # Up to this, a float32 holds every whole number.
 EXACT_SINGLE = 2**24
@@ -47,7 +47,8 @@ def has_one_stage(spec: Spec, slab: Slab) -> bool:
 
 def may_be_empty(spec: Spec, slab: Slab) -> bool:
     """Whether a window may have too few valid cells."""
-    return counts_cells(spec, slab.mask) or slab.cell_weights is not None or spec.footprint is not None
+    has_gaps = spec.footprint is not None or spec.has_offsets
+    return has_gaps or counts_cells(spec, slab.mask) or slab.cell_weights is not None
 
 
 class Windows:
@@ -59,6 +60,8 @@ class Windows:
         # The last axis comes first, so that of equal cells the first in row-major order wins.
         dims = range(-1, -len(lines) - 1, -1)
         self.stages: list[Stage] = [self.all_axes] if has_one_stage(spec, slab) else [OneAxis(lines, d) for d in dims]
+        if isinstance(lines[0], Segments):
+            self.stages = [Scatters(lines[0])]
         # For each stage.
         self.tap_weights: list[Any] = [None] * len(self.stages)
         if slab.weights is not None or shared.axis_weights is not None:

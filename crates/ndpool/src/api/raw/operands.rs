@@ -113,6 +113,7 @@ impl RawPlan {
                 let dtype = if operand == Operand::Mask { DType::Bool } else { self.weights_type() };
                 return Ok((dtype, without_missing_axes(layout, shape)));
             }
+            Operand::Offsets => return self.expects_offsets(shape),
             Operand::Input => (*input_type, input.clone(), "the plan"),
             Operand::Indices if self.unpools() => (DType::I64, input.densified(), "the input"),
             Operand::Indices => (DType::I64, output.clone(), "the result"),
@@ -131,6 +132,11 @@ impl RawPlan {
         self.check_goal(*goal)?;
         if arrays[Operand::Input].is_none() && (self.needs_input() || matches!(goal, Goal::WeightsGradient(_))) {
             return Err(mismatch!("this gradient needs the forward pass's input"));
+        }
+        match arrays[Operand::Offsets] {
+            Some(offsets) => _ = self.expects_offsets(offsets.shape)?,
+            None if self.has_offsets() => return Err(mismatch!("these windows need offsets")),
+            None => {}
         }
         let (tap_weights, cell_weights) = self.weights_of(args)?;
         let mask = arrays[Operand::Mask].map(|mask| self.unbroadcast_axes(Operand::Mask, mask.shape)).transpose()?;

@@ -59,6 +59,11 @@ impl RawPlan {
         Self { problem, machine, picks, executables, schedule_bytes, is_tiny, may_overflow }
     }
 
+    /// The same, with the format of another plan's picks.
+    pub(super) fn saving_like(self, other: &Self) -> Self {
+        Self { picks: other.picks, ..self }
+    }
+
     /// Whether a run is over within milliseconds, so that nothing needs to be able to interrupt it.
     pub fn is_tiny(&self) -> bool {
         self.is_tiny
@@ -152,6 +157,10 @@ impl RawPlan {
     pub unsafe fn run(&self, args: &RawArgs<'_>, scratch: &mut Scratch) -> Result<()> {
         let problem = &self.problem;
         let mut request = self.request(args)?;
+        if let Some(offsets) = args.arrays[Operand::Offsets] {
+            // SAFETY: the arrays are this function's precondition, and the request has checked the offsets' shape.
+            return unsafe { self.run_by_offsets(offsets, args, scratch) };
+        }
         if request.is_weighted() {
             // SAFETY: the weights are this function's precondition.
             request.precision = unsafe { self.check_weights(request, &args.arrays)? };

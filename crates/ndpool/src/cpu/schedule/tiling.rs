@@ -183,7 +183,12 @@ impl Tiler<'_> {
             let part = extent as f32 / axis.count as f32;
             bytes *= cells.max(extent as f32);
             share *= part;
-            if matches!(axis.rule, Rule::Sliding(_) | Rule::Backward(_) | Rule::Anywhere | Rule::Adaptive(_)) {
+            let has_halo = match axis.rule {
+                Rule::Sliding(_) | Rule::Backward(_) | Rule::Anywhere | Rule::Adaptive(_) => true,
+                Rule::Table(_) => axis.overlaps_much(),
+                Rule::Pieces(..) | Rule::Part(..) => false,
+            };
+            if has_halo {
                 let halo =
                     (cells / part / axis.len as f32 - 1.0).max(0.0) * (axis.len as f32 / axis.count as f32).min(1.0);
                 rereading *= 1.0

@@ -21,6 +21,7 @@ pub(crate) use dispatch::{Compiled, Kernel, LaneCounts, PermuteKernel, Precondit
 pub(crate) use level::Isa;
 pub use level::{SimdLevel, simd_level};
 pub(crate) use non_temporal::{LINE, NonTemporal};
+pub(crate) use one::One;
 pub(crate) use vector::{Kind, Lane, Permute, Shuffle, Vector};
 
 /// Whether [`prefetch`] does anything on this target.

@@ -3,7 +3,8 @@
 use super::vector::{Kind, Lane, Vector, repeated};
 
 #[derive(Clone, Copy)]
-pub(super) struct One<T>(T);
+#[repr(transparent)]
+pub(crate) struct One<T>(pub T);
 
 impl<T: Lane> One<T> {
     #[inline(always)]

@@ -118,11 +118,18 @@ pub(crate) struct Tiling {
     pub extents: Vec<usize>,
     /// The tiles along each dim.
     counts: Vec<usize>,
+    /// For each dim of irregular windows, where each tile ends. Some then have fewer windows than their extent.
+    ends: Vec<Option<Vec<usize>>>,
 }
 
 impl Tiling {
     pub fn new(axes: &[Axis], extents: Vec<usize>) -> Self {
-        Self { counts: axes.iter().zip(&extents).map(|(axis, &extent)| axis.count.div_ceil(extent)).collect(), extents }
+        let dims = || axes.iter().zip(&extents);
+        let ends: Vec<_> = dims().map(|(axis, &extent)| axis.is_irregular().then(|| axis.tile_ends(extent))).collect();
+        let count = |((axis, &extent), ends): ((&Axis, &usize), &Option<Vec<_>>)| {
+            ends.as_ref().map_or(axis.count.div_ceil(extent), Vec::len)
+        };
+        Self { counts: dims().zip(&ends).map(count).collect(), ends, extents }
     }
 
     pub fn len(&self) -> usize {
@@ -134,8 +141,11 @@ impl Tiling {
         windows.clear();
         windows.extend(axes.iter().map(|axis| 0..axis.count));
         for dim in (0..axes.len()).rev().filter(|&dim| self.counts[dim] > 1) {
-            let start = tile % self.counts[dim] * self.extents[dim];
-            windows[dim] = start..axes[dim].count.min(start + self.extents[dim]);
+            let (at, extent) = (tile % self.counts[dim], self.extents[dim]);
+            windows[dim] = match &self.ends[dim] {
+                Some(ends) => at.checked_sub(1).map_or(0, |before| ends[before])..ends[at],
+                None => at * extent..axes[dim].count.min((at + 1) * extent),
+            };
             tile /= self.counts[dim];
         }
     }

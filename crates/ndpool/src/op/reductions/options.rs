@@ -185,10 +185,10 @@ impl Options {
         }
         match window.size {
             Size::Kernel(_) => {}
-            Size::Output(_) => {
+            Size::Output(_) | Size::Offsets(_) => {
                 require!(
                     reduction != Reduction::Weighted,
-                    "weighted pooling needs sliding windows: give kernel_size, not output_size"
+                    "weighted pooling needs sliding windows: give kernel_size, not output_size or offsets"
                 );
             }
             Size::Levels(_) => {

@@ -80,7 +80,7 @@ impl Reducer {
             fill: if merge.float == DType::F32 { fill::<Sum<i128>> } else { fill::<Sum<WideRecord>> },
             scan: Scan::of_formula(isa, merge),
             stencils: None,
-            scans: scans_of_records(),
+            scans: scans_of_records(isa, merge),
             fractional: None,
         }
     }

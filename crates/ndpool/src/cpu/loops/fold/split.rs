@@ -28,10 +28,7 @@ impl Scheduler<'_> {
         let (first, rest): (Vec<Axis>, Vec<Axis>) = if runs_first {
             apart(axes.len() - 1)
         } else if let Some(pieces) = self.pieces(axes, size, buffered) {
-            let cut = |(axis, &pieces): (&Axis, &usize)| {
-                (if pieces > 1 { axis.pieces(pieces) } else { axis.clone() }, Axis::blocks(axis.count, pieces))
-            };
-            axes.iter().zip(&pieces).map(cut).unzip()
+            axes.iter().zip(pieces).map(|(axis, pieces)| axis.in_pieces(pieces)).unzip()
         } else if let Some(dim) = self.pooled_apart(axes, size) {
             apart(dim)
         } else {
@@ -61,8 +58,7 @@ impl Scheduler<'_> {
 
     /// Into how many pieces to cut the windows of each dim, if one window is too large for a tile.
     ///
-    /// Different tiles, and so threads, pool the pieces. Windows that overlap much are left whole, since they would have
-    /// more pieces than there are cells: their tiles grow instead.
+    /// Different tiles, and so threads, pool the pieces. Where windows cannot be cut, their tiles grow instead.
     fn pieces(&self, axes: &[Axis], size: usize, buffered: bool) -> Option<Vec<usize>> {
         let tuning = &self.tuning.tiles;
         // Only where the windows are few are their pieces few too.
@@ -78,9 +74,8 @@ impl Scheduler<'_> {
             return None;
         }
         let cut = |axis: &Axis| {
-            let most = if axis.dilation() == 1 && !axis.overlaps_much() { 1 << axis.max_cells().ilog2() } else { 1 };
             let piece = if buffered { tuning.buffered_piece } else { tuning.largest_window };
-            let pieces = bytes.div_ceil(piece).next_power_of_two().min(most);
+            let pieces = bytes.div_ceil(piece).next_power_of_two().min(axis.most_pieces());
             bytes /= pieces;
             pieces
         };

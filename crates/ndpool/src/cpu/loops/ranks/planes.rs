@@ -48,7 +48,7 @@ pub(crate) fn has_bytes(pass: &Pass) -> bool {
 
 /// In how many windows a cell lies, on average.
 pub(crate) fn overlap(axis: &Axis) -> f32 {
-    axis.count as f32 * axis.max_cells() as f32 / axis.len as f32
+    axis.count as f32 * axis.usual_cells() / axis.len as f32
 }
 
 /// The outline of a pass's footprint, for windows that move along the last of these dims. A box has none.

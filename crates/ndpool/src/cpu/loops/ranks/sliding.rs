@@ -15,7 +15,7 @@ use crate::cpu::numbers::order::Bits;
 use crate::cpu::reducers::query::{RankQuery, least_nan};
 use crate::cpu::simd::Compiled;
 use crate::cpu::tuning::Choice;
-use crate::geometry::{Span, cell_shape, product, window_shape};
+use crate::geometry::{Axis, Span, cell_shape, product, window_shape};
 use crate::ir::Pass;
 use std::ops::Range;
 
@@ -47,6 +47,7 @@ pub(crate) fn sliding_histogram<K: Bits>(pass: &Pass, query: RankQuery) -> Optio
     let windows = product(window_shape(axes)) as f32;
     let changes = match outline(pass, &dims) {
         Some(outline) => windows * outline.entering() as f32,
+        None if axes.iter().any(Axis::is_irregular) => all_taps(pass).min(product(cell_shape(axes)) as f32),
         // Bins share fewer cells than their largest one suggests.
         None if axes.iter().any(|axis| axis.sliding().is_none()) => all_taps(pass),
         None => all_taps(pass) / axes.iter().map(overlap).fold(1.0, f32::max),
@@ -54,7 +55,7 @@ pub(crate) fn sliding_histogram<K: Bits>(pass: &Pass, query: RankQuery) -> Optio
     // A line's first window is counted in and out whole, a row of its cells at a time.
     let along = &axes[dims[dims.len() - 1]];
     let starting = all_taps(pass) / along.count as f32;
-    let rows = all_taps(pass) / along.max_cells() as f32;
+    let rows = all_taps(pass) / along.usual_cells().max(1.0);
     let size = size_of::<K>();
     let changing = if query.mode { CHANGING_VOTES } else { CHANGING };
     let sorts = !has_bytes(pass);

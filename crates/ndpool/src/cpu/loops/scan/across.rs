@@ -53,7 +53,7 @@ impl ScanLoop for VanHerkLoop {
 /// The cycles for one line of an axis, which has `inner` contiguous cells at each position.
 pub(crate) fn van_herk_cycles(search: &Search<'_>, axis: &Axis, inner: usize) -> f32 {
     let windows = axis.count as f32;
-    let reads = (windows * axis.max_cells() as f32).min(2.0 * axis.len as f32 + windows);
+    let reads = (windows * axis.usual_cells()).min(2.0 * axis.len as f32 + windows);
     let vectors = search.vectors(inner);
     let strips = windows * (vectors / 4.0).ceil();
     // Starting takes no longer for a slow merge, though the search multiplies all of this by its effort.

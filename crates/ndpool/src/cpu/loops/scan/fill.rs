@@ -45,7 +45,7 @@ impl AxisLoop for FillLoop {
         let share = line.narrow_share(search).filter(|_| is_backward)?;
         // A stretch ends wherever a window starts or ends.
         let stretches = (axis.count as f32).min(2.0 * axis.len as f32 + 1.0);
-        let each = FINDING / lines as f32 + EACH_LINE + axis.max_cells() as f32 * inner as f32;
+        let each = FINDING / lines as f32 + EACH_LINE + axis.usual_cells() * inner as f32;
         Some(stretches * each + STORE * axis.count as f32 * share)
     }
 }

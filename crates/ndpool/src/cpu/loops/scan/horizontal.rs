@@ -62,12 +62,12 @@ impl AxisLoop for HorizontalLoop {
     fn along(&self, search: &Search<'_>, line: &Line<'_>) -> Option<f32> {
         let Line { axis, inner, lines } = *line;
         let lanes = search.lanes;
-        let vectors = axis.max_cells() as f32 * line.narrow_share(search)?;
+        let vectors = axis.usual_cells() * line.narrow_share(search)?;
         // The windows of one line can stand in for planes.
         let are_planes = lines < lanes && axis.interior().len() >= lanes;
         let plane = if are_planes { axis.max_cells() } else { axis.len };
         let fits = axis.max_cells() <= MAX_VECTORS * lanes || self.long.is_some() && plane <= LONGEST_PLANE;
-        let fills = inner == 1 && (lines >= lanes || are_planes) && axis.max_cells() >= lanes;
+        let fills = inner == 1 && (lines >= lanes || are_planes) && axis.usual_cells() >= lanes as f32;
         let planes = if are_planes { axis.interior().len() as f32 } else { search.lines_in_tile(line) };
         let each = HORIZONTAL.of(vectors) + FIRST_CHAIN * vectors.min(MAX_VECTORS as f32) + CALL / planes;
         (fits && fills).then_some(axis.count as f32 * each)

@@ -1,12 +1,14 @@
 //! A *scan* reduces windows of any size along one dim.
 //!
-//! All of these loops run [van Herk's kernel](kernel). They differ in how they arrange the cells to fill its vectors.
+//! All of these loops but [one](prefixes) run [van Herk's kernel](kernel). They differ in how they arrange the cells to fill its vectors.
 
 pub(crate) mod across;
 pub(crate) mod buffered_doubling;
 pub(crate) mod fill;
 pub(crate) mod horizontal;
 pub(crate) mod kernel;
+mod pivot_sums;
+pub(crate) mod prefixes;
 pub(crate) mod records;
 pub(crate) mod stacked;
 pub(crate) mod step;
@@ -34,8 +36,9 @@ macro_rules! list_loops {
             [$(<$each>::compile::<M>(isa).map(|each| Arc::new(each) as _)),*].into_iter().flatten().collect()
         }
 
-        pub(crate) fn scans_of_records() -> Vec<Arc<dyn ScanLoop>> {
-            [$(<$each>::OF_RECORDS.map(|each| Arc::new(each) as _)),*].into_iter().flatten().collect()
+        pub(crate) fn scans_of_records(isa: Isa, merge: &Formula) -> Vec<Arc<dyn ScanLoop>> {
+            let of_moments = prefixes::PrefixesLoop::of_moments(isa, merge).map(|each| Arc::new(each) as _);
+            [$(<$each>::OF_RECORDS.map(|each| Arc::new(each) as _),)* of_moments].into_iter().flatten().collect()
         }
     };
 }
@@ -48,6 +51,7 @@ list_loops![
     horizontal::HorizontalLoop,
     fill::FillLoop,
     stacked::StackedLoop,
+    prefixes::PrefixesLoop,
 ];
 
 pub(crate) trait ScanLoop: AxisLoop {

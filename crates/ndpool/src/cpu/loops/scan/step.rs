@@ -247,21 +247,32 @@ impl Scanner<'_> {
         unsafe { self.by_list(Lines { at, ..lines }, windows) }
     }
 
+    /// The list of some windows, apart from the workspace, which the scanner borrows. It must be put back.
+    fn take_list(&mut self, windows: &Range<usize>) -> WindowList {
+        let alike = self.axis.first_alike(windows);
+        let caches = &mut self.workspace.caches[self.number];
+        if caches.ranges.first() != Some(&alike) {
+            caches.lists::<WindowList>().fill(self.axis, &alike, self.axis.cells_with_halo(&alike).start);
+            caches.ranges.clear();
+            caches.ranges.push(alike);
+        }
+        std::mem::take(caches.lists::<WindowList>())
+    }
+
+    /// Gives `work` the cells of each of the tile's windows, which have no dilation. They count from its first.
+    pub fn with_windows(&mut self, work: impl FnOnce(&Self, &[Range<usize>])) {
+        let list = self.take_list(self.windows);
+        work(self, list.table.ranges());
+        *self.workspace.caches[self.number].lists() = list;
+    }
+
     /// Reduces some windows, by way of a list of their cells.
     ///
     /// # Safety
     /// The lines are valid, and start at the first cell and the first result of these windows.
     pub unsafe fn by_list(&mut self, lines: Lines, windows: &Range<usize>) {
         let axis = self.axis;
-        let alike = self.axis.first_alike(windows);
-        let caches = &mut self.workspace.caches[self.number];
-        if caches.ranges.first() != Some(&alike) {
-            caches.lists::<WindowList>().fill(axis, &alike, axis.cells_with_halo(&alike).start);
-            caches.ranges.clear();
-            caches.ranges.push(alike);
-        }
-        // Apart from the workspace, which the scanner borrows.
-        let list = std::mem::take(caches.lists::<WindowList>());
+        let list = self.take_list(windows);
         let along = lines.along;
         let [src, src2] = [along.src, along.src2].map(|stride| stride.wrapping_mul(axis.dilation() as isize));
         let dst = along.dst.wrapping_mul(axis.period() as isize);

@@ -49,7 +49,7 @@ impl AxisLoop for WrappedLoop {
     }
 
     fn along(&self, search: &Search<'_>, line: &Line<'_>) -> Option<f32> {
-        let vectors = line.axis.max_cells() as f32 * line.narrow_share(search)?;
+        let vectors = line.axis.usual_cells() * line.narrow_share(search)?;
         let has_ending = self.ending.is_some() && line.inner == 1;
         let ending = if has_ending { 0.0 } else { NARROWING * (2 * search.lanes).ilog2() as f32 };
         let calls = CALLS / search.lines_in_tile(line) / search.effort;

@@ -1,0 +1,196 @@
+//! The [`Moments`] of windows along one line, from [running totals](super::prefixes) that need no division.
+//!
+//! They are plain sums of each cell's distance from a *centre*, and of its square. The centre is a cell at the pivot, which
+//! all windows of a group hold, so a large offset costs no digits. A centre that lies far from the others would. The sums
+//! show that, and van Herk's kernel then does that group again.
+
+use super::kernel::Ends;
+use super::prefixes::{CHAIN, LineArgs};
+use super::step::Lines;
+use super::van_herk::group_len;
+use crate::cpu::numbers::lanes::Lanes;
+use crate::cpu::numbers::real::Real;
+use crate::cpu::reducers::total::settled_sum;
+use crate::cpu::simd::{Kernel, One, Vector};
+use crate::cpu::tile::cursor::{Cursor, Loop};
+use crate::op::reductions::variance::Moments;
+use crate::op::{MAX_FIELDS, RecordState};
+use std::marker::PhantomData;
+use std::ops::Range;
+
+/// The count or the weight of some cells, and the sums of their distances and of the squares of those.
+pub(super) type Sums = [f64; 3];
+
+/// The squares from the centre may be so many times those from the mean.
+const MOST_CANCELLED: f64 = 16.0;
+/// The windows whose divisions and roots are under way at once. It is a multiple of any vector's lanes.
+const BATCH: usize = 32;
+
+/// For cells or states of type `R`.
+pub(super) struct PivotSums<R>(PhantomData<R>);
+
+impl<R: Real> Kernel for PivotSums<R> {
+    type Lane = f64;
+    type Args = LineArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector<Lane = f64>>(args: &LineArgs) {
+        // SAFETY: the scanner and the list outlive the call.
+        let (scanner, all) = unsafe { (&*args.scanner, &*args.windows) };
+        let ends = scanner.step.first.ends.expect("it is a scan of formulas");
+        let mut batch = [[0.0; BATCH]; 3];
+        for plane in 0..args.planes.len {
+            let mut at = args.at.advanced(&args.planes, plane);
+            let mut windows = all;
+            while !windows.is_empty() {
+                let group;
+                (group, windows) = windows.split_at(group_len(windows));
+                // SAFETY: the group's windows have their cells, of the kind that the ends say, and their results.
+                unsafe {
+                    let cells = at.src.cast::<R>();
+                    let centre = match (ends.reads_cells, ends.skips_nan) {
+                        (true, false) => sum_sides::<R, true, false>(args, cells, group),
+                        (true, true) => sum_sides::<R, true, true>(args, cells, group),
+                        (false, _) => sum_sides::<R, false, false>(args, cells, group),
+                    };
+                    if !store_windows::<R, V>(args, group, centre, ends, &mut batch, at.dst.cast()) {
+                        scanner.call(
+                            &scanner.step.first,
+                            Lines { at, planes: Loop::ONCE, along: args.along, across: 1 },
+                            group,
+                        );
+                    }
+                }
+                at = Cursor::new(at.src, at.dst.wrapping_offset(args.along.dst * group.len() as isize));
+            }
+        }
+    }
+}
+
+/// The count, the mean and the squares of a cell, or else of a state. One that counts for nothing has `filler` as its mean.
+///
+/// # Safety
+/// It is valid.
+#[inline(always)]
+unsafe fn state<R: Real, const CELLS: bool, const SKIPS_NAN: bool>(line: *const R, at: usize, filler: f64) -> Sums {
+    // SAFETY: a state has these fields.
+    let field = |field: usize| unsafe { (*line.add(if CELLS { at } else { MAX_FIELDS * at + field })).to_f64() };
+    let [count, mean, squares] = if CELLS { [1.0, field(0), 0.0] } else { [field(0), field(1), field(2)] };
+    let counts = if CELLS { !SKIPS_NAN || !mean.is_nan() } else { count > 0.0 };
+    // Bits, since the compiler would branch on floats.
+    let select =
+        |own: f64, other: f64| f64::from_bits(std::hint::select_unpredictable(counts, own.to_bits(), other.to_bits()));
+    [select(count, 0.0), select(mean, filler), squares]
+}
+
+/// Writes the running sums on both sides of a group's pivot into the rooms, and returns their centre.
+///
+/// # Safety
+/// The group's cells are valid.
+#[inline(always)]
+unsafe fn sum_sides<R: Real, const CELLS: bool, const SKIPS_NAN: bool>(
+    args: &LineArgs,
+    line: *const R,
+    group: &[Range<usize>],
+) -> f64 {
+    let (pivot, sides) = (group[0].end, args.sides::<Sums>(group));
+    // SAFETY: the sides are the group's cells, and `sides` has checked the rooms.
+    unsafe {
+        let nearest = group[0].clone().rev().chain(pivot..pivot + sides[1].0);
+        let mut means = nearest.map(|at| state::<R, CELLS, SKIPS_NAN>(line, at, f64::NAN)[1]);
+        let centre = means.find(|mean| mean.is_finite()).unwrap_or(0.0);
+        for (side, (len, totals)) in sides.into_iter().enumerate() {
+            let (mut cell, step) = if side == 0 { (pivot, usize::MAX) } else { (pivot.wrapping_sub(1), 1) };
+            // The chains so far, and what rounding has taken from those.
+            let mut earlier = [[One(0f64); 2]; 3];
+            totals.write([0.0; 3]);
+            let mut done = 0;
+            while done < len {
+                let mut chain = [earlier[0][1].0, earlier[1][1].0, earlier[2][1].0];
+                for at in done..len.min(done + CHAIN) {
+                    cell = cell.wrapping_add(step);
+                    let [count, mean, squares] = state::<R, CELLS, SKIPS_NAN>(line, cell, centre);
+                    let distance = mean - centre;
+                    let (sum, square) = if CELLS {
+                        (distance, distance * distance)
+                    } else {
+                        (count * distance, count * distance * distance + squares)
+                    };
+                    chain = [chain[0] + count, chain[1] + sum, chain[2] + square];
+                    totals.add(at + 1).write([
+                        earlier[0][0].0 + chain[0],
+                        earlier[1][0].0 + chain[1],
+                        earlier[2][0].0 + chain[2],
+                    ]);
+                }
+                for field in 0..3 {
+                    earlier[field] = settled_sum(earlier[field][0], One(chain[field]));
+                }
+                done += CHAIN;
+            }
+        }
+        centre
+    }
+}
+
+/// Stores the state or the result of each window of a group. Returns whether they are all accurate.
+///
+/// # Safety
+/// The processor has `V`. The rooms have the group's running sums, and its results are valid.
+#[inline(always)]
+unsafe fn store_windows<R: Real, V: Vector<Lane = f64>>(
+    args: &LineArgs,
+    group: &[Range<usize>],
+    centre: f64,
+    ends: Ends,
+    batch: &mut [[f64; BATCH]; 3],
+    mut results: *mut R,
+) -> bool {
+    let (pivot, [(_, before), (_, after)]) = (group[0].end, args.sides::<Sums>(group));
+    // SAFETY: each window has a running sum on either side, and the batch is a whole number of vectors.
+    unsafe {
+        let (zero, one) = (V::splat(0.0), V::splat(1.0));
+        for windows in group.chunks(BATCH) {
+            for (place, window) in windows.iter().enumerate() {
+                let (before, after) = (&*before.add(pivot - window.start), &*after.add(window.end - pivot));
+                for field in 0..3 {
+                    batch[field][place] = before[field] + after[field];
+                }
+            }
+            for field in batch.iter_mut() {
+                field[windows.len()..windows.len().next_multiple_of(V::LANES)].fill(0.0);
+            }
+            for first in (0..windows.len()).step_by(V::LANES) {
+                let fields = [&raw mut batch[0][first], &raw mut batch[1][first], &raw mut batch[2][first]];
+                let (count, sum, raw) =
+                    (V::load(fields[0].cast()), V::load(fields[1].cast()), V::load(fields[2].cast()));
+                let shift = sum.div(count.select(count.exceeds(zero), one));
+                let squares = raw.sub(sum.mul(shift));
+                if V::any(raw.mul(V::splat(1.0 / MOST_CANCELLED)).exceeds(squares)) {
+                    return false;
+                }
+                let mean = V::splat(centre).add(shift).select(count.exceeds(zero), zero);
+                let state = [Lanes(count), Lanes(mean), Lanes(squares), Lanes(zero)];
+                if ends.finishes {
+                    Moments::result(state, ends.parameters).0.store(fields[0].cast());
+                } else {
+                    mean.store(fields[1].cast());
+                    squares.store(fields[2].cast());
+                }
+            }
+            if ends.finishes {
+                for (place, &result) in batch[0][..windows.len()].iter().enumerate() {
+                    results.add(place).write(R::of(result));
+                }
+                results = results.add(windows.len());
+                continue;
+            }
+            for place in 0..windows.len() {
+                let state = [R::of(batch[0][place]), R::of(batch[1][place]), R::of(batch[2][place]), R::ZERO];
+                results.cast::<[R; MAX_FIELDS]>().write(state);
+                results = results.add(MAX_FIELDS);
+            }
+        }
+    }
+    true
+}
