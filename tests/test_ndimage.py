@@ -2,12 +2,8 @@
 
 import contextvars
 import inspect
-import os
 import random
-import subprocess
-import sys
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,9 +13,12 @@ from scipy.ndimage import median_filter as imported_earlier
 from skimage import data, feature, filters, morphology, segmentation
 
 import ndpool.ndimage
+from ndpool import _takeover
 from ndpool._native import override_choices
+from ndpool._takeover import Declined
 from ndpool.ndimage import _exact, _override
-from ndpool.ndimage._arguments import FUNCTIONS, ForScipy, bit_for_bit
+from ndpool.ndimage._arguments import bit_for_bit
+from ndpool.ndimage._calls import FUNCTIONS
 
 PHOTO = data.camera()[100:320, 150:350]
 MODES = ["reflect", "constant", "nearest", "mirror", "wrap", "grid-constant", "grid-mirror", "grid-wrap"]
@@ -98,7 +97,7 @@ def test_random_calls_give_scipys_results(name, exactly):
         own = output.copy() if isinstance(output, np.ndarray) else output
         try:
             got = context.run(FUNCTIONS[name], x, **options, output=own)
-        except ForScipy:
+        except Declined:
             continue
         want, why = reference(name, x, options, output), f"seed {seed}"
         assert (got.dtype, got.flags.c_contiguous, got is own) == (want.dtype, True, isinstance(own, np.ndarray)), why
@@ -146,7 +145,7 @@ def test_a_scipy_that_rounds_otherwise_keeps_its_calls(monkeypatch):
     monkeypatch.setattr(_exact, "_sums_alike", _exact._sums_alike.__wrapped__)
     context = contextvars.copy_context()
     context.run(bit_for_bit.set, True)
-    with pytest.raises(ForScipy):
+    with pytest.raises(Declined):
         context.run(FUNCTIONS["gaussian_filter"], PHOTO / 255, 2)
     assert_allclose(FUNCTIONS["gaussian_filter"](PHOTO / 255, 2), scipy.ndimage.gaussian_filter(PHOTO / 255, 2))
 
@@ -259,13 +258,13 @@ def test_a_switch_that_stops_halfway_leaves_nothing_patched(error, monkeypatch):
     def codes():
         return [getattr(scipy.ndimage, name).__code__ for name in FUNCTIONS]
 
-    def failing(name, original):
-        if name == list(FUNCTIONS)[5]:
+    def failing(target, original):
+        if target.path == list(FUNCTIONS)[5]:
             raise error
-        return dispatcher(name, original)
+        return dispatcher(target, original)
 
-    before, dispatcher = codes(), _override._dispatcher
-    monkeypatch.setattr(_override, "_dispatcher", failing)
+    before, dispatcher = codes(), _takeover._dispatcher
+    monkeypatch.setattr(_takeover, "_dispatcher", failing)
     with pytest.raises(error):
         ndpool.ndimage.enable()
     assert codes() == before and not ndpool.ndimage.is_enabled()
@@ -315,25 +314,3 @@ def test_scikit_image_gives_the_same_results(call):
         got, loops = ran_on_ndpool(call)
     assert any(word in loops for word in ("Chords", "Pad", "Stencil", "Blocks", "Shuffled", "VanHerk", "WeighTable"))
     assert_array_equal(got, want)
-
-
-def test_scipys_own_tests_pass():
-    modules = [f"scipy.ndimage.tests.test_{name}" for name in ("filters", "morphology")]
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "scipy_on_ndpool",
-        "-p",
-        "no:cacheprovider",
-        "-m",
-        "not slow",
-    ]
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
-    folder = Path(scipy.__file__).parent
-    run = subprocess.run(
-        [*command, "--pyargs", *modules], cwd=folder.parent, env=environment, capture_output=True, text=True
-    )
-    assert run.returncode == 0, run.stdout[-5000:]

@@ -188,7 +188,7 @@ def test_against_xarray_resample(op, seed):
                 got, lazy = (
                     ndpool.xarray.resample(own, op, {"time": frequency}, **options) for own in (obj, obj.chunk(time=17))
                 )
-            assert lazy.chunks
+            assert lazy.__dask_graph__()
             for result in got, lazy.compute():
                 xr.testing.assert_allclose(result, want, atol=1e-6)
                 xr.testing.assert_identical(xr.zeros_like(result), xr.zeros_like(want))

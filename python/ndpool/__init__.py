@@ -4,7 +4,8 @@ Pooling reduces each window of an array to one value, such as its maximum, mean 
 
 `pool` does so with any reduction and any windows, `global_pool` over whole axes, and `pyramid` at several scales.
 `max_pool2d` and its like have PyTorch's names and arguments, and `vjp` gives gradients. For other libraries, import
-`ndpool.torch`, `ndpool.ndimage` (SciPy) or `ndpool.xarray`. `ndpool.nn` has layers on NumPy arrays.
+`ndpool.torch`, `ndpool.ndimage` (SciPy) or `ndpool.xarray`. `ndpool.nn` has layers on NumPy arrays. `enable()` makes
+those libraries' own functions run on ndpool, and so does `python -m ndpool script.py`.
 
 Examples:
     >>> import numpy as np
@@ -16,6 +17,7 @@ Examples:
     (480, 640, 3)
 """
 
+from ._enable import disable, enable, enabled, is_enabled
 from ._general import global_pool, pool
 from ._help import shorten_signatures as _shorten_signatures
 from ._named import (
@@ -62,10 +64,14 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "disable",
+    "enable",
+    "enabled",
     "fractional_max_pool2d",
     "fractional_max_pool3d",
     "get_num_threads",
     "global_pool",
+    "is_enabled",
     "learnable_pool2d",
     "lp_pool1d",
     "lp_pool2d",

@@ -109,7 +109,7 @@ Run = Callable[[Any, Fields, bool, Any, Operands], Any]
 
 
 def check_operands(whole: Whole, operands: Operands) -> None:
-    """Refuses weights, offsets and masks for their shapes and types. Those that are broadcast are arrays, perhaps lazy ones."""
+    """Refuses weights, offsets and masks for their shapes and types. Broadcast ones are arrays, perhaps lazy."""
     given = Operands(weights=operands.weights, axis_weights=operands.axis_weights, offsets=operands.offsets)
     arrays = given.as_arrays()._asdict()
     arrays |= {name: getattr(operands, name) for name in BROADCAST}

@@ -75,7 +75,7 @@ def rolling_offsets(coordinates: ArrayLike, span: Any, *, center: bool = False, 
 def _read_coordinates(coordinates: Any) -> Any:
     if getattr(getattr(coordinates, "dtype", None), "tz", None) is not None:
         # NumPy has no time zones. This is in UTC.
-        coordinates = coordinates.values
+        coordinates = coordinates.array.tz_convert(None)
     values = as_array(coordinates, "coordinates")
     if values.dtype == object and hasattr(coordinates, "asi8"):
         # xarray's index of cftime's dates, whose calendars NumPy lacks.

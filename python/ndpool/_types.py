@@ -24,3 +24,4 @@ Op: TypeAlias = Literal[
 AxisWeights: TypeAlias = Sequence[ArrayLike] | ArrayLike
 Middle: TypeAlias = Literal["lower", "upper", "midpoint"]
 Method: TypeAlias = Literal["linear", "lower", "higher", "midpoint", "nearest"]
+NanPolicy: TypeAlias = Literal["propagate", "omit"]

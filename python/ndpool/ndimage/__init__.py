@@ -1,6 +1,6 @@
 """`scipy.ndimage`'s filters and morphology on ndpool, with SciPy's arguments and results.
 
-Call these functions in place of SciPy's, or call `enable()` once to speed up SciPy's own, and so scikit-image too.
+Call these functions in place of SciPy's, or call `enable()` once to speed up SciPy's own and scikit-image's.
 What is no pooling goes to SciPy, and so do bad arguments. Any other name, such as `label`, is SciPy's own.
 
 Examples:

@@ -1,21 +1,18 @@
-"""Reads SciPy's arguments. Anything unusual raises `ForScipy`, before any output is written."""
+"""Reads SciPy's arguments. Anything unusual raises `Declined`, before any output is written."""
 
-import functools
 import math
 import numbers
 import warnings
-from collections.abc import Callable, Sized
+from collections.abc import Sized
 from contextvars import ContextVar
-from typing import Any, NamedTuple, ParamSpec
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.ndimage
 
-from .._call import Spec
+from .._call import Operands, Spec
 from .._general import global_pool
+from .._takeover import require
 from .._types import Array, Op
-
-_P = ParamSpec("_P")
 
 _MODES = {
     "constant": "constant",
@@ -33,45 +30,15 @@ EXACT = 2**53
 _LARGEST_SIZE = 2**31 - 1
 
 
-class ForScipy(Exception):
-    """The call is no pooling, or has an argument that SciPy should judge."""
-
-
-def require(condition: Any) -> None:
-    if not condition:
-        raise ForScipy
-
-
 # Whether a call must give SciPy's very bits, as it must under `enable()`.
 bit_for_bit = ContextVar("bit_for_bit", default=False)
+# Whether a call has NaNs, which are to take no part.
+omits_nans = ContextVar("omits_nans", default=False)
 
 
-def may_differ() -> None:
+def may_differ(reason: str = "ndpool's result could differ in its last bits") -> None:
     """Comes before what SciPy would do in another way."""
-    require(not bit_for_bit.get())
-
-
-# By name, each function without its way back to SciPy.
-FUNCTIONS: dict[str, Callable[..., Array]] = {}
-
-
-def like_scipy(function: Callable[_P, Array]) -> Callable[_P, Array]:
-    """Makes a function hand what it cannot do to its namesake in SciPy."""
-    name = function.__name__
-    FUNCTIONS[name] = function
-
-    @functools.wraps(function)
-    def public(*args: _P.args, **kwargs: _P.kwargs) -> Array:
-        try:
-            return function(*args, **kwargs)
-        except ForScipy:
-            pass
-        result: Array = getattr(scipy.ndimage, name)(*args, **kwargs)
-        return result
-
-    public.__module__ = "ndpool.ndimage"
-    public.__doc__ = f"{function.__doc__}\n\nThe arguments and the result are those of `scipy.ndimage.{name}`."
-    return public
+    require(not bit_for_bit.get(), reason)
 
 
 def integer(value: Any) -> int:
@@ -89,7 +56,8 @@ def each(value: Any, count: int) -> list[Any]:
 
 def read_input(input: Any) -> Array:
     x = np.asarray(input)
-    require(x.ndim and x.size and (x.dtype.kind in "biu" or x.dtype.char in "fd"))
+    require(x.ndim and x.size, "the input has no axis or no cell")
+    require(x.dtype.kind in "biu" or x.dtype.char in "fd", f"the input is {x.dtype}")
     return x
 
 
@@ -206,7 +174,7 @@ class Neighbourhood(NamedTuple):
         pooled = read_axes(axes, x.ndim)
         require(size is not None or footprint is not None)
         if size is not None and footprint is not None:
-            may_differ()
+            may_differ("it has both a size and a footprint")
             warnings.warn("ignoring size because footprint is set", stacklevel=6)
         origins = each(origin, len(pooled))
         if footprint is not None:
@@ -257,13 +225,19 @@ class Neighbourhood(NamedTuple):
 
     def spec(self, op: Op, **options: Any) -> Spec:
         padding = tuple((cells, n - 1 - cells) for n, cells in zip(self.shape, self.before, strict=True))
+        modes, constant = self.modes, float(self.constant)
+        if options.get("skip_nan") and math.isnan(constant):
+            modes, constant = [None if mode == "constant" else mode for mode in modes], 0
         return Spec(
             "general", op, tuple(self.axes), tuple(self.shape), stride=1, padding=padding, footprint=self.footprint,
-            padding_mode=tuple(self.modes), padding_value=float(self.constant), **options,
+            padding_mode=tuple(modes), padding_value=constant, **options,
         )  # fmt: skip
 
-    def pool(self, x: Array, op: Op, output: Output | None = None, **options: Any) -> Array:
+    def pool(
+        self, x: Array, op: Op, output: Output | None = None, operands: Operands | None = None, **options: Any
+    ) -> Array:
         """A result of the input's type, in any order unless it has an `output`."""
         out = output.array if output is not None and output.dtype == x.dtype and x.dtype.isnative else None
-        result: Array = self.spec(op, **options).operator().forward(x, False, out, None)
+        options = {"skip_nan": omits_nans.get()} | options
+        result: Array = self.spec(op, **options).operator().forward(x, False, out, operands)
         return result if output is None else output.deliver(result)

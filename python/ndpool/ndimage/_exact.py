@@ -1,6 +1,7 @@
 """Weighted sums and running means with SciPy's very bits, wherever ndpool can be sure to have them."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -8,8 +9,9 @@ import numpy as np
 import scipy.ndimage
 
 from .._call import Operands
+from .._takeover import as_they_were, require
 from .._types import Array
-from ._arguments import Neighbourhood, Output, extremes, holds, limits, may_differ, require
+from ._arguments import Neighbourhood, Output, extremes, holds, limits, may_differ, omits_nans
 
 # Up to this magnitude, the core stores a float as the integer that it is.
 _LARGEST_INTEGER = 2**51
@@ -18,16 +20,28 @@ _LARGEST_INTEGER = 2**51
 def as_scipy(x: Array, around: Neighbourhood, result: Output, operands: Operands, kernels: Sequence[Array]) -> Array:
     """Without weights it is a running mean. `kernels` are those of each step after which SciPy casts to the output."""
     require(result.is_real() and result.dtype.kind != "b" and all(np.isfinite(own).all() for own in kernels))
+    if omits_nans.get() and all(own.min() >= 0 and own.any() for own in kernels):
+        return smoothed(x, around, result, operands, math.prod(float(own.sum()) for own in kernels))
     op: Literal["weighted", "mean"] = "weighted" if operands.weighs_taps() else "mean"
     dtype = result.dtype.newbyteorder("=")
     if not _sums_alike(op):
         require(dtype.kind == "f")
-        may_differ()
+        may_differ("this build of SciPy rounds in another way")
     if dtype.kind != "f" and (dtype.itemsize == 8 or not _wraps_alike(dtype)):
         require(_stays_in_range(x, around.constant, kernels, dtype))
     x = x if holds(x.dtype, around.constant) else x.astype(np.float64)
     _run(op, x, around, result.array, operands)
     return result.array
+
+
+def smoothed(
+    x: Array, around: Neighbourhood, result: Output, operands: Operands | None = None, whole_weight: float = 1
+) -> Array:
+    """The sum around each cell as it would be if its NaNs were like the rest of it."""
+    result.refuse_integers()
+    x = x if x.dtype.kind == "f" and holds(x.dtype, around.constant) else x.astype(np.float64)
+    means = around.pool(x, "mean", result, operands)
+    return means if math.isclose(whole_weight, 1, rel_tol=1e-14) else np.multiply(means, whole_weight, out=means)
 
 
 def _run(op: Any, x: Array, around: Neighbourhood, out: Array, operands: Operands) -> None:
@@ -48,12 +62,13 @@ def _stays_in_range(x: Array, constant: float, kernels: Sequence[Array], dtype: 
 
 
 def _gives(theirs: Callable[..., Array], cells: Array, dtype: Any, shape: list[int], operands: Operands) -> bool:
-    """Whether a filter of SciPy's gives ndpool's bits. It gets a list, which `enable()` leaves to it."""
+    """Whether a filter of SciPy's gives ndpool's bits."""
     axes = list(range(cells.ndim))[-len(shape) :]
     around = Neighbourhood(axes, shape, None, [n // 2 for n in shape], ["symmetric"] * len(shape), 0)
     ours = np.empty(cells.shape, dtype)
     _run("weighted" if operands.weighs_taps() else "mean", cells, around, ours, operands)
-    return ours.tobytes() == theirs(cells.tolist(), output=dtype).tobytes()
+    with as_they_were():
+        return ours.tobytes() == theirs(cells, output=dtype).tobytes()
 
 
 @functools.cache

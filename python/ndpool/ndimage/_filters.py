@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from .._call import Operands
 from .._native import Operator, Whole, part_operator
-from .._types import Array, Op
+from .._takeover import Declined, require
+from .._types import Array, NanPolicy, Op
 from ._arguments import (
     EXACT,
-    ForScipy,
     Neighbourhood,
     Output,
     extremes,
@@ -19,14 +19,14 @@ from ._arguments import (
     holds,
     integer,
     largest_magnitude,
-    like_scipy,
     limits,
     may_differ,
+    omits_nans,
     read_grey,
     read_input,
-    require,
 )
-from ._exact import as_scipy
+from ._calls import like_scipy
+from ._exact import as_scipy, smoothed
 
 # Means go through wider floats a slab at a time: about this share of the array, or this many cells.
 _SLAB_SHARE, _SLAB_CELLS = 1 / 128, 1 << 16
@@ -65,7 +65,7 @@ def _along(size: Any, axis: Any, mode: Any, cval: float, origin: Any) -> tuple[A
 @like_scipy
 def minimum_filter(
     input: ArrayLike, size: Any = None, footprint: ArrayLike | None = None, output: Any = None, mode: Any = "reflect",
-    cval: float = 0.0, origin: Any = 0, *, axes: Any = None,
+    cval: float = 0.0, origin: Any = 0, *, axes: Any = None, nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """The smallest cell around each cell."""
     return _extreme("min", input, output, size, footprint, mode, cval, origin, axes)
@@ -74,7 +74,7 @@ def minimum_filter(
 @like_scipy
 def minimum_filter1d(
     input: ArrayLike, size: int, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: float = 0.0,
-    origin: Any = 0,
+    origin: Any = 0, *, nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """The smallest cell around each cell, along one axis."""
     return _extreme("min", input, output, *_along(size, axis, mode, cval, origin))
@@ -83,7 +83,7 @@ def minimum_filter1d(
 @like_scipy
 def maximum_filter(
     input: ArrayLike, size: Any = None, footprint: ArrayLike | None = None, output: Any = None, mode: Any = "reflect",
-    cval: float = 0.0, origin: Any = 0, *, axes: Any = None,
+    cval: float = 0.0, origin: Any = 0, *, axes: Any = None, nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """The largest cell around each cell."""
     return _extreme("max", input, output, size, footprint, mode, cval, origin, axes)
@@ -92,34 +92,36 @@ def maximum_filter(
 @like_scipy
 def maximum_filter1d(
     input: ArrayLike, size: int, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: float = 0.0,
-    origin: Any = 0,
+    origin: Any = 0, *, nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """The largest cell around each cell, along one axis."""
     return _extreme("max", input, output, *_along(size, axis, mode, cval, origin))
 
 
-def _ranked(x: Array, around: Neighbourhood, result: Output, rank: int) -> Array:
-    last = around.area() - 1
-    require(0 <= rank <= last)
-    if rank in (0, last):
+def _ranked(x: Array, around: Neighbourhood, result: Output, rank: int, share: float | None = None) -> Array:
+    """Where NaNs are omitted, it is the same `share` of the cells that are left."""
+    area = around.area()
+    require(0 <= rank < area)
+    if rank in (0, area - 1) and (share is None or not omits_nans.get()):
         return around.pool(x, "min" if rank == 0 else "max", result)
-    return around.pool(x, "quantile", result, q=rank / last, method="nearest")
+    share = (rank + 0.5) / area if share is None or not omits_nans.get() else share
+    return around.pool(x, "quantile", result, q=share, method="lower", as_scipy=True)
 
 
 @like_scipy
 def median_filter(
     input: ArrayLike, size: Any = None, footprint: ArrayLike | None = None, output: Any = None, mode: Any = "reflect",
-    cval: float = 0.0, origin: Any = 0, *, axes: Any = None,
+    cval: float = 0.0, origin: Any = 0, *, axes: Any = None, nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """The median around each cell. Of two middle cells, it is the upper."""
     x, around, result = read_filter(input, output, size, footprint, mode, cval, origin, axes, separable=False)
-    return _ranked(x, around, result, around.area() // 2)
+    return _ranked(x, around, result, around.area() // 2, 0.5)
 
 
 @like_scipy
 def rank_filter(
     input: ArrayLike, rank: int, size: Any = None, footprint: ArrayLike | None = None, output: Any = None,
-    mode: Any = "reflect", cval: float = 0.0, origin: Any = 0, *, axes: Any = None,
+    mode: Any = "reflect", cval: float = 0.0, origin: Any = 0, *, axes: Any = None, nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """The cell of this rank around each cell. A negative rank counts from the largest."""
     x, around, result = read_filter(input, output, size, footprint, mode, cval, origin, axes, separable=False)
@@ -129,13 +131,13 @@ def rank_filter(
 @like_scipy
 def percentile_filter(
     input: ArrayLike, percentile: float, size: Any = None, footprint: ArrayLike | None = None, output: Any = None,
-    mode: Any = "reflect", cval: float = 0.0, origin: Any = 0, *, axes: Any = None,
+    mode: Any = "reflect", cval: float = 0.0, origin: Any = 0, *, axes: Any = None, nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """The cell at this percentile around each cell, without interpolation."""
     x, around, result = read_filter(input, output, size, footprint, mode, cval, origin, axes, separable=False)
     require(isinstance(percentile, (int, float, np.integer, np.floating)) and -100 <= percentile <= 100)
     share, area = percentile + 100.0 if percentile < 0 else percentile, around.area()
-    return _ranked(x, around, result, area - 1 if share == 100 else int(float(area) * share / 100.0))
+    return _ranked(x, around, result, area - 1 if share == 100 else int(float(area) * share / 100.0), share / 100)
 
 
 def _uniform(input: ArrayLike, output: Any, size: Any, mode: Any, cval: Any, origin: Any, axes: Any) -> Array:
@@ -151,9 +153,11 @@ def _uniform(input: ArrayLike, output: Any, size: Any, mode: Any, cval: Any, ori
     around = Neighbourhood.read(x, size, None, mode, cval, origin, axes, separable=True)
     result = Output.read(output, x.shape, x.dtype)
     require(result.is_real())
+    if omits_nans.get():
+        return smoothed(x, around, result)
     try:
         real = _accumulator(x, around, result)
-    except ForScipy:
+    except Declined:
         return _running_means(x, around, result)
     return _means(x, around, result.array, real)
 
@@ -162,7 +166,8 @@ def _running_means(x: Array, around: Neighbourhood, result: Output) -> Array:
     """SciPy's own sums, which run along each line. Only with many lines can vectors make them faster."""
     kept = [position for position, size in enumerate(around.shape) if size > 1]
     lengths = [x.shape[around.axes[position]] for position in kept]
-    require(kept and x.size >= FEWEST_LINES * max(lengths) and max(lengths) <= _LONGEST_LINE)
+    require(kept)
+    require(x.size >= FEWEST_LINES * max(lengths) and max(lengths) <= _LONGEST_LINE, "its lines are few or long")
     require(holds(result.dtype, around.constant))
     return as_scipy(x, around.along(*kept), result, Operands(), [np.ones(1)])
 
@@ -222,7 +227,7 @@ def _means(x: Array, around: Neighbourhood, out: Array, real: type[np.floating[A
 @like_scipy
 def uniform_filter(
     input: ArrayLike, size: Any = 3, output: Any = None, mode: Any = "reflect", cval: float = 0.0, origin: Any = 0, *,
-    axes: Any = None,
+    axes: Any = None, nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """The mean around each cell. That of integers is truncated after each axis."""
     return _uniform(input, output, size, mode, cval, origin, axes)
@@ -231,7 +236,7 @@ def uniform_filter(
 @like_scipy
 def uniform_filter1d(
     input: ArrayLike, size: int, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: float = 0.0,
-    origin: Any = 0,
+    origin: Any = 0, *, nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """The mean around each cell, along one axis. That of integers is truncated."""
     size, _, *window = _along(size, axis, mode, cval, origin)

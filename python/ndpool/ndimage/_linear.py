@@ -8,8 +8,10 @@ import scipy.ndimage
 from numpy.typing import ArrayLike
 
 from .._call import Operands
-from .._types import Array
-from ._arguments import Neighbourhood, Output, each, integer, like_scipy, read_axes, read_input, require
+from .._takeover import require
+from .._types import Array, NanPolicy
+from ._arguments import Neighbourhood, Output, each, integer, read_axes, read_input
+from ._calls import like_scipy
 from ._exact import as_scipy
 
 # SciPy's own weights, since others might differ in their last bit.
@@ -49,7 +51,7 @@ def _dense(input: ArrayLike, weights: ArrayLike, output: Any, *window: Any, mirr
 @like_scipy
 def correlate(
     input: ArrayLike, weights: ArrayLike, output: Any = None, mode: Any = "reflect", cval: float = 0.0, origin: Any = 0,
-    *, axes: Any = None,
+    *, axes: Any = None, nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """The weighted sum around each cell."""
     return _dense(input, weights, output, mode, cval, origin, axes, mirrored=False)
@@ -58,7 +60,7 @@ def correlate(
 @like_scipy
 def convolve(
     input: ArrayLike, weights: ArrayLike, output: Any = None, mode: Any = "reflect", cval: float = 0.0, origin: Any = 0,
-    *, axes: Any = None,
+    *, axes: Any = None, nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """The sum around each cell, weighted by the kernel's mirror image."""
     return _dense(input, weights, output, mode, cval, origin, axes, mirrored=True)
@@ -67,7 +69,7 @@ def convolve(
 @like_scipy
 def correlate1d(
     input: ArrayLike, weights: ArrayLike, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: float = 0.0,
-    origin: Any = 0,
+    origin: Any = 0, *, nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """The weighted sum around each cell, along one axis."""
     return _separable(input, [weights], [axis], output, [mode], cval, origin)
@@ -76,7 +78,7 @@ def correlate1d(
 @like_scipy
 def convolve1d(
     input: ArrayLike, weights: ArrayLike, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: float = 0.0,
-    origin: Any = 0,
+    origin: Any = 0, *, nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """The sum around each cell along one axis, weighted by the kernel's mirror image."""
     kernel = _read_weights(weights)
@@ -97,7 +99,7 @@ def _bell(sigma: Any, order: Any, truncate: Any, radius: Any) -> Any:
 @like_scipy
 def gaussian_filter1d(
     input: ArrayLike, sigma: float, axis: int = -1, order: int = 0, output: Any = None, mode: Any = "reflect",
-    cval: float = 0.0, truncate: float = 4.0, *, radius: Any = None,
+    cval: float = 0.0, truncate: float = 4.0, *, radius: Any = None, nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """A Gaussian blur or one of its derivatives, along one axis."""
     return _separable(input, [_bell(sigma, order, truncate, radius)], [axis], output, [mode], cval)
@@ -106,7 +108,7 @@ def gaussian_filter1d(
 @like_scipy
 def gaussian_filter(
     input: ArrayLike, sigma: Any, order: Any = 0, output: Any = None, mode: Any = "reflect", cval: float = 0.0,
-    truncate: float = 4.0, *, radius: Any = None, axes: Any = None,
+    truncate: float = 4.0, *, radius: Any = None, axes: Any = None, nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """A Gaussian blur, or one of its derivatives."""
     x = read_input(input)
@@ -127,21 +129,28 @@ def _edges(smoothing: list[int], input: ArrayLike, axis: int, output: Any, mode:
 
 
 @like_scipy
-def sobel(input: ArrayLike, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: float = 0.0) -> Array:
+def sobel(
+    input: ArrayLike, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: float = 0.0, *,
+    nan_policy: NanPolicy = "propagate",
+) -> Array:  # fmt: skip
     """The difference along one axis, smoothed along the others by `[1, 2, 1]`."""
     return _edges([1, 2, 1], input, axis, output, mode, cval)
 
 
 @like_scipy
-def prewitt(input: ArrayLike, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: float = 0.0) -> Array:
+def prewitt(
+    input: ArrayLike, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: float = 0.0, *,
+    nan_policy: NanPolicy = "propagate",
+) -> Array:  # fmt: skip
     """The difference along one axis, smoothed along the others by `[1, 1, 1]`."""
     return _edges([1, 1, 1], input, axis, output, mode, cval)
 
 
 @like_scipy
 def laplace(
-    input: ArrayLike, output: Any = None, mode: Any = "reflect", cval: float = 0.0, *, axes: Any = None
-) -> Array:
+    input: ArrayLike, output: Any = None, mode: Any = "reflect", cval: float = 0.0, *, axes: Any = None,
+    nan_policy: NanPolicy = "propagate",
+) -> Array:  # fmt: skip
     """The sum of the second differences along each axis."""
 
     def difference(cells: Array, *rest: Any) -> Array:
@@ -164,7 +173,7 @@ def _of_derivatives(join: Any, order: int, x: Array, sigma: Any, *rest: Any, axe
 @like_scipy
 def gaussian_laplace(
     input: ArrayLike, sigma: Any, output: Any = None, mode: Any = "reflect", cval: float = 0.0, *, axes: Any = None,
-    **kwargs: Any,
+    nan_policy: NanPolicy = "propagate", **kwargs: Any,
 ) -> Array:  # fmt: skip
     """The sum of the second Gaussian derivatives along each axis."""
     x = read_input(input)
@@ -178,7 +187,7 @@ def gaussian_laplace(
 @like_scipy
 def gaussian_gradient_magnitude(
     input: ArrayLike, sigma: Any, output: Any = None, mode: Any = "reflect", cval: float = 0.0, *, axes: Any = None,
-    **kwargs: Any,
+    nan_policy: NanPolicy = "propagate", **kwargs: Any,
 ) -> Array:  # fmt: skip
     """The length of the vector of Gaussian derivatives."""
     join = scipy.ndimage.generic_gradient_magnitude

@@ -6,8 +6,10 @@ import numpy as np
 import scipy.ndimage
 from numpy.typing import ArrayLike
 
-from .._types import Array
-from ._arguments import Neighbourhood, Output, integer, like_scipy, read_axes, read_input, require
+from .._takeover import require
+from .._types import Array, NanPolicy
+from ._arguments import Neighbourhood, Output, integer, read_axes, read_input
+from ._calls import like_scipy
 from ._filters import read_filter
 
 _Step = Literal["min", "max"]
@@ -26,7 +28,8 @@ def _read_grey(
     """`rest` is `mode`, `cval`, `origin` and `axes`."""
     if structure is not None:
         heights = np.asarray(structure)
-        require(heights.dtype.kind in "biuf" and not heights.any() and heights.ndim == np.ndim(input))
+        require(heights.dtype.kind in "biuf" and not heights.any(), "its structure is not flat")
+        require(heights.ndim == np.ndim(input))
         footprint = np.ones(heights.shape, bool) if footprint is None else footprint
         require(np.shape(footprint) == heights.shape)
     return read_filter(input, output, size, footprint, *rest, separable=structure is None)
@@ -41,6 +44,7 @@ def _difference(larger: Array, smaller: Array, out: Array) -> Array:
 def grey_erosion(
     input: ArrayLike, size: Any = None, footprint: ArrayLike | None = None, structure: ArrayLike | None = None,
     output: Any = None, mode: Any = "reflect", cval: float = 0.0, origin: Any = 0, *, axes: Any = None,
+    nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """The minimum over the footprint."""
     return _in_turn(*_read_grey(input, size, footprint, structure, output, mode, cval, origin, axes), "min")
@@ -50,6 +54,7 @@ def grey_erosion(
 def grey_dilation(
     input: ArrayLike, size: Any = None, footprint: ArrayLike | None = None, structure: ArrayLike | None = None,
     output: Any = None, mode: Any = "reflect", cval: float = 0.0, origin: Any = 0, *, axes: Any = None,
+    nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """The maximum over the footprint's mirror image."""
     return _in_turn(*_read_grey(input, size, footprint, structure, output, mode, cval, origin, axes), "max")
@@ -59,6 +64,7 @@ def grey_dilation(
 def grey_opening(
     input: ArrayLike, size: Any = None, footprint: ArrayLike | None = None, structure: ArrayLike | None = None,
     output: Any = None, mode: Any = "reflect", cval: float = 0.0, origin: Any = 0, *, axes: Any = None,
+    nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """An erosion and then a dilation, which removes small bright features."""
     return _in_turn(*_read_grey(input, size, footprint, structure, output, mode, cval, origin, axes), "min", "max")
@@ -68,6 +74,7 @@ def grey_opening(
 def grey_closing(
     input: ArrayLike, size: Any = None, footprint: ArrayLike | None = None, structure: ArrayLike | None = None,
     output: Any = None, mode: Any = "reflect", cval: float = 0.0, origin: Any = 0, *, axes: Any = None,
+    nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """A dilation and then an erosion, which fills small dark features."""
     return _in_turn(*_read_grey(input, size, footprint, structure, output, mode, cval, origin, axes), "max", "min")
@@ -77,6 +84,7 @@ def grey_closing(
 def morphological_gradient(
     input: ArrayLike, size: Any = None, footprint: ArrayLike | None = None, structure: ArrayLike | None = None,
     output: Any = None, mode: Any = "reflect", cval: float = 0.0, origin: Any = 0, *, axes: Any = None,
+    nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """The dilation less the erosion, which outlines edges."""
     # SciPy ignores an output that is only a type, and refuses bools.
@@ -91,6 +99,7 @@ def morphological_gradient(
 def white_tophat(
     input: ArrayLike, size: Any = None, footprint: ArrayLike | None = None, structure: ArrayLike | None = None,
     output: Any = None, mode: Any = "reflect", cval: float = 0.0, origin: Any = 0, *, axes: Any = None,
+    nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """The input less its opening: its small bright features."""
     x, around, result = _read_grey(input, size, footprint, structure, output, mode, cval, origin, axes)
@@ -102,6 +111,7 @@ def white_tophat(
 def black_tophat(
     input: ArrayLike, size: Any = None, footprint: ArrayLike | None = None, structure: ArrayLike | None = None,
     output: Any = None, mode: Any = "reflect", cval: float = 0.0, origin: Any = 0, *, axes: Any = None,
+    nan_policy: NanPolicy = "propagate",
 ) -> Array:  # fmt: skip
     """The closing less the input: its small dark features."""
     x, around, result = _read_grey(input, size, footprint, structure, output, mode, cval, origin, axes)

@@ -1,19 +1,17 @@
-"""Makes SciPy's own functions run on ndpool.
+"""Makes the functions of SciPy and scikit-image run on ndpool."""
 
-Each keeps its identity and gets other code. So it makes no difference who has imported it already, or under what name.
-"""
-
-import inspect
-import types
-from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.ndimage
 
-from .._switch import Switch
-from ._arguments import FUNCTIONS, ForScipy, bit_for_bit, has_nan
+from .._enable import state_for
+from .._takeover import SMALL, Takeover, Target, require
+from .._types import Array, NanPolicy
+from . import _others, _rank
+from ._arguments import bit_for_bit, has_nan
+from ._calls import FUNCTIONS, SCIPY, by_name, has_gaps, omitting_nans, takes_nan_policy
 
 # SciPy is the faster for fewer cells than this, since its calls cost less.
 SMALLEST = 8192
@@ -25,91 +23,82 @@ _SUMS = "uniform", "correlate", "convolve", "gaussian", "sobel", "prewitt", "lap
 _MOST_ITERATIONS = 32
 _LONGEST_RANK_WINDOW = 25
 
-# For each function that has been taken over, a copy of it as it was.
-_originals: dict[types.FunctionType, types.FunctionType] = {}
 
-
-def _serves(name: str, arguments: dict[str, Any]) -> bool:
-    """Whether ndpool would give SciPy's result, and sooner."""
-    x = arguments["input"]
-    if not isinstance(x, np.ndarray) or not x.ndim or not x.size:
-        return False
+def _require_size(name: str, x: Any) -> None:
+    require(isinstance(x, np.ndarray), "the input is no NumPy array")
     factor = _SMALLEST_MEAN if name.startswith("uniform") else _SMALLEST_RANK if name in _RANKS and x.ndim > 1 else 1
-    if x.size < SMALLEST * factor:
-        return False
+    require(x.ndim and x.size and x.size >= SMALLEST * factor, SMALL)
+
+
+def _require_gain(name: str, arguments: dict[str, Any]) -> None:
+    """Declines unless ndpool would give SciPy's result, and sooner."""
+    x = arguments["input"]
     if name.startswith("binary"):
         iterations = arguments.get("iterations", 1)
-        return isinstance(iterations, (int, np.integer)) and int(iterations) <= _MOST_ITERATIONS
-    if x.ndim == 1 and name in _RANKS:
-        # Here it has a method of its own, which is fast for long windows and treats a footprint as a box.
-        size, plain = arguments.get("size"), all(arguments.get(key) is None for key in ("footprint", "output"))
-        if not (plain and isinstance(size, int) and size <= _LONGEST_RANK_WINDOW):
-            return False
-    # What a NaN does to its extremes and ranks depends on where it lies.
-    return name.startswith(_SUMS) or not has_nan(np.asarray(x))
+        require(isinstance(iterations, (int, np.integer)) and iterations <= _MOST_ITERATIONS, "it has many iterations")
+    elif not name.startswith(_SUMS):
+        if x.ndim == 1 and name in _RANKS:
+            # Here it has a method of its own, which is fast for long windows and treats a footprint as a box.
+            size, plain = arguments.get("size"), all(arguments.get(key) is None for key in ("footprint", "output"))
+            require(plain and isinstance(size, int) and size <= _LONGEST_RANK_WINDOW, "it is fast along one line")
+        # What a NaN does to its extremes and ranks depends on where it lies.
+        require(not has_nan(np.asarray(x)), "the input has NaNs, and there is no nan_policy")
 
 
-def _dispatcher(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
-    ours = FUNCTIONS[name]
-    parameters = inspect.signature(ours).parameters
-
-    def dispatch(*args: Any, **kwargs: Any) -> Any:
-        arguments = dict(zip(parameters, args, strict=False)) | kwargs
-        # A later SciPy may have more arguments.
-        if "input" in arguments and arguments.keys() <= parameters.keys() and _serves(name, arguments):
-            before = bit_for_bit.set(True)
-            try:
-                return ours(*args, **kwargs)
-            except ForScipy:
-                pass
-            finally:
-                bit_for_bit.reset(before)
-        return original(*args, **kwargs)
-
-    return dispatch
+def _filter(name: str, /, *args: Any, **kwargs: Any) -> Array:
+    policy = switch.state if isinstance(switch.state, str) and takes_nan_policy(name) else None
+    if not policy:
+        _require_size(name, args[0] if args else kwargs.get("input"))
+    require("nan_policy" not in kwargs)
+    arguments = by_name(name, args, kwargs)
+    if policy:
+        if has_gaps(arguments):
+            return omitting_nans(name, arguments) if policy == "omit" else FUNCTIONS[name](**arguments)
+        _require_size(name, arguments["input"])
+    _require_gain(name, arguments)
+    before = bit_for_bit.set(True)
+    try:
+        return FUNCTIONS[name](**arguments)
+    finally:
+        bit_for_bit.reset(before)
 
 
-def _trampoline(*args: Any, _dispatch: Any, **kwargs: Any) -> Any:
-    # This code runs with SciPy's globals, so what it calls must come as a default.
-    return _dispatch(*args, **kwargs)
+def _medfilt2d(*args: Any, **kwargs: Any) -> Array:
+    return _filter("median_filter", **_others.as_median_filter(*args, **kwargs))
 
 
-def _change(on: bool) -> None:
-    for name in FUNCTIONS if on else []:
-        function = inspect.unwrap(getattr(scipy.ndimage, name))
-        original = types.FunctionType(function.__code__, function.__globals__, name, function.__defaults__)
-        original.__kwdefaults__, _originals[function] = function.__kwdefaults__, original
-        function.__signature__ = inspect.signature(function)
-        function.__kwdefaults__ = {**(original.__kwdefaults__ or {}), "_dispatch": _dispatcher(name, original)}
-        function.__code__ = _trampoline.__code__.replace(co_name=name)
-    for function, original in [] if on else list(_originals.items()):
-        function.__code__, function.__kwdefaults__ = original.__code__, original.__kwdefaults__
-        function.__dict__.pop("__signature__", None)
-        del _originals[function]
+switch = Takeover(
+    [
+        *(Target(SCIPY, "scipy.ndimage", name, f"scipy.ndimage.{name}", partial(_filter, name)) for name in FUNCTIONS),
+        Target(SCIPY, "scipy.signal", "medfilt2d", "scipy.signal.medfilt2d", _medfilt2d),
+        *_others.TARGETS,
+        *_rank.TARGETS,
+    ]
+)
 
 
-_switch = Switch(_change)
+def enable(*, nan_policy: NanPolicy | None = None) -> None:
+    """Make the filters and morphology of SciPy and scikit-image run on ndpool, in the whole process.
 
+    Calls that ndpool cannot match, or would do more slowly, stay with those libraries.
 
-def enable() -> None:
-    """Make `scipy.ndimage`'s filters and morphology run on ndpool, in the whole process.
-
-    No bit of a result changes. So extremes and ranks of an input that has a NaN stay with SciPy, and so do calls for
-    which SciPy is faster.
+    Args:
+        nan_policy: By default no bit of a result changes, so extremes and ranks of an input that has a NaN stay with
+            SciPy. With "propagate" just the windows that hold a NaN give NaN, and with "omit" NaNs take no part.
     """
-    _switch.set(True)
+    switch.set(state_for(nan_policy))
 
 
 def disable() -> None:
-    """Give SciPy's functions their own code back."""
-    _switch.set(False)
+    """Give those functions their own code back."""
+    switch.set(False)
 
 
 def is_enabled() -> bool:
-    """Whether SciPy's functions run on ndpool."""
-    return _switch.is_on
+    """Whether those functions run on ndpool."""
+    return bool(switch.state)
 
 
-def enabled() -> AbstractContextManager[None]:
+def enabled(*, nan_policy: NanPolicy | None = None) -> AbstractContextManager[None]:
     """`enable()` within a `with` block. When the last open block ends, things are as they were before the first."""
-    return _switch.block()
+    return switch.block(state_for(nan_policy))

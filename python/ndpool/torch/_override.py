@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .. import _report
 from .._call import Spec
 from .._native import Plan
-from .._switch import Switch
+from .._switch import State, Switch
+from .._takeover import require, serve
 from ._private import is_plain, is_saved_unchanged
 from ._regions import TORCHVISION_KERNELS
 from ._run import empty, format_of, has_strides, make_plan, ordered_samples, run
@@ -199,11 +201,22 @@ def _attempt(kernel: Callable[..., Any], *args: Any) -> Any:
         return None
 
 
+def _or_decline(kernel: Callable[..., Any], *args: Any) -> Any:
+    result = _attempt(kernel, *args)
+    require(result is not None, "the tensor is small, is not on the CPU, or needs another operator")
+    return result
+
+
 def _register(namespace: str, name: str, key: str, ours: Callable[..., Any], theirs: Callable[..., Any]) -> None:
     # After a graph break, Dynamo would compile any Python code that an operator calls.
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def kernel(keys: torch.DispatchKeySet, *args: Any) -> Any:
-        result = _attempt(ours, *args) if _switch.is_on else None
+        if switch.state and _report.current:
+            return serve(
+                f"torch.ops.{namespace}.{name}", partial(_or_decline, ours, *args), partial(theirs, keys, *args)
+            )
+        # Without a report, a call that is PyTorch's must cost next to nothing.
+        result = _attempt(ours, *args) if switch.state else None
         return theirs(keys, *args) if result is None else result
 
     # An attempt that was interrupted may have registered it already.
@@ -252,7 +265,7 @@ def _pending() -> list[Callable[[], None]]:
     return steps + [partial(_precede, "torchvision", name, kernel) for name, kernel in TORCHVISION_KERNELS.items()]
 
 
-def _install(on: bool) -> None:
+def _install(on: State) -> None:
     """Registers the kernels once and for good, since another thread may be inside one at any time.
 
     They hand on every call while the switch is off. So after a failure PyTorch works as before, and the next attempt
@@ -265,24 +278,24 @@ def _install(on: bool) -> None:
             del _pending()[0]
 
 
-_switch = Switch(_install)
+switch = Switch(_install)
 
 
 def enable() -> None:
     """Run PyTorch's and torchvision's pooling on ndpool, for CPU tensors, in the whole process. It may be repeated."""
-    _switch.set(True)
+    switch.set(True)
 
 
 def disable() -> None:
     """Hand all calls to PyTorch's own pooling kernels again. It is safe to repeat, and while other threads pool."""
-    _switch.set(False)
+    switch.set(False)
 
 
 def is_enabled() -> bool:
     """Whether PyTorch's own pooling runs on ndpool."""
-    return _switch.is_on
+    return bool(switch.state)
 
 
 def enabled() -> AbstractContextManager[None]:
     """`enable()` within a `with` block. When the last open block ends, things are as they were before the first."""
-    return _switch.block()
+    return switch.block()

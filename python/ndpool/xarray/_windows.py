@@ -59,9 +59,9 @@ def rolling(
     obj.rolling(dict.fromkeys(dim, 1) if spans else call.dim, min_periods, center)
 
     def of_numbers(variable: xr.Variable, sizes: Sizes, options: dict[str, Any]) -> Any:
-        own = spans or _sliding(sizes, center)
+        own = spans or sliding(sizes, center)
         least = min_periods or (1 if spans else cells_in_a_window(op, sizes, options))
-        return _rolled(variable, op, sizes, own | {"min_count": least} | options)
+        return rolled(variable, op, sizes, own | {"min_count": least} | options)
 
     def of_times(name: Hashable, variable: xr.Variable, sizes: Sizes) -> Any:
         # The labels stay, and so do their bounds.
@@ -85,7 +85,7 @@ def _offsets_of_span(obj: Any, dim: Sizes, center: Any, closed: Closed | None) -
     return {"offsets": rolling_offsets(obj.indexes[name], dim[name], center=center, closed=closed or "right")}
 
 
-def _sliding(sizes: Sizes, center: Any) -> dict[str, Any]:
+def sliding(sizes: Sizes, center: Any) -> dict[str, Any]:
     centred = center if isinstance(center, Mapping) else dict.fromkeys(sizes, center)
     return {
         "stride": 1,
@@ -93,7 +93,7 @@ def _sliding(sizes: Sizes, center: Any) -> dict[str, Any]:
     }
 
 
-def _rolled(variable: xr.Variable, op: str, sizes: Sizes, options: dict[str, Any]) -> Any:
+def rolled(variable: xr.Variable, op: str, sizes: Sizes, options: dict[str, Any]) -> Any:
     if op == "count" or (op == "mode" and "empty" not in options):
         # Integers have no NaN, so they are made floats afterwards.
         counts = counted(variable, sizes, options | {"min_count": None})

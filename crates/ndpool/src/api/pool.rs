@@ -206,7 +206,7 @@ impl Pool {
     }
 
     /// Gives `Weighted` and `Mean` the very bits of `scipy.ndimage`, in any type that it has. Windows must have a stride and
-    /// a dilation of 1 and a padding mode, and weights must be `f64`s.
+    /// a dilation of 1 and a padding mode, and weights must be `f64`s. A `Quantile` gets the rank that SciPy gives it.
     #[doc(hidden)]
     #[must_use]
     pub fn as_scipy(mut self, as_scipy: bool) -> Self {

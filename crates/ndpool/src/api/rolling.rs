@@ -1,6 +1,6 @@
 //! The offsets of windows that span some time or distance.
 
-use crate::array::{Result, invalid, require, reserve};
+use crate::array::{Error, Result, invalid, require, reserve};
 use ndarray::Array2;
 use std::fmt::Display;
 use std::mem::MaybeUninit;
@@ -101,29 +101,46 @@ pub fn write_rolling_offsets<T: Coordinate>(
 ) -> Result<()> {
     assert_eq!(rows.len(), coordinates.len());
     require!(span.is_length(), "span is {span}, but must be above 0");
-    check_sorted(coordinates)?;
     let [left, right] = [Closed::Left, Closed::Right].map(|end| closed == end || closed == Closed::Both);
     let [back, ahead] = [left, right].map(|closed| span.reach(center, closed));
+    let too_early = move |own: T, other| !own.reaches(other, back, false, left);
+    let is_sorted = match (center, right) {
+        (true, _) => {
+            search(coordinates, rows, too_early, Some(move |own: T, other| own.reaches(other, ahead, true, right)))
+        }
+        (false, true) => search(coordinates, rows, too_early, None::<fn(T, T) -> bool>),
+        (false, false) => search(coordinates, rows, too_early, Some(|own, other| other < own)),
+    };
+    if is_sorted { Ok(()) } else { Err(disorder(coordinates)) }
+}
+
+/// Writes each row's window, which ends with the last coordinate that it `holds`, or else with the row itself. Returns whether
+/// the coordinates are sorted.
+#[inline(always)]
+fn search<T: Coordinate>(
+    coordinates: &[T],
+    rows: &mut [MaybeUninit<[i64; 2]>],
+    too_early: impl Fn(T, T) -> bool,
+    holds: Option<impl Fn(T, T) -> bool>,
+) -> bool {
     // Each search waits for the one before, so several stretches of the rows take turns.
     let stretch = rows.len().div_ceil(STRETCHES);
-    let mut bounds = [[0; 2]; STRETCHES];
+    let (mut windows, mut is_sorted) = ([[0; 2]; STRETCHES], true);
     for step in 0..stretch {
-        for (number, [start, stop]) in bounds.iter_mut().enumerate() {
-            let row = number * stretch + step;
-            let Some(&own) = coordinates.get(row) else { break };
-            *start = advance(coordinates, *start, |other| !own.reaches(other, back, false, left));
-            *stop = match (center, right) {
-                (true, _) => advance(coordinates, *stop, |other| own.reaches(other, ahead, true, right)),
-                (false, true) => row + 1,
-                (false, false) => advance(coordinates, *stop, |other| other < own),
-            };
+        for (number, [start, stop]) in windows.iter_mut().enumerate() {
+            // The last row may be done more than once.
+            let row = (number * stretch + step).min(rows.len() - 1);
+            let own = coordinates[row];
+            is_sorted &= coordinates[row.saturating_sub(1)] <= own;
+            *start = advance(coordinates, *start, |other| too_early(own, other));
+            *stop = holds.as_ref().map_or(row + 1, |holds| advance(coordinates, *stop, |other| holds(own, other)));
             rows[row].write([*start as i64, *stop as i64]);
         }
     }
-    Ok(())
+    is_sorted
 }
 
-const STRETCHES: usize = 4;
+const STRETCHES: usize = 3;
 /// A search looks at so many coordinates at once. It seldom needs more, so its branch is well predicted.
 const AT_ONCE: usize = 4;
 
@@ -140,12 +157,13 @@ fn advance<T: Copy>(coordinates: &[T], mut at: usize, passes: impl Fn(T) -> bool
     at + coordinates[at..].iter().take_while(|&&other| passes(other)).count()
 }
 
-fn check_sorted<T: Coordinate>(coordinates: &[T]) -> Result<()> {
+/// Names the first coordinate that is out of order.
+fn disorder<T: Coordinate>(coordinates: &[T]) -> Error {
     let follows = |at: usize| coordinates[at.saturating_sub(1)] <= coordinates[at];
-    let Some(at) = (0..coordinates.len()).find(|&at| !follows(at)) else { return Ok(()) };
+    let at = (0..coordinates.len()).find(|&at| !follows(at)).unwrap_or(0);
     let (own, before) = (coordinates[at], at.saturating_sub(1));
-    Err(match own.partial_cmp(&own) {
+    match own.partial_cmp(&own) {
         None => invalid!("coordinates[{at}] is {own}, so it lies in no window"),
         Some(_) => invalid!("coordinates must be sorted, but coordinates[{at}] is below coordinates[{before}]"),
-    })
+    }
 }

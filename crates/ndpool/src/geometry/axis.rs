@@ -130,6 +130,11 @@ impl Axis {
         }
     }
 
+    /// The cells of its windows, if a table lists those.
+    pub(crate) fn listed(&self) -> Option<&[Range<usize>]> {
+        if let Rule::Table(table) = &self.rule { Some(table.ranges()) } else { None }
+    }
+
     /// Whether its windows follow no rule, so that tiles of as many windows may differ much in their cells.
     pub(crate) fn is_irregular(&self) -> bool {
         self.table().is_some()
@@ -212,9 +217,7 @@ impl Axis {
     /// The [`span`](Self::span) of each of some windows. Covering bins follow from the one before without a division, and
     /// the windows of a table that hold a cell without a search.
     pub fn spans(&self, windows: Range<usize>) -> impl Iterator<Item = Span> {
-        let listed =
-            |axis| if let &Self { rule: Rule::Table(ref table), .. } = axis { Some(table.ranges()) } else { None };
-        let (own, held) = (listed(self), listed(self.forward()));
+        let (own, held) = (self.listed(), self.forward().listed());
         let mut holding =
             held.filter(|_| own.is_none()).map_or(0..0, |_| self.cells_with_halo(&(windows.start..windows.start + 1)));
         let covers = self.forward().rule == Rule::Adaptive(Bins::Cover);
@@ -342,6 +345,13 @@ impl Axis {
         }
     }
 
+    /// The same for a tile of this many windows.
+    pub(crate) fn usual_cells_with_halo(&self, windows: usize) -> f32 {
+        let most = self.max_cells_with_halo(windows) as f32;
+        let on_average = || self.usual_cells().max(1.0) + (windows - 1) as f32 * self.len as f32 / self.count as f32;
+        if self.is_irregular() { most.min(on_average()) } else { most }
+    }
+
     /// A bound on the real cells of any one window.
     pub fn max_cells(&self) -> usize {
         match &self.rule {
@@ -393,6 +403,8 @@ impl Axis {
     /// Which tap of its kernel a window has at a cell.
     pub fn tap(&self, window: usize, cell: usize) -> i64 {
         match &self.rule {
+            // The last cells may lie in no window of a table.
+            Rule::Backward(forward) if cell >= forward.count && forward.is_irregular() => 0,
             Rule::Backward(forward) => forward.tap(cell, window),
             _ => (cell as i64 - self.origin(window)) / self.dilation() as i64,
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 /// A table without weights, and what the scheduler asks of it. None of its answers takes a walk over the windows.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub struct OrderedTable {
     table: WindowTable,
     /// Whether each window ends no sooner than it starts, and neither the starts nor the ends ever fall.
@@ -19,18 +19,30 @@ pub struct OrderedTable {
     most_holding: OnceLock<usize>,
 }
 
+/// Comparing the windows would take as long as pooling them, so a table equals only itself.
+impl PartialEq for OrderedTable {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
 impl OrderedTable {
-    /// Lists some windows in `room`, which is empty.
+    /// Lists some windows in `room`, which is empty and has the capacity for them.
     pub(crate) fn new(windows: impl Iterator<Item = Range<usize>>, mut room: Vec<Range<usize>>) -> Self {
         let (mut is_ordered, mut is_disjoint, mut before) = (true, true, 0..0);
         let (mut cells, mut longest, mut shortest) = (0usize, 0, usize::MAX);
-        room.extend(windows.inspect(|window| {
+        let mut len = 0;
+        // Unlike `extend`, this loop keeps all those in registers.
+        for (place, window) in room.spare_capacity_mut().iter_mut().zip(windows) {
             is_ordered &= (before.start <= window.start) & (before.end <= window.end) & (window.start <= window.end);
             is_disjoint &= before.end <= window.start;
-            let len = window.end.wrapping_sub(window.start);
-            (cells, longest, shortest) = (cells.saturating_add(len), longest.max(len), shortest.min(len));
-            before = window.clone();
-        }));
+            let own = window.end.wrapping_sub(window.start);
+            (cells, longest, shortest) = (cells.saturating_add(own), longest.max(own), shortest.min(own));
+            before = place.write(window).clone();
+            len += 1;
+        }
+        // SAFETY: so many have just been written.
+        unsafe { room.set_len(len) };
         Self { table: room.into(), is_ordered, cells, longest, shortest, is_disjoint, most_holding: OnceLock::new() }
     }
 

@@ -57,6 +57,12 @@ impl WindowTable {
         self.ranges.push(cells);
     }
 
+    /// Adds some windows without weights.
+    #[inline]
+    pub(crate) fn extend(&mut self, windows: impl Iterator<Item = Range<usize>>) {
+        self.ranges.extend(windows);
+    }
+
     /// Adds a window in which each of some cells has a weight.
     #[inline]
     pub(crate) fn push_weighted(&mut self, cells: Range<usize>, weight: impl Fn(usize) -> f64) {

@@ -81,7 +81,7 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn lower(mut self, problem: &Problem) -> Program {
-        if self.options.as_scipy {
+        if self.options.sums_as_scipy() {
             self.as_scipy();
             return self.program;
         }
@@ -283,6 +283,6 @@ fn numbering(problem: &Problem, options: &Options, request: Request) -> Numberin
         weight: problem.mask_strides(request.cell_weights.map(|weights| weights.axes)),
         index,
         serial,
-        apart: problem.keeps_axes_apart() || request.tap_weights.is_some() || options.as_scipy,
+        apart: problem.keeps_axes_apart() || request.tap_weights.is_some() || options.sums_as_scipy(),
     }
 }

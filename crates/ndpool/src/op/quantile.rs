@@ -17,6 +17,8 @@ pub enum Rounding {
     Up,
     /// Halves go to the even rank.
     Nearest,
+    /// As in the percentiles of SciPy and scikit-image: `q` is a share of the cells, and not of the gaps between them.
+    Share,
 }
 
 impl Quantile {
@@ -30,6 +32,7 @@ impl Quantile {
             Rounding::Down => false,
             Rounding::Up => fraction > 0.0,
             Rounding::Nearest => fraction > 0.5 || (fraction == 0.5 && below % 2 == 1),
+            Rounding::Share => return ((self.q * cells as i64 as f64) as i64 as usize).min(cells.max(1) - 1),
         };
         below as usize + usize::from(up)
     }

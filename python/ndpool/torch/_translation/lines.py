@@ -278,7 +278,7 @@ class Segments(Ranges):
     """Those that lie side by side, for a reduction that can scatter each cell to its window. `taps` is only a bound."""
 
     def owners(self) -> Tensor:
-        """The window of each cell, counted from 1. Those before the first have 0, and those after the last one more than it."""
+        """The window of each cell, counted from 1. Cells before the first have 0, and those after the last one more."""
         own = self._own()
         edges = torch.cat([own[:1, 0], own[:, 1]])
         return edges.new_zeros(self.length + 1).scatter_add(0, edges, torch.ones_like(edges)).cumsum(0)[:-1]

@@ -48,11 +48,13 @@ impl RawPlan {
         };
         let step = offsets.shape.len();
         // Kernels see only this copy, which nobody can change once it is checked. A negative entry becomes too large.
-        let cell = |entry: i64| usize::try_from(entry).unwrap_or(usize::MAX);
+        let cell = |entry: i64| usize::try_from(entry.cast_unsigned()).unwrap_or(usize::MAX);
         let mut room: Vec<std::ops::Range<usize>> = reserve(count)?;
         self.machine.advise_huge_pages(room.as_mut_ptr().cast(), size_of_val(room.spare_capacity_mut()));
-        let table =
-            OrderedTable::new((0..count).map(|at| cell(entries[at * step])..cell(entries[at * step + 1])), room);
+        let table = match step {
+            1 => OrderedTable::new(entries.windows(2).map(|pair| cell(pair[0])..cell(pair[1])), room),
+            _ => OrderedTable::new(entries.as_chunks().0.iter().map(|&[start, stop]| cell(start)..cell(stop)), room),
+        };
         let axis = Axis { len, count, rule: Rule::Table(table.into()) };
         if !axis.is_in_bounds() || entries.first().is_some_and(|&first| cell(first) > len) {
             return Err(refusal(entries, step, number, len));

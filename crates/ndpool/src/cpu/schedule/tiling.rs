@@ -179,7 +179,7 @@ impl Tiler<'_> {
         let mut plane = 1.0;
         let mut scattered = false;
         for (dim, (axis, &extent)) in self.axes.iter().zip(extents).enumerate().rev() {
-            let cells = axis.max_cells_with_halo(extent) as f32;
+            let cells = axis.usual_cells_with_halo(extent);
             let part = extent as f32 / axis.count as f32;
             bytes *= cells.max(extent as f32);
             share *= part;

@@ -76,6 +76,19 @@ impl Table {
                     }
                 }
             }
+            // The windows of a table differ in each tile, so listing them must be as quick as pooling them.
+            Self::Cells { axes, .. }
+                if size < 16 && axes.iter().all(|axis| axis.listed().is_some() || axis.is_identity()) =>
+            {
+                let divisor = |dim: usize, windows: Range<usize>| {
+                    let listed = axes[dim].listed();
+                    windows.map(move |window| listed.map_or(1, |all| (all[window].end - all[window].start) as i64))
+                };
+                match size {
+                    4 => table!(f32, 1.0, |a, b| a * b, divisor),
+                    _ => table!(f64, 1.0, |a, b| a * b, divisor),
+                }
+            }
             Self::Cells { axes, padding, .. } => {
                 let divisor = |dim: usize, windows| axes[dim].divisors(windows, *padding).map(|cells| cells as i64);
                 match size {

@@ -24,7 +24,7 @@ pub(crate) struct Options {
     pub empty: Option<Scalar>,
     /// Whether its runs will have weights of cells, for a front end that leaves the result's type to the plan.
     pub weighs_cells: bool,
-    /// Whether a weighted sum or a mean is computed as `scipy.ndimage` does it, to the last bit.
+    /// Whether a weighted sum, a mean or a quantile is computed as `scipy.ndimage` does it, to the last bit.
     pub as_scipy: bool,
 }
 
@@ -203,6 +203,10 @@ impl Options {
         Ok(())
     }
 
+    pub fn sums_as_scipy(&self) -> bool {
+        self.as_scipy && self.reduction != Reduction::Quantile
+    }
+
     /// The type of the result: `asked`, if that is allowed, or else the reduction's own.
     pub fn result_type(&self, input: DType, asked: Option<DType>) -> Result<DType> {
         let Definition { name, takes, result_type, converts, .. } = *self.definition();
@@ -218,7 +222,7 @@ impl Options {
         if let Some(empty) = self.empty {
             require!(empty.fits(result), "empty is {empty}, which the result's {result} cannot hold");
         }
-        let is_cast = self.as_scipy && !matches!(result, DType::Bool | DType::F16 | DType::BF16);
+        let is_cast = self.sums_as_scipy() && !matches!(result, DType::Bool | DType::F16 | DType::BF16);
         if result != own && !(converts && result.is_float()) && !is_cast {
             let or = match (converts, own.is_float()) {
                 (false, _) => "",

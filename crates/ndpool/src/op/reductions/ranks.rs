@@ -16,7 +16,12 @@ pub(super) const QUANTILE: Definition = Definition {
         _ => input,
     },
     converts: true,
-    ..Definition::new("quantile", |options, _| quantile(options.q.expect("that is checked first"), method(options)))
+    ..Definition::new("quantile", |options, _| match options.q.expect("that is checked first") {
+        // The two rules agree there, and a median has faster loops.
+        0.5 if options.as_scipy => quantile(0.5, QuantileMethod::Higher),
+        q if options.as_scipy => Method::Rank(Ranks::One(Rank::Quantile(Quantile { q, rounding: Rounding::Share }))),
+        q => quantile(q, method(options)),
+    })
 };
 
 pub(super) const MODE: Definition =

@@ -285,6 +285,19 @@ impl<F: Fn(isize) -> usize> Plane<'_, F> {
                 }
             });
         }
+        if let (Some(all), []) = (axis.listed(), across) {
+            // Each of these windows gains and loses only a few cells, which must not take long to set up.
+            let level = |column: usize| (self.level)((column - cells.start) as isize * last.src);
+            let mut held = 0..0;
+            for window in windows.clone() {
+                let (leaving, entering) = advance(&mut held, all[window].clone());
+                checkpoint.pass(entering.len() * KEY_CYCLES);
+                leaving.for_each(|column| change(histogram, level(column), -1));
+                entering.for_each(|column| change(histogram, level(column), 1));
+                store(0, window, answer(histogram, held.len()));
+            }
+            return;
+        }
         let step = axis.dilation();
         let period = axis.period();
         let unit = if axis.unit_kernel().is_some() { axis.interior() } else { 0..0 };

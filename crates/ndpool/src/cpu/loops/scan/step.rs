@@ -175,8 +175,11 @@ impl WindowList {
                 }
                 self.table.push(first..first + cells);
             };
-            match period {
-                1 => axis.spans(windows.clone()).for_each(push),
+            match (axis.listed(), period) {
+                (Some(all), _) => {
+                    self.table.extend(all[windows.clone()].iter().map(|own| own.start - origin..own.end - origin))
+                }
+                (_, 1) => axis.spans(windows.clone()).for_each(push),
                 _ => (first_window..windows.end).step_by(period).for_each(|window| push(axis.span(window))),
             }
             self.phases.push((grid, start..self.table.ranges().len()));
