@@ -210,7 +210,8 @@ def test_xarrays_methods_keep_their_results(kind, op, report):
         ),
         (
             [f"xarray.tests.test_{name}" for name in ("rolling", "coarsen", "groupby")],
-            ["-k", "rolling or coarsen or resample"],
+            # That one counts the calls of a method of xarray's own.
+            ["-k", "(rolling or coarsen or resample) and not test_dask_da_resample_median"],
             [f"xarray {kind}.{op}" for kind in ("rolling", "coarsen", "resample") for op in ("mean", "sum")],
         ),
     ],

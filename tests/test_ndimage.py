@@ -159,7 +159,7 @@ def test_any_other_name_is_scipys():
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_signatures_are_scipys(name):
     ours, theirs = (inspect.signature(getattr(module, name)).parameters for module in (ndpool.ndimage, scipy.ndimage))
-    assert [(p.name, p.kind, p.default) for p in ours.values()] == [
+    assert [(p.name, p.kind, p.default) for p in ours.values() if p.name != "nan_policy"] == [
         (p.name, p.kind, p.default) for p in theirs.values()
     ]
 

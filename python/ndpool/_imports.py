@@ -8,7 +8,7 @@ from typing import Any
 
 _WATCHED = {
     "scipy.ndimage", "scipy.signal", "skimage.filters.rank", "skimage.measure.block", "torch", "xarray",
-    "ndpool.ndimage", "ndpool.torch", "ndpool.xarray",
+    "xarray.computation.rolling", "ndpool.ndimage", "ndpool.torch", "ndpool.xarray",
 }  # fmt: skip
 _listeners: dict[Callable[[], None], None] = {}
 _under_way: set[str] = set()

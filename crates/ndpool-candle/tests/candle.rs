@@ -252,3 +252,16 @@ fn regions_have_their_gradients() -> candle_core::Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn segments_and_their_gradient() -> Result<()> {
+    let tokens = Var::new(&[1.0, 5.0, 4.0, 9.0, 2.0], &Device::Cpu)?;
+    let means = Pool::mean(Window::offsets(2));
+    let by =
+        |offsets: [u32; 3]| pool_with(&tokens, &means, Operands::new().offsets(&Tensor::new(&offsets, &Device::Cpu)?));
+    let y = by([0, 2, 4])?;
+    assert_eq!(values(&y), [3.0, 6.5]);
+    assert_eq!(values(y.sum_all()?.backward()?.get(&tokens).unwrap()), [0.5, 0.5, 0.5, 0.5, 0.0]);
+    assert!(by([0, 2, 6]).unwrap_err().to_string().contains("offsets[2] is 6"));
+    Ok(())
+}

@@ -42,7 +42,7 @@ def _kernel(
     # In 3-D there always is one.
     mask = None if mask is None or mask.all() else mask
     padding = tuple((cells, n - 1 - cells) for n, cells in zip(footprint.shape, before, strict=True))
-    window = {"stride": 1, "padding": padding, "footprint": None if footprint.all() else footprint > 0}
+    window: dict[str, Any] = {"stride": 1, "padding": padding, "footprint": None if footprint.all() else footprint > 0}
 
     def pool(op: Any, dtype: Any = None, **options: Any) -> Array:
         empty = None if op in ("sum", "count") else 0

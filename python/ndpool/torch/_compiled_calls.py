@@ -53,7 +53,7 @@ class CompiledCall(Call):
         self.spec, self.input, self.strides = spec, Like.of(x), None
         if self.picks_type == torch.uint8 and not self._picks_are_bytes(x):
             self.picks_type = torch.int64
-        plain = spec._replace(**{name: None for name in _FIELDS if isinstance(getattr(spec, name), Tensor)})
+        plain = spec._replace(**dict[str, Any].fromkeys(self._of_spec()))
         seed = None if isinstance(operands.seed, Tensor) else operands.seed
         self.options = plain, self.input, operands.dtype, return_indices, seed
 
@@ -70,7 +70,8 @@ class CompiledCall(Call):
 
     def forward(self, x: Tensor, operands: Operands, with_picks: bool) -> tuple[Tensor, Tensor | None]:
         with_picks = with_picks and self.picks_type is not None and operands.indices is None
-        results = [Like(*self.result, dtype) for dtype in (self.dtype, self.picks_type)[: 1 + with_picks]]
+        dtypes: list[Any] = [self.dtype, self.picks_type] if with_picks else [self.dtype]
+        results = [Like(*self.result, dtype) for dtype in dtypes]
         tensors = {"x": x, **{name: getattr(operands, name) for name in _OPERANDS}, **self._of_spec()}
         tensors["seed"] = operands.seed if isinstance(operands.seed, Tensor) else None
         y, *picks = opaque(_forward, [with_picks, *self.options], tensors, results)

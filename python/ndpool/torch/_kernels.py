@@ -30,6 +30,10 @@ class Call:
     """
 
     def __init__(self, spec: Spec, x: Tensor, dtype: torch.dtype | None, return_indices: bool) -> None:
+        # The shape, the strides and the type of the input and of its gradient, and the first two of the result.
+        self.input: tuple[Any, Any, torch.dtype]
+        self.gradient: tuple[Any, Any, torch.dtype]
+        self.result: tuple[Any, Any]
         self.spec, self.input, self.return_indices = spec, (x.shape, x.stride(), x.dtype), return_indices
         self.operator = (spec._replace(p=spec.p.item()) if isinstance(spec.p, Tensor) else spec).operator()
         self.plan = plan = make_plan(self.operator, *self.input, dtype)

@@ -114,7 +114,8 @@ class _PoolRegions(torch.autograd.Function):
         # This gradient is differentiated again, or transformed. It is the same for any input.
         differentiable, x = torch.is_grad_enabled(), like.empty().zero_().requires_grad_()
         with torch.enable_grad():
-            y = translated_regions(x, rows, list(dy.shape[2:]), *ctx.call[1:], indices)
+            _, scale, sampling = ctx.call
+            y = translated_regions(x, rows, list(dy.shape[2:]), scale, sampling, indices)
         return None, torch.autograd.grad(y, x, dy, create_graph=differentiable)[0], None
 
 

@@ -90,7 +90,7 @@ def window_counts(spec: Spec, lengths: list[int]) -> list[int]:
     """For pooled axes of these lengths."""
     sizes = zip(lengths, each(spec.output_size, len(lengths)), strict=True)
     if spec.form == "fractional_ratio":
-        return [larger(1, (n * ratio).long() if _are_traced(n) else torch.sym_int(n * ratio)) for n, ratio in sizes]  # type: ignore[attr-defined]
+        return [larger(1, (n * ratio).long() if _are_traced(n) else torch.sym_int(n * ratio)) for n, ratio in sizes]
     if spec.form == "fractional" or spec.kernel_size is None:
         return [n if m is None else m for n, m in sizes]
     return [axis.windows for axis in sliding(spec, lengths)]

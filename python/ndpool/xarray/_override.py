@@ -1,6 +1,7 @@
 """Makes xarray's own rolling, coarsening and resampling run on ndpool."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 from importlib.util import find_spec
@@ -146,33 +147,25 @@ def _resample(op: str, groups: Any, dim: Any = None, *, keep_attrs: bool | None 
     return resampled(obj, name, bins, by_xarray, of_numbers)
 
 
-_target = partial(Target, _XARRAY, "xarray")
-_ROLLING = "computation.rolling.DataArrayRolling"
+def _rolling_label(*args: Any, **kwargs: Any) -> str:
+    return f"xarray rolling.{_rolling_op(*args, **kwargs)}"
 
-switch = Takeover(
-    [
-        _target(
-            f"{_ROLLING}._array_reduce",
-            "xarray rolling",
-            _rolling,
-            lambda *args, **kwargs: f"xarray rolling.{_rolling_op(*args, **kwargs)}",
-        ),
-        _target(f"{_ROLLING}._counts", "xarray rolling.count", _counts),
-        _target(
-            "Variable.coarsen",
-            "xarray coarsen",
-            _coarsen,
-            lambda variable, windows, func, *args, **kwargs: f"xarray coarsen.{_name(func)}",
-        ),
-        *(
-            _target(
-                f"core._aggregations.{kind}ResampleAggregations.{op}", f"xarray resample.{op}", partial(_resample, op)
-            )
-            for kind in ("DataArray", "Dataset")
-            for op in OF_XARRAY
-        ),
-    ]
-)
+
+def _coarsen_label(variable: Any, windows: Any, func: Any, *args: Any, **kwargs: Any) -> str:
+    return f"xarray coarsen.{_name(func)}"
+
+
+def _targets() -> Iterator[Target]:
+    rolling = partial(Target, _XARRAY, "xarray.computation.rolling")
+    yield rolling("DataArrayRolling._array_reduce", "xarray rolling", _rolling, _rolling_label)
+    yield rolling("DataArrayRolling._counts", "xarray rolling.count", _counts)
+    yield Target(_XARRAY, "xarray", "Variable.coarsen", "xarray coarsen", _coarsen, _coarsen_label)
+    for kind, op in itertools.product(["DataArray", "Dataset"], OF_XARRAY):
+        path = f"core._aggregations.{kind}ResampleAggregations.{op}"
+        yield Target(_XARRAY, "xarray", path, f"xarray resample.{op}", partial(_resample, op))
+
+
+switch = Takeover(_targets())
 
 
 def enable() -> None:

@@ -63,4 +63,5 @@ class Axes:
             stride=stride_of(spec), footprint=self.kernel(footprint) if isinstance(footprint, Tensor) else footprint
         )
         fields = {name: getattr(spec, name) for name in _PER_AXIS}
-        return spec._replace(**{name: self.ordered(value) for name, value in fields.items() if value is not None})
+        ordered: dict[str, Any] = {name: self.ordered(value) for name, value in fields.items() if value is not None}
+        return spec._replace(**ordered)

@@ -180,9 +180,9 @@ class Sliding(Line):
     def shifted(self, x: Tensor, dim: int, tap: int) -> Tensor:
         """One tap of each window."""
         start = tap * self.dilation
-        return x[
-            (..., slice(start, start + (self.count - 1) * self.stride + 1, self.stride), *[slice(None)] * (-dim - 1))
-        ]
+        taken = slice(start, start + (self.count - 1) * self.stride + 1, self.stride)
+        index: Any = ..., taken, *[slice(None)] * (-dim - 1)
+        return x[index]
 
     def gathered(self, x: Tensor, dim: int) -> Tensor:
         tiles = is_known(self.stride == self.taps) and is_known(self.dilation == 1)

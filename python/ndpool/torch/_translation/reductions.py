@@ -108,6 +108,7 @@ def _whole_mean(windows: Windows, cells: Tensor) -> Tensor:
         lines: list[Any] = windows.lines[::-1]
         units = [line.total for line, own in zip(lines, shares, strict=False) if own is not None]
         divisor = abs(int(override)) * math.prod(units)
+    whole: Any
     if windows.input_type.itemsize < 8:
         whole, rest = 0, _whole_total(windows, cells)
     elif override is not None:
@@ -122,7 +123,8 @@ def _whole_mean(windows: Windows, cells: Tensor) -> Tensor:
 def rounded(whole: Any, rest: Tensor, divisor: Any) -> Tensor:
     """`whole + rest / divisor`, with halves going to even."""
     floor: Tensor = whole + rest // divisor
-    return floor + (2 * (rest % divisor) + floor % 2 > divisor)
+    goes_up: Tensor = 2 * (rest % divisor) + floor % 2 > divisor
+    return floor + goes_up
 
 
 def _power(base: Tensor, exponent: Any) -> Tensor:

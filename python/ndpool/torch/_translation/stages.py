@@ -116,7 +116,8 @@ class OneAxis(Stage):
         line: Any = self.line
 
         def pool(images: Tensor, of: Any) -> Any:
-            y = F.max_pool2d(images, of(line.taps), of(line.stride), 0, of(line.dilation), return_indices=indices)
+            pool: Any = F.max_pool2d_with_indices if indices else F.max_pool2d
+            y = pool(images, of(line.taps), of(line.stride), 0, of(line.dilation))
             if not indices:
                 return [y]
             return y[0], y[1] % images.shape[-1] if self.dim == -1 else y[1] // images.shape[-1]
@@ -188,7 +189,7 @@ class AllAxes(Stage):
             return reduce(torch.add, (cells for _, cells in self._shifts(x, 0)))
         if self.footprint is None and _convolves(x, lines):
             return _convolved(x, weights, [line.stride for line in lines], [line.dilation for line in lines])
-        products = (cells * weights[(..., *(slice(at, at + 1) for at in tap))] for tap, cells in self._shifts(x, 0))
+        products = (cells * _at_tap(weights, tap) for tap, cells in self._shifts(x, 0))
         return reduce(torch.add, products)
 
     def largest(self, x: Tensor) -> Tensor:
@@ -229,3 +230,8 @@ class Scatters(OneAxis):
         merit = torch.where(x == best.index_select(-1, self.owners), -cells, -self.line.length)
         merit = self.largest(merit.where(~x.isnan(), cells + 1)).clamp(min=1 - self.line.length)
         return best[..., 1:-1], torch.where(merit > 0, merit - 1, -merit)
+
+
+def _at_tap(weights: Tensor, tap: Any) -> Tensor:
+    index: Any = ..., *(slice(at, at + 1) for at in tap)
+    return weights[index]

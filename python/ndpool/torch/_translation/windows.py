@@ -67,9 +67,10 @@ class Windows:
         if slab.weights is not None or shared.axis_weights is not None:
             given = [slab.weights] if slab.weights is not None else shared.axis_weights[::-1]
             self.tap_weights = [own.to(dtype) for own in given]
-        self.positions = positions = slab.positions
-        for dim in dims if positions is not None else ():
-            self.positions = positions = positions.narrow(dim, lines[dim].start, lines[dim].count)
+        self.positions = slab.positions
+        if self.positions is not None:
+            for dim in dims:
+                self.positions = self.positions.narrow(dim, lines[dim].start, lines[dim].count)
 
         shape = slab.x.shape[-len(lines) :]
         value = spec.padding_value if slab.x.is_floating_point() else int(spec.padding_value)
