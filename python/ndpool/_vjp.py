@@ -15,8 +15,8 @@ from ._types import Array
 class Saved(Protocol):
     """What a call keeps for its gradients."""
 
-    kernel_size: list[int]
-
+    @property
+    def kernel_size(self) -> list[int]: ...
     def has(self, wrt: str) -> bool: ...
     def backward(self, dy: Array, wrt: str) -> Array: ...
 

@@ -53,7 +53,8 @@ class CompiledCall(Call):
         self.spec, self.input, self.strides = spec, Like.of(x), None
         if self.picks_type == torch.uint8 and not self._picks_are_bytes(x):
             self.picks_type = torch.int64
-        plain = spec._replace(**dict[str, Any].fromkeys(self._of_spec()))
+        unset: dict[str, Any] = dict.fromkeys(self._of_spec())
+        plain = spec._replace(**unset)
         seed = None if isinstance(operands.seed, Tensor) else operands.seed
         self.options = plain, self.input, operands.dtype, return_indices, seed
 

@@ -87,7 +87,7 @@ def example(size: Any, unknown: int = _UNKNOWN_SIZE) -> int:
     if isinstance(size, torch.SymInt):
         return unknown if size.node.hint is None else int(size.node.hint)
     if isinstance(size, Tensor):
-        with warnings.catch_warnings(action="ignore", category=torch.jit.TracerWarning):  # type: ignore[call-overload]
+        with warnings.catch_warnings(action="ignore", category=torch.jit.TracerWarning):  # type: ignore[call-overload, attr-defined]
             return int(size)
     return int(size)
 

@@ -71,7 +71,7 @@ def _rolling(
     if bottleneck_move_func and settings["use_bottleneck"] and len(sizes) == 1:
         require(not options.get("ddof"), "it runs on bottleneck, which ignores ddof")
         if variable.dtype.kind != "f":
-            variable = variable.astype(with_nan(variable) if rolling.center[0] or variable.chunks else np.float64)
+            variable = variable.astype(with_nan(variable) if rolling.center[0] else np.float64)
     data = rolled(variable, op, sizes, windows | options | {"min_count": rolling.min_periods})
     return _labelled(rolling.obj, data, keep_attrs)
 
@@ -127,6 +127,7 @@ def _resample(op: str, groups: Any, dim: Any = None, *, keep_attrs: bool | None 
     arrays = [obj] if isinstance(obj, xr.DataArray) else [own for own in obj.data_vars.values() if name in own.dims]
     work = sum(own.size + len(bins.group_indices) * _CELLS_FOR_A_BIN for own in arrays)
     require(arrays and work >= SMALLEST, SMALL)
+    require(len(bins.group_indices) > 1, "there is one bin, which must equal the reduction of the whole dimension")
     for array in arrays:
         _require_numbers(array.variable)
         _options(op, array.variable, given)
