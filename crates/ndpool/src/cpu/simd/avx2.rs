@@ -147,6 +147,7 @@ impl<T: Lane> Vector for Ymm<T> {
             if size_of::<T>() == 4 { words } else { _mm256_shuffle_epi32::<0b10_10_00_00>(words) }
         }
         [fn any(mask: __m256i) -> bool] { _mm256_movemask_epi8(mask) != 0 }
+        [fn high_bits(self) -> u64] { _mm256_movemask_epi8(self.0).cast_unsigned().into() }
         [fn is_nan(self) -> __m256i] {
             float!(_mm256_cmp_ps::<_CMP_UNORD_Q>, _mm256_cmp_pd::<_CMP_UNORD_Q>; self.0, self.0)
         }

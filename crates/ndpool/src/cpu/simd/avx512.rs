@@ -148,6 +148,7 @@ impl<T: Lane> Vector for Zmm<T> {
             }
         }
         [fn any(mask: u16) -> bool] { mask != 0 }
+        [fn high_bits(self) -> u64] { _mm512_movepi8_mask(self.0) }
         [fn is_nan(self) -> u16] { compare!(_CMP_UNORD_Q, self, self) }
         [fn either(a: u16, b: u16) -> u16] { a | b }
         [fn select(self, mask: u16, other: Self) -> Self] {

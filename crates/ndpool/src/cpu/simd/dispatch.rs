@@ -32,9 +32,9 @@ pub(crate) trait Kernel {
     unsafe fn run<V: Vector<Lane = Self::Lane>>(args: &Self::Args);
 
     #[cfg(target_arch = "x86_64")]
-    entry!(avx512, super::avx512::Zmm<Self::Lane>, "avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c");
+    entry!(avx512, super::avx512::Zmm<Self::Lane>, "avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c,popcnt");
     #[cfg(target_arch = "x86_64")]
-    entry!(avx2, super::avx2::Ymm<Self::Lane>, "avx2,fma,f16c");
+    entry!(avx2, super::avx2::Ymm<Self::Lane>, "avx2,fma,f16c,popcnt");
     #[cfg(target_arch = "x86_64")]
     entry!(sse2, super::sse2::Xmm<Self::Lane>);
     #[cfg(target_arch = "aarch64")]
@@ -51,9 +51,9 @@ pub(crate) trait ShuffleKernel {
     unsafe fn run<V: Shuffle<Lane = Self::Lane>>(args: &Self::Args);
 
     #[cfg(target_arch = "x86_64")]
-    entry!(avx512, super::avx512::Zmm<Self::Lane>, "avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c");
+    entry!(avx512, super::avx512::Zmm<Self::Lane>, "avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c,popcnt");
     #[cfg(target_arch = "x86_64")]
-    entry!(vbmi, super::avx512::Zmm<Self::Lane>, "avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi,avx2,fma,f16c");
+    entry!(vbmi, super::avx512::Zmm<Self::Lane>, "avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi,avx2,fma,f16c,popcnt");
 }
 
 /// A loop whose scalar form is so slow that even the permutes of AVX2 beat it.
@@ -65,7 +65,7 @@ pub(crate) trait PermuteKernel {
     unsafe fn run<V: Permute<Lane = Self::Lane>>(args: &Self::Args);
 
     #[cfg(target_arch = "x86_64")]
-    entry!(avx2, super::avx2::Ymm<Self::Lane>, "avx2,fma,f16c");
+    entry!(avx2, super::avx2::Ymm<Self::Lane>, "avx2,fma,f16c,popcnt");
 }
 
 impl<K: PermuteKernel> ShuffleKernel for K {

@@ -34,7 +34,7 @@ impl SimdLevel {
             Self::Baseline => true,
             Self::Neon => cfg!(target_arch = "aarch64"),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => has!("avx2") && has!("fma") && has!("f16c"),
+            Self::Avx2 => has!("avx2") && has!("fma") && has!("f16c") && has!("popcnt"),
             #[cfg(target_arch = "x86_64")]
             Self::Avx512 => {
                 Self::Avx2.is_supported() && has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl")

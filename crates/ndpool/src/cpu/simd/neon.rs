@@ -101,6 +101,11 @@ impl<T: Lane> Vector for Quad<T> {
             if size_of::<T>() == 4 { integer!(vcltq_u32, self, end) } else { integer!(vcltq_u64, self, end) }
         }
         [fn any(mask: uint8x16_t) -> bool] { vmaxvq_u32(Bits::from_bits(mask)) != 0 }
+        [fn high_bits(self) -> u64] {
+            let places = vreinterpretq_s8_u64(vdupq_n_u64(0x0706_0504_0302_0100));
+            let bits = vshlq_u8(vshrq_n_u8::<7>(self.0), places);
+            u64::from(vaddv_u8(vget_low_u8(bits))) | u64::from(vaddv_u8(vget_high_u8(bits))) << 8
+        }
         [fn is_nan(self) -> uint8x16_t] { vmvnq_u8(float!(vceqq_f32, vceqq_f64; self.0, self.0)) }
         [fn either(a: uint8x16_t, b: uint8x16_t) -> uint8x16_t] { vorrq_u8(a, b) }
         [fn select(self, mask: uint8x16_t, other: Self) -> Self] { quad(vbslq_u8(mask, self.0, other.0)) }

@@ -99,6 +99,7 @@ impl<T: Lane> Vector for Xmm<T> {
             if size_of::<T>() == 4 { words } else { _mm_shuffle_epi32::<0b10_10_00_00>(words) }
         }
         [fn any(mask: __m128i) -> bool] { _mm_movemask_epi8(mask) != 0 }
+        [fn high_bits(self) -> u64] { _mm_movemask_epi8(self.0).cast_unsigned().into() }
         [fn is_nan(self) -> __m128i] { float!(_mm_cmpunord_ps, _mm_cmpunord_pd; self.0, self.0) }
         [fn either(a: __m128i, b: __m128i) -> __m128i] { _mm_or_si128(a, b) }
         [fn select(self, mask: __m128i, other: Self) -> Self] {

@@ -168,6 +168,13 @@ pub(crate) trait Vector: Copy {
     fn is_nan(self) -> Self::Mask;
     fn either(a: Self::Mask, b: Self::Mask) -> Self::Mask;
     fn any(mask: Self::Mask) -> bool;
+    /// The highest bit of each byte, that of the first lowest.
+    #[inline(always)]
+    fn high_bits(self) -> u64 {
+        let bytes = (&raw const self).cast::<u8>();
+        // SAFETY: those are its own bytes.
+        (0..Self::BYTES).fold(0, |bits, at| bits | u64::from(unsafe { *bytes.add(at) } >> 7) << at)
+    }
     /// For floats: `self` where the mask is set, else `other`.
     fn select(self, mask: Self::Mask, other: Self) -> Self;
 

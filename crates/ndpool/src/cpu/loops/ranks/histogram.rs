@@ -152,6 +152,17 @@ static SET_BITS: [[u8; 8]; 256] = {
     table
 };
 
+/// The place of the set bit that has `rank` others below it. There must be one.
+#[inline(always)]
+pub(crate) fn set_bit(bits: u64, rank: u64) -> usize {
+    let counts = running_counts(bits);
+    // The top bit of a byte survives the subtraction where its count is at most the rank.
+    let passed = ((rank * BYTES + 0x80 * BYTES - counts) >> 7) & BYTES;
+    let shift = 8 * (passed.wrapping_mul(BYTES) >> 56);
+    let place = SET_BITS[usize::from((bits >> shift) as u8)][rank.wrapping_sub(counts << 8 >> shift) as usize % 8];
+    shift as usize + usize::from(place)
+}
+
 impl Ordered for BitSet<'_> {
     #[inline(always)]
     fn level_at(&mut self, rank: usize) -> usize {
@@ -167,12 +178,7 @@ impl Ordered for BitSet<'_> {
             let rank = (rank - self.before) as u64;
             let counts = running_counts(bits);
             if rank < counts >> 56 {
-                // The top bit of a byte survives the subtraction where its count is at most the rank.
-                let passed = ((rank * BYTES + 0x80 * BYTES - counts) >> 7) & BYTES;
-                let shift = 8 * (passed.wrapping_mul(BYTES) >> 56);
-                let place =
-                    SET_BITS[usize::from((bits >> shift) as u8)][rank.wrapping_sub(counts << 8 >> shift) as usize % 8];
-                return 64 * self.word + shift as usize + usize::from(place);
+                return 64 * self.word + set_bit(bits, rank);
             }
             (self.word, self.before) = (self.word + 1, self.before + (counts >> 56) as usize);
             if self.layers[0][self.word] == 0 {

@@ -10,11 +10,15 @@ pub(crate) mod median;
 pub(crate) mod network;
 pub(crate) mod network_builder;
 pub(crate) mod planes;
+pub(crate) mod search;
 pub(crate) mod selection;
+pub(crate) mod shape;
 pub(crate) mod shared_network;
 pub(crate) mod sides;
 pub(crate) mod sliding;
+pub(crate) mod sorting;
 pub(crate) mod stencil;
+pub(crate) mod tracking;
 
 use super::stencil::chain::{SecondOperand, Taps};
 use crate::array::DType;
@@ -53,6 +57,7 @@ pub(crate) const METHOD: Method = Method {
         SELECTION,
         SLIDING_HISTOGRAM,
         COLUMN_HISTOGRAMS,
+        tracking::TRACKING,
     ],
     write,
 };

@@ -3,20 +3,24 @@
 use super::Keyed;
 use super::columns::column_histograms;
 use super::selection::selection;
+use super::shape::Shape;
 use super::sides::{Comb, Outline, Places, Side};
 use super::sliding::sliding_histogram;
+use super::tracking::tracking;
 use crate::array::{PerAxis, Result, make_room};
 use crate::cpu::bounds::Reach;
 use crate::cpu::numbers::order::Bits;
 use crate::cpu::reducers::query::RankQuery;
 use crate::cpu::schedule::Scheduler;
 use crate::cpu::schedule::tiling::Demands;
+use crate::cpu::schedule::writer::Writer;
 use crate::cpu::simd::{Compiled, Preconditions};
 use crate::cpu::threads::Checkpoint;
 use crate::cpu::tile::Tile;
 use crate::cpu::tile::cursor::Cursor;
 use crate::cpu::tile::location::Location;
 use crate::cpu::tile::nest::Nest;
+use crate::cpu::tile::pass::Tiling;
 use crate::cpu::tile::scratch::{Lists, StepCache, Workspace, allocated};
 use crate::cpu::tile::step::{Action, Walk};
 use crate::cpu::tuning::{Choice, Cost, cheapest};
@@ -31,10 +35,37 @@ pub(crate) struct PlaneLoop {
     pub kernel: Compiled<RanksArgs>,
     /// The pooled dims, in the kernel's order.
     pub dims: Vec<usize>,
-    /// The bytes that a tile holds for each cell, if more than a short key.
-    pub held: Option<usize>,
+    pub tiles: Tiles,
+    /// The windows as the [tracking](super::tracking) loop takes them.
+    pub shape: Option<Shape>,
     /// The bytes of its room, for a plane of so many cells.
     pub room: Box<dyn Fn(usize) -> usize>,
+}
+
+pub(crate) enum Tiles {
+    /// Those that suit the cache, with so many bytes for each cell.
+    Holding(usize),
+    /// The windows along each dim, for a loop whose halo costs more than the cache does.
+    Own(Vec<usize>),
+}
+
+/// A tile of small planes has as many as make so many windows, and one of interleaved planes at least so many of those.
+const FEWEST_WINDOWS: usize = 1 << 12;
+const FEWEST_CHANNELS: usize = 8;
+
+/// The extents of tiles that have about as many windows along each pooled dim as are `wanted`.
+pub(crate) fn plane_extents(axes: &[Axis], dims: &[usize], wanted: &[usize]) -> Vec<usize> {
+    let mut extents = vec![1; axes.len()];
+    for (&dim, &wanted) in dims.iter().zip(wanted) {
+        extents[dim] = axes[dim].count.div_ceil(axes[dim].count.div_ceil(wanted));
+    }
+    let mut channels = FEWEST_CHANNELS;
+    for dim in (0..axes.len()).rev().filter(|dim| !dims.contains(dim)) {
+        let interleaved = if dim > dims[dims.len() - 1] { channels } else { 1 };
+        extents[dim] = interleaved.max(FEWEST_WINDOWS / product(extents.iter().copied())).clamp(1, axes[dim].count);
+        channels /= extents[dim];
+    }
+    extents
 }
 
 pub(crate) fn pooled_dims(axes: &[Axis]) -> Vec<usize> {
@@ -73,6 +104,7 @@ impl Scheduler<'_> {
             selection::<K>(pass, query),
             sliding_histogram::<K>(pass, query),
             column_histograms(self.isa, pass, query),
+            tracking::<K>(self.isa, pass, query),
         ];
         let costed = offers.into_iter().flatten().map(|offer| (self.tuning.cost(offer.choice, offer.cycles), offer));
         cheapest(costed, |&(cost, _)| cost)
@@ -81,19 +113,23 @@ impl Scheduler<'_> {
     /// Answers a query of each window, a plane at a time. Some dim must be pooled.
     pub fn rank_planes<K: Bits>(&mut self, keyed: &Keyed<'_>) {
         let &Keyed { pass, ref keys, query, .. } = keyed;
-        let (_, PlaneLoop { choice, cycles, kernel, dims, held, room }) =
+        let (_, PlaneLoop { choice, cycles, kernel, dims, tiles, shape, room }) =
             self.plane_loop::<K>(pass, query).expect("a dim is pooled");
         let sinks = self.rank_sinks(keyed, None);
         let axes = &pass.axes;
         let size = size_of::<K>();
-        let mut writer = self.writer(axes, &Demands::plain(held.unwrap_or(size.min(size_of::<u32>())), cycles));
+        let mut writer = match tiles {
+            Tiles::Holding(bytes) => self.writer(axes, &Demands::plain(bytes, cycles)),
+            Tiles::Own(extents) => Writer::new(axes.clone(), Tiling::new(axes, extents), cycles, self),
+        };
         let plane = product(dims.iter().map(|&dim| axes[dim].max_cells_with_halo(writer.pass.tiling.extents[dim])));
         let cells = writer.load(keys, Location::CELLS, size);
         let step = PlanesStep {
             choice,
             kernel,
             query,
-            outline: outline(pass, &dims),
+            outline: outline(pass, &dims).filter(|_| shape.is_none()),
+            shape,
             dims,
             room: writer.new_buffer(room(plane)),
         };
@@ -112,6 +148,7 @@ struct PlanesStep {
     dims: Vec<usize>,
     /// As in [`RanksArgs`].
     outline: Option<Outline>,
+    shape: Option<Shape>,
     /// The buffer in which the kernel works.
     room: usize,
 }
@@ -129,6 +166,10 @@ impl Action for PlanesStep {
 
     fn dims(&self) -> Vec<usize> {
         self.dims.clone()
+    }
+
+    fn bytes(&self) -> usize {
+        self.shape.as_ref().map_or(0, Shape::bytes)
     }
 
     fn reserve(&self, cache: &mut StepCache) -> Result<()> {
@@ -151,11 +192,12 @@ impl Action for PlanesStep {
         let checkpoint = &raw mut workspace.checkpoint;
         let lists = std::ptr::from_mut(workspace.caches[walk.number].lists::<[Places; 3]>());
         let outline = outline.as_ref().map(|outline| (std::ptr::from_ref(outline), lists));
+        let shape = self.shape.as_ref().map(std::ptr::from_ref);
         let mut planes = Nest::default();
         (0..walk.loops.len()).filter(|dim| !dims.contains(dim)).for_each(|dim| planes.push(walk.loops[dim]));
         // SAFETY: each plane is part of the block, and the room is a buffer, which is aligned.
         planes.for_each(walk.at, |Cursor { src, dst, dst2, .. }| unsafe {
-            kernel.call(&RanksArgs { src, dst: [dst, dst2], sides, outline, query, size, room, checkpoint });
+            kernel.call(&RanksArgs { src, dst: [dst, dst2], sides, outline, shape, query, size, room, checkpoint });
         });
     }
 }
@@ -169,6 +211,7 @@ pub(crate) struct RanksArgs {
     pub sides: *const [Side],
     /// The footprint's outline, with room to list its places. A box has none.
     pub outline: Option<(*const Outline, *mut [Places; 3])>,
+    pub shape: Option<*const Shape>,
     pub query: RankQuery,
     /// The bytes of a key.
     pub size: usize,

@@ -1,7 +1,9 @@
 //! The quantiles or modes of windows that overlap little. Each is gathered on its own, and a quantile is selected in
 //! linear time.
 
-use super::planes::{KEY_CYCLES, PlaneLoop, RanksArgs, all_taps, each_comb, has_bytes, pooled_dims, select, sort};
+use super::planes::{
+    KEY_CYCLES, PlaneLoop, RanksArgs, Tiles, all_taps, each_comb, has_bytes, pooled_dims, select, sort,
+};
 use super::sides::{Comb, each_line, each_window};
 use super::sliding::has_histogram;
 use crate::cpu::numbers::order::Bits;
@@ -32,7 +34,8 @@ pub(crate) fn selection<K: Bits>(pass: &Pass, query: RankQuery) -> Option<PlaneL
         cycles: each_tap * taps + BRANCHES * (taps * windows).sqrt(),
         kernel: Compiled::scalar(select_each::<K>),
         dims: pooled_dims(&pass.axes),
-        held: None,
+        tiles: Tiles::Holding(size_of::<K>().min(size_of::<u32>())),
+        shape: None,
         room: Box::new(move |_| window.saturating_mul(size_of::<K>())),
     })
 }

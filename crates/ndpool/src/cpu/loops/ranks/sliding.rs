@@ -5,14 +5,15 @@
 
 use super::histogram::{BYTE_LEVELS, BitSet, ByteCounts, Histogram, Ordered, Tournament};
 use super::planes::{
-    KEY_CYCLES, PlaneLoop, RanksArgs, advance, all_taps, each_comb, each_offset, has_bytes, outline, overlap,
-    pooled_dims, sort,
+    KEY_CYCLES, PlaneLoop, RanksArgs, Tiles, advance, all_taps, each_comb, each_offset, has_bytes, outline, overlap,
+    pooled_dims,
 };
 use super::sides::{Comb, Places, Side, each_line, each_window};
+use super::sorting::{Room, Sorted, sorting_cycles, sorting_room};
 use crate::array::PerAxis;
 use crate::cpu::numbers::dispatch::with_bits;
 use crate::cpu::numbers::order::Bits;
-use crate::cpu::reducers::query::{RankQuery, least_nan};
+use crate::cpu::reducers::query::RankQuery;
 use crate::cpu::simd::Compiled;
 use crate::cpu::tuning::Choice;
 use crate::geometry::{Axis, Span, cell_shape, product, window_shape};
@@ -21,8 +22,8 @@ use std::ops::Range;
 
 /// A rank in windows that overlap much.
 pub(crate) const SLIDING_HISTOGRAM: Choice = Choice("SlidingHistogram");
-/// For sorting a cell that is no byte.
-const SORTING: f32 = 68.0;
+/// For giving a sorted cell its level.
+const LEVELLING: f32 = 12.0;
 /// For each window.
 const ANSWERING: f32 = 56.0;
 /// For a cell that enters a window and later leaves it.
@@ -59,7 +60,7 @@ pub(crate) fn sliding_histogram<K: Bits>(pass: &Pass, query: RankQuery) -> Optio
     let size = size_of::<K>();
     let changing = if query.mode { CHANGING_VOTES } else { CHANGING };
     let sorts = !has_bytes(pass);
-    let sorting = if sorts { SORTING * product(cell_shape(axes)) as f32 } else { 0.0 };
+    let sorting = if sorts { (sorting_cycles(size) + LEVELLING) * product(cell_shape(axes)) as f32 } else { 0.0 };
     has_histogram(pass).then(|| PlaneLoop {
         choice: SLIDING_HISTOGRAM,
         cycles: sorting + ANSWERING * windows + changing * (changes + starting) + EACH_ROW * rows,
@@ -69,7 +70,12 @@ pub(crate) fn sliding_histogram<K: Bits>(pass: &Pass, query: RankQuery) -> Optio
             _ => with_bits!(size, T => slide_over_sorted::<T> as _; 2 i16, 4 i32, 8 i64, 16 i128),
         }),
         // Sorting a line is faster for being short. In more dims, the halo of a small tile would cost more.
-        held: (sorts && dims.len() == 1).then_some(size + SORTED_BYTES),
+        tiles: Tiles::Holding(if sorts && dims.len() == 1 {
+            size + 2 * size_of::<u64>()
+        } else {
+            size.min(size_of::<u32>())
+        }),
+        shape: None,
         dims,
         room: Box::new(move |plane| if sorts { sliding_room(plane, size, query) } else { 0 }),
     })
@@ -94,98 +100,43 @@ unsafe fn slide_over_bytes<K: Bits>(args: &RanksArgs) {
     }
 }
 
-/// What a cell takes beside its key: its place in their order, and its level.
-const SORTED_BYTES: usize = size_of::<u64>() + size_of::<u32>();
-
 /// The bytes of room that [`slide_over_sorted`] needs, for a plane of this many keys of this size.
 fn sliding_room(cells: usize, size: usize, query: RankQuery) -> usize {
     let words = if query.mode { Tournament::room(cells) } else { BitSet::room(cells) };
-    cells.next_multiple_of(4) * (size + SORTED_BYTES) + 8 * words
-}
-
-/// Takes `len` items off the front of some room, and as many more as make a multiple of four.
-///
-/// # Safety
-/// The room has them, and is aligned for them.
-unsafe fn take<'a, T: Copy>(room: &mut *mut u8, len: usize, value: T) -> &'a mut [T] {
-    // SAFETY: the room has the items, and every one is written before the slice is made.
-    unsafe {
-        let start = std::mem::replace(room, room.wrapping_add(len.next_multiple_of(4) * size_of::<T>())).cast::<T>();
-        (0..len).for_each(|index| start.add(index).write(value));
-        std::slice::from_raw_parts_mut(start, len)
-    }
+    sorting_room(cells, size) + Room::bytes(cells, size_of::<u32>()) + Room::bytes(words, size_of::<u64>())
 }
 
 /// # Safety
 /// The conditions of [`RanksArgs`].
 unsafe fn slide_over_sorted<K: Bits>(args: &RanksArgs) {
-    // SAFETY: the caller vouches for the pointers.
-    let (sides, checkpoint) = unsafe { (&*args.sides, &mut *args.checkpoint) };
     let query = args.query;
-    let mut room = args.room.cast::<u8>();
-    let mut sides = sides.iter().cloned().collect::<PerAxis<_>>();
-    let whole: PerAxis<Comb> = sides.iter().map(|side| (0, side.cells.len(), side.src)).collect();
+    // SAFETY: the caller vouches for the pointers.
+    let (mut sides, mut room) = unsafe { ((*args.sides).iter().cloned().collect::<PerAxis<_>>(), Room::of(args)) };
+    // SAFETY: the same.
+    let Sorted { keys, order, numbers } = unsafe { Sorted::<K>::new(args, &mut room) };
     // From here on the plane is row-major.
-    let cells = sides.iter_mut().rev().fold(1, |cells, side| {
+    sides.iter_mut().rev().fold(1, |cells, side| {
         side.src = cells as isize;
         cells * side.cells.len()
     });
-    assert!(u32::try_from(cells).is_ok(), "a plane has too many cells to number");
-    assert!(sliding_room(cells, size_of::<K>(), query) <= args.room.len(), "a plane would overrun its room");
-    // SAFETY: `sliding_room` has counted these, and each has a size that keeps the next aligned.
-    let (keys, order, levels) =
-        unsafe { (take(&mut room, cells, K::LOWEST), take(&mut room, cells, 0u64), take(&mut room, cells, 0u32)) };
-    let mut position = 0;
-    each_offset(&whole, checkpoint, |cell| {
-        // SAFETY: the combs name the plane's cells.
-        keys[position] = unsafe { *args.src.cast::<K>().offset(cell) };
-        position += 1;
-    });
-    sort_positions(keys, order);
 
     // A mode needs equal keys to share a level. For a quantile each cell has its own.
-    let mut count = 0;
-    for index in 0..cells {
+    let (levels, mut count) = (room.take(keys.len(), 0u32), 0);
+    for index in 0..keys.len() {
         let position = order[index];
         count += usize::from(!query.mode || index == 0 || keys[position as usize] != keys[order[count - 1] as usize]);
         (order[count - 1], levels[position as usize]) = (position, count as u32 - 1);
     }
     let key = |level: usize| order.get(level).map_or(K::LOWEST, |&at| keys[at as usize]);
-    let order = &order[..count];
-    let masked = order.partition_point(|&at| query.masked && keys[at as usize] == K::LOWEST);
-    let numbers = order.partition_point(|&at| !query.nans || keys[at as usize] < least_nan());
     let plane = Plane { args, sides: &sides, level: |cell: isize| levels[cell as usize] as usize };
-    // SAFETY: `sliding_room` has counted the histogram too, and the caller vouches for the results.
+    // SAFETY: the caller vouches for the results.
     unsafe {
         if query.mode {
-            plane.modes(Tournament::new(take(&mut room, Tournament::room(count), 0), count), masked > 0, key)
+            plane.modes(Tournament::new(room.take(Tournament::room(count), 0), count), numbers.start > 0, key)
         } else {
-            plane.quantiles(BitSet::new(take(&mut room, BitSet::room(count), 0), count), masked..numbers, key)
+            plane.quantiles(BitSet::new(room.take(BitSet::room(count), 0), count), numbers, key)
         }
     }
-}
-
-/// Fills `order` with the positions of the keys, in the order of those.
-///
-/// Plain integers sort fastest, so each position goes below as many of its key's leading bits as fit.
-fn sort_positions<K: Bits>(keys: &[K], order: &mut [u64]) {
-    // The lowest key may stand for masked cells, and would make the others look close together.
-    let least = keys.iter().map(|&key| if key == K::LOWEST { K::HIGHEST } else { key }).fold(K::HIGHEST, K::min);
-    let distance = |key: K| if key < least { 0 } else { key.into().abs_diff(least.into()) + 1 };
-    let range = distance(keys.iter().copied().fold(K::LOWEST, K::max));
-    let low = (keys.len() | 1).ilog2() + 1;
-    let lost = if size_of::<K>() < 4 { 0 } else { ((range | 1).ilog2() + 1 + low).saturating_sub(u64::BITS) };
-    for ((item, &key), position) in order.iter_mut().zip(keys).zip(0..) {
-        *item = ((distance(key) >> lost) as u64) << low | position;
-    }
-    sort(order, |&item| item);
-    let position = |item: u64| item & ((1 << low) - 1);
-    for alike in order.chunk_by_mut(|a, b| a >> low == b >> low).take_while(|_| lost > 0) {
-        if alike.len() > 1 {
-            sort(alike, |&item| keys[position(item) as usize]);
-        }
-    }
-    order.iter_mut().for_each(|item| *item = position(*item));
 }
 
 struct Plane<'a, F> {
