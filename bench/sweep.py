@@ -1,7 +1,7 @@
 """Seeded random calls, to find cliffs that the race does not have. `sweep.py [CALLS] [FIRST SEED] [THREADS]`.
 
 Each is timed beside PyTorch, NumPy or SciPy, beside itself with a kernel one smaller, and on special values beside
-ordinary ones.
+ordinary ones. Then come the walks of `steps.py`.
 """
 
 import math
@@ -9,6 +9,7 @@ import statistics
 import sys
 
 import numpy as np
+import steps
 import torch
 from common import WARM_HEAP, geomean, measure, restart_with
 from sweep_calls import draw
@@ -62,4 +63,4 @@ if __name__ == "__main__":
         for ratio, own, call in ranked[: over + 5]:
             print(f"{ratio:8.2f}{own:9.0f} µs {call}")
         failed |= over > 0
-    sys.exit(failed)
+    sys.exit(steps.report() > 0 or failed)

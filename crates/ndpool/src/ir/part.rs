@@ -2,7 +2,7 @@
 
 use super::expr::{Expr, Leaf, Padded, Table, View};
 use super::pass::{Operation, Pass, Store};
-use crate::geometry::{Extension, PartAxis};
+use crate::geometry::{Axis, Extension, PartAxis};
 use crate::op::Tree;
 use std::ops::Range;
 
@@ -89,5 +89,33 @@ impl Pass {
             *view = moved(view, part.windows.start);
         }
         pass
+    }
+
+    /// A pass of ranks with one more dim before `dim`, along which it goes on to the next windows so many `times`. Those have a
+    /// stride of 1 and no padding, and there is no footprint.
+    pub(crate) fn repeated(mut self, dim: usize, times: usize) -> Self {
+        let windows = self.axes[dim].count as isize;
+        self.axes.insert(dim, Axis::identity(times));
+        let widened = |view: &View| {
+            let mut view = view.clone();
+            view.strides.insert(dim, windows * view.strides[dim]);
+            view
+        };
+        let widen = |expr: &mut Expr| {
+            *expr = expr.rewrite(&mut |tree| match *tree {
+                Tree::Leaf(Leaf::Load(ref view)) => Some(Leaf::Load(widened(view)).into()),
+                Tree::Leaf(Leaf::Table(Table::Cells { padding, .. }, ty)) => {
+                    Some(Leaf::Table(Table::Cells { axes: self.axes.clone(), footprint: None, padding }, ty).into())
+                }
+                _ => None,
+            });
+        };
+        let Operation::Rank { cells, kept, .. } = &mut self.operation else { unreachable!("only ranks are repeated") };
+        kept.iter_mut().chain([cells]).for_each(widen);
+        for Store { value, view, .. } in &mut self.stores {
+            widen(value);
+            *view = widened(view);
+        }
+        self
     }
 }

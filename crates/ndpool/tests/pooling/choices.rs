@@ -19,10 +19,10 @@ fn fractional<T: Number>(case: &Case, rng: &mut Rng) {
 /// A check that can meet a choice.
 fn check_of(choice: &str) -> fn(&Case, &mut Rng) {
     match choice {
-        "SortingNetwork" | "SharedNetwork" | "Bisection" | "Insertion" | "Selection" | "SlidingHistogram" => {
-            ranks::check::<f32>
-        }
+        "SortingNetwork" | "SharedNetwork" | "Bisection" | "Insertion" | "Selection" | "SlidingHistogram"
+        | "Tracking" | "FloatNetwork" | "Stretches" => ranks::check::<f32>,
         "ColumnHistograms" => ranks::check::<u8>,
+        "Bits" => filters::check::<bool>,
         "Vote" | "UnsignedKeys" => ranks::check::<u16>,
         "Collect" | "SeparableCollect" | "Fill" | "FusedNorm" | "Prefetch" | "CacheProbe" | "NonTemporal" => {
             gradients::check::<f32>
@@ -51,10 +51,13 @@ fn rare_case(choice: &str, rng: &mut Rng) -> Option<Case> {
         "Rolling" | "SeparableCollect" => {
             Case::dense(&[rng.usize(5..9), rng.usize(5..12), rng.usize(16..70)], &[small[0], small[1], Rule::Keep])
         }
-        "RollingShuffled" | "ColumnHistograms" => Case::dense(&[rng.usize(5..30), rng.usize(5..90)], &small),
+        "RollingShuffled" | "ColumnHistograms" | "Tracking" | "Bits" => {
+            Case::dense(&[rng.usize(5..30), rng.usize(5..90)], &small)
+        }
         "BufferedDoubling" | "Stacked" | "VanHerkAlong" => {
             Case::dense(&[2, rng.usize(1200..2000)], &[Rule::Keep, long])
         }
+        "Stretches" => Case::dense(&[rng.usize(1..4), rng.usize(300..900)], &[Rule::Keep, window(rng.i64(2..9), 1, 0)]),
         "ByteMean" | "Pixels" => {
             let mut strided = || window(rng.i64(2..5), rng.i64(1..5), rng.i64(0..2));
             let rules = [strided(), strided(), Rule::Keep];

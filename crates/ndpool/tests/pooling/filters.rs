@@ -6,7 +6,7 @@ use crate::masks::Masking;
 use crate::oracle::{Filter, Rule};
 use crate::{gradients, masks, ranks, variance};
 use fastrand::Rng;
-use ndarray::{Array1, Array2, array};
+use ndarray::{Array1, Array2, Array3, array};
 use ndpool::raw::{DType, Request, explain_kept_plans, override_tuning};
 use ndpool::{Layout, Operands, Padding, PaddingMode, Pool, Reduction, SimdLevel, Unpool, Window, bf16, f16};
 
@@ -94,6 +94,56 @@ fn disks_and_balls() {
 }
 
 #[test]
+fn tracked_windows_of_every_form() {
+    override_tuning(Some(forcing(["Tracking"])));
+    let rng = &mut Rng::with_seed(0);
+    for mode in [None, Some(PaddingMode::Reflect)] {
+        for disk in [round(&[75, 70], 2, mode), round(&[19, 41], 9, mode), round(&[11, 10, 35], 2, mode)] {
+            let with = |footprint| Case { filter: Filter { footprint, ..disk.filter.clone() }, ..disk.clone() };
+            let ragged = disk.filter.footprint.iter().flatten().map(|_| rng.bool()).collect();
+            for case in [with(None), with(Some(ragged)), disk.clone()] {
+                for check in [ranks::check::<f32>, ranks::check::<f64>, ranks::check::<u8>, ranks::check::<i64>] {
+                    (0..2).for_each(|_| check(&case, rng));
+                }
+                gradients::check::<f32>(&case, rng);
+            }
+        }
+    }
+    assert!(explain_kept_plans().contains("Tracking"));
+    override_tuning(None);
+}
+
+#[test]
+fn bools_as_bits() {
+    override_tuning(Some(forcing(["Bits"])));
+    for seed in 0..150 {
+        let rng = &mut Rng::with_seed(seed);
+        let shape = [rng.usize(1..4), rng.usize(1..9), pick(rng, &[5, 63, 64, 65, 130, 200])];
+        let kernel = [1, rng.usize(1..5), pick(rng, &[1, 2, 5, 66, 140])];
+        let before = kernel.map(|side| rng.usize(..side));
+        // Few cells differ from the rest, or else every result would be the same.
+        let (erodes, rarity) = (rng.bool(), 4 * kernel[1] * kernel[2]);
+        let x = Array3::from_shape_simple_fn(shape, || (rng.usize(..rarity) == 0) != erodes);
+        let is_box = rng.bool();
+        let footprint = Array3::from_shape_fn(kernel, |tap| is_box || tap == before.into() || rng.u8(..8) > 0);
+        let pairs: Vec<_> = kernel.iter().zip(before).map(|(side, before)| (before, side - 1 - before)).collect();
+        let window = Window::footprint(&footprint).stride([1; 3]).padding(Padding::Explicit(pairs));
+        let pool = Pool::new(if erodes { Reduction::Min } else { Reduction::Max }, window);
+        let want = Array3::from_shape_fn(shape, |(plane, row, column)| {
+            let cell = |(_, y, x): (usize, usize, usize)| {
+                [plane, (row + y).wrapping_sub(before[1]), (column + x).wrapping_sub(before[2])]
+            };
+            footprint.indexed_iter().any(|(tap, &has)| has && x.get(cell(tap)) == Some(&!erodes)) != erodes
+        });
+        for level in SimdLevel::supported() {
+            assert_eq!(pool.clone().simd_level(level).forward(&x).unwrap(), want, "seed {seed}, {level}");
+        }
+    }
+    assert!(explain_kept_plans().contains("Bits") || SimdLevel::supported().all(|level| level == SimdLevel::Baseline));
+    override_tuning(None);
+}
+
+#[test]
 fn shared_networks_of_every_size() {
     override_tuning(Some(forcing(["SharedNetwork"])));
     let (rng, mirrored) = (&mut Rng::with_seed(0), Some(PaddingMode::Reflect));
@@ -122,14 +172,12 @@ fn each_shape_takes_its_own_path() {
         assert!(explain(&case, Reduction::Mean).contains("Chords"), "{:?}", case.shape);
     }
     for level in vector_levels() {
-        // A network has a window in each lane, so narrow vectors give way to the histogram sooner.
-        let is_wide = matches!(level, SimdLevel::Avx2 | SimdLevel::Avx512);
-        for (radius, by_network) in [(5, true), (15, is_wide), (25, false)] {
+        for (radius, by_network) in [(3, true), (15, false), (25, false)] {
             let median = round(&disk.shape, radius, None).pool(Reduction::Median).simd_level(level);
             let plan = median.raw_plan(&Layout::row_major(&disk.shape), DType::F32, None);
             let steps = plan.unwrap().explain(Request::default());
             assert_eq!(steps.contains("SharedNetwork"), by_network, "{level}, radius {radius}: {steps}");
-            assert!(by_network || steps.contains("SlidingHistogram"), "{level}, radius {radius}: {steps}");
+            assert!(by_network || steps.contains("Tracking"), "{level}, radius {radius}: {steps}");
         }
     }
     let with = |filter| Case { filter, ..plain.clone() };

@@ -2,7 +2,9 @@
 
 use super::plan::RawPlan;
 use crate::array::Result;
+use crate::geometry::Extension;
 use crate::lower::Problem;
+use crate::op::PaddingMode;
 use std::ops::Range;
 
 impl RawPlan {
@@ -29,13 +31,11 @@ impl RawPlan {
         if geometry.is_extended() {
             let mut axes: Vec<_> = geometry.pooled.iter().zip(&geometry.extensions).collect();
             axes.sort_by_key(|((number, _), _)| *number);
-            renumber(
-                indices,
-                axes.into_iter().map(|((_, axis), &extension)| {
-                    let source = move |at| extension.map_or(Some(at), |extension| extension.run(at).source);
-                    (axis.len, extension.map_or(axis.len, |extension| extension.len), source)
-                }),
-            );
+            let sources = axes.into_iter().map(|((_, axis), &extension)| {
+                // Without a mode, the axis is its own source.
+                (axis.len, extension.unwrap_or(Extension { mode: PaddingMode::Edge, len: axis.len, start: 0 }))
+            });
+            renumber(indices, sources);
         }
         if let Some(part) = part {
             renumber_in_whole(
@@ -49,22 +49,47 @@ impl RawPlan {
 /// Turns indices into a box into indices into the whole array. `axes` has the box's cells and the array's length along
 /// each pooled axis. Cells past the end are those at the start.
 pub(super) fn renumber_in_whole(indices: &mut [i64], axes: impl DoubleEndedIterator<Item = (Range<usize>, usize)>) {
-    let in_whole =
-        |start: usize, len: usize| move |at: usize| Some(if start + at < len { start + at } else { start + at - len });
-    renumber(indices, axes.map(|(cells, len)| (cells.len(), len, in_whole(cells.start, len))));
+    let wrapping = |start: usize, len| Extension { mode: PaddingMode::Wrap, len, start: start as i64 };
+    renumber(indices, axes.map(|(cells, len)| (cells.len(), wrapping(cells.start, len))));
 }
 
-/// `axes` has each pooled axis's old and new length, and the new position of each old one, if it has any.
-fn renumber(
-    indices: &mut [i64],
-    axes: impl DoubleEndedIterator<Item = (usize, usize, impl Fn(usize) -> Option<usize>)>,
-) {
+/// `axes` has each pooled axis's old length, and where its cells come from.
+fn renumber(indices: &mut [i64], axes: impl DoubleEndedIterator<Item = (usize, Extension)>) {
+    const BATCH: usize = 256;
+    /// Adding this rounds a float to a whole number, which is then in its low bits. That is exact well below it.
+    const SHIFT: f64 = (3u64 << 51) as f64;
     let innermost_first: Vec<_> = axes.rev().collect();
-    for index in indices.iter_mut().filter(|index| **index >= 0) {
+    let exactly = |index: i64| {
         let digits =
-            innermost_first.iter().try_fold((*index as usize, 0, 1), |(old, new, stride), (from, to, position)| {
-                Some((old / from, new + position(old % from)? * stride, stride * to))
+            innermost_first.iter().try_fold((usize::try_from(index).ok()?, 0, 1), |(old, new, stride), (from, to)| {
+                Some((old / from, new + to.source(old % from)? * stride, stride * to.len))
             });
-        *index = digits.map_or(-1, |(_, new, _)| new as i64);
+        digits.map(|(_, new, _)| new as i64)
+    };
+    let fits = innermost_first.iter().map(|(from, to)| *from.max(&to.len) as f64).product::<f64>() < SHIFT / 8.0;
+    for indices in indices.chunks_mut(BATCH) {
+        // Most indices name a cell that is its own source. In floats, vectors can divide those. Any other becomes NaN.
+        let (mut olds, mut news, mut stride) = ([0.0; BATCH], [if fits { 0.0 } else { f64::NAN }; BATCH], 1.0);
+        for (old, &index) in olds.iter_mut().zip(&*indices) {
+            *old = f64::from_bits(SHIFT.to_bits().wrapping_add_signed(index)) - SHIFT;
+        }
+        for &(from, Extension { len, start, .. }) in &innermost_first {
+            let (from, len, start) = (from as f64, len as f64, start as f64);
+            let (reciprocal, middle) = (from.recip(), (from - 1.0) / 2.0);
+            for (old, new) in olds.iter_mut().zip(&mut news).take(indices.len()) {
+                let outer = (*old - middle) * reciprocal + SHIFT - SHIFT;
+                let at = *old - outer * from + start;
+                (*old, *new) = (outer, *new + if (at >= 0.0) & (at < len) { at * stride } else { f64::NAN });
+            }
+            stride *= len;
+        }
+        for (index, new) in indices.iter_mut().zip(news) {
+            let is_plain = *index >= 0 && !new.is_nan();
+            *index = if is_plain {
+                ((new + SHIFT).to_bits() - SHIFT.to_bits()) as i64
+            } else {
+                exactly(*index).unwrap_or(-1)
+            };
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! A tile that may have padding is copied first. So a large plane's borders can get passes of their own, and its interior
-//! is then read in place. Only whole windows can share a sorting network, which is another reason to.
+//! is then read in place. Some loops of ranks take only whole windows, which is another reason to.
 
-use super::ranks::shared_network::may_share_a_network;
+use super::ranks::gains_by_whole_windows;
 use super::stencil::plain::MAX_TAPS;
 use crate::cpu::schedule::{Method, Scheduler};
 use crate::cpu::tuning::Choice;
@@ -9,11 +9,11 @@ use crate::geometry::{Axis, Extension, cell_shape, product, window_shape};
 use crate::ir::Pass;
 use std::ops::Range;
 
-const BORDERS: Choice = Choice("Borders");
+pub(crate) const BORDERS: Choice = Choice("Borders");
 
 /// Of fewer cells, it takes longer to plan the borders than they can save.
 const FEWEST_CELLS: usize = 1 << 17;
-/// The least share of the windows that the interior must keep, unless it can share a network. Narrow passes are slower
+/// The least share of the windows that the interior must keep, unless such a loop can take it. Narrow passes are slower
 /// than their estimates.
 const LEAST_INTERIOR: f32 = 0.8;
 /// The bytes of results across a border of the last dim: a whole vector, which also keeps the interior aligned.
@@ -30,7 +30,7 @@ fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
         return None;
     }
     let kept = interiors.iter().map(|(dim, interior)| interior.len() as f32 / pass.axes[*dim].count as f32);
-    let gains = kept.product::<f32>() >= LEAST_INTERIOR || may_share_a_network(pass);
+    let gains = kept.product::<f32>() >= LEAST_INTERIOR || gains_by_whole_windows(pass);
     if !scheduler.tuning.takes(BORDERS, gains && product(cell_shape(&pass.axes)) >= FEWEST_CELLS) {
         return None;
     }
@@ -57,7 +57,7 @@ fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
 fn interior(pass: &Pass, dim: usize, extension: Option<Extension>) -> Option<Range<usize>> {
     let axis = &pass.axes[dim];
     let Some(extension) = extension else {
-        return Some(axis.interior()).filter(|interior| interior.len() < axis.count && may_share_a_network(pass));
+        return Some(axis.interior()).filter(|interior| interior.len() < axis.count && gains_by_whole_windows(pass));
     };
     let Range { start, end } = extension.unpadded(axis).interior();
     let row = BORDER_ROW / pass.stores[0].view.ty.size() / product(window_shape(&pass.axes[dim + 1..]));

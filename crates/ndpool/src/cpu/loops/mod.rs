@@ -9,6 +9,7 @@
 //! | [`scan`] | reduce windows of any size along one dim |
 //! | [`fused`] | are stencils that also do the work of the maps around them |
 //! | [`footprint`] | merges windows that are no boxes |
+//! | [`bits`] | dilates and erodes bools that are packed into words |
 //! | [`argmax`], [`scatter`] | choose a cell of each window, and follow the indices of those |
 //! | [`ranks`] | find quantiles and modes |
 //! | [`weighted`] | weigh each tap of a kernel, or of a table of windows |
@@ -17,6 +18,7 @@
 //! | [`regions`], [`pyramid`] | run without passes, or with passes of their own |
 
 pub(crate) mod argmax;
+pub(crate) mod bits;
 pub(crate) mod borders;
 pub(crate) mod fold;
 pub(crate) mod footprint;
@@ -47,6 +49,7 @@ const METHODS: &[Method] = &[
     fused::norm::METHOD,
     fused::byte_mean::METHOD,
     fused::narrow_sum::METHOD,
+    bits::METHOD,
     argmax::direct::METHOD,
     argmax::runs::METHOD,
     fold::METHOD,
@@ -54,6 +57,7 @@ const METHODS: &[Method] = &[
     argmax::collect::METHOD,
     scatter::METHOD,
     ranks::METHOD,
+    ranks::stretches::METHOD,
     weighted::sum::METHOD,
     weighted::area::METHOD,
     weighted::separable::METHOD,

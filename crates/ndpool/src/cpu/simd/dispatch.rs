@@ -217,6 +217,20 @@ impl<A> Widths<A> {
         Self(widths)
     }
 
+    /// The same without vectors of more than 32 bytes.
+    pub fn up_to_32_bytes<K: Kernel<Args = A>>(isa: Isa) -> Self {
+        let mut widths = ArrayVec::new();
+        if const { K::Lane::HAS_VECTORS } {
+            #[cfg(target_arch = "x86_64")]
+            if matches!(isa.level(), SimdLevel::Avx2 | SimdLevel::Avx512) {
+                widths.push(Compiled::new::<K>(K::avx2, 32));
+            }
+            widths.extend(Compiled::narrowest::<K>(isa));
+        }
+        widths.push(Compiled::one_lane::<K>());
+        Self(widths)
+    }
+
     /// The widest kernel whose vectors fit in `len` cells.
     pub fn fitting(&self, len: usize) -> &Compiled<A> {
         self.0.iter().find(|width| width.lanes <= len).unwrap_or(&self.0[self.0.len() - 1])

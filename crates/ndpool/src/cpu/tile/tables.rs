@@ -76,13 +76,18 @@ impl Table {
                     }
                 }
             }
-            // The windows of a table differ in each tile, so listing them must be as quick as pooling them.
-            Self::Cells { axes, .. }
-                if size < 16 && axes.iter().all(|axis| axis.listed().is_some() || axis.is_identity()) =>
+            // Along one line a table is as long as its tile, so writing it must be as quick as pooling is.
+            Self::Cells { axes, padding, .. }
+                if size < 16 && axes.iter().all(|axis| axis.listed().is_some() || axis.sliding().is_some()) =>
             {
                 let divisor = |dim: usize, windows: Range<usize>| {
-                    let listed = axes[dim].listed();
-                    windows.map(move |window| listed.map_or(1, |all| (all[window].end - all[window].start) as i64))
+                    let (axis, listed) = (&axes[dim], axes[dim].listed());
+                    let (interior, whole) = (axis.interior(), axis.max_cells());
+                    windows.map(move |window| match listed {
+                        Some(all) => all[window].end - all[window].start,
+                        None if interior.contains(&window) => whole,
+                        None => axis.divisor(window, *padding),
+                    } as i64)
                 };
                 match size {
                     4 => table!(f32, 1.0, |a, b| a * b, divisor),

@@ -148,6 +148,15 @@ fn mean(_: &Options, context: &Context) -> Method {
         }
         return Method::Fold(fold);
     }
+    // Few arrays of 64 bits have cells that need them all. It is tried in floats first, within the bound of `float_accumulator`.
+    let most = (2f64.powi(50) / context.cells) as i128;
+    if context.input.size() == 8 && most >= 1 << 30 && !context.precision.unbounded {
+        let small =
+            Term::from(Symbol::Cell).apply(Function::Within(if context.input.is_unsigned() { 0 } else { -most }, most));
+        let rounded =
+            |sum: Term| sum.join(Function::Divide, Symbol::Divisor(DType::F64.into())).convert(context.output);
+        return Method::Fold(plain_sum(small.convert(DType::F64), rounded, Overflow::InIntegers, context));
+    }
     let accumulator = if integer_bound(context) < 2f64.powi(63) { DType::I64.into() } else { Type::I128 };
     let rounded =
         |sum: Term| sum.convert(Type::I128).join(Function::DivideRounding(context.output), Symbol::Divisor(Type::I128));

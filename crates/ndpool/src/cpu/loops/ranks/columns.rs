@@ -106,7 +106,11 @@ pub(crate) fn column_histograms(isa: Isa, pass: &Pass, query: RankQuery) -> Opti
     if !is_image || !is_counted || !has_bytes(pass) || query.mode || pass.footprint.is_some() {
         return None;
     }
-    let kernels = if query.masked { Widths::new::<Columns<i16>>(isa) } else { Widths::new::<Columns<u8>>(isa) };
+    let kernels = if query.masked {
+        Widths::up_to_32_bytes::<Columns<i16>>(isa)
+    } else {
+        Widths::up_to_32_bytes::<Columns<u8>>(isa)
+    };
     let [down, across] = [0, 1].map(|side| &axes[dims[side]]);
     let extents = plane_extents(axes, &dims, &[down.max_cells().max(FEWEST_ROWS / 4) * 4, WIDEST]);
     // Each tile keeps the histograms of its halo too.
@@ -134,7 +138,6 @@ impl<K: Bits> Kernel for Columns<K> {
 
     #[inline(always)]
     unsafe fn run<V: Vector<Lane = i16>>(args: &RanksArgs) {
-        assert!(V::LANES <= BINS);
         // SAFETY: the caller vouches for the pointer.
         let [down, across] = (unsafe { &*args.sides }) else { unreachable!("there are two sides") };
         let zero = if size_of::<K>() == 1 { 0 } else { 128 };

@@ -7,7 +7,7 @@ use crate::cpu::loops::stencil::kernel::{StencilArgs, Tap, TapReducer, load, wal
 use crate::cpu::numbers::order::Bits;
 use crate::cpu::reducers::folding::Setting;
 use crate::cpu::reducers::query::{MAX_COUNTED, at_least, choose, least_nan, unless_nan};
-use crate::cpu::simd::{Kernel, Vector};
+use crate::cpu::simd::{Kernel, Lane, Vector};
 use crate::cpu::tile::cursor::{Cursor, Loop};
 use crate::op::Rounding;
 use std::marker::PhantomData;
@@ -106,19 +106,19 @@ macro_rules! unrolled {
 
 #[cfg_attr(not(unoptimized), inline(always))]
 fn exchange<V: Vector, const N: usize>(keys: &mut [V; N], low: usize, high: usize) {
-    [keys[low], keys[high]] = keys[low].sorted(keys[high]);
+    [keys[low], keys[high]] = Order::<false>::pair(keys[low], keys[high]);
 }
 
 /// The middle of `N` keys, an odd number, by a sorting network. The compiler drops what the middle does not need.
 ///
 /// Missing and masked taps become the lowest or the highest key, so that the wanted one is in the middle.
-struct Sort<K, const N: usize>(PhantomData<K>);
+pub(super) struct Sort<K, const N: usize>(PhantomData<K>);
 
 impl<K, const N: usize> Sort<K, N> {
     const NETWORK: ([[usize; 2]; 140], usize) = network(N);
 
     #[cfg_attr(not(unoptimized), inline(always))]
-    fn sort<V: Vector>(keys: &mut [V; N]) {
+    pub fn sort<V: Vector>(keys: &mut [V; N]) {
         unrolled!(PAIR in [0 1 2 3 4 5 6 7 8 9 10 11 12 13] {
             if const { PAIR < Self::NETWORK.1 } {
                 let [low, high] = const { Self::NETWORK.0[PAIR] };
@@ -179,14 +179,14 @@ impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
 }
 
 /// How many rows of windows [`square_of_three`] takes at once.
-const SHARING: usize = 4;
+pub(super) const SHARING: usize = 4;
 
 /// Whether the taps are a square of this side, none masked, and each row of windows is one row further on.
 ///
 /// # Safety
 /// The list of taps is valid.
 #[inline(always)]
-unsafe fn is_square(args: &StencilArgs, side: usize) -> bool {
+pub(super) unsafe fn is_square(args: &StencilArgs, side: usize) -> bool {
     // SAFETY: the caller vouches for the pointer.
     let taps = unsafe { &*args.taps };
     let below = |(upper, lower): (&Tap, &Tap)| upper.offset.wrapping_add(args.rows.src) == lower.offset;
@@ -194,27 +194,31 @@ unsafe fn is_square(args: &StencilArgs, side: usize) -> bool {
     taps.len() == side * side && args.rows.len >= SHARING && !masked && taps.iter().zip(&taps[side..]).all(below)
 }
 
-/// Compares keys. With `UNSIGNED` they are `u16`s, whose signs then need no flipping.
-struct Order<const UNSIGNED: bool>;
+/// Compares keys. With `UNSIGNED` they are `u16`s, whose signs then need no flipping. Floats may lose a NaN.
+pub(super) struct Order<const UNSIGNED: bool>;
 
 impl<const UNSIGNED: bool> Order<UNSIGNED> {
     #[inline(always)]
     fn pair<V: Vector>(a: V, b: V) -> [V; 2] {
-        if UNSIGNED { a.sorted_unsigned(b) } else { a.sorted(b) }
+        match (V::Lane::IS_FLOAT, UNSIGNED) {
+            (true, _) => [a.min_ignoring_nan(b), a.max_ignoring_nan(b)],
+            (_, true) => a.sorted_unsigned(b),
+            _ => a.sorted(b),
+        }
     }
 
     #[inline(always)]
     fn min<V: Vector>(a: V, b: V) -> V {
-        if UNSIGNED { Self::pair(a, b)[0] } else { a.min(b) }
+        if UNSIGNED || V::Lane::IS_FLOAT { Self::pair(a, b)[0] } else { a.min(b) }
     }
 
     #[inline(always)]
     fn max<V: Vector>(a: V, b: V) -> V {
-        if UNSIGNED { Self::pair(a, b)[1] } else { a.max(b) }
+        if UNSIGNED || V::Lane::IS_FLOAT { Self::pair(a, b)[1] } else { a.max(b) }
     }
 
     #[inline(always)]
-    fn sorted<V: Vector>([a, b, c]: [V; 3]) -> [V; 3] {
+    pub fn sorted<V: Vector>([a, b, c]: [V; 3]) -> [V; 3] {
         let [low, high] = Self::pair(a, b);
         let [low, middle] = Self::pair(low, c);
         let [middle, high] = Self::pair(middle, high);
@@ -229,7 +233,7 @@ impl<const UNSIGNED: bool> Order<UNSIGNED> {
 
     /// The median of three sorted lines of three.
     #[inline(always)]
-    fn median<V: Vector>([a, b, c]: [[V; 3]; 3]) -> V {
+    pub fn median<V: Vector>([a, b, c]: [[V; 3]; 3]) -> V {
         let low = Self::max(Self::max(a[0], b[0]), c[0]);
         let high = Self::min(Self::min(a[2], b[2]), c[2]);
         Self::middle([low, Self::middle([a[1], b[1], c[1]]), high])

@@ -4,6 +4,7 @@
 //! are taken a [plane](planes) at a time.
 
 pub(crate) mod columns;
+pub(crate) mod floats;
 pub(crate) mod histogram;
 pub(crate) mod insertion;
 pub(crate) mod median;
@@ -18,6 +19,7 @@ pub(crate) mod sides;
 pub(crate) mod sliding;
 pub(crate) mod sorting;
 pub(crate) mod stencil;
+pub(crate) mod stretches;
 pub(crate) mod tracking;
 
 use super::stencil::chain::{SecondOperand, Taps};
@@ -29,19 +31,20 @@ use crate::cpu::numbers::dispatch::{with_bits, with_type};
 use crate::cpu::numbers::order::Bits;
 use crate::cpu::reducers::query::RankQuery;
 use crate::cpu::schedule::maps::{MapTree, Sinks};
+use crate::cpu::schedule::patterns::is_state;
 use crate::cpu::schedule::{Method, Scheduler};
 use crate::cpu::tile::map::Map;
 use crate::cpu::tuning::{Choice, Cost, cheapest};
-use crate::geometry::window_shape;
-use crate::ir::{Expr, Leaf, Operation, Pass, View};
+use crate::geometry::{Axis, product, window_shape};
+use crate::ir::{Expr, Leaf, Operation, Pass, Store, View};
 use crate::op::{Function, Quantile, Rank, Rounding, Tree, Type};
 use columns::COLUMN_HISTOGRAMS;
 use half::{bf16, f16};
 use insertion::INSERTION;
 use selection::SELECTION;
-use shared_network::{SHARED_NETWORK, SharedNetwork};
+use shared_network::{SHARED_NETWORK, SharedNetwork, may_share_a_network};
 use sliding::SLIDING_HISTOGRAM;
-use stencil::{BISECTION, SORTING_NETWORK, VOTE};
+use stencil::{BISECTION, FLOAT_NETWORK, SORTING_NETWORK, VOTE};
 
 /// A quantile or mode of unsigned cells flips their signs in registers.
 pub(crate) const UNSIGNED_KEYS: Choice = Choice("UnsignedKeys");
@@ -50,6 +53,7 @@ pub(crate) const METHOD: Method = Method {
     choices: &[
         UNSIGNED_KEYS,
         SORTING_NETWORK,
+        FLOAT_NETWORK,
         BISECTION,
         VOTE,
         INSERTION,
@@ -64,8 +68,53 @@ pub(crate) const METHOD: Method = Method {
 
 fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
     let &Operation::Rank { ref cells, ref kept, rank, and_above } = &pass.operation else { return None };
-    scheduler.rank(pass, cells, kept, rank, and_above);
-    Some(())
+    if let Some(single) = with_one_rank(pass) {
+        return write(scheduler, &single);
+    }
+    let (masked, nans) = (!kept.is_empty(), !matches!(cells.ty(), Type::Cell(dtype) if !dtype.is_float()));
+    let query = match rank {
+        Rank::Quantile(quantile) => RankQuery { quantile, and_above, masked, nans, ..RankQuery::default() },
+        Rank::Mode => RankQuery { mode: true, masked, nans, ..RankQuery::default() },
+    };
+    scheduler.cheapest([true, false], |trial, as_floats| match as_floats {
+        true => trial.rank_floats(pass, cells, query),
+        false => {
+            trial.rank_keys(pass, cells, kept, query);
+            Some(())
+        }
+    })
+}
+
+/// Whether a pass of ranks has faster ways for its whole windows than for those at its edges.
+pub(crate) fn gains_by_whole_windows(pass: &Pass) -> bool {
+    let may_have_one_rank = matches!(&pass.operation, Operation::Rank { kept, and_above: true, .. } if kept.is_empty());
+    may_have_one_rank || may_share_a_network(pass) || stretches::long_line(pass).is_some()
+}
+
+/// The same pass with one rank in place of two, if they name the same cell in every window.
+fn with_one_rank(pass: &Pass) -> Option<Pass> {
+    let &Operation::Rank { ref cells, ref kept, rank: rank @ Rank::Quantile(quantile), and_above: true } =
+        &pass.operation
+    else {
+        return None;
+    };
+    let taps = pass.footprint.as_ref().map_or(product(pass.axes.iter().map(Axis::max_cells)), |own| own.area());
+    let [below, above] = RankQuery { quantile, and_above: true, ..RankQuery::default() }.ranks(taps);
+    if below != above || !kept.is_empty() || !pass.axes.iter().all(Axis::has_no_edges) {
+        return None;
+    }
+    let mut single = Pass {
+        operation: Operation::Rank { cells: cells.clone(), kept: Vec::new(), rank, and_above: false },
+        ..pass.clone()
+    };
+    for Store { value, .. } in &mut single.stores {
+        *value = value.rewrite(&mut |tree| is_state(tree).then(|| Leaf::State(0, tree.ty()).into()));
+        *value = value.rewrite(&mut |tree| match tree {
+            Tree::Apply(Function::Midpoint, a, Some(b)) if a == b => Some((**a).clone()),
+            _ => None,
+        });
+    }
+    Some(single)
 }
 
 fn lowest_key<K: Bits>() -> i128 {
@@ -97,15 +146,8 @@ enum InLanes {
 }
 
 impl Scheduler<'_> {
-    fn rank(&mut self, pass: &Pass, cells: &Expr, kept: &[Expr], rank: Rank, and_above: bool) {
-        let isa = self.isa;
-        let ty = cells.ty();
-        let masked = !kept.is_empty();
-        let nans = !matches!(ty, Type::Cell(dtype) if !dtype.is_float());
-        let query = match rank {
-            Rank::Quantile(quantile) => RankQuery { quantile, and_above, masked, nans, ..RankQuery::default() },
-            Rank::Mode => RankQuery { mode: true, masked, nans, ..RankQuery::default() },
-        };
+    fn rank_keys(&mut self, pass: &Pass, cells: &Expr, kept: &[Expr], query: RankQuery) {
+        let (isa, ty, masked) = (self.isa, cells.ty(), query.masked);
         let compiled = self.compile(cells);
         let mut kept = kept;
         macro_rules! of_floats {

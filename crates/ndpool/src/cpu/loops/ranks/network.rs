@@ -17,8 +17,8 @@ use std::marker::PhantomData;
 
 /// The vectors that each exchange is applied to, which share the cost of reading it.
 pub(crate) const NETWORK_VECTORS: usize = 2;
-/// The bytes of a slot, which has room for that many of the widest.
-pub(crate) const SLOT_BYTES: usize = 64 * NETWORK_VECTORS;
+/// The bytes of a slot, which has room for that many of 32 bytes. Stores are the limit, and wider ones gain nothing.
+pub(crate) const SLOT_BYTES: usize = 32 * NETWORK_VECTORS;
 
 /// Where a slot starts, in bytes.
 pub(crate) type Slot = u32;
@@ -61,6 +61,7 @@ impl<K: Bits> Kernel for RunNetwork<K> {
 
     #[inline(always)]
     unsafe fn run<V: Vector<Lane = K>>(args: &NetworkArgs) {
+        assert!(NETWORK_VECTORS * V::BYTES <= SLOT_BYTES);
         let NetworkArgs { at, len, query, room, .. } = *args;
         let slot = |slot: Slot| room.wrapping_add(slot as usize).cast::<[V; NETWORK_VECTORS]>();
         // SAFETY: the last vectors are moved back until they fit in the run, and the rest is as the arguments state.

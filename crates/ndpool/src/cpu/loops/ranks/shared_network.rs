@@ -15,15 +15,15 @@ use crate::cpu::tile::location::Location;
 use crate::cpu::tile::nest::{Nest, VectorCost};
 use crate::cpu::tile::scratch::Workspace;
 use crate::cpu::tile::step::{Action, Walk};
-use crate::cpu::tuning::{Choice, Linear};
+use crate::cpu::tuning::Choice;
 use crate::geometry::{Axis, Footprint, product, window_shape};
 use crate::ir::{Operation, Pass};
 use crate::op::Rank;
 
 /// A quantile of up to a thousand taps.
 pub(crate) const SHARED_NETWORK: Choice = Choice("SharedNetwork");
-/// For an exchange or an input, by the bytes of a vector.
-const EXCHANGE: Linear = Linear { each: 0.025, fixed: 2.6 };
+/// For an exchange or an input.
+const EXCHANGE: f32 = 3.2;
 /// A larger network takes too long to build. One of up to [`MAX_TAPS`] gains nothing by being shared.
 const MOST_SHARED_TAPS: usize = 1100;
 /// Building one is repaid by this many windows for each tap, or by `ENOUGH_WINDOWS` in all.
@@ -70,7 +70,7 @@ impl Scheduler<'_> {
         let dim = axes.iter().position(|axis| !axis.is_identity())?;
         let sliding = axes[dim].sliding().filter(|sliding| sliding.dilation == 1 && sliding.stride < sliding.kernel)?;
         // Vectors lie along the last pooled dim with its channels, or else across the planes.
-        let kernels = Widths::new::<RunNetwork<K>>(self.isa);
+        let kernels = Widths::up_to_32_bytes::<RunNetwork<K>>(self.isa);
         let last = axes.iter().rposition(|axis| !axis.is_identity())?;
         let is_contiguous = last > dim && axes[last].sliding()?.stride == 1;
         let along_last = product(window_shape(&axes[last + usize::from(!is_contiguous)..]));
@@ -105,8 +105,7 @@ impl Scheduler<'_> {
 
         let groups = (windows / axes[dim].count / run * axes[dim].count.div_ceil(results.len())) as f32;
         let vectors = kernels.vectors(run).next_multiple_of(NETWORK_VECTORS) as f32;
-        let exchange = EXCHANGE.of((kernels.fitting(run).lanes * size_of::<K>()) as f32);
-        let cycles = groups * vectors * exchange * (exchanges.len() + inputs.len()) as f32;
+        let cycles = groups * vectors * EXCHANGE * (exchanges.len() + inputs.len()) as f32;
         let taps_of = |cell: usize| {
             (0..axes.len()).map(|own| if own == dim { cell / row } else { footprint.tap(cell % row, own) }).collect()
         };

@@ -25,6 +25,8 @@ pub(super) type Sums = [f64; 3];
 const MOST_CANCELLED: f64 = 16.0;
 /// The windows whose divisions and roots are under way at once. It is a multiple of any vector's lanes.
 const BATCH: usize = 32;
+/// The chains that the compiler makes a vector of.
+const SIDE_BY_SIDE: usize = 8;
 
 /// For cells or states of type `R`.
 pub(super) struct PivotSums<R>(PhantomData<R>);
@@ -99,23 +101,41 @@ unsafe fn sum_sides<R: Real, const CELLS: bool, const SKIPS_NAN: bool>(
         let nearest = group[0].clone().rev().chain(pivot..pivot + sides[1].0);
         let mut means = nearest.map(|at| state::<R, CELLS, SKIPS_NAN>(line, at, f64::NAN)[1]);
         let centre = means.find(|mean| mean.is_finite()).unwrap_or(0.0);
+        let sums_at = |cell: usize| {
+            let [count, mean, squares] = state::<R, CELLS, SKIPS_NAN>(line, cell, centre);
+            let distance = mean - centre;
+            if CELLS {
+                [count, distance, distance * distance]
+            } else {
+                [count, count * distance, count * distance * distance + squares]
+            }
+        };
         for (side, (len, totals)) in sides.into_iter().enumerate() {
             let (mut cell, step) = if side == 0 { (pivot, usize::MAX) } else { (pivot.wrapping_sub(1), 1) };
             // The chains so far, and what rounding has taken from those.
             let mut earlier = [[One(0f64); 2]; 3];
-            totals.write([0.0; 3]);
             let mut done = 0;
+            // The cells that all the windows have need no running sums, so their chains go side by side.
+            while side == 0 && done + SIDE_BY_SIDE * CHAIN <= pivot - group[group.len() - 1].start {
+                (cell, done) = (cell - SIDE_BY_SIDE * CHAIN, done + SIDE_BY_SIDE * CHAIN);
+                let mut chains = [[0.0; SIDE_BY_SIDE]; 3];
+                for first in (cell..cell + SIDE_BY_SIDE * CHAIN).step_by(SIDE_BY_SIDE) {
+                    for chain in 0..SIDE_BY_SIDE {
+                        let sums = sums_at(first + chain);
+                        (0..3).for_each(|field| chains[field][chain] += sums[field]);
+                    }
+                }
+                for field in 0..3 {
+                    let all = chains[field].iter().fold(earlier[field][1].0, |all, chain| all + chain);
+                    earlier[field] = settled_sum(earlier[field][0], One(all));
+                }
+            }
+            totals.add(done).write([earlier[0][0].0, earlier[1][0].0, earlier[2][0].0]);
             while done < len {
                 let mut chain = [earlier[0][1].0, earlier[1][1].0, earlier[2][1].0];
                 for at in done..len.min(done + CHAIN) {
                     cell = cell.wrapping_add(step);
-                    let [count, mean, squares] = state::<R, CELLS, SKIPS_NAN>(line, cell, centre);
-                    let distance = mean - centre;
-                    let (sum, square) = if CELLS {
-                        (distance, distance * distance)
-                    } else {
-                        (count * distance, count * distance * distance + squares)
-                    };
+                    let [count, sum, square] = sums_at(cell);
                     chain = [chain[0] + count, chain[1] + sum, chain[2] + square];
                     totals.add(at + 1).write([
                         earlier[0][0].0 + chain[0],

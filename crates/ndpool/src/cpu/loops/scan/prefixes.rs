@@ -38,6 +38,8 @@ const VECTOR: f32 = 1.5;
 const WINDOW_OF_MOMENTS: f32 = 6.0;
 const RUNNING_MOMENTS: f32 = 3.0;
 const GROUP_OF_MOMENTS: f32 = 60.0;
+/// The factor on those where it reads or writes states, for another dim.
+const OF_STATES: f32 = 1.7;
 
 /// A window of up to so many cells is reduced by itself, whatever it shares.
 const SHORT: usize = 8;
@@ -92,9 +94,9 @@ impl AxisLoop for PrefixesLoop {
         let read = (windows * cells).min(2.0 * axis.len as f32);
         if self.is_of_moments {
             let groups = windows.min(axis.len as f32 / cells.max(1.0));
-            return Some(
-                (WINDOW_OF_MOMENTS * windows + RUNNING_MOMENTS * read + GROUP_OF_MOMENTS * groups) / search.effort,
-            );
+            let cycles = WINDOW_OF_MOMENTS * windows + RUNNING_MOMENTS * read + GROUP_OF_MOMENTS * groups;
+            let is_alone = search.axes.iter().filter(|axis| !axis.is_identity()).count() == 1;
+            return Some(cycles / search.effort * if is_alone { 1.0 } else { OF_STATES });
         }
         let each_cell =
             if axis.overlaps_much() { RUNNING } else { VECTOR / cells.clamp(1.0, search.widths.widest() as f32) };

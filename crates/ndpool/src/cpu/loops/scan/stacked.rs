@@ -10,6 +10,7 @@ use crate::cpu::simd::Isa;
 use crate::cpu::tile::cursor::{Cursor, Loop};
 use crate::cpu::tuning::{Choice, Linear};
 use crate::geometry::Axis;
+use std::ops::Range;
 
 /// The factor on all that it does.
 const FACTOR: f32 = 1.4;
@@ -19,6 +20,9 @@ const TRANSPOSING: f32 = 1.6;
 const LINE_SETUP: Linear = Linear { each: 32.0, fixed: 1000.0 };
 /// A stretch is at least a window long, so with fewer windows than this for each tap the stretches fill no vector.
 const WINDOWS_PER_TAP: usize = 16;
+/// About the fewest and the most windows of a tile, and the factor beyond which its idle lanes cost no more.
+const TILE: Range<usize> = 1 << 12..1 << 14;
+const MOST_IDLE: f32 = 4.0;
 
 /// Many windows along one long line.
 pub(crate) struct StackedLoop;
@@ -48,7 +52,10 @@ impl AxisLoop for StackedLoop {
             line.narrow_share(search).filter(|_| axis.interior().len() >= WINDOWS_PER_TAP * axis.max_cells())?;
         let scanning = van_herk_cycles(search, axis, 4 * search.widths.widest()) / 4.0;
         let transposing = TRANSPOSING * (axis.len as f32 + axis.count as f32);
-        Some(FACTOR * (transposing + scanning) * share + LINE_SETUP.of(axis.max_cells() as f32))
+        // A tile of long windows has too few stretches to fill a vector.
+        let stretches = (axis.count / 32).clamp(TILE.start, TILE.end) as f32 / axis.max_cells() as f32;
+        let idle = (share.recip() / stretches).clamp(1.0, MOST_IDLE);
+        Some(FACTOR * (transposing + scanning) * share * idle + LINE_SETUP.of(axis.max_cells() as f32))
     }
 }
 

@@ -1,0 +1,129 @@
+//! The stencil of a quantile of few floats. It compares them as they are, since making keys would take as long as the network does.
+
+use super::median::{Order, SHARING, Sort, is_square};
+use crate::cpu::loops::stencil::kernel::{StencilArgs, Tap, TapReducer, load, store, walk};
+use crate::cpu::reducers::folding::Setting;
+use crate::cpu::simd::{Kernel, Lane, Vector};
+use crate::cpu::tile::cursor::{Cursor, Loop};
+use std::marker::PhantomData;
+
+/// The slots of its network.
+pub(crate) const MAX_FLOATS: usize = 9;
+
+/// No cell is masked, and the query fits the network.
+pub(crate) struct FloatMedian<F>(PhantomData<F>);
+
+impl<F: Lane> Kernel for FloatMedian<F> {
+    type Lane = F;
+    type Args = StencilArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector<Lane = F>>(args: &StencilArgs) {
+        // SAFETY: the caller vouches for the pointer.
+        let (query, taps) = (args.setting.query, unsafe { &*args.taps });
+        assert!(query.network_keys(taps.len()) <= MAX_FLOATS);
+        let args =
+            &StencilArgs { setting: Setting { constant: query.rank(taps.len()) as i64, ..args.setting }, ..*args };
+        // SAFETY: every arm walks the run of `args` at its stride, and one lane takes any.
+        unsafe {
+            if V::LANES > 1 && args.run.src != size_of::<F>() as isize {
+                walk::<Self, V, 1, 2>(args, taps)
+            } else if V::LANES > 1 && is_square(args, 3) {
+                square_of_three::<F, V>(args, taps)
+            } else if let (true, Ok(all)) = (V::UNROLLS, <[Tap; MAX_FLOATS]>::try_from(taps)) {
+                walk::<Self, V, 1, 1>(args, &all)
+            } else {
+                walk::<Self, V, 1, 1>(args, taps)
+            }
+        }
+    }
+}
+
+impl<F: Lane> TapReducer for FloatMedian<F> {
+    type Lane = F;
+
+    #[inline(always)]
+    unsafe fn reduce<V: Vector<Lane = F>, const U: usize, const STRIDE: usize>(
+        at: Cursor,
+        _: &Loop,
+        taps: &[Tap],
+        setting: &Setting,
+    ) -> bool {
+        // SAFETY: the caller vouches for a vector at each tap and at the output.
+        unsafe {
+            let (mut cells, mut sum) = ([V::splat(F::ZERO); MAX_FLOATS], V::splat(F::ZERO));
+            for slot in 0..MAX_FLOATS {
+                cells[slot] = if let Some(tap) = taps.get(slot) {
+                    let cell = load::<V, STRIDE>(at.src.offset(tap.offset), 0);
+                    sum = sum.add(cell);
+                    cell
+                } else {
+                    // Infinities put the wanted cell in the middle.
+                    let below = slot + (setting.constant as usize) < MAX_FLOATS / 2 + taps.len();
+                    V::splat(if below { F::LOWEST } else { F::HIGHEST })
+                };
+            }
+            Sort::<F, MAX_FLOATS>::sort(&mut cells);
+            let mut result = cells[MAX_FLOATS / 2];
+            if V::any(sum.is_nan()) {
+                result = with_nans::<V, STRIDE>(result, at, taps);
+            }
+            store::<V, STRIDE>(result, at.dst, 0);
+        }
+        true
+    }
+}
+
+/// A result, unless some tap is a NaN. A sum of the taps tells more cheaply when none is.
+///
+/// # Safety
+/// There is a vector at each tap.
+#[inline(always)]
+unsafe fn with_nans<V: Vector, const STRIDE: usize>(mut result: V, at: Cursor, taps: &[Tap]) -> V {
+    for tap in taps {
+        // SAFETY: the caller vouches for it.
+        let cell = unsafe { load::<V, STRIDE>(at.src.offset(tap.offset), 0) };
+        result = cell.select(cell.is_nan(), result);
+    }
+    result
+}
+
+/// As [that of keys](super::median).
+///
+/// # Safety
+/// As for [`Kernel::run`] with a stride of 1, and [`is_square`] holds.
+#[inline(always)]
+unsafe fn square_of_three<F: Lane, V: Vector<Lane = F>>(args: &StencilArgs, taps: &[Tap]) {
+    let StencilArgs { at, planes, rows, run, .. } = *args;
+    let offsets = [taps[0].offset, taps[1].offset, taps[2].offset];
+    for plane in 0..planes.len {
+        for first in (0..rows.len).step_by(SHARING) {
+            let at = at.advanced(&planes, plane).advanced(&rows, first.min(rows.len - SHARING));
+            for x in (0..run.len).step_by(V::LANES) {
+                let at = at.advanced(&run, x.min(run.len - V::LANES));
+                // SAFETY: the rows and the vector were moved back until they fit, and their taps reach two rows more.
+                unsafe {
+                    let mut sum = V::splat(F::ZERO);
+                    let mut lines = [[sum; 3]; SHARING + 2];
+                    for index in 0..SHARING + 2 {
+                        let line = &mut lines[index];
+                        for tap in 0..3 {
+                            line[tap] = V::load(at.advanced(&rows, index).src.wrapping_offset(offsets[tap]));
+                        }
+                        sum = sum.add(line[0].add(line[1]).add(line[2]));
+                        *line = Order::<false>::sorted(*line);
+                    }
+                    for index in 0..SHARING {
+                        let own = [lines[index | 1], lines[(index | 1) + 1], lines[index + 2 * (index & 1)]];
+                        Order::<false>::median(own).store(at.advanced(&rows, index).dst);
+                    }
+                    for index in 0..if V::any(sum.is_nan()) { SHARING } else { 0 } {
+                        let at = at.advanced(&rows, index);
+                        with_nans::<V, 1>(V::load(at.dst), at, taps).store(at.dst);
+                    }
+                    (*args.prefetcher).tick(4 * SHARING);
+                }
+            }
+        }
+    }
+}
