@@ -87,6 +87,7 @@ impl Problem {
             Operand::Indices | Operand::Picks => {
                 (*indices, computed(if raw.unpools() { Goal::InputGradient } else { Goal::Result }))
             }
+            Operand::Offsets => unreachable!("a plan with offsets is refused"),
             Operand::Weights | Operand::AxisWeights | Operand::CellWeights => {
                 (self.cell, computed(Goal::WeightsGradient(operand)))
             }

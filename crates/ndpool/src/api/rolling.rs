@@ -21,7 +21,7 @@ pub trait Coordinate: Copy + PartialOrd + Display + sealed::Distances {}
 
 mod sealed {
     pub trait Distances: Sized {
-        fn is_length(self) -> bool;
+        fn is_length(&self) -> bool;
         /// What [`reaches`](Self::reaches) takes for a span, or for half of it, whose end may belong to it.
         fn reach(self, half: bool, closed: bool) -> Self;
         /// Whether a window that reaches so far from `self` has `other`, which lies after it or else before.
@@ -34,8 +34,8 @@ macro_rules! integers {
         impl Coordinate for $type {}
 
         impl sealed::Distances for $type {
-            fn is_length(self) -> bool {
-                self > 0
+            fn is_length(&self) -> bool {
+                *self > 0
             }
 
             fn reach(self, half: bool, closed: bool) -> Self {
@@ -55,8 +55,8 @@ integers!(i64, u64);
 impl Coordinate for f64 {}
 
 impl sealed::Distances for f64 {
-    fn is_length(self) -> bool {
-        self > 0.0
+    fn is_length(&self) -> bool {
+        *self > 0.0
     }
 
     fn reach(self, half: bool, _: bool) -> Self {

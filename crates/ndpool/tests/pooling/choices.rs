@@ -3,7 +3,7 @@
 use crate::cases::{Case, Number, forcing, pick};
 use crate::forward::{cases, shapes, window};
 use crate::oracle::Rule;
-use crate::{area, filters, forward, gradients, masks, offsets, random, ranks, variance, weights};
+use crate::{area, filters, forward, gradients, masks, random, ranks, variance, weights};
 use fastrand::Rng;
 use ndarray::Array2;
 use ndpool::raw::{Choice, DType, Operand, RawArgs, Tuning, explain_kept_plans, override_tuning};
@@ -29,9 +29,8 @@ fn check_of(choice: &str) -> fn(&Case, &mut Rng) {
         }
         "HalfMax" | "HalfMean" | "ConvertingScan" => forward::check::<bf16>,
         "Chords" | "Borders" => filters::check::<f32>,
-        "FinishingScan" | "GatheringScan" => variance::check::<f32>,
+        "FinishingScan" | "GatheringScan" | "Prefixes" => variance::check::<f32>,
         "RowMask" | "CountedMean" => masks::check::<f32>,
-        "Prefixes" => offsets::check::<f32>,
         "DirectFractional" => fractional::<f32>,
         "Slabs" | "GatheredStrips" | "SpreadLines" => weights::check_separable::<f32>,
         "PlainSumsFirst" => area::check::<f32>,
@@ -54,7 +53,7 @@ fn rare_case(choice: &str, rng: &mut Rng) -> Option<Case> {
         "RollingShuffled" | "ColumnHistograms" | "Tracking" | "Bits" => {
             Case::dense(&[rng.usize(5..30), rng.usize(5..90)], &small)
         }
-        "BufferedDoubling" | "Stacked" | "VanHerkAlong" => {
+        "BufferedDoubling" | "Stacked" | "VanHerkAlong" | "Prefixes" => {
             Case::dense(&[2, rng.usize(1200..2000)], &[Rule::Keep, long])
         }
         "Stretches" => Case::dense(&[rng.usize(1..4), rng.usize(300..900)], &[Rule::Keep, window(rng.i64(2..9), 1, 0)]),
@@ -71,7 +70,6 @@ fn rare_case(choice: &str, rng: &mut Rng) -> Option<Case> {
             Case::dense(&[rng.usize(30..60), rng.usize(64..140)], &[Rule::Adaptive(2, Bins::Cover), Rule::Keep])
         }
         "Chords" | "Borders" => Case::random_filter(rng, 2000),
-        "Prefixes" => Case::random_offsets(rng, 2000),
         "Stagger" => Case::dense(&[rng.usize(1500..2500), rng.usize(9..14)], &[Rule::Keep, small[0]]),
         _ => return None,
     })

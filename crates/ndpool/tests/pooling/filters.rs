@@ -61,7 +61,7 @@ fn taps_that_are_far_beyond_the_array() {
         };
         let rules: Vec<Rule> = shape.iter().map(&mut rule).collect();
         let modes = shape.iter().map(|_| Some(pick(rng, &[Constant, Edge, Reflect, Symmetric, Wrap]))).collect();
-        let case = Case { filter: Filter { modes, footprint: None, constant: 0.0 }, ..Case::dense(&shape, &rules) };
+        let case = Case { filter: Filter { modes, ..Filter::default() }, ..Case::dense(&shape, &rules) };
         pick(rng, &CHECKS)(&case, rng);
     }
 }
@@ -71,7 +71,7 @@ fn round(shape: &[usize], radius: i64, mode: Option<PaddingMode>) -> Case {
     let taps = ndarray::indices(vec![2 * radius as usize + 1; shape.len()]).into_iter();
     let footprint =
         taps.map(|tap| (0..shape.len()).map(|axis| (tap[axis] as i64 - radius).pow(2)).sum::<i64>() <= radius.pow(2));
-    let filter = Filter { modes: vec![mode; shape.len()], footprint: Some(footprint.collect()), constant: 0.0 };
+    let filter = Filter { modes: vec![mode; shape.len()], footprint: Some(footprint.collect()), ..Filter::default() };
     Case { filter, ..Case::dense(shape, &vec![window(2 * radius + 1, 1, radius); shape.len()]) }
 }
 

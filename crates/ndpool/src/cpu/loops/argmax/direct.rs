@@ -39,7 +39,8 @@ fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
     let mut separated = whole.separated(&Stencils { effort: SEPARABLE_TAP, ..later }, |_| 0);
     separated.reverse();
     let taps = || axes.iter().map(|axis| axis.sliding().map_or(axis.max_cells(), |sliding| sliding.kernel));
-    let is_listed = axes.iter().all(can_list_taps) && product(taps()) <= MOST_TAPS;
+    let is_listed =
+        axes.iter().all(|axis| can_list_taps(axis) && !axis.has_empty_windows()) && product(taps()) <= MOST_TAPS;
     let separates = separated.len() > 1
         && axes.iter().all(|axis| axis.sliding().is_some())
         && taps().fold(0, usize::saturating_add) <= MOST_TAPS

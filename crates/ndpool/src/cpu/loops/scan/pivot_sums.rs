@@ -18,8 +18,9 @@ use crate::op::{MAX_FIELDS, RecordState};
 use std::marker::PhantomData;
 use std::ops::Range;
 
-/// The count or the weight of some cells, and the sums of their distances and of the squares of those.
-pub(super) type Sums = [f64; 3];
+/// The sums of some cells' distances and of the squares of those, and their count or weight. Where each cell counts once, only
+/// the first two *fields* are kept.
+pub(super) type Sums<const FIELDS: usize = 3> = [f64; FIELDS];
 
 /// The squares from the centre may be so many times those from the mean.
 const MOST_CANCELLED: f64 = 16.0;
@@ -50,12 +51,18 @@ impl<R: Real> Kernel for PivotSums<R> {
                 // SAFETY: the group's windows have their cells, of the kind that the ends say, and their results.
                 unsafe {
                     let cells = at.src.cast::<R>();
-                    let centre = match (ends.reads_cells, ends.skips_nan) {
-                        (true, false) => sum_sides::<R, true, false>(args, cells, group),
-                        (true, true) => sum_sides::<R, true, true>(args, cells, group),
-                        (false, _) => sum_sides::<R, false, false>(args, cells, group),
+                    let results = at.dst.cast::<R>();
+                    let is_accurate = if ends.reads_cells && !ends.skips_nan {
+                        let centre = sum_sides::<R, true, false, 2>(args, cells, group);
+                        store_windows::<R, V, 2>(args, group, centre, ends, &mut batch, results)
+                    } else {
+                        let centre = match ends.reads_cells {
+                            true => sum_sides::<R, true, true, 3>(args, cells, group),
+                            false => sum_sides::<R, false, false, 3>(args, cells, group),
+                        };
+                        store_windows::<R, V, 3>(args, group, centre, ends, &mut batch, results)
                     };
-                    if !store_windows::<R, V>(args, group, centre, ends, &mut batch, at.dst.cast()) {
+                    if !is_accurate {
                         scanner.call(
                             &scanner.step.first,
                             Lines { at, planes: Loop::ONCE, along: args.along, across: 1 },
@@ -74,7 +81,7 @@ impl<R: Real> Kernel for PivotSums<R> {
 /// # Safety
 /// It is valid.
 #[inline(always)]
-unsafe fn state<R: Real, const CELLS: bool, const SKIPS_NAN: bool>(line: *const R, at: usize, filler: f64) -> Sums {
+unsafe fn state<R: Real, const CELLS: bool, const SKIPS_NAN: bool>(line: *const R, at: usize, filler: f64) -> [f64; 3] {
     // SAFETY: a state has these fields.
     let field = |field: usize| unsafe { (*line.add(if CELLS { at } else { MAX_FIELDS * at + field })).to_f64() };
     let [count, mean, squares] = if CELLS { [1.0, field(0), 0.0] } else { [field(0), field(1), field(2)] };
@@ -90,12 +97,12 @@ unsafe fn state<R: Real, const CELLS: bool, const SKIPS_NAN: bool>(line: *const 
 /// # Safety
 /// The group's cells are valid.
 #[inline(always)]
-unsafe fn sum_sides<R: Real, const CELLS: bool, const SKIPS_NAN: bool>(
+unsafe fn sum_sides<R: Real, const CELLS: bool, const SKIPS_NAN: bool, const FIELDS: usize>(
     args: &LineArgs,
     line: *const R,
     group: &[Range<usize>],
 ) -> f64 {
-    let (pivot, sides) = (group[0].end, args.sides::<Sums>(group));
+    let (pivot, sides) = (group[0].end, args.sides::<Sums<FIELDS>>(group));
     // SAFETY: the sides are the group's cells, and `sides` has checked the rooms.
     unsafe {
         let nearest = group[0].clone().rev().chain(pivot..pivot + sides[1].0);
@@ -105,46 +112,43 @@ unsafe fn sum_sides<R: Real, const CELLS: bool, const SKIPS_NAN: bool>(
             let [count, mean, squares] = state::<R, CELLS, SKIPS_NAN>(line, cell, centre);
             let distance = mean - centre;
             if CELLS {
-                [count, distance, distance * distance]
+                [distance, distance * distance, count]
             } else {
-                [count, count * distance, count * distance * distance + squares]
+                [count * distance, count * distance * distance + squares, count]
             }
         };
         for (side, (len, totals)) in sides.into_iter().enumerate() {
             let (mut cell, step) = if side == 0 { (pivot, usize::MAX) } else { (pivot.wrapping_sub(1), 1) };
             // The chains so far, and what rounding has taken from those.
-            let mut earlier = [[One(0f64); 2]; 3];
-            let mut done = 0;
+            let (mut earlier, mut lost, mut done) = ([0.0; FIELDS], [0.0; FIELDS], 0);
             // The cells that all the windows have need no running sums, so their chains go side by side.
             while side == 0 && done + SIDE_BY_SIDE * CHAIN <= pivot - group[group.len() - 1].start {
                 (cell, done) = (cell - SIDE_BY_SIDE * CHAIN, done + SIDE_BY_SIDE * CHAIN);
-                let mut chains = [[0.0; SIDE_BY_SIDE]; 3];
-                for first in (cell..cell + SIDE_BY_SIDE * CHAIN).step_by(SIDE_BY_SIDE) {
-                    for chain in 0..SIDE_BY_SIDE {
-                        let sums = sums_at(first + chain);
-                        (0..3).for_each(|field| chains[field][chain] += sums[field]);
+                for field in 0..FIELDS {
+                    let mut chains = [0.0; SIDE_BY_SIDE];
+                    for link in 0..CHAIN {
+                        for chain in 0..SIDE_BY_SIDE {
+                            chains[chain] += sums_at(cell + link * SIDE_BY_SIDE + chain)[field];
+                        }
                     }
-                }
-                for field in 0..3 {
-                    let all = chains[field].iter().fold(earlier[field][1].0, |all, chain| all + chain);
-                    earlier[field] = settled_sum(earlier[field][0], One(all));
+                    let all = chains.iter().fold(lost[field], |all, chain| all + chain);
+                    [One(earlier[field]), One(lost[field])] = settled_sum(One(earlier[field]), One(all));
                 }
             }
-            totals.add(done).write([earlier[0][0].0, earlier[1][0].0, earlier[2][0].0]);
+            totals.add(done).write(earlier);
             while done < len {
-                let mut chain = [earlier[0][1].0, earlier[1][1].0, earlier[2][1].0];
+                let mut chain = lost;
                 for at in done..len.min(done + CHAIN) {
                     cell = cell.wrapping_add(step);
-                    let [count, sum, square] = sums_at(cell);
-                    chain = [chain[0] + count, chain[1] + sum, chain[2] + square];
-                    totals.add(at + 1).write([
-                        earlier[0][0].0 + chain[0],
-                        earlier[1][0].0 + chain[1],
-                        earlier[2][0].0 + chain[2],
-                    ]);
+                    let (sums, mut total) = (sums_at(cell), earlier);
+                    for field in 0..FIELDS {
+                        chain[field] += sums[field];
+                        total[field] += chain[field];
+                    }
+                    totals.add(at + 1).write(total);
                 }
-                for field in 0..3 {
-                    earlier[field] = settled_sum(earlier[field][0], One(chain[field]));
+                for field in 0..FIELDS {
+                    [One(earlier[field]), One(lost[field])] = settled_sum(One(earlier[field]), One(chain[field]));
                 }
                 done += CHAIN;
             }
@@ -158,7 +162,7 @@ unsafe fn sum_sides<R: Real, const CELLS: bool, const SKIPS_NAN: bool>(
 /// # Safety
 /// The processor has `V`. The rooms have the group's running sums, and its results are valid.
 #[inline(always)]
-unsafe fn store_windows<R: Real, V: Vector<Lane = f64>>(
+unsafe fn store_windows<R: Real, V: Vector<Lane = f64>, const FIELDS: usize>(
     args: &LineArgs,
     group: &[Range<usize>],
     centre: f64,
@@ -166,16 +170,16 @@ unsafe fn store_windows<R: Real, V: Vector<Lane = f64>>(
     batch: &mut [[f64; BATCH]; 3],
     mut results: *mut R,
 ) -> bool {
-    let (pivot, [(_, before), (_, after)]) = (group[0].end, args.sides::<Sums>(group));
+    let (pivot, [(_, before), (_, after)]) = (group[0].end, args.sides::<Sums<FIELDS>>(group));
     // SAFETY: each window has a running sum on either side, and the batch is a whole number of vectors.
     unsafe {
         let (zero, one) = (V::splat(0.0), V::splat(1.0));
         for windows in group.chunks(BATCH) {
             for (place, window) in windows.iter().enumerate() {
                 let (before, after) = (&*before.add(pivot - window.start), &*after.add(window.end - pivot));
-                for field in 0..3 {
-                    batch[field][place] = before[field] + after[field];
-                }
+                let sum = |field: usize| before[field % FIELDS] + after[field % FIELDS];
+                let count = if FIELDS == 3 { sum(2) } else { (window.end - window.start) as i64 as f64 };
+                (batch[0][place], batch[1][place], batch[2][place]) = (count, sum(0), sum(1));
             }
             for field in batch.iter_mut() {
                 field[windows.len()..windows.len().next_multiple_of(V::LANES)].fill(0.0);
