@@ -269,7 +269,7 @@ impl<M: Combine, C: Stored<M::Lane>, V: Vector<Lane = M::Lane>> Strip<'_, M, C, 
         unsafe {
             let mut total = Total::<M, V, U>::new();
             // Most of a long window needs none of the tests below.
-            while const { U == 4 && V::UNROLLS } && start + TERMS < end && self.at.src2.is_null() && lead == 0 {
+            while const { U >= 4 && V::UNROLLS } && start + TERMS < end && self.at.src2.is_null() && lead == 0 {
                 for at in start..start + TERMS {
                     each_vector!(index < U, {
                         total.add(index, C::load(self.cell::<U>(at, 0).add(first(index) * size_of::<C>())));
