@@ -98,3 +98,9 @@ def best_of(runs, rounds=6):
 
 def geomean(values):
     return statistics.geometric_mean(values) if values else float("nan")
+
+
+def fastest(peers):
+    """The name and the call of the fastest of some peers. One that is not installed is `None`."""
+    present = {name: run for name, run in peers.items() if run}
+    return min(present.items(), key=lambda peer: measure(peer[1], 0.05)) if len(present) > 1 else present.popitem()

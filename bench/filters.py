@@ -6,17 +6,19 @@ from functools import partial
 
 import bottleneck
 import cv2
+import intel
 import numpy as np
 import pandas as pd
 import scipy.ndimage
 import skimage
-from common import WARM_HEAP, best_of, geomean, race, restart_with
+from common import WARM_HEAP, best_of, fastest, geomean, race, restart_with
 from skimage.morphology import ball, disk
 
 import ndpool
 import ndpool.ndimage
 
 rng = np.random.default_rng(0)
+OF_IPP = {"median_filter": "Median", "maximum_filter": "Max", "uniform_filter": "Box"}
 MODES = "constant", "edge", "reflect", "symmetric", "wrap"
 
 
@@ -39,6 +41,7 @@ def median(size):
 # A name, the input, SciPy's function with its arguments, and a faster tool if there is one.
 FILTERS = [
     ("median 3, u16", (1024, 1024), "u2", "median_filter", {"size": 3}, median(3)),
+    ("median 3, f32", (1024, 1024), "f4", "median_filter", {"size": 3}, median(3)),
     ("median 5, f32", (1024, 1024), "f4", "median_filter", {"size": 5}, median(5)),
     ("median 7, f32", (1024, 1024), "f4", "median_filter", {"size": 7}, None),
     ("median 15, u8", (1024, 1024), "u1", "median_filter", {"size": 15}, median(15)),
@@ -55,6 +58,8 @@ FILTERS = [
      morphology(cv2.MORPH_TOPHAT, disk(15))),
     ("dilation, ball 3, u16", (64, 256, 256), "u2", "grey_dilation", {"footprint": ball(3)}, None),
     ("binary opening, 3-D cross", (64, 256, 256), "?", "binary_opening", {"structure": ball(1)}, None),
+    ("binary opening 5", (2048, 2048), "?", "binary_opening", {"structure": np.ones((5, 5))},
+     ("OpenCV", lambda x: cv2.morphologyEx(x.view("u1"), cv2.MORPH_OPEN, np.ones((5, 5), "u1")))),
     ("Gaussian 3, f64", (1024, 1024), "f8", "gaussian_filter", {"sigma": 3}, None),
     ("Sobel, f32", (2048, 2048), "f4", "sobel", {}, None),
     ("box blur 15, f32", (2048, 2048), "f4", "uniform_filter", {"size": 15},
@@ -69,7 +74,11 @@ def filters():
             partial(getattr(module, function), x, **options, **mode) for module in (ndpool.ndimage, scipy.ndimage)
         )
         np.testing.assert_allclose(ours(), scipys(), atol=1e-6 if function == "uniform_filter" else 0)
-        yield (name, faster[0], ours, partial(faster[1], x)) if faster else (name, "SciPy", ours, scipys)
+        peers = {faster[0]: partial(faster[1], x)} if faster else {"SciPy": scipys}
+        if function in OF_IPP and "size" in options:
+            peers["IPP"] = intel.square_filter(OF_IPP[function], x, options["size"])
+        peer, theirs = fastest(peers)
+        yield name, peer, ours, theirs
 
 
 def statistics():
@@ -99,6 +108,30 @@ def statistics():
     theirs = lambda: pd.DataFrame(long.T).rolling(100, min_periods=1).quantile(0.9)
     np.testing.assert_allclose(ours().T, theirs())
     yield "rolling quantile with NaNs, f64", "pandas", ours, theirs
+
+
+def series():
+    x = rng.standard_normal(1_000_000)
+    for op, window in ("median", 9), ("median", 31), ("std", 1000), ("std", 86_400):
+        options = {"median": "midpoint"} if op == "median" else {}
+        ours = partial(ndpool.pool, x, op, window, 1, [(window - 1, 0)], **options)
+        peers = {"bottleneck": partial(getattr(bottleneck, f"move_{op}"), x, window, min_count=1)}
+        np.testing.assert_allclose(ours(), peers["bottleneck"](), atol=1e-9)
+        peer, theirs = fastest(peers | {"IPP": op == "median" and intel.rolling_median(x, window)})
+        yield f"rolling {op} {window}, f64", peer, ours, theirs
+
+
+def wide_medians():
+    """No packaged tool is fast on disks or wider types, so each stands beside OpenCV's square of bytes."""
+    photo = scene((1024, 1024), "u1")
+    for name, dtype, footprint in [
+        ("square 51, u8", "u1", np.ones((51, 51))), ("square 183, u8", "u1", np.ones((183, 183))),
+        ("disk 12, u16", "u2", disk(12)), ("disk 25, f32", "f4", disk(25)), ("disk 50, u16", "u2", disk(50)),
+    ]:  # fmt: skip
+        x, side = scene(photo.shape, dtype), len(footprint)
+        ours = partial(ndpool.pool, x, "median", footprint=footprint, stride=1, padding="same", padding_mode="edge")
+        assert ours()[side // 2, side // 2] == np.median(x[:side, :side][footprint > 0])
+        yield f"median, {name}", "OpenCV", ours, partial(cv2.medianBlur, photo, side)
 
 
 def padding_modes():
@@ -142,6 +175,7 @@ if __name__ == "__main__":
     restart_with(WARM_HEAP)
     ndpool.set_num_threads(1)
     cv2.setNumThreads(1)
-    race(filters, statistics)
+    race(filters, statistics, series)
+    race(wide_medians)
     padding_modes()
     memory()

@@ -1,11 +1,12 @@
 """Each peer at its best settings. `run_*` returns the function to time, or raises `Unsupported`."""
 
+import importlib.util
 import math
 from functools import partial
 
 from common import arguments, as_numpy, measure
 
-NAMES = ["torch", "onednn", "ort", "openvino", "xla", "opencv"]
+NAMES = ["torch", "onednn", "ort", "openvino", "xla", "opencv", "xnnpack"]
 
 
 class Unsupported(Exception):
@@ -187,3 +188,61 @@ def run_opencv(case, x, y, layout, mode, threads):
         return out
 
     return run
+
+
+def litert_model(operator, options, arrays):
+    """The bytes of a model of one operator, whose input and output are like two arrays. A mean is over axes 1 and 2."""
+    import flatbuffers
+    import numpy as np
+    from ai_edge_litert import schema_py_generated as schema
+
+    model, graph, node, code = schema.ModelT(), schema.SubGraphT(), schema.OperatorT(), schema.OperatorCodeT()
+    axes = np.array([1, 2], np.int32)
+    model.version, model.subgraphs, model.operatorCodes = 3, [graph], [code]
+    model.buffers = [schema.BufferT(), schema.BufferT()]
+    model.buffers[1].data = axes.view(np.uint8)
+    graph.tensors, graph.inputs, graph.outputs, graph.operators = [], [0], [1], [node]
+    for array in (*arrays, axes):
+        graph.tensors.append(tensor := schema.TensorT())
+        tensor.shape, tensor.buffer = list(array.shape), int(array is axes)
+        tensor.type = getattr(schema.TensorType, array.dtype.name.upper())
+        if array.dtype == np.uint8:
+            tensor.quantization = schema.QuantizationParametersT()
+            tensor.quantization.scale, tensor.quantization.zeroPoint = [1.0], [0]
+    code.builtinCode = code.deprecatedBuiltinCode = getattr(schema.BuiltinOperator, operator)
+    kind = "ReducerOptions" if operator == "MEAN" else "Pool2DOptions"
+    node.inputs, node.outputs = [0, 2] if operator == "MEAN" else [0], [1]
+    node.builtinOptionsType, node.builtinOptions = getattr(schema.BuiltinOptions, kind), getattr(schema, f"{kind}T")()
+    vars(node.builtinOptions).update(options)
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def run_xnnpack(case, x, y, layout, mode, threads):
+    """LiteRT hands the call to XNNPACK. Its padding may lie a cell later, so only the shape is checked."""
+    operator = {"max_pool2d": "MAX_POOL_2D", "avg_pool2d": "AVERAGE_POOL_2D", "adaptive_avg_pool2d": "MEAN"}
+    is_taken = case["op"] in operator and case.get("dtype", "float32") in ("float32", "uint8")
+    is_inference = (layout, mode) == ("last", "fwd") and not case["args"].get("return_indices")
+    if not (is_taken and is_inference and importlib.util.find_spec("ai_edge_litert")):
+        raise Unsupported
+    from ai_edge_litert.interpreter import Interpreter
+
+    (height, width), (down, across), pad = window(case)
+    # Padding 0 is "same", and 1 is "valid".
+    sizes = {
+        "filterHeight": height,
+        "filterWidth": width,
+        "strideH": down,
+        "strideW": across,
+        "padding": int(not any(pad)),
+    }
+    cells, want = (as_numpy(own.movedim(1, -1)) for own in (x, y))
+    model = litert_model(operator[case["op"]], {"keepDims": True} if "adaptive" in case["op"] else sizes, (cells, want))
+    interpreter = Interpreter(model_content=model, num_threads=threads)
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(0, cells)
+    interpreter.invoke()
+    if interpreter.get_tensor(1).shape != want.shape:
+        raise Unsupported
+    return interpreter.invoke

@@ -5,11 +5,12 @@ import timeit
 from functools import partial
 
 import cv2
+import intel
 import numpy as np
 import skimage.data
 import torch
 import torchvision
-from common import WARM_HEAP, race, restart_with
+from common import WARM_HEAP, fastest, race, restart_with
 
 import ndpool.torch
 
@@ -43,7 +44,8 @@ def resizing():
         ours = partial(ndpool.pool, x, "mean", output_size=size, axes=(0, 1), bins="area")
         theirs = partial(cv2.resize, x, size[::-1], interpolation=cv2.INTER_AREA)
         np.testing.assert_allclose(ours(), theirs().astype(int), atol=1)
-        yield f"RGB {source[0]}x{source[1]} to {size[0]}x{size[1]}", "OpenCV", ours, theirs
+        peer, theirs = fastest({"OpenCV": theirs, "IPP": intel.area_resize(x, size)})
+        yield f"RGB {source[0]}x{source[1]} to {size[0]}x{size[1]}", peer, ours, theirs
 
 
 @torch.no_grad()
