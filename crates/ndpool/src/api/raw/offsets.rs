@@ -50,7 +50,7 @@ impl RawPlan {
         // Kernels see only this copy, which nobody can change once it is checked. A negative entry becomes too large.
         let cell = |entry: i64| usize::try_from(entry.cast_unsigned()).unwrap_or(usize::MAX);
         let mut room: Vec<std::ops::Range<usize>> = reserve(count)?;
-        self.machine.advise_huge_pages(room.as_mut_ptr().cast(), size_of_val(room.spare_capacity_mut()));
+        self.machine.advise_huge_pages_for(room.spare_capacity_mut());
         let table = match step {
             1 => OrderedTable::new(entries.windows(2).map(|pair| cell(pair[0])..cell(pair[1])), room),
             _ => OrderedTable::new(entries.as_chunks().0.iter().map(|&[start, stop]| cell(start)..cell(stop)), room),

@@ -15,8 +15,10 @@ numbers! {
     MemoryTuning {
         /// An array of this size is taken to be out of the cache.
         streamed: usize = 14 << 20,
-        /// A new array of this size often has new pages, since glibc gives back the top of its heap.
-        freshly_mapped: usize = 4 << 20,
+        /// glibc maps new pages for each array of this size, and may reuse its heap for smaller ones.
+        freshly_mapped: usize = 32 << 20,
+        /// A list of this size that is freed with its run often has new pages too, since glibc gives back the top of its heap.
+        freshly_listed: usize = 4 << 20,
         /// A smaller array than this is taken to be in the cache. Between the two, a probe tells: prefetching can make a
         /// pass several times as fast if an array is out of the cache, and costs up to half as much again if it is in.
         smallest_prefetched: usize = 512 << 10,

@@ -35,11 +35,11 @@ const WINDOW: f32 = 6.0;
 const RUNNING: f32 = 1.5;
 const VECTOR: f32 = 1.5;
 /// The same for moments, whose windows are never by themselves, and for each group of those.
-const WINDOW_OF_MOMENTS: f32 = 6.0;
-const RUNNING_MOMENTS: f32 = 3.0;
-const GROUP_OF_MOMENTS: f32 = 60.0;
+const WINDOW_OF_MOMENTS: f32 = 11.0;
+const RUNNING_MOMENTS: f32 = 5.0;
+const GROUP_OF_MOMENTS: f32 = 600.0;
 /// The factor on those where it reads or writes states, for another dim.
-const OF_STATES: f32 = 1.7;
+const OF_STATES: f32 = 1.2;
 
 /// A window of up to so many cells is reduced by itself, whatever it shares.
 const SHORT: usize = 8;

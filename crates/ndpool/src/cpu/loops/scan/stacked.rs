@@ -54,7 +54,9 @@ impl AxisLoop for StackedLoop {
         let transposing = TRANSPOSING * (axis.len as f32 + axis.count as f32);
         // A tile of long windows has too few stretches to fill a vector.
         let stretches = (axis.count / 32).clamp(TILE.start, TILE.end) as f32 / axis.max_cells() as f32;
-        let idle = (share.recip() / stretches).clamp(1.0, MOST_IDLE);
+        // Where merges are dear, so is the halo of a short stretch.
+        let halo = if search.effort > 1.0 { 2.0 } else { 1.0 };
+        let idle = (halo / share / stretches).clamp(1.0, MOST_IDLE);
         Some(FACTOR * (transposing + scanning) * share * idle + LINE_SETUP.of(axis.max_cells() as f32))
     }
 }
