@@ -107,6 +107,10 @@ def _coarsen(
     require(sizes and type(variable) is xr.Variable and variable.size >= SMALLEST, SMALL)
     require(op in OF_XARRAY, "ndpool has no such reduction")
     _require_numbers(variable, "biuf")
+    merges_planes = (
+        op in ("max", "min") and not variable.chunks and variable.ndim > 1 and (*sizes,) == variable.dims[:1]
+    )
+    require(not merges_planes, "NumPy is as fast along the outermost dimension")
     options = _options(op, variable, given)
     boundaries, sides = (own if isinstance(own, Mapping) else dict.fromkeys(sizes, own) for own in (boundary, side))
     for name, size in sizes.items():
