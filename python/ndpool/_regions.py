@@ -95,6 +95,8 @@ class _Call(NamedTuple):
     rows: Array
     shape: tuple[int, ...]
     indices: Array | None
+    # Bins have no taps to weight.
+    kernel_size: Sequence[int] = ()
 
     def run(self, backward: bool, images: Array, values: Array) -> None:
         arrays = _batch(images), _batch(values), None if self.indices is None else _batch(self.indices)

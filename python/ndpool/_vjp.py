@@ -1,6 +1,6 @@
 """Gradients of calls on NumPy arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NoReturn, Protocol, overload
 
 import numpy as np
@@ -16,7 +16,7 @@ class Saved(Protocol):
     """What a call keeps for its gradients."""
 
     @property
-    def kernel_size(self) -> list[int]: ...
+    def kernel_size(self) -> Sequence[int]: ...
     def has(self, wrt: str) -> bool: ...
     def backward(self, dy: Array, wrt: str) -> Array: ...
 
