@@ -71,6 +71,9 @@ def layers():
         ),
         "Pool, std": nn.Pool("std", 3, 2, 1, axes=(2, 3), ddof=1, padding_mode=("constant", "wrap"), padding_value=2),
         "Pool, area": nn.Pool("mean", output_size=(4, 3), axes=(2, 3), bins="area"),
+        "Pool, separable": nn.Pool("mean", stride=1, axes=(2, 3), axis_weights=[[1, 2, 1], [2, 3]], **MIRRORED),
+        "Pool, by cell": nn.Pool("mean", 2, axes=(2, 3), cell_weights=cells((6, 5)) + 2),
+        "Pool, by offsets": nn.Pool("max", offsets=[0, 1, 4, 6], axes=2),
         "LearnablePool2d, mirrored": nn.LearnablePool2d(3, 1, **MIRRORED),
         "GeM, of lines": nn.GeM(dims=1),
         "Flatten": nn.Flatten(2),
@@ -89,6 +92,8 @@ def untrained_modules():
         "SpatialPyramidPool2d": P.SpatialPyramidPool2d([1, 2], "mean", bins="partition"),
         "StochasticPool2d": P.StochasticPool2d(3, 2, 1),
         "GeM, of lines": P.GeM(dims=1),
+        "RoIAlign": P.RoIAlign((2, 3), 0.5, 2, aligned=True),
+        "RoIPool": P.RoIPool(2, 0.5),
     }
 
 
@@ -124,6 +129,9 @@ class Program(torch.nn.Module):
             P.global_pool(x, "sum", (2, 3), dtype=torch.float64),
             P.pool(x, "median", 4, 1, ((1, 2), (0, 1)), axes=(2, 3), median="upper"),
             P.pool(x.log(), "mean", 2, axes=3, mask=x < 0.8, skip_nan=True, min_count=2, empty=-1),
+            P.pool(x, "mean", stride=1, axes=(2, 3), axis_weights=[[1, 2, 1], [2, 3]], **MIRRORED),
+            P.pool(x, "mean", 2, axes=(2, 3), cell_weights=x + 2),
+            P.pool(x, "sum", offsets=torch.tensor([0, 1, 4, 6]), axes=2),
         )
 
 
@@ -135,6 +143,8 @@ def cells(shape):
 def arguments(name):
     """What the layer or module of this name is called with."""
     x = cells({"1d": (2, 2, 7), "3d": (1, 2, 5, 6, 5)}.get(name[-2:], (2, 2, 6, 5)))
+    if name.startswith("RoI"):
+        return x, np.float32([[0, 1, 2, 7, 9], [1, 0, 0, 5, 11]])
     return (
         (x, np.arange(x[0, 0].size)[::-1].reshape(x.shape[2:]) + np.zeros(x.shape, int)) if "Unpool" in name else (x,)
     )
