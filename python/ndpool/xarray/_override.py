@@ -13,7 +13,7 @@ import xarray as xr
 from .._arrays import is_dask
 from .._takeover import SMALL, Library, Takeover, Target, require
 from ._call import pooled, with_nan
-from ._resample import OF_XARRAY, of_bins, resampled
+from ._resample import OF_XARRAY, ONE_BIN, of_bins, resampled
 from ._windows import coarsened, rolled, sliding
 
 _XARRAY = Library("xarray", (2025, 12), (2026, 12))
@@ -142,7 +142,8 @@ def _resample(op: str, groups: Any, dim: Any = None, *, keep_attrs: bool | None 
     )
 
     def by_xarray(part: Any, is_sample: bool) -> Any:
-        own = part.resample({name: groups.groupers[0].grouper}, restore_coord_dims=groups._restore_coord_dims)
+        # All variables hold numbers, so the part is a sample.
+        own = part.resample({name: ONE_BIN}, restore_coord_dims=groups._restore_coord_dims)
         # A sample's NaNs must cause no warnings.
         return getattr(own, op)(keep_attrs=keep_attrs, **{} if op == "count" else {"skipna": False})
 

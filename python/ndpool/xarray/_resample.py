@@ -12,6 +12,8 @@ from ._call import FLOATS_ONLY, Call, Labelled, Sizes, counted, pooled, without_
 
 # The reductions that xarray has too, with the same options.
 OF_XARRAY = "count", "max", "min", "sum", "mean", "median", "std", "var"
+# The frequency for a sample of one row. Bins that are closed on the right may give that row an empty neighbour.
+ONE_BIN = "D"
 
 
 def resample(
@@ -52,7 +54,7 @@ def resample(
     def by_xarray(part: Any, is_sample: bool) -> Any:
         # A sample's NaNs must cause no warnings.
         skips = {} if op == "count" else {"skipna": False if is_sample else skipna}
-        method = getattr(part.resample({name: resampler}), op if op in OF_XARRAY else "mean")
+        method = getattr(part.resample({name: ONE_BIN if is_sample else resampler}), op if op in OF_XARRAY else "mean")
         return method(keep_attrs=call.keeps_attrs, **skips)
 
     def of_numbers(variable: xr.Variable, offsets: Any) -> Any:
