@@ -148,7 +148,7 @@ impl<'a, T, U> Args<'a, T, U> {
 
     /// As [`Operands::weights`](crate::Operands::weights), row-major.
     #[must_use]
-    pub fn weights<W: Element>(self, weights: &'a [W]) -> Self {
+    pub fn weights(self, weights: &'a [impl Element]) -> Self {
         Self { others: self.others.with(Operand::Weights, Slice::new(weights, None)), ..self }
     }
 
@@ -161,7 +161,7 @@ impl<'a, T, U> Args<'a, T, U> {
     /// As [`Operands::cell_weights`](crate::Operands::cell_weights), in the [layout](Plan::mask_layout) of a mask of
     /// their shape.
     #[must_use]
-    pub fn cell_weights<W: Element>(self, weights: &'a [W], shape: &'a [usize]) -> Self {
+    pub fn cell_weights(self, weights: &'a [impl Element], shape: &'a [usize]) -> Self {
         Self { others: self.others.with(Operand::CellWeights, Slice::new(weights, Some(shape))), ..self }
     }
 
@@ -247,7 +247,7 @@ impl<'a, T, U> BackwardArgs<'a, T, U> {
 
     /// The forward pass's weights.
     #[must_use]
-    pub fn weights<W: Element>(self, weights: &'a [W]) -> Self {
+    pub fn weights(self, weights: &'a [impl Element]) -> Self {
         Self { others: self.others.with(Operand::Weights, Slice::new(weights, None)), ..self }
     }
 
@@ -259,7 +259,7 @@ impl<'a, T, U> BackwardArgs<'a, T, U> {
 
     /// The forward pass's weights of cells.
     #[must_use]
-    pub fn cell_weights<W: Element>(self, weights: &'a [W], shape: &'a [usize]) -> Self {
+    pub fn cell_weights(self, weights: &'a [impl Element], shape: &'a [usize]) -> Self {
         Self { others: self.others.with(Operand::CellWeights, Slice::new(weights, Some(shape))), ..self }
     }
 

@@ -162,3 +162,10 @@ fn a_forward_pass_saves_only_what_it_must() {
         assert_eq!(picks.bytes(), bytes_each * y.len(), "{why}");
     }
 }
+
+#[test]
+fn plans_cross_threads_and_caught_panics() {
+    fn crosses<T: Send + Sync + std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
+    crosses::<Plan<f32>>();
+    crosses::<ndpool::Saved<ArrayD<f32>>>();
+}

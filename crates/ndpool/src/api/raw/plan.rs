@@ -11,6 +11,7 @@ use crate::geometry::Footprint;
 use crate::ir::{IndexFormat, Program};
 use crate::lower::{Problem, Request};
 use crate::op::{Goal, Operand, Operator, OperatorKind, Options, Reduction, Window};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -34,6 +35,10 @@ const TINY_TAPS: usize = 1 << 22;
 /// The schedule of each kind of run, made when that is first run. The list only grows, so reading it takes no lock.
 #[derive(Default)]
 struct Executables(OnceLock<Box<(Request, Executable, Executables)>>);
+
+// A schedule never changes once it is made, so no panic can leave one half updated.
+impl UnwindSafe for Executables {}
+impl RefUnwindSafe for Executables {}
 
 impl Executables {
     fn get(&self, plan: &RawPlan, request: Request) -> &Executable {
