@@ -13,7 +13,7 @@ import xarray as xr
 from .._arrays import is_dask
 from .._takeover import SMALL, Library, Takeover, Target, require
 from ._call import pooled, with_nan
-from ._resample import OF_XARRAY, ONE_BIN, of_bins, resampled
+from ._resample import OF_XARRAY, of_bins, resampled
 from ._windows import coarsened, rolled, sliding
 
 _XARRAY = Library("xarray", (2025, 12), (2026, 12))
@@ -141,16 +141,14 @@ def _resample(op: str, groups: Any, dim: Any = None, *, keep_attrs: bool | None 
         isinstance(obj, xr.DataArray) or len(arrays) == len(obj.data_vars) or op in ("max", "min", "mean", "median")
     )
 
-    def by_xarray(part: Any, is_sample: bool) -> Any:
-        # All variables hold numbers, so the part is a sample.
-        own = part.resample({name: ONE_BIN}, restore_coord_dims=groups._restore_coord_dims)
-        # A sample's NaNs must cause no warnings.
-        return getattr(own, op)(keep_attrs=keep_attrs, **{} if op == "count" else {"skipna": False})
+    def by_xarray(sample: Any, frequency: str, skipna: bool) -> Any:
+        own = sample.resample({name: frequency}, restore_coord_dims=groups._restore_coord_dims)
+        return getattr(own, op)(keep_attrs=keep_attrs, **{} if op == "count" else {"skipna": skipna})
 
-    def of_numbers(variable: xr.Variable, offsets: Any) -> Any:
-        return of_bins(variable, op, name, offsets, _options(op, variable, given))
+    def reduced(array: xr.DataArray, offsets: Any) -> Any:
+        return of_bins(array.variable, op, name, offsets, _options(op, array.variable, given))
 
-    return resampled(obj, name, bins, by_xarray, of_numbers)
+    return resampled(obj, name, bins, by_xarray, reduced)
 
 
 def _rolling_label(*args: Any, **kwargs: Any) -> str:

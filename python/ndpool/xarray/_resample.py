@@ -12,8 +12,6 @@ from ._call import FLOATS_ONLY, Call, Labelled, Sizes, counted, pooled, without_
 
 # The reductions that xarray has too, with the same options.
 OF_XARRAY = "count", "max", "min", "sum", "mean", "median", "std", "var"
-# The frequency for a sample of one row. Bins that are closed on the right may give that row an empty neighbour.
-ONE_BIN = "D"
 
 
 def resample(
@@ -50,19 +48,19 @@ def resample(
         raise ValueError(f"dim is {dict(dim)}, but must name one of the dimensions {tuple(obj.dims)}")
     ((name, frequency),) = dim.items()
     resampler = TimeResampler(frequency, closed=closed, label=label, origin=origin, offset=offset)
+    bins = resampler.factorize(obj[name])
 
-    def by_xarray(part: Any, is_sample: bool) -> Any:
-        # A sample's NaNs must cause no warnings.
-        skips = {} if op == "count" else {"skipna": False if is_sample else skipna}
-        method = getattr(part.resample({name: ONE_BIN if is_sample else resampler}), op if op in OF_XARRAY else "mean")
-        return method(keep_attrs=call.keeps_attrs, **skips)
+    def by_xarray(part: Any, frequency: Any, skipna: bool | None) -> Any:
+        method = getattr(part.resample({name: frequency}), op if op in OF_XARRAY else "mean")
+        return method(keep_attrs=call.keeps_attrs, **{} if op == "count" else {"skipna": skipna})
 
-    def of_numbers(variable: xr.Variable, offsets: Any) -> Any:
-        plain, with_unit = without_unit(variable, op)
-        own = call.options_for(plain, dim)
-        return with_unit(of_bins(plain, op, name, offsets, own))
+    def reduced(array: xr.DataArray, offsets: Any) -> Any:
+        if array.dtype.kind not in "biuf":
+            return by_xarray(array, resampler, skipna).reindex({name: bins.unique_coord.data}).transpose(*array.dims).data
+        plain, with_unit = without_unit(array.variable, op)
+        return with_unit(of_bins(plain, op, name, offsets, call.options_for(plain, dim)))
 
-    return resampled(obj, name, resampler.factorize(obj[name]), by_xarray, of_numbers)
+    return resampled(obj, name, bins, by_xarray, reduced)
 
 
 def of_bins(variable: xr.Variable, op: str, dim: Hashable, offsets: Any, options: dict[str, Any]) -> Any:
@@ -82,22 +80,23 @@ def resampled(
     obj: Labelled,
     dim: Hashable,
     bins: Any,
-    by_xarray: Callable[[Any, bool], Any],
-    of_numbers: Callable[[xr.Variable, Any], Any],
+    by_xarray: Callable[[Any, str, bool], Any],
+    reduced: Callable[[xr.DataArray, Any], Any],
 ) -> Labelled:
-    """`bins` are xarray's encoded groups. `by_xarray` reduces a part of `obj`, which may be just a sample."""
+    """The result for `bins`, which are xarray's encoded groups.
+
+    `by_xarray(sample, frequency, skipna)` shows what it looks like, and `reduced(array, offsets)` gives its data.
+    """
     offsets = np.array([rows.indices(obj.sizes[dim])[:2] for rows in bins.group_indices])
-    sample = by_xarray(obj.isel({dim: slice(1)}), True)
+    # Bins that are closed on the right may give one row an empty neighbour, and skipping its NaNs may cause warnings.
+    sample = by_xarray(obj.isel({dim: slice(1)}), "D", False)
     # Any variable that lacks the dimension is repeated along it.
     result = sample.isel({dim: np.zeros(len(offsets), int)}) if dim in sample.dims else sample
     labels = sample[dim].variable
     result = result.assign_coords({dim: xr.Variable(dim, bins.unique_coord.data, labels.attrs, labels.encoding)})
 
     def filled(like: xr.DataArray, array: xr.DataArray) -> xr.DataArray:
-        if array.dtype.kind not in "biuf":
-            own = by_xarray(array, False).reindex({dim: like[dim]}).variable
-        else:
-            own = xr.Variable(array.dims, of_numbers(array.variable, offsets))
+        own = xr.Variable(array.dims, reduced(array, offsets))
         return like.copy(deep=False, data=own.transpose(*like.dims).data)
 
     if isinstance(obj, xr.DataArray):
