@@ -56,7 +56,9 @@ def resample(
 
     def reduced(array: xr.DataArray, offsets: Any) -> Any:
         if array.dtype.kind not in "biuf":
-            return by_xarray(array, resampler, skipna).reindex({name: bins.unique_coord.data}).transpose(*array.dims).data
+            return (
+                by_xarray(array, resampler, skipna).reindex({name: bins.unique_coord.data}).transpose(*array.dims).data
+            )
         plain, with_unit = without_unit(array.variable, op)
         return with_unit(of_bins(plain, op, name, offsets, call.options_for(plain, dim)))
 

@@ -12,6 +12,7 @@ pub(crate) mod magnitudes;
 pub(crate) mod maps;
 pub(crate) mod numbers;
 pub(crate) mod reducers;
+pub(crate) mod renumbering;
 pub(crate) mod schedule;
 pub(crate) mod simd;
 pub(crate) mod threads;

@@ -89,12 +89,31 @@ impl Footprint {
         self.count_from(0, 0, taps)
     }
 
-    /// That number along the dims from `dim` on, where the earlier ones lead to `base`.
+    /// The same, given the `count` of another box. Where the two differ along one dim, only the difference is counted.
+    pub(crate) fn recount_in(&self, taps: &[Range<usize>], other: &[Range<usize>], count: usize) -> usize {
+        let mut differing = (0..other.len()).filter(|&dim| taps[dim] != other[dim]);
+        let (Some(dim), None) = (differing.next(), differing.next()) else { return self.count_in(taps) };
+        let (new, old) = (&taps[dim], &other[dim]);
+        let mut slab: PerAxis<_> = taps.iter().cloned().collect();
+        let mut between = |start, end| {
+            slab[dim] = start..end;
+            if start < end { self.count_in(&slab) } else { 0 }
+        };
+        count + between(new.start, old.start) + between(old.end, new.end)
+            - between(old.start, new.start)
+            - between(new.end, old.end)
+    }
+
+    /// The places of a box along the dims from `dim` on, where the earlier ones lead to `base`.
     fn count_from(&self, base: usize, dim: usize, taps: &[Range<usize>]) -> usize {
         let at = |tap: usize| base + tap * self.stride(dim);
         if (dim + 1..taps.len()).all(|inner| taps[inner].len() == self.shape[inner]) {
             let words = self.words_in(at(taps[dim].start)..at(taps[dim].end));
             return words.map(|(_, word)| word.count_ones() as usize).sum();
+        }
+        if taps[dim + 1..].iter().all(|inner| inner.len() == 1) {
+            let inner: usize = (dim + 1..taps.len()).map(|inner| taps[inner].start * self.stride(inner)).sum();
+            return taps[dim].clone().filter(|&tap| self.has(at(tap) + inner)).count();
         }
         taps[dim].clone().map(|tap| self.count_from(at(tap), dim + 1, taps)).sum()
     }

@@ -1,10 +1,11 @@
-//! A pass for just some of the windows of another.
+//! A pass for just some of the windows of another, or for the same in another arrangement.
 
 use super::expr::{Expr, Leaf, Padded, Table, View};
 use super::pass::{Operation, Pass, Store};
 use crate::geometry::{Axis, Extension, PartAxis};
 use crate::op::Tree;
 use std::ops::Range;
+use std::sync::Arc;
 
 impl Pass {
     /// If it can be cut into [parts](Self::part), the extensions through which it reads its cells. There may be none.
@@ -96,25 +97,46 @@ impl Pass {
     pub(crate) fn repeated(mut self, dim: usize, times: usize) -> Self {
         let windows = self.axes[dim].count as isize;
         self.axes.insert(dim, Axis::identity(times));
-        let widened = |view: &View| {
-            let mut view = view.clone();
-            view.strides.insert(dim, windows * view.strides[dim]);
-            view
-        };
-        let widen = |expr: &mut Expr| {
-            *expr = expr.rewrite(&mut |tree| match *tree {
-                Tree::Leaf(Leaf::Load(ref view)) => Some(Leaf::Load(widened(view)).into()),
-                Tree::Leaf(Leaf::Table(Table::Cells { padding, .. }, ty)) => {
-                    Some(Leaf::Table(Table::Cells { axes: self.axes.clone(), footprint: None, padding }, ty).into())
+        self.with_views(
+            |view| view.strides.insert(dim, windows * view.strides[dim]),
+            |_| unreachable!("none is padded"),
+        )
+    }
+
+    /// A pass of ranks in which two dims have changed places. It must have [`extensions`](Self::extensions).
+    pub(crate) fn swapped(mut self, a: usize, b: usize) -> Self {
+        let mut order: Vec<_> = (0..self.axes.len()).map(Some).collect();
+        order.swap(a, b);
+        self.axes.swap(a, b);
+        self.footprint = self.footprint.map(|footprint| Arc::new(footprint.arranged(order)));
+        self.with_views(|view| view.strides.swap(a, b), |extensions| extensions.swap(a, b))
+    }
+
+    /// Brings what a pass of ranks reads and writes into line with its new axes and footprint.
+    fn with_views(mut self, arrange: impl Fn(&mut View), extend: impl Fn(&mut [Option<Extension>])) -> Self {
+        let rewrite = |expr: &mut Expr| {
+            *expr = expr.rewrite(&mut |tree| {
+                let Tree::Leaf(leaf) = tree else { return None };
+                let mut leaf = leaf.clone();
+                match &mut leaf {
+                    Leaf::Load(view) => arrange(view),
+                    Leaf::Padded(Padded { view, extensions, .. }) => {
+                        arrange(view);
+                        extend(extensions);
+                    }
+                    Leaf::Table(Table::Cells { axes, footprint, .. }, _) => {
+                        (*axes, *footprint) = (self.axes.clone(), footprint.as_ref().and(self.footprint.clone()));
+                    }
+                    _ => {}
                 }
-                _ => None,
+                Some(leaf.into())
             });
         };
-        let Operation::Rank { cells, kept, .. } = &mut self.operation else { unreachable!("only ranks are repeated") };
-        kept.iter_mut().chain([cells]).for_each(widen);
+        let Operation::Rank { cells, kept, .. } = &mut self.operation else { unreachable!("only ranks are arranged") };
+        kept.iter_mut().chain([cells]).for_each(rewrite);
         for Store { value, view, .. } in &mut self.stores {
-            widen(value);
-            *view = widened(view);
+            rewrite(value);
+            arrange(view);
         }
         self
     }

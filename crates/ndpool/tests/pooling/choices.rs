@@ -5,7 +5,7 @@ use crate::forward::{cases, shapes, window};
 use crate::oracle::Rule;
 use crate::{area, filters, forward, gradients, masks, random, ranks, variance, weights};
 use fastrand::Rng;
-use ndarray::Array2;
+use ndarray::{Array1, Array2};
 use ndpool::raw::{Choice, DType, Operand, RawArgs, Tuning, explain_kept_plans, override_tuning};
 use ndpool::{Bins, Layout, Pool, Pyramid, SimdLevel, Window, bf16};
 
@@ -20,7 +20,7 @@ fn fractional<T: Number>(case: &Case, rng: &mut Rng) {
 fn check_of(choice: &str) -> fn(&Case, &mut Rng) {
     match choice {
         "SortingNetwork" | "SharedNetwork" | "Bisection" | "Insertion" | "Selection" | "SlidingHistogram"
-        | "Tracking" | "FloatNetwork" | "Stretches" => ranks::check::<f32>,
+        | "Tracking" | "FloatNetwork" | "Stretches" | "Swapped" => ranks::check::<f32>,
         "ColumnHistograms" => ranks::check::<u8>,
         "Bits" => filters::check::<bool>,
         "Vote" | "UnsignedKeys" => ranks::check::<u16>,
@@ -69,7 +69,7 @@ fn rare_case(choice: &str, rng: &mut Rng) -> Option<Case> {
         "RowMask" => {
             Case::dense(&[rng.usize(30..60), rng.usize(64..140)], &[Rule::Adaptive(2, Bins::Cover), Rule::Keep])
         }
-        "Chords" | "Borders" => Case::random_filter(rng, 2000),
+        "Chords" | "Borders" | "Swapped" => Case::random_filter(rng, 2000),
         "Stagger" => Case::dense(&[rng.usize(1500..2500), rng.usize(9..14)], &[Rule::Keep, small[0]]),
         _ => return None,
     })
@@ -133,6 +133,28 @@ fn long_windows_along_few_lines() {
 }
 
 #[test]
+fn doubled_windows_that_outgrow_the_nearest_cache() {
+    let (len, rng) = (300_000, &mut Rng::with_seed(0));
+    for kernel in [4096, 4097, 20_001, 65_535, 131_072] {
+        // A window sees a few peaks, so one cell too many or too few shows.
+        let peaks: Vec<(usize, u8)> = (0..2 * len / kernel).map(|_| (rng.usize(..len), rng.u8(1..))).collect();
+        let (mut x, mut want) = (Array1::zeros(len), Array1::zeros(len - kernel + 1));
+        for (at, peak) in peaks {
+            x[at] = peak.max(x[at]);
+            let seeing = (at + 1).saturating_sub(kernel)..want.len().min(at + 1);
+            seeing.for_each(|window| want[window] = peak.max(want[window]));
+        }
+        for level in SimdLevel::supported() {
+            override_tuning(Some(forcing(["BufferedDoubling"])));
+            let pool = Pool::max(Window::sliding([kernel]).stride([1])).simd_level(level);
+            assert!(pool.forward(&x).unwrap() == want, "{kernel} at {level}");
+            assert!(explain_kept_plans().contains("BufferedDoubling"), "{kernel} at {level}");
+        }
+    }
+    override_tuning(None);
+}
+
+#[test]
 fn an_argmax_of_many_wide_rows() {
     let rng = &mut Rng::with_seed(0);
     for (rows, bins) in [(25, 1), (33, 1), (49, 1), (300, 1), (101, 3)] {
@@ -181,6 +203,7 @@ fn filters_are_right_whatever_is_chosen() {
         ["Insertion", "Borders"],
         ["Bisection", "VanHerk"],
         ["SharedNetwork", "UnsignedKeys"],
+        ["Swapped", "Borders"],
     ]
     .into_iter()
     .zip(200..)

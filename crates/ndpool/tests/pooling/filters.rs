@@ -162,6 +162,35 @@ fn shared_networks_of_every_size() {
 }
 
 #[test]
+fn indices_of_a_large_padded_image() {
+    let (rows, columns, rng) = (333, 417, &mut Rng::with_seed(0));
+    let x = Array2::from_shape_simple_fn((rows, columns), || rng.f64());
+    for level in SimdLevel::supported() {
+        let window = Window::sliding([3, 5]).stride([1, 1]).padding([1, 2]).padding_mode([PaddingMode::Wrap; 2]);
+        let (y, indices) = Pool::max(window).simd_level(level).forward_with_indices(&x).unwrap();
+        assert!(indices.mapv(|index| x[[index as usize / columns, index as usize % columns]]) == y, "{level}");
+    }
+}
+
+#[test]
+fn ranks_of_narrow_rows() {
+    let rng = &mut Rng::with_seed(0);
+    for mode in [None, Some(PaddingMode::Edge)] {
+        let mut wedge = round(&[1500, 3], 1, mode);
+        wedge.filter.footprint = Some((0..9).map(|tap| tap < 5).collect());
+        for case in [wedge, round(&[2, 400, 6], 1, mode)] {
+            [ranks::check::<f32>, ranks::check::<u8>, ranks::check::<u16>].iter().for_each(|check| check(&case, rng));
+        }
+    }
+    let tall = round(&[20_000, 7], 2, Some(PaddingMode::Edge));
+    for level in vector_levels() {
+        let median = tall.pool(Reduction::Median).simd_level(level);
+        let plan = median.raw_plan(&Layout::row_major(&tall.shape), DType::U8, None);
+        assert!(plan.unwrap().explain(Request::default()).contains("Swapped"), "{level}");
+    }
+}
+
+#[test]
 fn each_shape_takes_its_own_path() {
     let explain = |case: &Case, reduction| {
         let plan = case.pool(reduction).raw_plan(&Layout::row_major(&case.shape), DType::F32, None);

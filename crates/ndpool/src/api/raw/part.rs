@@ -2,6 +2,7 @@
 
 use super::plan::RawPlan;
 use crate::array::Result;
+use crate::cpu::renumbering::renumber;
 use crate::geometry::Extension;
 use crate::lower::Problem;
 use crate::op::PaddingMode;
@@ -26,7 +27,7 @@ impl RawPlan {
     }
 
     /// Turns the indices that a program has written into those of the input's cells, or of the whole array's.
-    pub(super) fn renumber(&self, indices: &mut [i64]) {
+    pub(super) fn renumber(&self, indices: &mut [i64]) -> Result<()> {
         let Problem { geometry, part, .. } = &self.problem;
         if geometry.is_extended() {
             let mut axes: Vec<_> = geometry.pooled.iter().zip(&geometry.extensions).collect();
@@ -35,61 +36,22 @@ impl RawPlan {
                 // Without a mode, the axis is its own source.
                 (axis.len, extension.unwrap_or(Extension { mode: PaddingMode::Edge, len: axis.len, start: 0 }))
             });
-            renumber(indices, sources);
+            renumber(self.machine.isa, indices, &sources.collect::<Vec<_>>())?;
         }
-        if let Some(part) = part {
-            renumber_in_whole(
-                indices,
-                part.iter().filter(|axis| axis.pooled).map(|axis| (axis.cells(), axis.source_len())),
-            );
-        }
+        let Some(part) = part else { return Ok(()) };
+        let pooled = part.iter().filter(|axis| axis.pooled);
+        self.renumber_in_whole(indices, pooled.map(|axis| (axis.cells(), axis.source_len())))
     }
-}
 
-/// Turns indices into a box into indices into the whole array. `axes` has the box's cells and the array's length along
-/// each pooled axis. Cells past the end are those at the start.
-pub(super) fn renumber_in_whole(indices: &mut [i64], axes: impl DoubleEndedIterator<Item = (Range<usize>, usize)>) {
-    let wrapping = |start: usize, len| Extension { mode: PaddingMode::Wrap, len, start: start as i64 };
-    renumber(indices, axes.map(|(cells, len)| (cells.len(), wrapping(cells.start, len))));
-}
-
-/// `axes` has each pooled axis's old length, and where its cells come from.
-fn renumber(indices: &mut [i64], axes: impl DoubleEndedIterator<Item = (usize, Extension)>) {
-    const BATCH: usize = 256;
-    /// Adding this rounds a float to a whole number, which is then in its low bits. That is exact well below it.
-    const SHIFT: f64 = (3u64 << 51) as f64;
-    let innermost_first: Vec<_> = axes.rev().collect();
-    let exactly = |index: i64| {
-        let digits =
-            innermost_first.iter().try_fold((usize::try_from(index).ok()?, 0, 1), |(old, new, stride), (from, to)| {
-                Some((old / from, new + to.source(old % from)? * stride, stride * to.len))
-            });
-        digits.map(|(_, new, _)| new as i64)
-    };
-    let fits = innermost_first.iter().map(|(from, to)| *from.max(&to.len) as f64).product::<f64>() < SHIFT / 8.0;
-    for indices in indices.chunks_mut(BATCH) {
-        // Most indices name a cell that is its own source. In floats, vectors can divide those. Any other becomes NaN.
-        let (mut olds, mut news, mut stride) = ([0.0; BATCH], [if fits { 0.0 } else { f64::NAN }; BATCH], 1.0);
-        for (old, &index) in olds.iter_mut().zip(&*indices) {
-            *old = f64::from_bits(SHIFT.to_bits().wrapping_add_signed(index)) - SHIFT;
-        }
-        for &(from, Extension { len, start, .. }) in &innermost_first {
-            let (from, len, start) = (from as f64, len as f64, start as f64);
-            let (reciprocal, middle) = (from.recip(), (from - 1.0) / 2.0);
-            for (old, new) in olds.iter_mut().zip(&mut news).take(indices.len()) {
-                let outer = (*old - middle) * reciprocal + SHIFT - SHIFT;
-                let at = *old - outer * from + start;
-                (*old, *new) = (outer, *new + if (at >= 0.0) & (at < len) { at * stride } else { f64::NAN });
-            }
-            stride *= len;
-        }
-        for (index, new) in indices.iter_mut().zip(news) {
-            let is_plain = *index >= 0 && !new.is_nan();
-            *index = if is_plain {
-                ((new + SHIFT).to_bits() - SHIFT.to_bits()) as i64
-            } else {
-                exactly(*index).unwrap_or(-1)
-            };
-        }
+    /// Turns indices into a box into indices into the whole array. `axes` has the box's cells and the array's length along
+    /// each pooled axis. Cells past the end are those at the start.
+    pub(super) fn renumber_in_whole(
+        &self,
+        indices: &mut [i64],
+        axes: impl Iterator<Item = (Range<usize>, usize)>,
+    ) -> Result<()> {
+        let wrapping = |start: usize, len| Extension { mode: PaddingMode::Wrap, len, start: start as i64 };
+        let sources = axes.map(|(cells, len)| (cells.len(), wrapping(cells.start, len)));
+        renumber(self.machine.isa, indices, &sources.collect::<Vec<_>>())
     }
 }

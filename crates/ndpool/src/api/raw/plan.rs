@@ -214,7 +214,7 @@ impl RawPlan {
             (request.goal, request.indices) == (Goal::Result, Some(IndexFormat::Index)) && !self.unpools();
         if let Some(indices) = operands[Operand::Indices].filter(|_| writes_indices) {
             // SAFETY: the run has written an index for each result, and they are dense.
-            self.renumber(unsafe { std::slice::from_raw_parts_mut(indices.cast(), problem.output.len()) });
+            self.renumber(unsafe { std::slice::from_raw_parts_mut(indices.cast(), problem.output.len()) })?;
         }
         Ok(())
     }

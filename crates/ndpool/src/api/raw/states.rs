@@ -4,7 +4,6 @@
 //! and finish them. Windows lie side by side, kernels have an entry for every axis, and all that is written is row-major.
 
 use super::operands::{RawArray, unbroadcast_axes, without_missing_axes};
-use super::part::renumber_in_whole;
 use super::plan::RawPlan;
 use crate::array::{DType, Layout, Result, require};
 use crate::cpu::loops::pyramid::shrunk;
@@ -149,7 +148,8 @@ impl RawStates<'_> {
             let axes = pooled
                 .map(|axis| (origin[axis]..origin[axis] + layout.shape()[axis], self.plan.problem.input.shape()[axis]));
             // SAFETY: the second array has just been given an index for each window.
-            renumber_in_whole(unsafe { std::slice::from_raw_parts_mut(states[1].cast(), problem.output.len()) }, axes);
+            let indices = unsafe { std::slice::from_raw_parts_mut(states[1].cast(), problem.output.len()) };
+            self.plan.renumber_in_whole(indices, axes)?;
         }
         Ok(())
     }

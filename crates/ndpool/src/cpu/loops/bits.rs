@@ -313,8 +313,8 @@ unsafe fn merge_shifted(target: *mut u64, source: *const u64, len: usize, bits: 
     unsafe {
         // A batch is read whole before it is written, so the compiler need not fear the overlap.
         for first in (0..len / BATCH).map(|batch| batch * BATCH) {
-            let [mut own, low, high] = [target.cast_const(), source, source.add(1)]
-                .map(|words| words.add(first).cast::<[u64; BATCH]>().read());
+            let batch = |words: *const u64| words.add(first).cast::<[u64; BATCH]>();
+            let (mut own, low, high) = (*batch(target), *batch(source), *batch(source.add(1)));
             for word in 0..BATCH {
                 own[word] |= shifted(low[word], high[word]);
             }

@@ -58,6 +58,7 @@ const METHODS: &[Method] = &[
     scatter::METHOD,
     ranks::METHOD,
     ranks::stretches::METHOD,
+    ranks::swapped::METHOD,
     weighted::sum::METHOD,
     weighted::area::METHOD,
     weighted::separable::METHOD,

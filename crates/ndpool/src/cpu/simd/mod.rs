@@ -3,6 +3,8 @@
 //! All intrinsics are in this folder. It is our own because portable SIMD crates reserve AVX-512 for Ice Lake and
 //! later, or lack the block loads that make transposition cheap.
 
+#![cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(unused, reason = "it has no vectors"))]
+
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]

@@ -65,8 +65,8 @@ impl Table {
                 }
             }
             Self::Cells { axes, footprint: Some(footprint), padding } => {
-                let mut counter =
-                    Counter { footprint, padding: *padding, taps: PerAxis::new(), checkpoint: Checkpoint::default() };
+                let (taps, last, checkpoint) = Default::default();
+                let mut counter = Counter { footprint, padding: *padding, taps, last, checkpoint };
                 // SAFETY: `dst` has room for this many cells, of which `write` writes each once.
                 unsafe {
                     match size {
@@ -112,6 +112,8 @@ struct Counter<'a> {
     padding: bool,
     /// Those of the window at hand, along the outer dims.
     taps: PerAxis<Range<usize>>,
+    /// All the taps of the window that was counted last, and its count.
+    last: (PerAxis<Range<usize>>, usize),
     checkpoint: Checkpoint,
 }
 
@@ -131,9 +133,11 @@ impl Counter<'_> {
             // Any axes that are left are not pooled.
             let taps: PerAxis<_> = self.taps.iter().cloned().chain(axes.iter().map(|_| 0..1)).collect();
             self.checkpoint.pass(self.footprint.taps() / 16);
+            let count = self.footprint.recount_in(&taps, &self.last.0, self.last.1);
+            self.last = (taps, count);
             // SAFETY: there is room for one window.
             return unsafe {
-                dst.write(of(self.footprint.count_in(&taps)));
+                dst.write(of(count));
                 dst.add(1)
             };
         };

@@ -20,6 +20,7 @@ pub(crate) mod sliding;
 pub(crate) mod sorting;
 pub(crate) mod stencil;
 pub(crate) mod stretches;
+pub(crate) mod swapped;
 pub(crate) mod tracking;
 
 use super::stencil::chain::{SecondOperand, Taps};

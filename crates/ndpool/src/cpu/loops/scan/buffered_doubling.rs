@@ -21,8 +21,12 @@ use std::ops::Range;
 
 /// The runs of one round that make a run of the next.
 const RADIX: usize = 4;
-/// The bytes that each round works in: together they stay in the nearest cache.
+/// The bytes that each round works in, unless the windows need more: together they stay in the nearest cache.
 const ROUND_BYTES: usize = 8192;
+/// The most bytes that a window spans. The rounds of a longer one would leave the second cache too.
+const MOST_WINDOW_BYTES: usize = 1 << 17;
+/// The factor on rounds that have left the nearest.
+const SPILLED: f32 = 1.5;
 /// The factor on all that it does.
 const FACTOR: f32 = 0.6;
 /// For a round.
@@ -37,6 +41,7 @@ const MOST_PARTS: usize = 48;
 /// Long windows along a row of narrow cells.
 pub(crate) struct BufferedDoublingLoop {
     stencil: Widths<StencilArgs>,
+    size: usize,
     idempotent: bool,
     /// As [`Reducer::fill`].
     fill: unsafe fn(*mut u8, usize),
@@ -48,10 +53,20 @@ impl BufferedDoublingLoop {
 
     pub fn compile<M: Combine>(isa: Isa) -> Option<Self> {
         if const { size_of::<M::Lane>() <= WIDEST_LANE } {
-            Some(Self { stencil: Widths::new::<Stencil<FoldTaps<M>>>(isa), idempotent: M::IDEMPOTENT, fill: fill::<M> })
+            Some(Self {
+                stencil: Widths::new::<Stencil<FoldTaps<M>>>(isa),
+                size: size_of::<M::Lane>(),
+                idempotent: M::IDEMPOTENT,
+                fill: fill::<M>,
+            })
         } else {
             None
         }
+    }
+
+    /// A round has room for two windows of single cells, so that halos at most double the work.
+    fn round_bytes(&self, sliding: &Sliding) -> usize {
+        (2 * sliding.extent().saturating_mul(self.size).min(MOST_WINDOW_BYTES)).next_multiple_of(ROUND_BYTES)
     }
 }
 
@@ -68,14 +83,15 @@ impl AxisLoop for BufferedDoublingLoop {
         let Line { axis, inner, .. } = *line;
         let bytes = inner.saturating_mul(search.size);
         let fits = |own: &&Sliding| {
-            own.stride == 1 && own.kernel > MAX_TAPS && own.extent().saturating_mul(bytes) <= ROUND_BYTES / 2
+            own.stride == 1 && own.kernel > MAX_TAPS && own.extent().saturating_mul(bytes) <= self.round_bytes(own) / 2
         };
         let sliding = axis.sliding().filter(fits).filter(|_| inner < search.lanes)?;
         let Runs { rounds, parts } = Runs::new(sliding.kernel, self.idempotent);
         // Each stretch of a line that fills a buffer has its own halo, which short lines share.
-        let len = axis.len as f32;
-        let padded = len + sliding.extent() as f32 * (len * bytes as f32 / ROUND_BYTES as f32).max(0.5);
-        let doubling = ROUND * rounds as f32 * padded * inner as f32 / search.lanes as f32;
+        let (len, room) = (axis.len as f32, self.round_bytes(sliding));
+        let padded = len + sliding.extent() as f32 * (len * bytes as f32 / room as f32).max(0.5);
+        let round = if room > ROUND_BYTES { SPILLED * ROUND } else { ROUND };
+        let doubling = round * rounds as f32 * padded * inner as f32 / search.lanes as f32;
         let copying = COPY * search.vectors(axis.len * inner);
         let merging = STENCIL.of(parts.len() as f32) * search.vectors(axis.count * inner);
         Some(FACTOR * (doubling + copying + merging) + LINE_START)
@@ -84,21 +100,22 @@ impl AxisLoop for BufferedDoublingLoop {
 
 impl ScanLoop for BufferedDoublingLoop {
     fn spare_bytes(&self, axis: &Axis, _: usize) -> usize {
-        axis.sliding().map_or(0, |sliding| (Runs::new(sliding.kernel, self.idempotent).rounds + 1) * ROUND_BYTES)
+        axis.sliding().map_or(0, |own| (Runs::new(own.kernel, self.idempotent).rounds + 1) * self.round_bytes(own))
     }
 
     unsafe fn run(&self, scanner: &mut Scanner<'_>, lines: Lines) {
         let sliding = scanner.axis.sliding().expect("only sliding windows are doubled");
         let cell = lines.along.src as usize;
-        let room = ROUND_BYTES / cell;
+        let bytes = self.round_bytes(sliding);
+        let room = bytes / cell;
         let overlap = sliding.extent() - 1;
         let offset = |round: usize, tap: usize| Tap {
-            offset: (round * ROUND_BYTES + tap * sliding.dilation * cell) as isize,
+            offset: (round * bytes + tap * sliding.dilation * cell) as isize,
             tap_index: 0,
         };
         let Runs { rounds, parts } = Runs::new(sliding.kernel, self.idempotent);
         let parts: ArrayVec<Tap, MOST_PARTS> = parts.iter().map(|&(round, tap)| offset(round, tap)).collect();
-        let base = scanner.workspace.buffer(scanner.step.spare[0], (rounds + 1) * ROUND_BYTES);
+        let base = scanner.workspace.buffer(scanner.step.spare[0], (rounds + 1) * bytes);
 
         let each = scanner.windows.len().div_ceil(scanner.windows.len().div_ceil(room - overlap));
         for first in scanner.windows.clone().step_by(each) {
@@ -136,7 +153,7 @@ impl ScanLoop for BufferedDoublingLoop {
                         cells -= (RADIX - 1) * run * sliding.dilation;
                         self.merge(
                             scanner,
-                            Cursor::new(base, base.add((round + 1) * ROUND_BYTES)),
+                            Cursor::new(base, base.add((round + 1) * bytes)),
                             Loop::ONCE,
                             cells * lines.across,
                             &taps,

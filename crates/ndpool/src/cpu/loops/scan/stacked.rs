@@ -55,8 +55,8 @@ impl AxisLoop for StackedLoop {
         // A tile of long windows has too few stretches to fill a vector.
         let stretches = (axis.count / 32).clamp(TILE.start, TILE.end) as f32 / axis.max_cells() as f32;
         // Where merges are dear, so is the halo of a short stretch.
-        let halo = if search.effort > 1.0 { 2.0 } else { 1.0 };
-        let idle = (halo / share / stretches).clamp(1.0, MOST_IDLE);
+        let halo = if search.effort > 1.0 { 3.0 } else { 1.0 };
+        let idle = (halo / share / stretches).clamp(1.0, halo * MOST_IDLE);
         Some(FACTOR * (transposing + scanning) * share * idle + LINE_SETUP.of(axis.max_cells() as f32))
     }
 }

@@ -1,0 +1,33 @@
+//! Lets the longest dim take the place of a last one whose rows would not fill a vector.
+
+use crate::cpu::loops::borders::BORDERS;
+use crate::cpu::schedule::{Method, Scheduler};
+use crate::cpu::tuning::Choice;
+use crate::geometry::{product, window_shape};
+use crate::ir::{Operation, Pass};
+
+const SWAPPED: Choice = Choice("Swapped");
+
+/// So many windows fill the widest vectors.
+const LONG_ROW: usize = 64;
+/// Of fewer windows, it takes longer to plan a second way than that can save.
+const FEWEST_WINDOWS: usize = 1 << 12;
+
+pub(crate) const METHOD: Method = Method { choices: &[SWAPPED], write };
+
+fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
+    let (Operation::Rank { .. }, Some(_), Some((row, outer))) =
+        (&pass.operation, pass.extensions(), pass.axes.split_last())
+    else {
+        return None;
+    };
+    let (dim, longest) = outer.iter().enumerate().max_by_key(|(_, axis)| axis.count)?;
+    let is_narrow = !row.is_identity() && row.count < LONG_ROW && longest.count >= LONG_ROW;
+    if !scheduler.tuning.takes(SWAPPED, is_narrow && product(window_shape(&pass.axes)) >= FEWEST_WINDOWS) {
+        return None;
+    }
+    scheduler.rules.push(SWAPPED);
+    let is_asked = |method: &Method| ![SWAPPED, BORDERS].iter().any(|own| method.choices.contains(own));
+    scheduler.pass_by(&pass.clone().swapped(dim, outer.len()), is_asked);
+    Some(())
+}
