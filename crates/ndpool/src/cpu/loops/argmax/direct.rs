@@ -19,6 +19,10 @@ const SEPARABLE_ARGMAX: Choice = Choice("SeparableArgmax");
 
 /// Each tile lists them for each of its edges.
 const MOST_TAPS: usize = 8192;
+/// Rows of so many bytes, with their tap indices, leave the nearest cache before the next axis reads them. The second cannot keep
+/// up with vectors of 64 bytes, and a tap then takes this effort.
+const SPILLED_ROW: usize = 8192;
+const SPILLED_TAP: f32 = 1.35;
 
 pub(crate) const METHOD: Method = Method { choices: &[DIRECT_ARGMAX, SEPARABLE_ARGMAX], write };
 
@@ -36,7 +40,10 @@ fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
         (Stencils::new::<Argmax<R, true>>(isa), Stencils::across::<Separable<ArgmaxOfArgmax<R, true>>>(isa))
     });
     let whole = Taps::by_index(first, axes, strides);
-    let mut separated = whole.separated(&Stencils { effort: SEPARABLE_TAP, ..later }, |_| 0);
+    let row = product(axes.iter().skip_while(|axis| axis.is_identity()).skip(1).map(|axis| axis.count));
+    let spills = isa.vector_bytes() == 64 && row.saturating_mul(real.size()) >= SPILLED_ROW;
+    let effort = if spills { SPILLED_TAP } else { SEPARABLE_TAP };
+    let mut separated = whole.separated(&Stencils { effort, ..later }, |_| 0);
     separated.reverse();
     let taps = || axes.iter().map(|axis| axis.sliding().map_or(axis.max_cells(), |sliding| sliding.kernel));
     let is_listed =

@@ -36,6 +36,8 @@ const COUNTING: Linear = Linear { each: 0.8, fixed: 0.5 };
 const MOVING: Linear = Linear { each: 3.5, fixed: 12.0 };
 /// For looking the cells of such a move up in a footprint.
 const LOOKING_UP: f32 = 30.0;
+/// For setting up a plane. The numbers above include that only for lines that fill their lanes.
+const PLANE: f32 = 16_000.0;
 
 /// The bucket of padding and of masked cells, which is below no pivot. Such a place of a bucket lies in no window.
 const NO_BUCKET: i16 = i16::MAX;
@@ -60,18 +62,20 @@ pub(crate) fn tracking<K: Bits>(isa: Isa, pass: &Pass, query: RankQuery) -> Opti
     let taps = 2.0 * entering.len() as f32 + (all.len() + 12 * SAMPLED_TAPS) as f32 / tile(dims[0]);
     let counts = taps * if query.masked { 2.0 } else { 1.0 } * (line / LANES as f32).ceil() / line;
     // In a photograph, a rank moves by about a sixth of the cells that enter, and in noise by their root.
-    let spread = halo * dims.iter().map(|&dim| tile(dim)).product::<f32>() / all.len() as f32;
+    let plane: f32 = dims.iter().map(|&dim| tile(dim)).product();
+    let spread = halo * plane / all.len() as f32;
     let moves = (query.results() as f32 - 0.5)
         + (entering.len() as f32 / 6.0).max((entering.len() as f32).sqrt()) * spread / BUCKET as f32;
     let moving = MOVING.of(vectors * dims.len() as f32) + if matches!(form, Form::Other(_)) { LOOKING_UP } else { 0.0 };
     let size = size_of::<K>();
     let each = halo * (sorting_cycles(size) + PLACING) + counts * COUNTING.of(vectors) + moves * moving + ANSWERING;
+    let setup = PLANE * (1.0 - line / LANES as f32).max(0.0) / plane;
     let cells = grid.cells();
     let own_room =
         Room::bytes(cells, size_of::<i16>()) + Room::bytes(cells + 2 * BUCKET, dims.len() * size_of::<u16>());
     Some(PlaneLoop {
         choice: TRACKING,
-        cycles: each * product(window_shape(&pass.axes)) as f32,
+        cycles: (each + setup) * product(window_shape(&pass.axes)) as f32,
         kernel,
         dims,
         tiles: Tiles::Own(grid.extents.clone()),
