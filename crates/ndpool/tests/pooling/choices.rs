@@ -1,7 +1,7 @@
 //! Every loop and rule of the scheduler against the oracle. Each is forced, and seen to have run.
 
 use crate::cases::{Case, Number, forcing, pick};
-use crate::forward::{cases, shapes, window};
+use crate::forward::{cases, shapes, vector_levels, window};
 use crate::oracle::Rule;
 use crate::{area, filters, forward, gradients, masks, random, ranks, variance, weights};
 use fastrand::Rng;
@@ -144,7 +144,7 @@ fn doubled_windows_that_outgrow_the_nearest_cache() {
             let seeing = (at + 1).saturating_sub(kernel)..want.len().min(at + 1);
             seeing.for_each(|window| want[window] = peak.max(want[window]));
         }
-        for level in SimdLevel::supported() {
+        for level in vector_levels() {
             override_tuning(Some(forcing(["BufferedDoubling"])));
             let pool = Pool::max(Window::sliding([kernel]).stride([1])).simd_level(level);
             assert!(pool.forward(&x).unwrap() == want, "{kernel} at {level}");
