@@ -145,8 +145,8 @@ def _resample(op: str, groups: Any, dim: Any = None, *, keep_attrs: bool | None 
         own = sample.resample({name: frequency}, restore_coord_dims=groups._restore_coord_dims)
         return getattr(own, op)(keep_attrs=keep_attrs, **{} if op == "count" else {"skipna": skipna})
 
-    def reduced(array: xr.DataArray, offsets: Any) -> Any:
-        return of_bins(array.variable, op, name, offsets, _options(op, array.variable, given))
+    def reduced(array: xr.DataArray, offsets: Any) -> xr.Variable:
+        return xr.Variable(array.dims, of_bins(array.variable, op, name, offsets, _options(op, array.variable, given)))
 
     return resampled(obj, name, bins, by_xarray, reduced)
 

@@ -54,13 +54,12 @@ def resample(
         method = getattr(part.resample({name: frequency}), op if op in OF_XARRAY else "mean")
         return method(keep_attrs=call.keeps_attrs, **{} if op == "count" else {"skipna": skipna})
 
-    def reduced(array: xr.DataArray, offsets: Any) -> Any:
+    def reduced(array: xr.DataArray, offsets: Any) -> xr.Variable:
         if array.dtype.kind not in "biuf":
-            return (
-                by_xarray(array, resampler, skipna).reindex({name: bins.unique_coord.data}).transpose(*array.dims).data
-            )
+            whole: xr.DataArray = by_xarray(array, resampler, skipna)
+            return whole.reindex({name: bins.unique_coord.data}).variable
         plain, with_unit = without_unit(array.variable, op)
-        return with_unit(of_bins(plain, op, name, offsets, call.options_for(plain, dim)))
+        return xr.Variable(array.dims, with_unit(of_bins(plain, op, name, offsets, call.options_for(plain, dim))))
 
     return resampled(obj, name, bins, by_xarray, reduced)
 
@@ -83,11 +82,11 @@ def resampled(
     dim: Hashable,
     bins: Any,
     by_xarray: Callable[[Any, str, bool], Any],
-    reduced: Callable[[xr.DataArray, Any], Any],
+    reduced: Callable[[xr.DataArray, Any], xr.Variable],
 ) -> Labelled:
     """The result for `bins`, which are xarray's encoded groups.
 
-    `by_xarray(sample, frequency, skipna)` shows what it looks like, and `reduced(array, offsets)` gives its data.
+    `by_xarray(sample, frequency, skipna)` shows what it looks like, and `reduced(array, offsets)` gives its values.
     """
     offsets = np.array([rows.indices(obj.sizes[dim])[:2] for rows in bins.group_indices])
     # Bins that are closed on the right may give one row an empty neighbour, and skipping its NaNs may cause warnings.
@@ -98,8 +97,7 @@ def resampled(
     result = result.assign_coords({dim: xr.Variable(dim, bins.unique_coord.data, labels.attrs, labels.encoding)})
 
     def filled(like: xr.DataArray, array: xr.DataArray) -> xr.DataArray:
-        own = xr.Variable(array.dims, reduced(array, offsets))
-        return like.copy(deep=False, data=own.transpose(*like.dims).data)
+        return like.copy(deep=False, data=reduced(array, offsets).transpose(*like.dims).data)
 
     if isinstance(obj, xr.DataArray):
         result = filled(result, obj)

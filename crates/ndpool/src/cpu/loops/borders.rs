@@ -48,7 +48,7 @@ fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
     scheduler.rules.push(BORDERS);
     // The borders come last, when their results' lines are known to be mapped and may still be in the cache.
     for part in [&rest].into_iter().chain(&borders) {
-        scheduler.pass_by(part, |method| !method.choices.contains(&BORDERS));
+        scheduler.pass_without(part, &[BORDERS]);
     }
     Some(())
 }

@@ -109,12 +109,13 @@ pub(crate) struct Scheduler<'a> {
 impl Scheduler<'_> {
     /// Writes a pass by the cheapest of all methods.
     pub fn pass(&mut self, pass: &Pass) {
-        self.pass_by(pass, |_| true);
+        self.pass_without(pass, &[]);
     }
 
-    /// Writes a pass by the cheapest of some methods, one of which must be able to run it.
-    pub fn pass_by(&mut self, pass: &Pass, is_asked: impl Fn(&Method) -> bool) {
-        let methods = self.loops.methods.iter().filter(|method| is_asked(method));
+    /// The same, but by no method that has one of these choices.
+    pub fn pass_without(&mut self, pass: &Pass, choices: &[Choice]) {
+        let methods =
+            self.loops.methods.iter().filter(|method| !choices.iter().any(|own| method.choices.contains(own)));
         self.cheapest(methods, |trial, method| (method.write)(trial, pass)).expect("some method runs any pass");
     }
 

@@ -40,7 +40,7 @@ fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
     let rest = Some(stretches * windows..count).filter(|rest| !rest.is_empty()).map(|rest| pass.part(dim, rest));
     scheduler.rules.push(STRETCHES);
     for part in [pass.part(dim, 0..windows).repeated(dim, stretches)].iter().chain(&rest) {
-        scheduler.pass_by(part, |method| ![STRETCHES, BORDERS].iter().any(|own| method.choices.contains(own)));
+        scheduler.pass_without(part, &[STRETCHES, BORDERS]);
     }
     Some(())
 }

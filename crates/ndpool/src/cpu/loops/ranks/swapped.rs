@@ -27,7 +27,6 @@ fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
         return None;
     }
     scheduler.rules.push(SWAPPED);
-    let is_asked = |method: &Method| ![SWAPPED, BORDERS].iter().any(|own| method.choices.contains(own));
-    scheduler.pass_by(&pass.clone().swapped(dim, outer.len()), is_asked);
+    scheduler.pass_without(&pass.clone().swapped(dim, outer.len()), &[SWAPPED, BORDERS]);
     Some(())
 }
