@@ -61,6 +61,7 @@ impl<T: Lane> Vector for Ymm<T> {
                 _ => _mm_storeu_si32(dst, _mm_unpacklo_epi16(low, high)),
             }
         }
+        [fn bytes_to_floats(self) -> Self] { ymm(_mm256_cvtepi32_ps(self.0).bits()) }
         unsafe [fn convert_halves<const NARROW: bool>(src: *const u8, dst: *mut u8) -> bool] {
             if NARROW {
                 dst.cast::<__m128i>().write_unaligned(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_loadu_ps(src.cast())));

@@ -55,6 +55,7 @@ impl<T: Lane> Vector for Zmm<T> {
         unsafe [fn store_bytes(self, dst: *mut u8)] {
             if size_of::<T>() == 4 { _mm_storeu_si128(dst.cast(), self.narrowed()) } else { _mm_storeu_si64(dst, self.narrowed()) }
         }
+        [fn bytes_to_floats(self) -> Self] { zmm(_mm512_cvtepi32_ps(self.0).bits()) }
         unsafe [fn convert_halves<const NARROW: bool>(src: *const u8, dst: *mut u8) -> bool] {
             if NARROW {
                 dst.cast::<__m256i>().write_unaligned(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm512_loadu_ps(src.cast())));

@@ -104,6 +104,15 @@ pub(crate) trait Vector: Copy {
         (0..Self::LANES).for_each(|lane| unsafe { dst.add(lane).write(*bytes.add(lane * size + lowest)) });
     }
 
+    /// For `f32`: the values of the bytes that [`load_bytes`](Self::load_bytes) gave.
+    #[inline(always)]
+    fn bytes_to_floats(self) -> Self {
+        // The lowest bit of this float is worth 1, so adding a byte to its bits adds it to its value.
+        // SAFETY: there is a vector already.
+        let base = unsafe { Self::splat(Lane::with_bits(8_388_608f32.to_bits().into())) };
+        self.add_bits(base).sub(base)
+    }
+
     /// Converts as many `f16`s to `f32`s as the vector has room for, or back if `NARROW`. Returns whether the
     /// instruction set can: compilers do not find that instruction by themselves.
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! The stencil of a quantile of few floats. It compares them as they are, since making keys would take as long as the network does.
 
-use super::median::{Order, SHARING, Sort, is_square};
+use super::compiled::{Order, middle_and_highest};
+use super::median::{SHARING, is_square};
 use crate::cpu::loops::stencil::kernel::{StencilArgs, Tap, TapReducer, load, store, walk};
 use crate::cpu::reducers::folding::Setting;
 use crate::cpu::simd::{Kernel, Lane, Vector};
@@ -63,8 +64,7 @@ impl<F: Lane> TapReducer for FloatMedian<F> {
                     V::splat(if below { F::LOWEST } else { F::HIGHEST })
                 };
             }
-            Sort::<F, MAX_FLOATS>::sort(&mut cells);
-            let mut result = cells[MAX_FLOATS / 2];
+            let [mut result, _] = middle_and_highest(cells);
             if V::any(sum.is_nan()) {
                 result = with_nans::<V, STRIDE>(result, at, taps);
             }

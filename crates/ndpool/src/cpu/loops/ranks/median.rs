@@ -2,12 +2,12 @@
 //!
 //! Their constant is the rank that the query wants of all taps. Few taps go through a sorting network, and more are bisected.
 
-use crate::cpu::loops::stencil::kernel::store;
-use crate::cpu::loops::stencil::kernel::{StencilArgs, Tap, TapReducer, load, walk};
+use super::compiled::{Order, merged, middle_and_highest, sorted, unrolled};
+use crate::cpu::loops::stencil::kernel::{StencilArgs, Tap, TapReducer, load, store, walk};
 use crate::cpu::numbers::order::Bits;
 use crate::cpu::reducers::folding::Setting;
 use crate::cpu::reducers::query::{MAX_COUNTED, at_least, choose, least_nan, unless_nan};
-use crate::cpu::simd::{Kernel, Lane, Vector};
+use crate::cpu::simd::{Kernel, Vector};
 use crate::cpu::tile::cursor::{Cursor, Loop};
 use crate::op::Rounding;
 use std::marker::PhantomData;
@@ -62,71 +62,18 @@ unsafe fn by_taps<K: Bits, V: Vector<Lane = K>, const STRIDE: usize>(args: &Sten
             }
             (_, taps) if keys <= 5 => walk::<Sort<K, 5>, V, 1, STRIDE>(args, taps),
             (_, taps) if keys <= 9 => walk::<Sort<K, 9>, V, 1, STRIDE>(args, taps),
+            (_, taps) if const { V::UNROLLS && STRIDE == 1 } && keys <= 17 => {
+                walk::<Sort<K, 17>, V, 1, STRIDE>(args, taps)
+            }
             (_, taps) => walk::<Sort<K, MAX_SORTED>, V, 1, STRIDE>(args, taps),
         }
     }
 }
 
-/// The exchanges that sort `slots` keys by Batcher's method, and how many there are.
-const fn network(slots: usize) -> ([[usize; 2]; 140], usize) {
-    let mut pairs = [[0; 2]; 140];
-    let mut len = 0;
-    let mut half = slots.next_power_of_two() / 2;
-    while half > 0 {
-        let mut span = slots.next_power_of_two() / 2;
-        let mut side = 0;
-        let mut gap = half;
-        while gap > 0 {
-            let mut low = 0;
-            while low + gap < slots {
-                if low & half == side {
-                    (pairs[len], len) = ([low, low + gap], len + 1);
-                }
-                low += 1;
-            }
-            (gap, span, side) = (span - half, span / 2, half);
-        }
-        half /= 2;
-    }
-    (pairs, len)
-}
-
-/// Repeats a statement with a constant that counts from 0, in tens. A loop would keep the keys in memory.
-macro_rules! unrolled {
-    ($index:ident in [$($tens:literal)*] $body:block) => {
-        $(unrolled!($index in $tens [0 1 2 3 4 5 6 7 8 9] $body);)*
-    };
-    ($index:ident in $tens:literal [$($units:literal)*] $body:block) => {
-        $({
-            const $index: usize = 10 * $tens + $units;
-            $body
-        })*
-    };
-}
-
-#[cfg_attr(not(unoptimized), inline(always))]
-fn exchange<V: Vector, const N: usize>(keys: &mut [V; N], low: usize, high: usize) {
-    [keys[low], keys[high]] = Order::<false>::pair(keys[low], keys[high]);
-}
-
-/// The middle of `N` keys, an odd number, by a sorting network. The compiler drops what the middle does not need.
+/// The middle of `N` keys, an odd number, by a sorting network.
 ///
 /// Missing and masked taps become the lowest or the highest key, so that the wanted one is in the middle.
-pub(super) struct Sort<K, const N: usize>(PhantomData<K>);
-
-impl<K, const N: usize> Sort<K, N> {
-    const NETWORK: ([[usize; 2]; 140], usize) = network(N);
-
-    #[cfg_attr(not(unoptimized), inline(always))]
-    pub fn sort<V: Vector>(keys: &mut [V; N]) {
-        unrolled!(PAIR in [0 1 2 3 4 5 6 7 8 9 10 11 12 13] {
-            if const { PAIR < Self::NETWORK.1 } {
-                let [low, high] = const { Self::NETWORK.0[PAIR] };
-                exchange(keys, low, high);
-            }
-        });
-    }
-}
+struct Sort<K, const N: usize>(PhantomData<K>);
 
 impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
     type Lane = K;
@@ -167,18 +114,14 @@ impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
                     (*key, filler) = (choose(is_masked, filler, *key), filler.xor(is_masked.and(flip)));
                 }
             }
-            Self::sort(&mut keys);
-            store::<V, STRIDE>(
-                if nans { unless_nan(keys[N / 2], keys[N - 1]) } else { keys[N / 2].xor(sign) },
-                at.dst,
-                0,
-            );
+            let [middle, highest] = middle_and_highest(keys);
+            store::<V, STRIDE>(if nans { unless_nan(middle, highest) } else { middle.xor(sign) }, at.dst, 0);
         }
         true
     }
 }
 
-/// How many rows of windows [`square_of_three`] takes at once.
+/// How many rows of windows [`square_of_three`] and [`square_of_five`] take at once.
 pub(super) const SHARING: usize = 4;
 
 /// Whether the taps are a square of this side, none masked, and each row of windows is one row further on.
@@ -192,52 +135,6 @@ pub(super) unsafe fn is_square(args: &StencilArgs, side: usize) -> bool {
     let below = |(upper, lower): (&Tap, &Tap)| upper.offset.wrapping_add(args.rows.src) == lower.offset;
     let masked = args.setting.query.masked;
     taps.len() == side * side && args.rows.len >= SHARING && !masked && taps.iter().zip(&taps[side..]).all(below)
-}
-
-/// Compares keys. With `UNSIGNED` they are `u16`s, whose signs then need no flipping. Floats may lose a NaN.
-pub(super) struct Order<const UNSIGNED: bool>;
-
-impl<const UNSIGNED: bool> Order<UNSIGNED> {
-    #[inline(always)]
-    fn pair<V: Vector>(a: V, b: V) -> [V; 2] {
-        match (V::Lane::IS_FLOAT, UNSIGNED) {
-            (true, _) => [a.min_ignoring_nan(b), a.max_ignoring_nan(b)],
-            (_, true) => a.sorted_unsigned(b),
-            _ => a.sorted(b),
-        }
-    }
-
-    #[inline(always)]
-    fn min<V: Vector>(a: V, b: V) -> V {
-        if UNSIGNED || V::Lane::IS_FLOAT { Self::pair(a, b)[0] } else { a.min(b) }
-    }
-
-    #[inline(always)]
-    fn max<V: Vector>(a: V, b: V) -> V {
-        if UNSIGNED || V::Lane::IS_FLOAT { Self::pair(a, b)[1] } else { a.max(b) }
-    }
-
-    #[inline(always)]
-    pub fn sorted<V: Vector>([a, b, c]: [V; 3]) -> [V; 3] {
-        let [low, high] = Self::pair(a, b);
-        let [low, middle] = Self::pair(low, c);
-        let [middle, high] = Self::pair(middle, high);
-        [low, middle, high]
-    }
-
-    #[inline(always)]
-    fn middle<V: Vector>([a, b, c]: [V; 3]) -> V {
-        let [low, high] = Self::pair(a, b);
-        Self::min(Self::max(low, c), high)
-    }
-
-    /// The median of three sorted lines of three.
-    #[inline(always)]
-    pub fn median<V: Vector>([a, b, c]: [[V; 3]; 3]) -> V {
-        let low = Self::max(Self::max(a[0], b[0]), c[0]);
-        let high = Self::min(Self::min(a[2], b[2]), c[2]);
-        Self::middle([low, Self::middle([a[1], b[1], c[1]]), high])
-    }
 }
 
 /// The 3x3 median filter. With its rows sorted, a window's median is that of the highest low, the middle middle and
@@ -284,8 +181,8 @@ unsafe fn square_of_three<K: Bits, V: Vector<Lane = K>, const STRIDE: usize, con
     }
 }
 
-/// The 5x5 median filter. Two windows above each other have 20 cells in common, of which only the middle six can be
-/// the median of either.
+/// The 5x5 median filter. Its rows are sorted once and merged. Two windows above each other have four in common, and of
+/// those 20 cells only the middle six can be the median of either.
 ///
 /// # Safety
 /// As for [`by_taps`] with a stride of 1, and [`is_square`] holds. `row` is the first five taps.
@@ -295,31 +192,36 @@ unsafe fn square_of_five<K: Bits, V: Vector<Lane = K>>(args: &StencilArgs, row: 
     let nans = size_of::<K>() > 1 && args.setting.query.nans;
     let sign = args.setting.query.sign();
     for plane in 0..planes.len {
-        for first in (0..rows.len).step_by(2) {
-            let at = at.advanced(&planes, plane).advanced(&rows, first.min(rows.len - 2));
+        for first in (0..rows.len).step_by(SHARING) {
+            let at = at.advanced(&planes, plane).advanced(&rows, first.min(rows.len - SHARING));
             for x in (0..run.len).step_by(V::LANES) {
                 let at = at.advanced(&run, x.min(run.len - V::LANES));
                 // SAFETY: the rows and the vector were moved back until they fit, and their taps reach four rows more.
                 unsafe {
                     let sign = V::splat(sign);
-                    let src = |line: usize, tap: usize| at.advanced(&rows, line).src.wrapping_offset(row[tap].offset);
-                    let mut common = [sign; 20];
-                    unrolled!(TAP in [0 1] { common[TAP] = V::load(src(1 + TAP / 5, TAP % 5)).xor(sign); });
-                    Sort::<K, 20>::sort(&mut common);
-                    for window in 0..2 {
-                        let mut own = [sign; 5];
+                    let mut lines = [[sign; 5]; SHARING + 4];
+                    for index in 0..SHARING + 4 {
                         for tap in 0..5 {
-                            own[tap] = V::load(src(5 * window, tap)).xor(sign);
+                            let src = at.advanced(&rows, index).src.wrapping_offset(row[tap].offset);
+                            lines[index][tap] = V::load(src).xor(sign);
                         }
-                        Sort::<K, 5>::sort(&mut own);
-                        let mut median = common[12];
-                        for tap in 0..5 {
-                            median = median.min(common[11 - tap].max(own[tap]));
-                        }
-                        let result = if nans { unless_nan(median, common[19].max(own[4])) } else { median.xor(sign) };
-                        result.store(at.advanced(&rows, window).dst);
+                        lines[index] = sorted(lines[index]);
                     }
-                    (*args.prefetcher).tick(16);
+                    let of_all: [V; 10] = merged(lines[3], lines[4]);
+                    for pair in 0..2 {
+                        let common: [V; 20] = merged(of_all, merged(lines[4 * pair + 1], lines[4 * pair + 2]));
+                        for window in 0..2 {
+                            let own = lines[2 * pair + 5 * window];
+                            let mut median = common[12];
+                            for tap in 0..5 {
+                                median = median.min(common[11 - tap].max(own[tap]));
+                            }
+                            let result =
+                                if nans { unless_nan(median, common[19].max(own[4])) } else { median.xor(sign) };
+                            result.store(at.advanced(&rows, 2 * pair + window).dst);
+                        }
+                    }
+                    (*args.prefetcher).tick(8 * SHARING);
                 }
             }
         }

@@ -4,6 +4,7 @@
 //! are taken a [plane](planes) at a time.
 
 pub(crate) mod columns;
+pub(crate) mod compiled;
 pub(crate) mod floats;
 pub(crate) mod histogram;
 pub(crate) mod insertion;

@@ -15,10 +15,8 @@ use crate::cpu::tile::cursor::Cursor;
 use crate::cpu::tile::prefetch::Prefetcher;
 use std::marker::PhantomData;
 
-/// The vectors that each exchange is applied to, which share the cost of reading it.
-pub(crate) const NETWORK_VECTORS: usize = 2;
-/// The bytes of a slot, which has room for that many of 32 bytes. Stores are the limit, and wider ones gain nothing.
-pub(crate) const SLOT_BYTES: usize = 32 * NETWORK_VECTORS;
+/// The bytes of a slot. It holds two or four vectors, which share the cost of reading an exchange.
+pub(crate) const SLOT_BYTES: usize = 128;
 
 /// Where a slot starts, in bytes.
 pub(crate) type Slot = u32;
@@ -61,44 +59,56 @@ impl<K: Bits> Kernel for RunNetwork<K> {
 
     #[inline(always)]
     unsafe fn run<V: Vector<Lane = K>>(args: &NetworkArgs) {
-        assert!(NETWORK_VECTORS * V::BYTES <= SLOT_BYTES);
-        let NetworkArgs { at, len, query, room, .. } = *args;
-        let slot = |slot: Slot| room.wrapping_add(slot as usize).cast::<[V; NETWORK_VECTORS]>();
-        // SAFETY: the last vectors are moved back until they fit in the run, and the rest is as the arguments state.
-        unsafe {
-            let inputs = &*args.inputs;
-            let exchanges = &*args.exchanges;
-            let sign = V::splat(query.sign());
-            for first in (0..len).step_by(NETWORK_VECTORS * V::LANES) {
-                let offset = |vector: usize| (first + vector * V::LANES).min(len - V::LANES) * size_of::<K>();
-                for input in 0..inputs.len() {
-                    for vector in 0..NETWORK_VECTORS {
-                        let key = V::load(at.src.offset(inputs[input]).add(offset(vector))).xor(sign);
-                        room.add(input * SLOT_BYTES).cast::<V>().add(vector).write(key);
-                    }
-                }
-                for &[a, b, low, high] in exchanges {
-                    let a = slot(a).read();
-                    let b = slot(b).read();
-                    let mut lower = a;
-                    let mut higher = b;
-                    for vector in 0..NETWORK_VECTORS {
-                        [lower[vector], higher[vector]] = a[vector].sorted(b[vector]);
-                    }
-                    slot(low).write(lower);
-                    slot(high).write(higher);
-                }
-                let mut dst = at.dst;
-                for &[result, highest] in &*args.results {
-                    for vector in 0..NETWORK_VECTORS {
-                        let [result, highest] = [(*slot(result))[vector], (*slot(highest))[vector]];
-                        if query.nans { unless_nan(result, highest) } else { result.xor(sign) }
-                            .store(dst.add(offset(vector)));
-                    }
-                    dst = dst.wrapping_offset(args.result_stride);
-                }
-                (*args.prefetcher).tick(inputs.len());
-            }
+        let mut done = 0;
+        while done < args.len {
+            let takes_four = const { 4 * V::BYTES <= SLOT_BYTES } && args.len - done > 2 * V::LANES;
+            // SAFETY: the caller vouches for the arguments.
+            done += unsafe { if takes_four { apply::<K, V, 4>(args, done) } else { apply::<K, V, 2>(args, done) } };
         }
     }
+}
+
+/// Runs the network on `N` vectors from the key `first` on, and returns how many keys those are.
+///
+/// # Safety
+/// As for [`Kernel::run`].
+#[inline(always)]
+unsafe fn apply<K: Bits, V: Vector<Lane = K>, const N: usize>(args: &NetworkArgs, first: usize) -> usize {
+    assert!(N * V::BYTES <= SLOT_BYTES);
+    let NetworkArgs { at, len, query, room, .. } = *args;
+    let slot = |slot: Slot| room.wrapping_add(slot as usize).cast::<[V; N]>();
+    // SAFETY: the last vectors are moved back until they fit in the run, and the rest is as the arguments state.
+    unsafe {
+        let inputs = &*args.inputs;
+        let exchanges = &*args.exchanges;
+        let sign = V::splat(query.sign());
+        let offset = |vector: usize| (first + vector * V::LANES).min(len - V::LANES) * size_of::<K>();
+        for input in 0..inputs.len() {
+            for vector in 0..N {
+                let key = V::load(at.src.offset(inputs[input]).add(offset(vector))).xor(sign);
+                room.add(input * SLOT_BYTES).cast::<V>().add(vector).write(key);
+            }
+        }
+        for &[a, b, low, high] in exchanges {
+            let a = slot(a).read();
+            let b = slot(b).read();
+            let mut lower = a;
+            let mut higher = b;
+            for vector in 0..N {
+                [lower[vector], higher[vector]] = a[vector].sorted(b[vector]);
+            }
+            slot(low).write(lower);
+            slot(high).write(higher);
+        }
+        let mut dst = at.dst;
+        for &[result, highest] in &*args.results {
+            for vector in 0..N {
+                let [result, highest] = [(*slot(result))[vector], (*slot(highest))[vector]];
+                if query.nans { unless_nan(result, highest) } else { result.xor(sign) }.store(dst.add(offset(vector)));
+            }
+            dst = dst.wrapping_offset(args.result_stride);
+        }
+        (*args.prefetcher).tick(inputs.len() * N / 2);
+    }
+    N * V::LANES
 }

@@ -11,6 +11,9 @@ use std::ops::Range;
 /// A cell of the windows, counted row-major, or one of the two results of an exchange, which come after all cells.
 type Value = u32;
 
+/// So many exchanges at a time are put in the order of their depth. More would need more slots.
+const INTERLEAVED: usize = 2048;
+
 pub(crate) struct Network {
     /// The cell that goes into each of the first slots.
     pub inputs: Vec<usize>,
@@ -146,13 +149,26 @@ impl Builder<'_> {
         self.select(middle..windows.end, &known);
     }
 
+    /// The numbers of the exchanges, in an order in which few have to wait for the one just before.
+    fn order(&self) -> Vec<usize> {
+        let cells = self.cells as usize;
+        let mut depths = vec![0; cells];
+        for &[a, b] in &self.exchanges {
+            depths.extend([1 + u32::max(depths[a as usize], depths[b as usize]); 2]);
+        }
+        let mut numbers: Vec<usize> = (0..self.exchanges.len()).collect();
+        numbers.chunks_mut(INTERLEAVED).for_each(|own| own.sort_by_key(|number| depths[cells + 2 * number]));
+        numbers
+    }
+
     /// Drops the exchanges that no result depends on, and gives each value a slot for as long as it is needed.
     fn finish(self) -> Option<Network> {
         let cells = self.cells as usize;
         let mut last_reader = vec![None; cells + 2 * self.exchanges.len()];
         self.results.iter().flatten().for_each(|&value| last_reader[value as usize] = Some(usize::MAX));
         let mut needed = Vec::new();
-        for (number, operands) in self.exchanges.iter().enumerate().rev() {
+        for number in self.order().into_iter().rev() {
+            let operands = self.exchanges[number];
             if last_reader[cells + 2 * number..][..2] != [None; 2] {
                 operands.iter().for_each(|&value| _ = last_reader[value as usize].get_or_insert(number));
                 needed.push(number);

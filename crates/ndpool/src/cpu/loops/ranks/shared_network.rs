@@ -1,6 +1,6 @@
 //! Schedules a quantile with a [network](super::network_builder) that neighbouring windows share.
 
-use super::network::{NETWORK_VECTORS, NetworkArgs, RunNetwork, SLOT_BYTES, Slot};
+use super::network::{NetworkArgs, RunNetwork, SLOT_BYTES, Slot};
 use super::network_builder::{Network, Windows};
 use crate::cpu::loops::stencil::plain::MAX_TAPS;
 use crate::cpu::numbers::order::Bits;
@@ -22,8 +22,9 @@ use crate::op::Rank;
 
 /// A quantile of up to a thousand taps.
 pub(crate) const SHARED_NETWORK: Choice = Choice("SharedNetwork");
-/// For an exchange or an input.
-const EXCHANGE: f32 = 3.2;
+/// For an exchange or an input, with vectors of up to 32 bytes and with wider ones.
+const EXCHANGE: f32 = 2.4;
+const WIDE_EXCHANGE: f32 = 3.5;
 /// A larger network takes too long to build. One of up to [`MAX_TAPS`] gains nothing by being shared.
 const MOST_SHARED_TAPS: usize = 1100;
 /// Building one is repaid by this many windows for each tap, or by `ENOUGH_WINDOWS` in all.
@@ -70,16 +71,13 @@ impl Scheduler<'_> {
         let dim = axes.iter().position(|axis| !axis.is_identity())?;
         let sliding = axes[dim].sliding().filter(|sliding| sliding.dilation == 1 && sliding.stride < sliding.kernel)?;
         // Vectors lie along the last pooled dim with its channels, or else across the planes.
-        let kernels = Widths::up_to_32_bytes::<RunNetwork<K>>(self.isa);
+        let kernels = Widths::new::<RunNetwork<K>>(self.isa);
         let last = axes.iter().rposition(|axis| !axis.is_identity())?;
         let is_contiguous = last > dim && axes[last].sliding()?.stride == 1;
         let along_last = product(window_shape(&axes[last + usize::from(!is_contiguous)..]));
         let planes = product(window_shape(&axes[..dim]));
-        let (transposed_at, run) = if along_last < NETWORK_VECTORS * kernels.lanes() && planes > along_last {
-            (dim, planes)
-        } else {
-            (0, along_last)
-        };
+        let (transposed_at, run) =
+            if along_last < 2 * kernels.lanes() && planes > along_last { (dim, planes) } else { (0, along_last) };
         // A network of one lane never wins, and a large one takes longer to build than the call does to run.
         if run == 1 && !self.tuning.forces(SHARED_NETWORK) {
             return None;
@@ -104,8 +102,9 @@ impl Scheduler<'_> {
             group.network(count).or_else(|| group.network(count.div_ceil(4)))?;
 
         let groups = (windows / axes[dim].count / run * axes[dim].count.div_ceil(results.len())) as f32;
-        let vectors = kernels.vectors(run).next_multiple_of(NETWORK_VECTORS) as f32;
-        let cycles = groups * vectors * EXCHANGE * (exchanges.len() + inputs.len()) as f32;
+        let vectors = kernels.vectors(run).next_multiple_of(2) as f32;
+        let each = if kernels.fitting(run).lanes * size_of::<K>() > 32 { WIDE_EXCHANGE } else { EXCHANGE };
+        let cycles = groups * vectors * each * (exchanges.len() + inputs.len()) as f32;
         let taps_of = |cell: usize| {
             (0..axes.len()).map(|own| if own == dim { cell / row } else { footprint.tap(cell % row, own) }).collect()
         };
@@ -131,7 +130,7 @@ impl Scheduler<'_> {
         sinks: &Sinks,
     ) {
         let SharedNetwork { step, transposed_at, cycles } = network;
-        let lanes = NETWORK_VECTORS * step.kernels.lanes();
+        let lanes = (4 * step.kernels.lanes()).min(SLOT_BYTES / size);
         let grain = Some((step.dim, step.results.len()));
         let mut writer = self.writer(axes, &Demands { lanes, transposed_at, grain, ..Demands::plain(size, cycles) });
         let keys = writer.load(keys, Location::CELLS, size);

@@ -110,12 +110,7 @@ impl<L: Weighable, const BYTES: bool> Order for Fastest<L, BYTES> {
         // SAFETY: the caller vouches for `V`, and for one cell for each lane.
         unsafe {
             let cells = row.add(index * V::LANES * Self::CELL);
-            if !BYTES {
-                return V::load(cells);
-            }
-            // The lowest bit of this float is worth 1, so adding a byte to its bits adds it to its value.
-            let base = V::splat(Lane::with_bits(8_388_608f32.to_bits().into()));
-            V::load_bytes(cells).add_bits(base).sub(base)
+            if BYTES { V::load_bytes(cells).bytes_to_floats() } else { V::load(cells) }
         }
     }
 
