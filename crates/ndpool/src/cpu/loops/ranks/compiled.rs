@@ -76,7 +76,13 @@ pub(super) fn merged<V: Vector, const N: usize, const BOTH: usize>(a: [V; N], b:
     for index in 0..N {
         (keys[2 * index], keys[2 * index + 1]) = (a[index], b[index]);
     }
-    Batcher::<BOTH, true>::apply(keys)
+    merged_alternating(keys)
+}
+
+/// The same, where the even keys are one list and the odd keys the other.
+#[inline(always)]
+pub(super) fn merged_alternating<V: Vector, const N: usize>(keys: [V; N]) -> [V; N] {
+    Batcher::<N, true>::apply(keys)
 }
 
 /// Of an odd number of keys.

@@ -7,9 +7,14 @@ use crate::cpu::reducers::folding::Setting;
 use crate::cpu::simd::{Kernel, Lane, Vector};
 use crate::cpu::tile::cursor::{Cursor, Loop};
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 
 /// The slots of its network.
 pub(crate) const MAX_FLOATS: usize = 9;
+
+/// How many windows [`line_of_nine`] takes at once. Of too few, it would wait for its own stores.
+const LONGEST_LINE: usize = 256;
+const SHORTEST_LINE: usize = 64;
 
 /// No cell is masked, and the query fits the network.
 pub(crate) struct FloatMedian<F>(PhantomData<F>);
@@ -31,6 +36,8 @@ impl<F: Lane> Kernel for FloatMedian<F> {
                 walk::<Self, V, 1, 2>(args, taps)
             } else if V::LANES > 1 && is_square(args, 3) {
                 square_of_three::<F, V>(args, taps)
+            } else if const { V::UNROLLS && V::BYTES <= 32 } && args.run.len >= SHORTEST_LINE && is_line::<F>(taps) {
+                line_of_nine::<F, V>(args, taps)
             } else if let (true, Ok(all)) = (V::UNROLLS, <[Tap; MAX_FLOATS]>::try_from(taps)) {
                 walk::<Self, V, 1, 1>(args, &all)
             } else {
@@ -122,6 +129,61 @@ unsafe fn square_of_three<F: Lane, V: Vector<Lane = F>>(args: &StencilArgs, taps
                         with_nans::<V, 1>(V::load(at.dst), at, taps).store(at.dst);
                     }
                     (*args.prefetcher).tick(4 * SHARING);
+                }
+            }
+        }
+    }
+}
+
+/// Whether the taps are nine cells in a row.
+#[inline(always)]
+fn is_line<F>(taps: &[Tap]) -> bool {
+    taps.len() == 9 && taps.windows(2).all(|pair| pair[0].offset + size_of::<F>() as isize == pair[1].offset)
+}
+
+/// The rolling median of nine. Each three neighbours are sorted once, and serve three windows as a line of a square would.
+/// Vectors of 64 bytes gain nothing, since nearly each load of a sorted line would cross a cache line.
+///
+/// # Safety
+/// As for [`Kernel::run`] with a stride of 1, and [`is_line`] holds.
+#[inline(always)]
+unsafe fn line_of_nine<F: Lane, V: Vector<Lane = F>>(args: &StencilArgs, taps: &[Tap]) {
+    let StencilArgs { at, planes, rows, run, .. } = *args;
+    let mut room = MaybeUninit::<[[F; LONGEST_LINE + 8]; 3]>::uninit();
+    let room = room.as_mut_ptr().cast::<F>();
+    let sorted = |rank: usize, x: usize| room.wrapping_add(rank * (LONGEST_LINE + 8) + x).cast::<u8>();
+    for (plane, row) in (0..planes.len).flat_map(|plane| (0..rows.len).map(move |row| (plane, row))) {
+        for first in (0..run.len).step_by(LONGEST_LINE) {
+            let first = first.min(run.len - V::LANES);
+            let len = LONGEST_LINE.min(run.len - first);
+            let at = at.advanced(&planes, plane).advanced(&rows, row).advanced(&run, first);
+            let vectors = |len: usize| (0..len).step_by(V::LANES).map(move |x| x.min(len - V::LANES));
+            // SAFETY: each last vector is moved back until it fits. The windows reach six more triples, which are all written.
+            unsafe {
+                let cells = at.src.offset(taps[0].offset).cast::<F>();
+                let mut sum = V::splat(F::ZERO);
+                for x in vectors(len + 6) {
+                    let mut line = [sum; 3];
+                    for tap in 0..3 {
+                        line[tap] = V::load(cells.add(x + tap).cast());
+                    }
+                    sum = sum.add(line[0].add(line[2]));
+                    let line = Order::<false>::sorted(line);
+                    for rank in 0..3 {
+                        line[rank].store(sorted(rank, x));
+                    }
+                }
+                for x in vectors(len) {
+                    let mut lines = [[sum; 3]; 3];
+                    for tap in 0..9 {
+                        lines[tap / 3][tap % 3] = V::load(sorted(tap % 3, x + tap / 3 * 3));
+                    }
+                    Order::<false>::median(lines).store(at.dst.add(x * size_of::<F>()));
+                    (*args.prefetcher).tick(4);
+                }
+                for x in vectors(len).take(if V::any(sum.is_nan()) { len } else { 0 }) {
+                    let at = at.advanced(&run, x);
+                    with_nans::<V, 1>(V::load(at.dst), at, taps).store(at.dst);
                 }
             }
         }

@@ -3,10 +3,11 @@
 //! ```text
 //! for each vector of the run:
 //!     slots = the cells of all the windows
-//!     for each exchange: slots[low], slots[high] = min(slots[a], slots[b]), max(slots[a], slots[b])
+//!     for each step: slots[its results] = merge(slots[its first list], slots[its second list])
 //!     each window's result = its slot
 //! ```
 
+use super::compiled::merged_alternating;
 use crate::cpu::bounds::Reach;
 use crate::cpu::numbers::order::Bits;
 use crate::cpu::reducers::query::{RankQuery, unless_nan};
@@ -15,11 +16,21 @@ use crate::cpu::tile::cursor::Cursor;
 use crate::cpu::tile::prefetch::Prefetcher;
 use std::marker::PhantomData;
 
-/// The bytes of a slot. It holds two or four vectors, which share the cost of reading an exchange.
+/// The bytes of a slot. It holds up to four vectors, which share the cost of starting a step.
 pub(crate) const SLOT_BYTES: usize = 128;
+
+/// The most keys of a step. They stay in registers meanwhile, since stores limit this loop.
+pub(crate) const MOST_MERGED: usize = 16;
 
 /// Where a slot starts, in bytes.
 pub(crate) type Slot = u32;
+
+/// Steps that each merge so many keys, which come from two sorted lists in turn.
+pub(crate) struct Steps {
+    pub keys: usize,
+    /// For each step the slots of its keys, and then those that take them in order.
+    pub slots: Vec<Slot>,
+}
 
 /// Valid if `len` fills a vector, and that many keys are contiguous at each input and at each result. The room is
 /// aligned for any vector, and has every slot that is named. A slot is read only after it is written.
@@ -28,8 +39,7 @@ pub(crate) struct NetworkArgs {
     pub len: usize,
     /// In bytes from the cursor. They go into the first slots.
     pub inputs: *const [isize],
-    /// Two slots to read, and those for the lower and the higher key.
-    pub exchanges: *const [[Slot; 4]],
+    pub steps: *const [Steps],
     /// For each window, the slots of its result and of its highest key.
     pub results: *const [[Slot; 2]],
     pub result_stride: isize,
@@ -42,11 +52,15 @@ impl Preconditions for NetworkArgs {
     fn check(&self, lanes: usize) {
         assert!(self.len >= lanes && self.room.addr().is_multiple_of(64));
         // SAFETY: the lists outlive the call.
-        let (inputs, exchanges, results) = unsafe { (&*self.inputs, &*self.exchanges, &*self.results) };
+        let (inputs, steps, results) = unsafe { (&*self.inputs, &*self.steps, &*self.results) };
         inputs.iter().for_each(|&offset| Reach::of(self.at.src).moved(offset).assert_granted("a network's input"));
         Reach::of(self.at.dst).along(results.len(), self.result_stride).assert_granted("a network's result");
-        let last_slot =
-            exchanges.iter().flatten().max().map_or(0, |&slot| slot as usize).max((inputs.len() - 1) * SLOT_BYTES);
+        let last_slot = steps
+            .iter()
+            .flat_map(|steps| &steps.slots)
+            .max()
+            .map_or(0, |&slot| slot as usize)
+            .max((inputs.len() - 1) * SLOT_BYTES);
         Reach::of(self.room).along(last_slot + SLOT_BYTES, 1).assert_granted("a network's slots");
     }
 }
@@ -59,56 +73,77 @@ impl<K: Bits> Kernel for RunNetwork<K> {
 
     #[inline(always)]
     unsafe fn run<V: Vector<Lane = K>>(args: &NetworkArgs) {
-        let mut done = 0;
-        while done < args.len {
-            let takes_four = const { 4 * V::BYTES <= SLOT_BYTES } && args.len - done > 2 * V::LANES;
-            // SAFETY: the caller vouches for the arguments.
-            done += unsafe { if takes_four { apply::<K, V, 4>(args, done) } else { apply::<K, V, 2>(args, done) } };
+        let most = const { if 4 * V::BYTES <= SLOT_BYTES { 4 } else { SLOT_BYTES / V::BYTES } };
+        for first in (0..args.len).step_by(most * V::LANES) {
+            // SAFETY: the caller vouches for the arguments, and that many vectors fit in a slot.
+            unsafe { apply::<K, V>(args, first, most.min((args.len - first).div_ceil(V::LANES))) }
         }
     }
 }
 
-/// Runs the network on `N` vectors from the key `first` on, and returns how many keys those are.
+/// Runs the network on some vectors, from the key `first` on.
 ///
 /// # Safety
-/// As for [`Kernel::run`].
+/// As for [`Kernel::run`], and they fit in a slot.
 #[inline(always)]
-unsafe fn apply<K: Bits, V: Vector<Lane = K>, const N: usize>(args: &NetworkArgs, first: usize) -> usize {
-    assert!(N * V::BYTES <= SLOT_BYTES);
+unsafe fn apply<K: Bits, V: Vector<Lane = K>>(args: &NetworkArgs, first: usize, vectors: usize) {
     let NetworkArgs { at, len, query, room, .. } = *args;
-    let slot = |slot: Slot| room.wrapping_add(slot as usize).cast::<[V; N]>();
+    let slot = |slot: Slot| room.wrapping_add(slot as usize).cast::<V>();
     // SAFETY: the last vectors are moved back until they fit in the run, and the rest is as the arguments state.
     unsafe {
         let inputs = &*args.inputs;
-        let exchanges = &*args.exchanges;
         let sign = V::splat(query.sign());
         let offset = |vector: usize| (first + vector * V::LANES).min(len - V::LANES) * size_of::<K>();
         for input in 0..inputs.len() {
-            for vector in 0..N {
+            for vector in 0..vectors {
                 let key = V::load(at.src.offset(inputs[input]).add(offset(vector))).xor(sign);
                 room.add(input * SLOT_BYTES).cast::<V>().add(vector).write(key);
             }
         }
-        for &[a, b, low, high] in exchanges {
-            let a = slot(a).read();
-            let b = slot(b).read();
-            let mut lower = a;
-            let mut higher = b;
-            for vector in 0..N {
-                [lower[vector], higher[vector]] = a[vector].sorted(b[vector]);
+        for &Steps { keys, ref slots } in &*args.steps {
+            macro_rules! by_keys {
+                ($($keys:literal)*) => {
+                    match keys {
+                        $($keys => merge::<V, $keys>(slots, room, vectors),)*
+                        _ => unreachable!("no step has {keys} keys"),
+                    }
+                };
             }
-            slot(low).write(lower);
-            slot(high).write(higher);
+            by_keys!(2 3 4 5 6 7 8 9 10 11 12 13 14 15 16)
         }
         let mut dst = at.dst;
         for &[result, highest] in &*args.results {
-            for vector in 0..N {
-                let [result, highest] = [(*slot(result))[vector], (*slot(highest))[vector]];
+            for vector in 0..vectors {
+                let [result, highest] = [*slot(result).add(vector), *slot(highest).add(vector)];
                 if query.nans { unless_nan(result, highest) } else { result.xor(sign) }.store(dst.add(offset(vector)));
             }
             dst = dst.wrapping_offset(args.result_stride);
         }
-        (*args.prefetcher).tick(inputs.len() * N / 2);
+        (*args.prefetcher).tick(inputs.len() * vectors / 2);
     }
-    N * V::LANES
+}
+
+/// Takes some steps of `N` keys.
+///
+/// # Safety
+/// The room has their slots, and so many vectors have been written to each that is read.
+#[inline(always)]
+unsafe fn merge<V: Vector, const N: usize>(slots: &[Slot], room: *mut u8, vectors: usize) {
+    let (steps, _) = slots.as_chunks::<N>().0.as_chunks();
+    for &[sources, results] in steps {
+        for vector in 0..vectors {
+            let slot = |slot: Slot| room.wrapping_add(slot as usize).cast::<V>().wrapping_add(vector);
+            // SAFETY: the caller vouches for the slots.
+            unsafe {
+                let mut keys = [*slot(sources[0]); N];
+                for index in 1..N {
+                    keys[index] = *slot(sources[index]);
+                }
+                let keys = merged_alternating(keys);
+                for index in 0..N {
+                    *slot(results[index]) = keys[index];
+                }
+            }
+        }
+    }
 }

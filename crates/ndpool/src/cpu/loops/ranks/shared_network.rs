@@ -1,6 +1,6 @@
 //! Schedules a quantile with a [network](super::network_builder) that neighbouring windows share.
 
-use super::network::{NetworkArgs, RunNetwork, SLOT_BYTES, Slot};
+use super::network::{NetworkArgs, RunNetwork, SLOT_BYTES, Slot, Steps};
 use super::network_builder::{Network, Windows};
 use crate::cpu::loops::stencil::plain::MAX_TAPS;
 use crate::cpu::numbers::order::Bits;
@@ -23,8 +23,8 @@ use crate::op::Rank;
 /// A quantile of up to a thousand taps.
 pub(crate) const SHARED_NETWORK: Choice = Choice("SharedNetwork");
 /// For an exchange or an input, with vectors of up to 32 bytes and with wider ones.
-const EXCHANGE: f32 = 2.4;
-const WIDE_EXCHANGE: f32 = 3.5;
+const EXCHANGE: f32 = 0.7;
+const WIDE_EXCHANGE: f32 = 1.0;
 /// A larger network takes too long to build. One of up to [`MAX_TAPS`] gains nothing by being shared.
 const MOST_SHARED_TAPS: usize = 1100;
 /// Building one is repaid by this many windows for each tap, or by `ENOUGH_WINDOWS` in all.
@@ -98,13 +98,14 @@ impl Scheduler<'_> {
         };
         // More windows than have a cell in common share only the sorting of rows.
         let count = (sliding.kernel / sliding.stride).next_power_of_two().min(axes[dim].count.next_power_of_two());
-        let Network { inputs, exchanges, results, slots } =
+        let Network { inputs, steps, results, slots } =
             group.network(count).or_else(|| group.network(count.div_ceil(4)))?;
 
+        let accesses = steps.iter().map(|own| own.slots.len()).sum();
         let groups = (windows / axes[dim].count / run * axes[dim].count.div_ceil(results.len())) as f32;
-        let vectors = kernels.vectors(run).next_multiple_of(2) as f32;
+        let vectors = kernels.vectors(run) as f32;
         let each = if kernels.fitting(run).lanes * size_of::<K>() > 32 { WIDE_EXCHANGE } else { EXCHANGE };
-        let cycles = groups * vectors * each * (exchanges.len() + inputs.len()) as f32;
+        let cycles = groups * vectors * each * (accesses + 4 * inputs.len()) as f32;
         let taps_of = |cell: usize| {
             (0..axes.len()).map(|own| if own == dim { cell / row } else { footprint.tap(cell % row, own) }).collect()
         };
@@ -113,7 +114,8 @@ impl Scheduler<'_> {
             kernels,
             query,
             inputs: inputs.into_iter().map(taps_of).collect(),
-            exchanges,
+            accesses,
+            steps,
             results,
             slots,
             room: 0,
@@ -149,9 +151,11 @@ struct NetworkStep {
     query: RankQuery,
     /// For each input, its tap along each dim, counted in the first window.
     inputs: Vec<Vec<usize>>,
-    /// The exchanges and the results are as in [`NetworkArgs`].
-    exchanges: Vec<[Slot; 4]>,
+    /// The steps and the results are as in [`NetworkArgs`].
+    steps: Vec<Steps>,
     results: Vec<[Slot; 2]>,
+    /// How often the steps read or write a slot.
+    accesses: usize,
     /// How many slots those name, and their buffer.
     slots: usize,
     room: usize,
@@ -168,12 +172,12 @@ impl Action for NetworkStep {
 
     fn bytes(&self) -> usize {
         let inputs = self.inputs.iter().map(|taps| size_of_val(taps) + size_of_val(&taps[..]));
-        size_of_val(&self.exchanges[..]) + inputs.sum::<usize>()
+        size_of_val(&self.steps[..]) + self.accesses * size_of::<Slot>() + inputs.sum::<usize>()
     }
 
     unsafe fn run(&self, tile: &Tile<'_>, walk: &mut Walk<'_>, workspace: &mut Workspace) {
         let size = walk.step.dst.size;
-        let &NetworkStep { dim, query, ref exchanges, .. } = self;
+        let &NetworkStep { dim, query, ref steps, .. } = self;
         let room = workspace.buffer(self.room, self.slots * SLOT_BYTES);
         let sliding = |dim: usize| tile.pass.axes[dim].sliding().expect("the windows slide");
         let cells = walk.loops.clone();
@@ -201,9 +205,9 @@ impl Action for NetworkStep {
             }
             let inputs = &inputs[..];
             let results = &self.results[..windows];
-            let exchanges = &exchanges[..];
+            let steps = &steps[..];
             let result_stride = along.dst;
-            let cost = VectorCost { lanes: self.kernels.fitting(run.len).lanes, cycles: exchanges.len() };
+            let cost = VectorCost { lanes: self.kernels.fitting(run.len).lanes, cycles: self.accesses };
             nest.for_each_piece(
                 walk.at.advanced(&along, first),
                 [Loop::ONCE, Loop::ONCE, run],
@@ -214,7 +218,7 @@ impl Action for NetworkStep {
                         at,
                         len: run.len,
                         inputs,
-                        exchanges,
+                        steps,
                         results,
                         result_stride,
                         query,
