@@ -21,15 +21,13 @@ pub struct Masking {
 }
 
 impl Masking {
+    pub fn none(case: &Case) -> Self {
+        let kept = vec![true; case.shape.iter().product()];
+        Self { mask: None, offsets: case.offsets(), kept, skip_nan: false, min_count: 1 }
+    }
+
     pub fn sometimes(case: &Case, rng: &mut Rng) -> Self {
-        let none = Self {
-            mask: None,
-            offsets: case.offsets(),
-            kept: vec![true; case.shape.iter().product()],
-            skip_nan: false,
-            min_count: 1,
-        };
-        if rng.u8(..5) < 2 { Self::random(case, rng) } else { none }
+        if rng.u8(..5) < 2 { Self::random(case, rng) } else { Self::none(case) }
     }
 
     pub fn random(case: &Case, rng: &mut Rng) -> Self {

@@ -1,13 +1,13 @@
 //! Medians, quantiles and modes against the oracle. Their gradients are in `gradients`.
 
-use crate::cases::{Case, Number, close, compare, pick};
+use crate::cases::{Case, Number, close, compare, forcing, pick};
 use crate::forward::{cases, window};
 use crate::masks::Masking;
 use crate::oracle::{self, Rule};
 use fastrand::Rng;
 use ndarray::array;
 use ndpool::QuantileMethod::{self, Higher, Linear, Lower, Midpoint, Nearest};
-use ndpool::raw::DType;
+use ndpool::raw::{DType, Request, override_tuning};
 use ndpool::{Bins, Layout, Middle, Pool, Reduction, SimdLevel, Window, bf16, f16};
 
 pub const QUANTILES: [f64; 8] = [0.5, 0.5, 0.5, 0.0, 0.1, 0.25, 0.73, 1.0];
@@ -17,6 +17,17 @@ pub fn check<T: Number>(case: &Case, rng: &mut Rng) {
     let (masking, mut cells) = (Masking::sometimes(case, rng), case.cells::<T>(rng));
     masking.spoil(&mut cells, rng);
     let (q, method) = (pick(rng, &QUANTILES), pick(rng, &METHODS));
+    check_quantile(case, &masking, cells, (q, method), rng);
+}
+
+/// Of integers it sometimes checks the mode instead.
+fn check_quantile<T: Number>(
+    case: &Case,
+    masking: &Masking,
+    cells: Vec<T>,
+    (q, method): (f64, QuantileMethod),
+    rng: &mut Rng,
+) {
     let middle = [(Lower, Middle::Lower), (Higher, Middle::Upper), (Midpoint, Middle::Midpoint)]
         .into_iter()
         .find(|(own, _)| (q, *own) == (0.5, method));
@@ -107,6 +118,40 @@ fn every_method_is_reached_and_right() {
         let steps = plan.unwrap().explain(Default::default());
         assert!(steps.contains(words), "{why}: {steps}");
         CHECKS.iter().for_each(|check| (0..3).for_each(|_| check(&case, rng)));
+    }
+}
+
+#[test]
+fn masked_medians_in_a_network() {
+    override_tuning(Some(forcing(["SharedNetwork"])));
+    let rng = &mut Rng::with_seed(0);
+    for kernel in 10..=37 {
+        let case = Case::dense(&[kernel + 4, 70], &[window(kernel as i64, 1, 0), Rule::Keep]);
+        for method in [Lower, Higher, Midpoint] {
+            let masking = Masking::random(&case, rng);
+            let mut cells = case.cells::<f32>(rng);
+            masking.spoil(&mut cells, rng);
+            check_quantile(&case, &masking, cells, (0.5, method), rng);
+            check_quantile(&case, &masking, case.cells::<u8>(rng), (0.5, method), rng);
+        }
+    }
+    let plan =
+        Pool::median(Window::sliding([6, 6]).stride([1, 1])).raw_plan(&Layout::row_major(&[99, 99]), DType::F32, None);
+    assert!(plan.unwrap().explain(Request { mask: Some(0b11), ..Request::default() }).contains("SharedNetwork"));
+    override_tuning(None);
+}
+
+#[test]
+fn short_rolling_medians() {
+    let rng = &mut Rng::with_seed(0);
+    for kernel in [9, 9, 9, 9, 10, 16, 17, 18] {
+        // The windows end just before, at and just after a piece of the line that is sorted at once.
+        for windows in [63, 64, 255, 256, 257, 263, 600] {
+            let case = Case::dense(&[2, windows + kernel - 1], &[Rule::Keep, window(kernel as i64, 1, 0)]);
+            let none = Masking::none(&case);
+            check_quantile(&case, &none, case.cells::<f32>(rng), (0.5, Lower), rng);
+            check_quantile(&case, &none, case.cells::<f64>(rng), (0.5, Higher), rng);
+        }
     }
 }
 

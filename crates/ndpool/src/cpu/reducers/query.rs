@@ -1,7 +1,7 @@
 //! What a search for ranks is asked. It searches among *keys*: integers in the order of their cells.
 
 use crate::cpu::numbers::order::Bits;
-use crate::cpu::simd::Vector;
+use crate::cpu::simd::{Lane, Vector};
 use crate::op::{Quantile, Rounding};
 
 /// The most taps that the narrowest lane can count.
@@ -50,17 +50,55 @@ impl RankQuery {
         K::truncate(i128::from(self.other_signedness) << (8 * size_of::<K>() - 1))
     }
 
+    /// Whether it wants the lower or the upper median.
+    #[inline(always)]
+    pub fn is_median(self) -> bool {
+        self.quantile.q == 0.5 && matches!(self.quantile.rounding, Rounding::Down | Rounding::Up)
+    }
+
+    /// The highest key that does not look like a NaN.
+    #[inline(always)]
+    pub fn top<K: Bits>(self) -> K {
+        if self.nans { least_nan::<K>().minus(K::truncate(1)) } else { K::HIGHEST }
+    }
+
     /// The keys that a network needs if the wanted one of these many is to be its middle, once it is filled up with the
     /// lowest and the highest. With masked keys, that works only for a median.
     #[inline(always)]
     pub fn network_keys(self, keys: usize) -> usize {
-        let is_median = self.quantile.q == 0.5 && self.quantile.rounding != Rounding::Nearest;
         let rank = self.rank(keys);
-        if self.bisects || (self.masked && !is_median) {
+        if self.bisects || (self.masked && !self.is_median()) {
             usize::MAX
         } else {
             2 * rank.max(keys.saturating_sub(rank + 1)) + 1
         }
+    }
+}
+
+/// Gives masked keys the lowest and the top key in turn, which leaves the median of the others in the middle of them all.
+pub(crate) struct Filler<V> {
+    next: V,
+    flip: V,
+}
+
+impl<V: Vector<Lane: Bits>> Filler<V> {
+    /// For so many keys, whether masked or not.
+    ///
+    /// # Safety
+    /// The processor has such vectors.
+    #[inline(always)]
+    pub unsafe fn new(query: RankQuery, keys: usize) -> Self {
+        // SAFETY: the caller vouches for it.
+        let (lowest, top) = unsafe { (V::splat(V::Lane::LOWEST), V::splat(query.top())) };
+        let starts_high = (query.quantile.rounding == Rounding::Up) == (keys % 2 == 1);
+        Self { next: if starts_high { top } else { lowest }, flip: lowest.xor(top) }
+    }
+
+    #[inline(always)]
+    pub fn fill(&mut self, key: &mut V) {
+        // SAFETY: there is a vector already.
+        let is_masked = key.same(unsafe { V::splat(V::Lane::LOWEST) });
+        (*key, self.next) = (choose(is_masked, self.next, *key), self.next.xor(is_masked.and(self.flip)));
     }
 }
 

@@ -6,10 +6,9 @@ use super::compiled::{Order, merged, middle_and_highest, sorted, unrolled};
 use crate::cpu::loops::stencil::kernel::{StencilArgs, Tap, TapReducer, load, store, walk};
 use crate::cpu::numbers::order::Bits;
 use crate::cpu::reducers::folding::Setting;
-use crate::cpu::reducers::query::{MAX_COUNTED, at_least, choose, least_nan, unless_nan};
+use crate::cpu::reducers::query::{Filler, MAX_COUNTED, at_least, choose, unless_nan};
 use crate::cpu::simd::{Kernel, Vector};
 use crate::cpu::tile::cursor::{Cursor, Loop};
-use crate::op::Rounding;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
@@ -92,8 +91,6 @@ impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
             let [masked, nans] = [query.masked, query.nans].map(|flag| flag && size_of::<K>() > 1);
             let lowest = V::splat(K::LOWEST);
             let sign = V::splat(query.sign());
-            // A filler must not look like a NaN.
-            let top = if nans { least_nan::<K>().minus(K::truncate(1)) } else { K::HIGHEST };
             let mut keys = [lowest; N];
             unrolled!(TAP in [0 1 2] {
                 if const { TAP < N } {
@@ -101,17 +98,14 @@ impl<K: Bits, const N: usize> TapReducer for Sort<K, N> {
                         keys[TAP % N] = load::<V, STRIDE>(at.src.offset(tap.offset), 0).xor(sign);
                     } else if !masked {
                         let below = TAP + (setting.constant as usize) < N / 2 + taps.len();
-                        keys[TAP % N] = V::splat(if below { K::LOWEST } else { top });
+                        keys[TAP % N] = V::splat(if below { K::LOWEST } else { query.top() });
                     }
                 }
             });
             if masked {
-                // The two alternate, which leaves a median where it is.
-                let mut filler = V::splat(if query.quantile.rounding == Rounding::Up { top } else { K::LOWEST });
-                let flip = lowest.xor(V::splat(top));
+                let mut filler = Filler::new(query, N);
                 for key in &mut keys {
-                    let is_masked = key.same(lowest);
-                    (*key, filler) = (choose(is_masked, filler, *key), filler.xor(is_masked.and(flip)));
+                    filler.fill(key);
                 }
             }
             let [middle, highest] = middle_and_highest(keys);

@@ -10,7 +10,7 @@
 use super::compiled::merged_alternating;
 use crate::cpu::bounds::Reach;
 use crate::cpu::numbers::order::Bits;
-use crate::cpu::reducers::query::{RankQuery, unless_nan};
+use crate::cpu::reducers::query::{Filler, RankQuery, unless_nan};
 use crate::cpu::simd::{Kernel, Preconditions, Vector};
 use crate::cpu::tile::cursor::Cursor;
 use crate::cpu::tile::prefetch::Prefetcher;
@@ -98,6 +98,12 @@ unsafe fn apply<K: Bits, V: Vector<Lane = K>>(args: &NetworkArgs, first: usize, 
             for vector in 0..vectors {
                 let key = V::load(at.src.offset(inputs[input]).add(offset(vector))).xor(sign);
                 room.add(input * SLOT_BYTES).cast::<V>().add(vector).write(key);
+            }
+        }
+        for vector in (0..vectors).take_while(|_| query.masked) {
+            let mut filler = Filler::new(query, inputs.len());
+            for input in 0..inputs.len() {
+                filler.fill(&mut *room.add(input * SLOT_BYTES).cast::<V>().add(vector));
             }
         }
         for &Steps { keys, ref slots } in &*args.steps {

@@ -22,11 +22,15 @@ use crate::op::Rank;
 
 /// A quantile of up to a thousand taps.
 pub(crate) const SHARED_NETWORK: Choice = Choice("SharedNetwork");
-/// For an exchange or an input, with vectors of up to 32 bytes and with wider ones.
-const EXCHANGE: f32 = 0.7;
-const WIDE_EXCHANGE: f32 = 1.0;
+/// For reading or writing a slot, with vectors of up to 32 bytes and with wider ones.
+const ACCESS: f32 = 0.7;
+const WIDE_ACCESS: f32 = 1.0;
+/// Loading an input takes as long as so many of those, and so does filling it.
+const INPUT: usize = 4;
 /// A larger network takes too long to build. One of up to [`MAX_TAPS`] gains nothing by being shared.
 const MOST_SHARED_TAPS: usize = 1100;
+/// Each window fills its masked cells in its own way, so it shares nothing, and other loops soon overtake it.
+const MOST_MASKED_TAPS: usize = 81;
 /// Building one is repaid by this many windows for each tap, or by `ENOUGH_WINDOWS` in all.
 const WINDOWS_PER_TAP: usize = 32;
 const ENOUGH_WINDOWS: usize = 1 << 14;
@@ -35,13 +39,20 @@ const MOST_SLOTS: usize = 4096;
 
 /// Whether the whole windows of a pass could share a network.
 pub(crate) fn may_share_a_network(pass: &Pass) -> bool {
-    let is_quantile =
-        matches!(&pass.operation, Operation::Rank { kept, rank: Rank::Quantile(_), .. } if kept.is_empty());
+    let Operation::Rank { kept, rank: Rank::Quantile(quantile), .. } = &pass.operation else { return false };
+    let query = RankQuery { quantile: *quantile, masked: !kept.is_empty(), ..RankQuery::default() };
     let first = pass.axes.iter().find(|axis| !axis.is_identity()).and_then(Axis::sliding);
     let overlaps = first.is_some_and(|sliding| sliding.stride < sliding.kernel);
-    is_quantile
-        && overlaps
-        && (MAX_TAPS + 1..=MOST_SHARED_TAPS).contains(&product(pass.axes.iter().map(Axis::max_cells)))
+    overlaps && (MAX_TAPS + 1..=most_taps(query)).contains(&product(pass.axes.iter().map(Axis::max_cells)))
+}
+
+fn most_taps(query: RankQuery) -> usize {
+    match query {
+        RankQuery { mode: true, .. } => 0,
+        RankQuery { masked: false, .. } => MOST_SHARED_TAPS,
+        _ if query.is_median() => MOST_MASKED_TAPS,
+        _ => 0,
+    }
 }
 
 /// A step, with the layout of its tiles and its cycles.
@@ -60,12 +71,7 @@ impl Scheduler<'_> {
         let is_whole = axes.iter().all(|axis| axis.interior().len() == axis.count);
         let enough = taps.saturating_mul(WINDOWS_PER_TAP).min(ENOUGH_WINDOWS);
         let pays = taps > MAX_TAPS && windows >= enough;
-        if query.mode
-            || query.masked
-            || !is_whole
-            || taps > MOST_SHARED_TAPS
-            || !self.tuning.takes(SHARED_NETWORK, pays)
-        {
+        if !is_whole || taps > most_taps(query) || !self.tuning.takes(SHARED_NETWORK, pays) {
             return None;
         }
         let dim = axes.iter().position(|axis| !axis.is_identity())?;
@@ -98,14 +104,16 @@ impl Scheduler<'_> {
         };
         // More windows than have a cell in common share only the sorting of rows.
         let count = (sliding.kernel / sliding.stride).next_power_of_two().min(axes[dim].count.next_power_of_two());
+        let count = if query.masked { 1 } else { count };
         let Network { inputs, steps, results, slots } =
             group.network(count).or_else(|| group.network(count.div_ceil(4)))?;
 
         let accesses = steps.iter().map(|own| own.slots.len()).sum();
         let groups = (windows / axes[dim].count / run * axes[dim].count.div_ceil(results.len())) as f32;
         let vectors = kernels.vectors(run) as f32;
-        let each = if kernels.fitting(run).lanes * size_of::<K>() > 32 { WIDE_EXCHANGE } else { EXCHANGE };
-        let cycles = groups * vectors * each * (accesses + 4 * inputs.len()) as f32;
+        let each = if kernels.fitting(run).lanes * size_of::<K>() > 32 { WIDE_ACCESS } else { ACCESS };
+        let loading = INPUT * inputs.len() * (1 + usize::from(query.masked));
+        let cycles = groups * vectors * each * (accesses + loading) as f32;
         let taps_of = |cell: usize| {
             (0..axes.len()).map(|own| if own == dim { cell / row } else { footprint.tap(cell % row, own) }).collect()
         };
