@@ -147,6 +147,11 @@ impl Scheduler<'_> {
         Cost { penalty: taken(disabled) - taken(forced), cycles }
     }
 
+    /// Adds to the cost of the last pass what its loop's estimate cannot see.
+    pub fn add_cycles(&mut self, cycles: f32) {
+        self.passes.last_mut().expect("a pass has been written").cycles += cycles;
+    }
+
     /// Adds a finished pass. Its accesses are checked again, since some are of arrays that the verifier has not seen.
     pub fn push(&mut self, (mut pass, accesses): (TiledPass, Vec<Access>)) {
         for Access { view, shape, writes } in accesses {

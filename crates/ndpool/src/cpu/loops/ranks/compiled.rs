@@ -108,6 +108,8 @@ impl<const UNSIGNED: bool> Order<UNSIGNED> {
     #[inline(always)]
     fn pair<V: Vector>(a: V, b: V) -> [V; 2] {
         match (V::Lane::IS_FLOAT, UNSIGNED) {
+            // One lane would take care of NaNs, with branches that data fools.
+            (true, _) if V::LANES == 1 => [b.select(a.exceeds(b), a), a.select(a.exceeds(b), b)],
             (true, _) => [a.min_ignoring_nan(b), a.max_ignoring_nan(b)],
             (_, true) => a.sorted_unsigned(b),
             _ => a.sorted(b),

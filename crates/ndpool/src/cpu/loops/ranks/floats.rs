@@ -9,7 +9,7 @@ use crate::cpu::tile::cursor::{Cursor, Loop};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
-/// The slots of its network.
+/// The slots of its largest network.
 pub(crate) const MAX_FLOATS: usize = 9;
 
 /// How many windows [`line_of_nine`] takes at once. Of too few, it would wait for its own stores.
@@ -30,24 +30,33 @@ impl<F: Lane> Kernel for FloatMedian<F> {
         assert!(query.network_keys(taps.len()) <= MAX_FLOATS);
         let args =
             &StencilArgs { setting: Setting { constant: query.rank(taps.len()) as i64, ..args.setting }, ..*args };
+        let is_strided = V::LANES > 1 && args.run.src != size_of::<F>() as isize;
+        let are_few = query.network_keys(taps.len()) <= 5;
         // SAFETY: every arm walks the run of `args` at its stride, and one lane takes any.
         unsafe {
-            if V::LANES > 1 && args.run.src != size_of::<F>() as isize {
-                walk::<Self, V, 1, 2>(args, taps)
+            if are_few && is_strided {
+                walk::<Sort<F, 5>, V, 1, 2>(args, taps)
+            } else if are_few {
+                walk::<Sort<F, 5>, V, 1, 1>(args, taps)
+            } else if is_strided {
+                walk::<Sort<F, MAX_FLOATS>, V, 1, 2>(args, taps)
             } else if V::LANES > 1 && is_square(args, 3) {
                 square_of_three::<F, V>(args, taps)
             } else if const { V::UNROLLS && V::BYTES <= 32 } && args.run.len >= SHORTEST_LINE && is_line::<F>(taps) {
                 line_of_nine::<F, V>(args, taps)
             } else if let (true, Ok(all)) = (V::UNROLLS, <[Tap; MAX_FLOATS]>::try_from(taps)) {
-                walk::<Self, V, 1, 1>(args, &all)
+                walk::<Sort<F, MAX_FLOATS>, V, 1, 1>(args, &all)
             } else {
-                walk::<Self, V, 1, 1>(args, taps)
+                walk::<Sort<F, MAX_FLOATS>, V, 1, 1>(args, taps)
             }
         }
     }
 }
 
-impl<F: Lane> TapReducer for FloatMedian<F> {
+/// The middle of `N` floats, an odd number.
+struct Sort<F, const N: usize>(PhantomData<F>);
+
+impl<F: Lane, const N: usize> TapReducer for Sort<F, N> {
     type Lane = F;
 
     #[inline(always)]
@@ -59,15 +68,15 @@ impl<F: Lane> TapReducer for FloatMedian<F> {
     ) -> bool {
         // SAFETY: the caller vouches for a vector at each tap and at the output.
         unsafe {
-            let (mut cells, mut sum) = ([V::splat(F::ZERO); MAX_FLOATS], V::splat(F::ZERO));
-            for slot in 0..MAX_FLOATS {
+            let (mut cells, mut sum) = ([V::splat(F::ZERO); N], V::splat(F::ZERO));
+            for slot in 0..N {
                 cells[slot] = if let Some(tap) = taps.get(slot) {
                     let cell = load::<V, STRIDE>(at.src.offset(tap.offset), 0);
                     sum = sum.add(cell);
                     cell
                 } else {
                     // Infinities put the wanted cell in the middle.
-                    let below = slot + (setting.constant as usize) < MAX_FLOATS / 2 + taps.len();
+                    let below = slot + (setting.constant as usize) < N / 2 + taps.len();
                     V::splat(if below { F::LOWEST } else { F::HIGHEST })
                 };
             }

@@ -3,7 +3,7 @@
 use crate::cpu::loops::borders::BORDERS;
 use crate::cpu::schedule::{Method, Scheduler};
 use crate::cpu::tuning::Choice;
-use crate::geometry::{product, window_shape};
+use crate::geometry::{cell_shape, product, window_shape};
 use crate::ir::{Operation, Pass};
 
 const SWAPPED: Choice = Choice("Swapped");
@@ -12,6 +12,9 @@ const SWAPPED: Choice = Choice("Swapped");
 const LONG_ROW: usize = 64;
 /// Of fewer windows, it takes longer to plan a second way than that can save.
 const FEWEST_WINDOWS: usize = 1 << 12;
+
+/// The cycles of copying a cell into the swapped order, or a result out of it.
+const COPY: f32 = 1.0;
 
 pub(crate) const METHOD: Method = Method { choices: &[SWAPPED], write };
 
@@ -28,5 +31,7 @@ fn write(scheduler: &mut Scheduler<'_>, pass: &Pass) -> Option<()> {
     }
     scheduler.rules.push(SWAPPED);
     scheduler.pass_without(&pass.clone().swapped(dim, outer.len()), &[SWAPPED, BORDERS]);
+    let copied = [cell_shape(&pass.axes), window_shape(&pass.axes)].map(|shape| product(shape) as f32);
+    scheduler.add_cycles(COPY * (copied[0] + copied[1]));
     Some(())
 }
