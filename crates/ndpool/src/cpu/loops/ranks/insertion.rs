@@ -33,6 +33,8 @@ pub(crate) const INSERTION: Choice = Choice("Insertion");
 /// How often it goes over a window's taps for each key that enters: if keys have up to four bytes, and if they have more.
 const NARROW_ROUNDS: f32 = 1.4;
 const WIDE_ROUNDS: f32 = 2.0;
+/// A sorting network of so many keys is faster.
+const FEW_KEYS: usize = 9;
 
 impl Scheduler<'_> {
     /// Insertion along the longest kernel of stride 1, and its cost, if it can answer a query.
@@ -44,6 +46,9 @@ impl Scheduler<'_> {
         let entering = product(others().map(Axis::max_cells));
         let slides = others().all(|axis| axis.sliding().is_some());
         if query.mode || pass.footprint.is_some() || !slides || entering.saturating_mul(kernel) > MAX_COUNTED {
+            return None;
+        }
+        if !self.tuning.takes(INSERTION, query.and_above || query.network_keys(entering * kernel) > FEW_KEYS) {
             return None;
         }
         // A window fills up before its first result.
