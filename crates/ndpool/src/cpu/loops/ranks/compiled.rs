@@ -93,7 +93,7 @@ pub(super) fn middle_and_highest<V: Vector, const N: usize>(keys: [V; N]) -> [V;
         let keys = sorted(keys);
         return [keys[N / 2], keys[N - 1]];
     }
-    // Three lines of three take a third fewer steps.
+    // Three lines of three take fewer comparisons.
     let mut lines = [[keys[0]; 3]; 3];
     for line in 0..3 {
         lines[line] = Signed::sorted([keys[3 * line], keys[3 * line + 1], keys[3 * line + 2]]);

@@ -3,7 +3,7 @@
 //! ```text
 //! for each vector of the run:
 //!     slots = the cells of all the windows
-//!     for each step: slots[its results] = merge(slots[its first list], slots[its second list])
+//!     for each merge: slots[its results] = sorted(slots[its keys])
 //!     each window's result = its slot
 //! ```
 
@@ -16,19 +16,19 @@ use crate::cpu::tile::cursor::Cursor;
 use crate::cpu::tile::prefetch::Prefetcher;
 use std::marker::PhantomData;
 
-/// The bytes of a slot. It holds up to four vectors, which share the cost of starting a step.
+/// The bytes of a slot. It holds up to four vectors, which share the cost of starting a merge.
 pub(crate) const SLOT_BYTES: usize = 128;
 
-/// The most keys of a step. They stay in registers meanwhile, since stores limit this loop.
+/// The most keys of a merge. They stay in registers meanwhile, since stores limit this loop.
 pub(crate) const MOST_MERGED: usize = 16;
 
 /// Where a slot starts, in bytes.
 pub(crate) type Slot = u32;
 
-/// Steps that each merge so many keys, which come from two sorted lists in turn.
-pub(crate) struct Steps {
+/// Merges of so many keys each, which come from two sorted lists in turn.
+pub(crate) struct Merges {
     pub keys: usize,
-    /// For each step the slots of its keys, and then those that take them in order.
+    /// For each merge the slots of its keys, and then those that take them in order.
     pub slots: Vec<Slot>,
 }
 
@@ -39,7 +39,7 @@ pub(crate) struct NetworkArgs {
     pub len: usize,
     /// In bytes from the cursor. They go into the first slots.
     pub inputs: *const [isize],
-    pub steps: *const [Steps],
+    pub merges: *const [Merges],
     /// For each window, the slots of its result and of its highest key.
     pub results: *const [[Slot; 2]],
     pub result_stride: isize,
@@ -52,15 +52,11 @@ impl Preconditions for NetworkArgs {
     fn check(&self, lanes: usize) {
         assert!(self.len >= lanes && self.room.addr().is_multiple_of(64));
         // SAFETY: the lists outlive the call.
-        let (inputs, steps, results) = unsafe { (&*self.inputs, &*self.steps, &*self.results) };
+        let (inputs, merges, results) = unsafe { (&*self.inputs, &*self.merges, &*self.results) };
         inputs.iter().for_each(|&offset| Reach::of(self.at.src).moved(offset).assert_granted("a network's input"));
         Reach::of(self.at.dst).along(results.len(), self.result_stride).assert_granted("a network's result");
-        let last_slot = steps
-            .iter()
-            .flat_map(|steps| &steps.slots)
-            .max()
-            .map_or(0, |&slot| slot as usize)
-            .max((inputs.len() - 1) * SLOT_BYTES);
+        let named = merges.iter().flat_map(|own| &own.slots).map(|&slot| slot as usize);
+        let last_slot = named.fold((inputs.len() - 1) * SLOT_BYTES, usize::max);
         Reach::of(self.room).along(last_slot + SLOT_BYTES, 1).assert_granted("a network's slots");
     }
 }
@@ -106,12 +102,12 @@ unsafe fn apply<K: Bits, V: Vector<Lane = K>>(args: &NetworkArgs, first: usize, 
                 filler.fill(&mut *room.add(input * SLOT_BYTES).cast::<V>().add(vector));
             }
         }
-        for &Steps { keys, ref slots } in &*args.steps {
+        for &Merges { keys, ref slots } in &*args.merges {
             macro_rules! by_keys {
                 ($($keys:literal)*) => {
                     match keys {
                         $($keys => merge::<V, $keys>(slots, room, vectors),)*
-                        _ => unreachable!("no step has {keys} keys"),
+                        _ => unreachable!("no merge has {keys} keys"),
                     }
                 };
             }
@@ -129,14 +125,14 @@ unsafe fn apply<K: Bits, V: Vector<Lane = K>>(args: &NetworkArgs, first: usize, 
     }
 }
 
-/// Takes some steps of `N` keys.
+/// Makes some merges of `N` keys.
 ///
 /// # Safety
 /// The room has their slots, and so many vectors have been written to each that is read.
 #[inline(always)]
 unsafe fn merge<V: Vector, const N: usize>(slots: &[Slot], room: *mut u8, vectors: usize) {
-    let (steps, _) = slots.as_chunks::<N>().0.as_chunks();
-    for &[sources, results] in steps {
+    let (merges, _) = slots.as_chunks::<N>().0.as_chunks();
+    for &[sources, results] in merges {
         for vector in 0..vectors {
             let slot = |slot: Slot| room.wrapping_add(slot as usize).cast::<V>().wrapping_add(vector);
             // SAFETY: the caller vouches for the slots.

@@ -4,22 +4,22 @@
 //! half of the windows merges in the cells that it has in common, and so on down to single windows. Sorted sets are
 //! reused wherever they come up again. The idea is from Adams, "Fast median filters using separable sorting networks" (2021).
 
-use super::network::{MOST_MERGED, SLOT_BYTES, Slot, Steps};
+use super::network::{MOST_MERGED, Merges, SLOT_BYTES, Slot};
 use arrayvec::ArrayVec;
 use std::collections::HashMap;
 use std::ops::Range;
 
-/// A cell of the windows, counted row-major, or one of the results of a step, which come after all cells.
+/// A cell of the windows, counted row-major, or one of the results of a merge, which come after all cells.
 type Value = u32;
 
-/// So many steps at a time are put in the order of their depth. More would need more slots.
+/// So many merges at a time are put in the order of their depth. More would need more slots.
 const INTERLEAVED: usize = 512;
 
 pub(crate) struct Network {
     /// The cell that goes into each of the first slots.
     pub inputs: Vec<usize>,
-    /// The steps and the results are as in [`NetworkArgs`](super::network::NetworkArgs).
-    pub steps: Vec<Steps>,
+    /// The merges and the results are as in [`NetworkArgs`](super::network::NetworkArgs).
+    pub merges: Vec<Merges>,
     pub results: Vec<[Slot; 2]>,
     pub slots: usize,
 }
@@ -43,7 +43,7 @@ impl Windows<'_> {
     pub fn network(&self, count: usize) -> Option<Network> {
         let cells = self.cells.last()? + (count as Value - 1) * self.shift + 1;
         let mut builder =
-            Builder { windows: self, cells, steps: Vec::new(), sorted: HashMap::new(), results: Vec::new() };
+            Builder { windows: self, cells, merges: Vec::new(), sorted: HashMap::new(), results: Vec::new() };
         builder.select(0..count as Value, &Candidates::default());
         builder.finish()
     }
@@ -69,7 +69,7 @@ struct Candidates {
 }
 
 /// Sorts keys of which the even ones are in order, and the odd ones too.
-struct Step {
+struct Merge {
     keys: ArrayVec<Value, MOST_MERGED>,
     results: Range<Value>,
 }
@@ -77,22 +77,22 @@ struct Step {
 struct Builder<'a> {
     windows: &'a Windows<'a>,
     cells: Value,
-    steps: Vec<Step>,
+    merges: Vec<Merge>,
     sorted: HashMap<Vec<Value>, Vec<Value>>,
     results: Vec<[Value; 2]>,
 }
 
 impl Builder<'_> {
     fn values(&self) -> Value {
-        self.steps.last().map_or(self.cells, |step| step.results.end)
+        self.merges.last().map_or(self.cells, |merge| merge.results.end)
     }
 
-    /// Merges two sorted lists in one step. The first is as long as the second, or one longer.
-    fn step(&mut self, a: &[Value], b: &[Value]) -> Range<Value> {
+    /// Merges two short sorted lists in registers. The first is as long as the second, or one longer.
+    fn merge_at_once(&mut self, a: &[Value], b: &[Value]) -> Range<Value> {
         let len = a.len() + b.len();
         let results = self.values()..self.values() + len as Value;
         let keys = (0..len).map(|place| [a, b][place % 2][place / 2]).collect();
-        self.steps.push(Step { keys, results: results.clone() });
+        self.merges.push(Merge { keys, results: results.clone() });
         results
     }
 
@@ -101,13 +101,13 @@ impl Builder<'_> {
         let [a, b] = if a.len() < b.len() { [b, a] } else { [a, b] };
         match b {
             [] => a.into(),
-            _ if a.len() - b.len() <= 1 && a.len() + b.len() <= MOST_MERGED => self.step(a, b).collect(),
+            _ if a.len() - b.len() <= 1 && a.len() + b.len() <= MOST_MERGED => self.merge_at_once(a, b).collect(),
             _ => {
                 let every_second =
                     |list: &[Value], first| list.iter().copied().skip(first).step_by(2).collect::<Vec<_>>();
                 let [even, odd] = [0, 1].map(|first| self.merge(&every_second(a, first), &every_second(b, first)));
                 let pairs = odd.len().min(even.len() - 1);
-                let middle = (0..pairs).flat_map(|pair| self.step(&[odd[pair]], &[even[pair + 1]]));
+                let middle = (0..pairs).flat_map(|pair| self.merge_at_once(&[odd[pair]], &[even[pair + 1]]));
                 even[..1]
                     .iter()
                     .copied()
@@ -143,7 +143,7 @@ impl Builder<'_> {
         let new: Vec<Value> = cells.iter().copied().filter(|cell| known.cells.binary_search(cell).is_err()).collect();
         let new = self.sort(&new);
         let highests = known.highest.into_iter().chain(new.last().copied()).filter(|_| with_highest);
-        let highest = highests.reduce(|a, b| self.step(&[a], &[b]).end - 1);
+        let highest = highests.reduce(|a, b| self.merge_at_once(&[a], &[b]).end - 1);
 
         // Each cell that is still to come can move the result down by one.
         let first = (rank - known.below).saturating_sub(all.len() - cells.len());
@@ -163,52 +163,52 @@ impl Builder<'_> {
         self.select(middle..windows.end, &known);
     }
 
-    /// The steps, in an order in which few have to wait for the one just before.
-    fn order(&self) -> Vec<&Step> {
+    /// The merges, in an order in which few have to wait for the one just before.
+    fn order(&self) -> Vec<&Merge> {
         let mut depths = vec![0; self.cells as usize];
-        for Step { keys, .. } in &self.steps {
+        for Merge { keys, .. } in &self.merges {
             let depth = keys.iter().map(|&key| depths[key as usize] + 1).fold(0, u32::max);
             depths.extend(keys.iter().map(|_| depth));
         }
-        let mut steps: Vec<&Step> = self.steps.iter().collect();
-        for some in steps.chunks_mut(INTERLEAVED) {
-            some.sort_by_key(|step| (depths[step.results.start as usize], step.keys.len()));
+        let mut merges: Vec<&Merge> = self.merges.iter().collect();
+        for some in merges.chunks_mut(INTERLEAVED) {
+            some.sort_by_key(|merge| (depths[merge.results.start as usize], merge.keys.len()));
         }
-        steps
+        merges
     }
 
-    /// Drops the steps that no result depends on, and gives each value a slot for as long as it is needed.
+    /// Drops the merges that no result depends on, and gives each value a slot for as long as it is needed.
     fn finish(self) -> Option<Network> {
         let mut last_reader = vec![None; self.values() as usize];
         self.results.iter().flatten().for_each(|&value| last_reader[value as usize] = Some(usize::MAX));
         let mut needed = Vec::new();
-        for (number, step) in self.order().into_iter().enumerate().rev() {
-            if step.results.clone().any(|value| last_reader[value as usize].is_some()) {
-                step.keys.iter().for_each(|&value| _ = last_reader[value as usize].get_or_insert(number));
-                needed.push((number, step));
+        for (number, merge) in self.order().into_iter().enumerate().rev() {
+            if merge.results.clone().any(|value| last_reader[value as usize].is_some()) {
+                merge.keys.iter().for_each(|&value| _ = last_reader[value as usize].get_or_insert(number));
+                needed.push((number, merge));
             }
         }
         let inputs: Vec<usize> = (0..self.cells as usize).filter(|&cell| last_reader[cell].is_some()).collect();
         let mut unused = (0..).step_by(SLOT_BYTES);
         let mut slot_of: Vec<Slot> = vec![0; last_reader.len()];
         inputs.iter().zip(&mut unused).for_each(|(&cell, slot)| slot_of[cell] = slot);
-        let (mut free, mut steps) = (Vec::new(), Vec::<Steps>::new());
-        for (number, step) in needed.into_iter().rev() {
-            let keys = step.keys.iter().map(|&value| value as usize);
-            let results = step.results.clone().map(|value| value as usize);
+        let (mut free, mut merges) = (Vec::new(), Vec::<Merges>::new());
+        for (number, merge) in needed.into_iter().rev() {
+            let keys = merge.keys.iter().map(|&value| value as usize);
+            let results = merge.results.clone().map(|value| value as usize);
             free.extend(keys.clone().filter(|&value| last_reader[value] == Some(number)).map(|value| slot_of[value]));
             for value in results.clone() {
                 slot_of[value] = free.pop().or_else(|| unused.next())?;
             }
             free.extend(results.clone().filter(|&value| last_reader[value].is_none()).map(|value| slot_of[value]));
             let slots = keys.chain(results).map(|value| slot_of[value]);
-            match steps.last_mut() {
-                Some(alike) if alike.keys == step.keys.len() => alike.slots.extend(slots),
-                _ => steps.push(Steps { keys: step.keys.len(), slots: slots.collect() }),
+            match merges.last_mut() {
+                Some(alike) if alike.keys == merge.keys.len() => alike.slots.extend(slots),
+                _ => merges.push(Merges { keys: merge.keys.len(), slots: slots.collect() }),
             }
         }
         let slots = unused.next()? as usize / SLOT_BYTES;
         let results = self.results.iter().map(|values| values.map(|value| slot_of[value as usize])).collect();
-        (slots <= self.windows.most_slots).then_some(Network { inputs, steps, results, slots })
+        (slots <= self.windows.most_slots).then_some(Network { inputs, merges, results, slots })
     }
 }

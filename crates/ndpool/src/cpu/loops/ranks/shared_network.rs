@@ -1,6 +1,6 @@
 //! Schedules a quantile with a [network](super::network_builder) that neighbouring windows share.
 
-use super::network::{NetworkArgs, RunNetwork, SLOT_BYTES, Slot, Steps};
+use super::network::{Merges, NetworkArgs, RunNetwork, SLOT_BYTES, Slot};
 use super::network_builder::{Network, Windows};
 use crate::cpu::loops::stencil::plain::MAX_TAPS;
 use crate::cpu::numbers::order::Bits;
@@ -105,10 +105,10 @@ impl Scheduler<'_> {
         // More windows than have a cell in common share only the sorting of rows.
         let count = (sliding.kernel / sliding.stride).next_power_of_two().min(axes[dim].count.next_power_of_two());
         let count = if query.masked { 1 } else { count };
-        let Network { inputs, steps, results, slots } =
+        let Network { inputs, merges, results, slots } =
             group.network(count).or_else(|| group.network(count.div_ceil(4)))?;
 
-        let accesses = steps.iter().map(|own| own.slots.len()).sum();
+        let accesses = merges.iter().map(|own| own.slots.len()).sum();
         let groups = (windows / axes[dim].count / run * axes[dim].count.div_ceil(results.len())) as f32;
         let vectors = kernels.vectors(run) as f32;
         let each = if kernels.fitting(run).lanes * size_of::<K>() > 32 { WIDE_ACCESS } else { ACCESS };
@@ -123,7 +123,7 @@ impl Scheduler<'_> {
             query,
             inputs: inputs.into_iter().map(taps_of).collect(),
             accesses,
-            steps,
+            merges,
             results,
             slots,
             room: 0,
@@ -159,10 +159,10 @@ struct NetworkStep {
     query: RankQuery,
     /// For each input, its tap along each dim, counted in the first window.
     inputs: Vec<Vec<usize>>,
-    /// The steps and the results are as in [`NetworkArgs`].
-    steps: Vec<Steps>,
+    /// The merges and the results are as in [`NetworkArgs`].
+    merges: Vec<Merges>,
     results: Vec<[Slot; 2]>,
-    /// How often the steps read or write a slot.
+    /// How often the merges read or write a slot.
     accesses: usize,
     /// How many slots those name, and their buffer.
     slots: usize,
@@ -180,12 +180,12 @@ impl Action for NetworkStep {
 
     fn bytes(&self) -> usize {
         let inputs = self.inputs.iter().map(|taps| size_of_val(taps) + size_of_val(&taps[..]));
-        size_of_val(&self.steps[..]) + self.accesses * size_of::<Slot>() + inputs.sum::<usize>()
+        size_of_val(&self.merges[..]) + self.accesses * size_of::<Slot>() + inputs.sum::<usize>()
     }
 
     unsafe fn run(&self, tile: &Tile<'_>, walk: &mut Walk<'_>, workspace: &mut Workspace) {
         let size = walk.step.dst.size;
-        let &NetworkStep { dim, query, ref steps, .. } = self;
+        let &NetworkStep { dim, query, ref merges, .. } = self;
         let room = workspace.buffer(self.room, self.slots * SLOT_BYTES);
         let sliding = |dim: usize| tile.pass.axes[dim].sliding().expect("the windows slide");
         let cells = walk.loops.clone();
@@ -213,7 +213,7 @@ impl Action for NetworkStep {
             }
             let inputs = &inputs[..];
             let results = &self.results[..windows];
-            let steps = &steps[..];
+            let merges = &merges[..];
             let result_stride = along.dst;
             let cost = VectorCost { lanes: self.kernels.fitting(run.len).lanes, cycles: self.accesses };
             nest.for_each_piece(
@@ -226,7 +226,7 @@ impl Action for NetworkStep {
                         at,
                         len: run.len,
                         inputs,
-                        steps,
+                        merges,
                         results,
                         result_stride,
                         query,
