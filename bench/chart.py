@@ -16,7 +16,8 @@ races = [json.loads(Path(path).read_text()) for path in sys.argv[2:]]
 rows, torch_times = {}, {}
 for key in races[0]:
     times = {name: [race[key].get(name) for race in races] for name in races[0][key]}
-    cells = {name: statistics.median(each) for name, each in times.items() if all(type(t) is float for t in each)}
+    # Noise only ever adds time, and page faults can make a peer ten times as slow for a whole run.
+    cells = {name: min(each) for name, each in times.items() if all(type(t) is float for t in each)}
     time, peer = min((cells[name], name) for name in NAMES if name in cells)
     rows[key], torch_times[key] = (cells["floor"], cells["ndpool"], time, peer), cells.get("torch")
 
