@@ -16,8 +16,13 @@ use crate::cpu::tile::cursor::Cursor;
 use crate::cpu::tile::prefetch::Prefetcher;
 use std::marker::PhantomData;
 
-/// The bytes of a slot. It holds up to four vectors, which share the cost of starting a merge.
+/// The bytes of a slot. Its vectors share the cost of starting a merge.
 pub(crate) const SLOT_BYTES: usize = 128;
+
+/// How many vectors of so many bytes a slot holds.
+pub(crate) const fn slot_vectors(bytes: usize) -> usize {
+    if 4 * bytes <= SLOT_BYTES { 4 } else { SLOT_BYTES / bytes }
+}
 
 /// The most keys of a merge. They stay in registers meanwhile, since stores limit this loop.
 pub(crate) const MOST_MERGED: usize = 16;
@@ -69,7 +74,7 @@ impl<K: Bits> Kernel for RunNetwork<K> {
 
     #[inline(always)]
     unsafe fn run<V: Vector<Lane = K>>(args: &NetworkArgs) {
-        let most = const { if 4 * V::BYTES <= SLOT_BYTES { 4 } else { SLOT_BYTES / V::BYTES } };
+        let most = const { slot_vectors(V::BYTES) };
         for first in (0..args.len).step_by(most * V::LANES) {
             // SAFETY: the caller vouches for the arguments, and that many vectors fit in a slot.
             unsafe { apply::<K, V>(args, first, most.min((args.len - first).div_ceil(V::LANES))) }

@@ -1,6 +1,6 @@
 //! Schedules a quantile with a [network](super::network_builder) that neighbouring windows share.
 
-use super::network::{Merges, NetworkArgs, RunNetwork, SLOT_BYTES, Slot};
+use super::network::{Merges, NetworkArgs, RunNetwork, SLOT_BYTES, Slot, slot_vectors};
 use super::network_builder::{Network, Windows};
 use crate::cpu::loops::stencil::plain::MAX_TAPS;
 use crate::cpu::numbers::order::Bits;
@@ -140,7 +140,7 @@ impl Scheduler<'_> {
         sinks: &Sinks,
     ) {
         let SharedNetwork { step, transposed_at, cycles } = network;
-        let lanes = (4 * step.kernels.lanes()).min(SLOT_BYTES / size);
+        let lanes = step.kernels.lanes() * slot_vectors(step.kernels.lanes() * size);
         let grain = Some((step.dim, step.results.len()));
         let mut writer = self.writer(axes, &Demands { lanes, transposed_at, grain, ..Demands::plain(size, cycles) });
         let keys = writer.load(keys, Location::CELLS, size);

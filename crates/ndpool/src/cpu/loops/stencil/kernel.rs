@@ -142,10 +142,6 @@ unsafe fn by_taps<R: TapReducer, V: Vector<Lane = R::Lane>, const STRIDE: usize>
         match *args.taps {
             [a] if STRIDE == 1 => walk::<R, V, 1, STRIDE>(args, &[a]),
             [a, b] => walk::<R, V, 1, STRIDE>(args, &[a, b]),
-            // A vector of small integers takes less time than the loop around it.
-            [a, b, c] if const { V::UNROLLS && STRIDE == 1 && size_of::<R::Lane>() <= 2 } => {
-                walk::<R, V, 4, STRIDE>(args, &[a, b, c])
-            }
             [a, b, c] => walk::<R, V, 1, STRIDE>(args, &[a, b, c]),
             [a, b, c, d] => walk::<R, V, 1, STRIDE>(args, &[a, b, c, d]),
             ref taps if const { !V::UNROLLS } => walk::<R, V, 1, STRIDE>(args, taps),
